@@ -1,0 +1,1 @@
+"""The tile grid, its execution, resumable output and stitching."""

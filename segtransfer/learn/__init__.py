@@ -1,0 +1,1 @@
+"""Estimators on feature tables. Nothing here knows of images."""

@@ -1,0 +1,1 @@
+"""Metrics, overlays, plots and reports."""

@@ -1,0 +1,1 @@
+"""Recipes and models: train, adapt, suggest and segment."""
