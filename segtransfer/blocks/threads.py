@@ -1,0 +1,89 @@
+"""Run tiles on this computer's cores, in bounded memory and without nested threads."""
+
+import functools
+import itertools
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def usable_cores() -> int:
+    """Count the cores that this process may use: on a cluster, fewer than the node has."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@functools.lru_cache(maxsize=1)
+def _controller(modules_loaded: int) -> ThreadpoolController:
+    # Finding the libraries takes milliseconds, and only an import can bring a new one.
+    return ThreadpoolController()
+
+
+class _BlasLimit:
+    """The limit is process-wide, so the first thread in sets it and the last one out lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._restore = ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if self._holders == 0:
+                limit = _controller(len(sys.modules)).limit(limits=1, user_api="blas")
+                self._restore.enter_context(limit)
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if self._holders == 0:
+                    self._restore.close()
+
+
+_blas_limit = _BlasLimit()
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Hold BLAS to one thread. Uses may nest, and overlap between threads."""
+    with _blas_limit():
+        yield
+
+
+def map_bounded(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], workers: int | None = None
+) -> Generator[_Result, None, None]:
+    """Yield ``function(item)`` in order, computed on threads at most ``2 * workers`` items ahead.
+
+    ``workers`` defaults to the usable cores. When the generator is closed or an item fails, items
+    not yet started are dropped and the running ones are waited for.
+    """
+    workers = workers or usable_cores()
+    remaining = iter(items)
+    first = list(itertools.islice(remaining, 2 * workers))
+    with single_threaded_blas():
+        if workers == 1 or len(first) <= 1:
+            yield from map(function, itertools.chain(first, remaining))
+            return
+        pool = ThreadPoolExecutor(workers, thread_name_prefix="segtransfer")
+        try:
+            pending = deque(pool.submit(function, item) for item in first)
+            while pending:
+                yield pending.popleft().result()
+                pending.extend(pool.submit(function, x) for x in itertools.islice(remaining, 1))
+        finally:
+            pool.shutdown(cancel_futures=True)
