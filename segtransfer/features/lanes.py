@@ -1,0 +1,165 @@
+"""Short float32 vectors for compiled kernels.
+
+Numba vectorises a loop only if it can prove that safe, and then keeps no sum in registers across
+an inner loop. A ``Lanes`` value is an LLVM vector, which becomes AVX, SSE or NEON registers as the
+machine allows. It supports ``+ - * /``, also with scalars, and exists only inside
+kernels. Arrays must be C-contiguous, indices are flat, and nothing checks bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from segtransfer._jit import jit
+from segtransfer._types import Array
+
+WIDE = 32
+"""Lanes enough to hide the latency of a running sum."""
+NARROW = 8
+"""Lanes of one register, for formulas with many live values."""
+
+_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic(prefer_literal=True)
+_FLOAT, _INDEX = ir.FloatType(), ir.IntType(32)
+
+
+class Lanes(types.Type):
+    """The numba type of ``width`` float32 values."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(f"Lanes({width})")
+
+
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(_FLOAT, lanes.width))
+
+
+register_model(Lanes)(_LanesModel)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, position: int = 0) -> Any:
+    """Point at the element named by the arguments (array, index) from ``position`` on."""
+    array = context.make_array(signature.args[position])(context, builder, values[position])
+    index = context.cast(builder, values[position + 1], signature.args[position + 1], types.intp)
+    return builder.gep(array.data, [index])
+
+
+def _broadcast(context: Any, builder: Any, value: Any, kind: Any, width: int) -> Any:
+    if isinstance(kind, Lanes):
+        return value
+    empty = ir.VectorType(_FLOAT, width)(ir.Undefined)
+    scalar = context.cast(builder, value, kind, types.float32)
+    first = builder.insert_element(empty, scalar, _INDEX(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_INDEX, width)(None))
+
+
+def _vector_among(*kinds: Any) -> Lanes | None:
+    return next((kind for kind in kinds if isinstance(kind, Lanes)), None)
+
+
+def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a code generator that hands ``emit`` its arguments as vectors."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        width = signature.return_type.width
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, *(_broadcast(context, builder, *pair, width) for pair in pairs))
+
+    return generate
+
+
+def _define_operator(function: Any, instruction: str) -> None:
+    type_callable(function)(lambda context: lambda left, right: _vector_among(left, right))
+    generate = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b))
+    for kinds in (Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes):
+        lower_builtin(function, *kinds)(generate)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+
+def _llvm_call(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, *vectors: Any) -> Any:
+        vector = vectors[0].type
+        kind = ir.FunctionType(vector, [vector] * len(vectors))
+        full_name = f"llvm.{name}.v{vector.count}f32"
+        function = cgutils.get_or_insert_function(builder.module, kind, full_name)
+        return builder.call(function, vectors)
+
+    return _lanewise(emit)
+
+
+@_intrinsic
+def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return ``a * b + c``, in one instruction where the machine has it; ``a`` is a vector."""
+    return a(a, b, c), _llvm_call("fmuladd")
+
+
+@_intrinsic
+def sqrt(typing: Any, value: Any) -> Any:
+    """Return each lane's square root."""
+    return value(value), _llvm_call("sqrt")
+
+
+@_intrinsic
+def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """Return ``then if a < b else otherwise`` in each lane; ``a`` must be a vector."""
+
+    def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
+
+    return a(a, b, then, otherwise), _lanewise(emit)
+
+
+@_intrinsic
+def load(typing: Any, array: Any, index: Any, width: Any) -> Any:
+    """Read ``width`` (a constant) values from ``index`` on."""
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+    lanes = Lanes(width.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = context.get_value_type(lanes).as_pointer()
+        address = builder.bitcast(_address(context, builder, signature, values), pointer)
+        return builder.load(address, align=4)
+
+    return lanes(array, index, width), generate
+
+
+@_intrinsic
+def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write all lanes from ``index`` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values)
+        builder.store(values[2], builder.bitcast(address, values[2].type.as_pointer()), align=4)
+
+    return types.void(array, index, value), generate
+
+
+@_intrinsic
+def copy(typing: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
+    """Copy ``count`` float32 values between places that do not overlap."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        ends = [_address(context, builder, signature, values, position) for position in (0, 2)]
+        cgutils.raw_memcpy(builder, *ends, values[4], 4)
+
+    return types.void(target, to, source, start, types.intp), generate
+
+
+@jit()
+def aligned_zeros(size: int) -> Array:
+    """Return scratch that starts on a cache line, with room for a vector that overruns its end."""
+    memory = np.zeros(size + 2 * WIDE, np.float32)
+    return memory[(64 - np.int64(memory.ctypes.data) % 64) // 4 :]
