@@ -1,0 +1,145 @@
+"""Score many samples against the support vectors of an RBF machine, in float32."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from segtransfer._jit import jit
+from segtransfer._types import Array
+from segtransfer.learn.lanes import WIDTH, add, decay, fma, load, spread, store
+
+_GROUP = 6  # vectors at a time: with 16 samples, their sums fill 12 of AVX2's 16 registers
+_SAMPLES_PER_TASK = 8192
+
+
+class KernelExpansion:
+    """The functions ``f_c(x) = sum_j weights[j, c] exp(-|x - vectors[j]|^2 / (2 sigma^2)) + b_c``.
+
+    A sample's score is the same to the last bit whatever its position, the layout of the input
+    and the number of workers. Its error is about ``1e-6 * abs(weights).sum()`` at most.
+
+    Parameters
+    ----------
+    vectors : (m, d) array
+    weights : (m, k) array
+    biases : (k,) array
+    sigma : float
+    """
+
+    def __init__(self, vectors: Array, weights: Array, biases: Array, sigma: float) -> None:
+        self.vectors, self.weights = np.asarray(vectors), np.asarray(weights)
+        self.biases, self.sigma = np.asarray(biases), float(sigma)
+        m, d = self.vectors.shape
+        if self.biases.ndim != 1 or self.weights.shape != (m, len(self.biases)):
+            raise ValueError(f"{m} vectors need weights of shape ({m}, k) and k biases.")
+        # In units where the kernel is 2 ** (x.v - |x|^2 / 2 - |v|^2 / 2), centred for precision.
+        scale = np.float32(np.sqrt(np.log2(np.e)) / self.sigma)
+        centre = (self.vectors.sum(axis=0, dtype=np.float64) / max(m, 1)).astype(np.float32)
+        padding = ((0, -m % _GROUP), (0, 0))
+        scaled = np.pad((self.vectors.astype(np.float64) - centre) * scale, padding)
+        scaled = scaled.astype(np.float32)
+        self._operands = (
+            centre,
+            scale,
+            scaled.reshape(len(scaled) // _GROUP, _GROUP, d).transpose(0, 2, 1).copy(),
+            (-0.5 * np.square(scaled, dtype=np.float64).sum(axis=1)).astype(np.float32),
+            np.pad(self.weights.astype(np.float32), padding).T.copy(),
+            self.biases.astype(np.float32),
+        )
+
+    def score(self, X: Array, workers: int = 1) -> Array:
+        """Return the float32 (n, k) scores of the (n, d) samples `X`."""
+        return self.score_planes(np.asarray(X).T, workers)
+
+    def score_planes(self, planes: Array, workers: int = 1) -> Array:
+        """Return the float32 (n, k) scores of the (d, n) samples `planes`.
+
+        The result is stored by class: its transpose is contiguous.
+        """
+        if planes.ndim != 2 or len(planes) != self.vectors.shape[1]:
+            raise ValueError(f"Got {planes.shape} as (d, n); d must be {self.vectors.shape[1]}.")
+        n = planes.shape[1]
+        scores = np.empty((len(self.biases), n), np.float32)
+
+        def score_block(start: int) -> None:
+            block = planes[:, start : start + _SAMPLES_PER_TASK].astype(np.float32, copy=False)
+            _score(block, *self._operands, scores, start)
+
+        starts = range(0, n, _SAMPLES_PER_TASK)
+        if workers > 1 and len(starts) > 1:
+            with ThreadPoolExecutor(workers) as pool:
+                list(pool.map(score_block, starts))
+        else:
+            for start in starts:
+                score_block(start)
+        return scores.T
+
+
+@jit()
+def _aligned_rows(count: int) -> Array:
+    """Return (count, WIDTH) zeros in which no row straddles two cache lines."""
+    buffer = np.zeros((count + 1) * WIDTH, np.float32)
+    skip = (-np.int64(buffer.ctypes.data) // 4) % WIDTH
+    return buffer[skip : skip + count * WIDTH].reshape(count, WIDTH)
+
+
+@jit()
+def _score(
+    planes: Array,
+    centre: Array,
+    scale: np.float32,
+    groups: Array,
+    half_norms: Array,
+    weights: Array,
+    biases: Array,
+    scores: Array,
+    offset: int,
+) -> None:
+    d, n = planes.shape
+    strip, values, total = _aligned_rows(d), _aligned_rows(len(half_norms)), _aligned_rows(1)
+    zero = spread(0.0)
+    for start in range(0, n, WIDTH):
+        count = min(WIDTH, n - start)
+        adjacent = count == WIDTH and planes.strides[1] == 4
+        if not adjacent:
+            for lane in range(count):
+                for f in range(d):
+                    strip[f, lane] = planes[f, start + lane]
+        norm = zero
+        for f in range(d):
+            x = load(planes, f, start) if adjacent else load(strip, f, 0)
+            x = fma(add(x, spread(-centre[f])), spread(scale), zero)
+            store(strip, f, 0, x)
+            norm = fma(x, x, norm)
+
+        for group in range(len(groups)):
+            j = group * _GROUP
+            s0, s1 = spread(half_norms[j]), spread(half_norms[j + 1])
+            s2, s3 = spread(half_norms[j + 2]), spread(half_norms[j + 3])
+            s4, s5 = spread(half_norms[j + 4]), spread(half_norms[j + 5])
+            for f in range(d):
+                x = load(strip, f, 0)
+                s0 = fma(x, spread(groups[group, f, 0]), s0)
+                s1 = fma(x, spread(groups[group, f, 1]), s1)
+                s2 = fma(x, spread(groups[group, f, 2]), s2)
+                s3 = fma(x, spread(groups[group, f, 3]), s3)
+                s4 = fma(x, spread(groups[group, f, 4]), s4)
+                s5 = fma(x, spread(groups[group, f, 5]), s5)
+            store(values, j, 0, s0)
+            store(values, j + 1, 0, s1)
+            store(values, j + 2, 0, s2)
+            store(values, j + 3, 0, s3)
+            store(values, j + 4, 0, s4)
+            store(values, j + 5, 0, s5)
+
+        for c in range(len(biases)):
+            sums = spread(biases[c])
+            for j in range(len(half_norms)):
+                value = load(values, j, 0)
+                if c == 0:
+                    value = decay(fma(norm, spread(-0.5), value))
+                    store(values, j, 0, value)
+                sums = fma(value, spread(weights[c, j]), sums)
+            store(total, 0, 0, sums)
+            for lane in range(count):
+                scores[c, offset + start + lane] = total[0, lane]
