@@ -156,7 +156,7 @@ def _weighted_sum(
 
 
 @jit(_nrt=False)
-def filter_line(
+def _filter_line(
     source: Array,
     offsets: Array,
     first: int,
@@ -167,16 +167,8 @@ def filter_line(
     count: int,
 ) -> None:
     """Write ``count`` filtered values, rounded up to whole vectors, to ``target[start:]``."""
-    # Each branch compiles to a tap loop with no test in it.
-    if order == 0:
-        for x in range(0, count, WIDE):
-            store(target, start + x, _weighted_sum(source, offsets, first, x, taps, order))
-    elif order & 1:
-        for x in range(0, count, WIDE):
-            store(target, start + x, _weighted_sum(source, offsets, first, x, taps, order))
-    else:
-        for x in range(0, count, WIDE):
-            store(target, start + x, _weighted_sum(source, offsets, first, x, taps, order))
+    for x in range(0, count, WIDE):
+        store(target, start + x, _weighted_sum(source, offsets, first, x, taps, order))
 
 
 @jit()
@@ -229,7 +221,7 @@ def _filter_z(block: Array, taps: Array, order: int, out: Array) -> None:
         for z in range(depth):
             for plane in range(z + radius if z else 0, min(z + radius + 1, depth)):
                 copy(ring, offsets[plane + radius], block, plane * area + start, count)
-            filter_line(ring, offsets, z, taps, order, line, np.int64(0), count)
+            _filter_line(ring, offsets, z, taps, order, line, np.int64(0), count)
             copy(out, z * area + start, line, 0, count)
 
 
@@ -251,7 +243,7 @@ def _filter_planes(
             for member in members:
                 if orders[member, 1] != y_order:
                     y_order = orders[member, 1]
-                    filter_line(ring, y_offsets, y, y_taps, y_order, row, start, width)
+                    _filter_line(ring, y_offsets, y, y_taps, y_order, row, start, width)
                     mirror_ends(row, start, width, x_radius)
-                filter_line(row, x_offsets, zero, x_taps, orders[member, 2], line, zero, width)
+                _filter_line(row, x_offsets, zero, x_taps, orders[member, 2], line, zero, width)
                 copy(out, ((member * depth + z) * height + y) * width, line, 0, width)

@@ -57,7 +57,7 @@ def _apply(block: Array, radius: Sequence[int], octagon: bool, signs: Sequence[f
     source = as_block(block)
     if min(radius) < 0 or any(reach != int(reach) for reach in radius):
         raise ValueError(f"a radius is a whole number of voxels from 0 up, got {radius}")
-    depth, height, width = source.shape
+    depth, _, width = source.shape
     z_radius, y_radius, x_radius = map(int, radius)
     z_radius = min(z_radius, depth - 1)
     cut = corner_cut(y_radius, x_radius) if octagon else 0
