@@ -16,7 +16,7 @@ class KernelExpansion:
     """The functions ``f_c(x) = sum_j weights[j, c] exp(-|x - vectors[j]|^2 / (2 sigma^2)) + b_c``.
 
     A sample's score is the same to the last bit whatever its position, the layout of the input
-    and the number of workers. Its error is about ``1e-6 * abs(weights).sum()`` at most.
+    and the number of workers. See `rounding_error` for its precision.
 
     Parameters
     ----------
@@ -46,6 +46,13 @@ class KernelExpansion:
             np.pad(self.weights.astype(np.float32), padding).T.copy(),
             self.biases.astype(np.float32),
         )
+
+    @property
+    def rounding_error(self) -> float:
+        """A generous estimate of how far a score lies from the float64 one."""
+        half_norms = self._operands[3]
+        reach = max(1, -half_norms.min(initial=0), abs(self.vectors).max(initial=0) / self.sigma)
+        return float(2e-6 * reach * np.linalg.norm(self.weights, axis=0).max())
 
     def score(self, X: Array, workers: int = 1) -> Array:
         """Return the float32 (n, k) scores of the (n, d) samples `X`."""

@@ -31,6 +31,8 @@ class Kernel:
             raise InputError(f"Unknown kernel {self.name!r}; use one of {', '.join(KERNEL_NAMES)}.")
         if not 0 < self.sigma < np.inf:
             raise InputError(f"sigma is {self.sigma}; give a positive, finite bandwidth.")
+        if self.degree < 1 or self.degree != int(self.degree):
+            raise InputError(f"degree is {self.degree}; give a whole number of 1 or more.")
 
     def __call__(self, X: Array, vectors: Array) -> Array:
         """Return the (n, m) float64 kernel values between the rows of `X` and of `vectors`."""
@@ -60,6 +62,12 @@ class Kernel:
         for start in range(0, len(X) if len(weights) else 0, step):
             sums[start : start + step] = self(X[start : start + step], vectors) @ weights
         return sums
+
+    def expand_within(self, X: Array, rows: Array, weights: Array) -> Array:
+        """Return ``k(X[rows], X) @ weights`` for training samples, skipping zero weights."""
+        used = np.flatnonzero(weights)
+        samples = X[np.ix_(rows, used)] if self.name == "precomputed" else X[rows]
+        return self.expand(samples, X[used], weights[used])
 
 
 def squared_distances(X: Array, vectors: Array) -> Array:
