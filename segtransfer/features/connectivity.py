@@ -4,6 +4,7 @@ import numpy as np
 
 from segtransfer._jit import jit
 from segtransfer._types import Array
+from segtransfer.features.lanes import Index
 
 
 def connect(clusters: Array, block: Array, min_size: int) -> Array:
@@ -37,7 +38,7 @@ def connect(clusters: Array, block: Array, min_size: int) -> Array:
 
 
 @jit(_nrt=False)
-def _root(parents: Array, run: int) -> int:
+def _root(parents: Array, run: Index) -> Index:
     while parents[np.uint64(run)] != run:
         parents[np.uint64(run)] = parents[np.uint64(parents[np.uint64(run)])]
         run = parents[np.uint64(run)]

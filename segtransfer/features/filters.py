@@ -13,9 +13,19 @@ from numpy.polynomial.hermite_e import hermeval
 
 from segtransfer._jit import jit
 from segtransfer._types import Array
-from segtransfer.features.lanes import WIDE, aligned_zeros, copy, load, multiply_add, store
+from segtransfer.features.lanes import (
+    NARROW,
+    WIDE,
+    Index,
+    aligned_zeros,
+    copy,
+    load,
+    multiply_add,
+    store,
+)
+from segtransfer.features.lines import BATCH, advance_ring, mirror_ends, padded_row, row_ring
 
-_STRIP = 8 * WIDE  # columns that the z pass holds in cache at once
+_STRIP = 32 * WIDE  # columns that the z pass holds in cache at once
 
 
 def gaussian_radius(sigma: float, truncate: float = 3.0) -> int:
@@ -123,106 +133,91 @@ def half_kernels(sigma: float, max_order: int, truncate: float, normalised: bool
     return _read_only(np.ascontiguousarray(kernels[:, radius:], np.float32))
 
 
-@jit()
-def mirrored(length: int, radius: int) -> Array:
-    """Return the index that each of ``-radius .. length + radius - 1`` reflects to."""
-    indices = np.empty(length + 2 * radius, np.int64)
-    for position in range(len(indices)):
-        phase = (position - radius) % (2 * length)
-        indices[position] = min(phase, 2 * length - 1 - phase)
-    return indices
-
-
 @jit(_nrt=False, forceinline=True)
-def _weighted_sum(
-    source: Array, offsets: Array, first: int, column: int, taps: Array, order: int
-) -> Any:
-    """Filter ``WIDE`` columns across the lines that start at ``offsets[first:]``."""
-    radius = taps.shape[1] - 1
-    middle = load(source, offsets[np.uint64(first + radius)] + column, WIDE)
-    total = middle * (taps[0, 0] if order == 0 else np.float32(0))
-    twice = middle + middle
-    for distance in range(radius, 0, -1):
-        ahead = load(source, offsets[np.uint64(first + radius + distance)] + column, WIDE)
-        behind = load(source, offsets[np.uint64(first + radius - distance)] + column, WIDE)
-        if order == 0:
-            pair = ahead + behind
-        elif order & 1:
-            pair = ahead - behind
-        else:  # the centre tap is folded into every pair, so that a constant cancels exactly
-            pair = ahead + behind - twice
-        total = multiply_add(pair, taps[np.uint64(order), np.uint64(distance)], total)
-    return total
+def _add_pair(total: Any, ahead: Any, behind: Any, twice: Any, weight: float, order: int) -> Any:
+    """Add the two taps at one distance; ``twice`` is the doubled middle value."""
+    if order == 0:
+        return multiply_add(ahead + behind, weight, total)
+    if order & 1:
+        return multiply_add(ahead - behind, weight, total)
+    # The middle tap is folded into every pair, so that a constant cancels exactly.
+    return multiply_add(ahead + behind - twice, weight, total)
 
 
 @jit(_nrt=False)
-def _filter_line(
-    source: Array,
+def _filter_across(
+    ring: Array,
     offsets: Array,
-    first: int,
+    y: int,
     taps: Array,
     order: int,
-    target: Array,
-    start: int,
-    count: int,
+    rows: Array,
+    start: Index,
+    pitch: int,
+    width: int,
 ) -> None:
-    """Write ``count`` filtered values, rounded up to whole vectors, to ``target[start:]``."""
-    for x in range(0, count, WIDE):
-        store(target, start + x, _weighted_sum(source, offsets, first, x, taps, order))
-
-
-@jit()
-def row_ring(height: int, width: int, radius: int) -> tuple[Array, Array]:
-    """Return a ring buffer for the rows that a y pass needs, and each mirrored row's offset."""
-    slots = min(2 * radius + 1, height)
-    pitch = (width + WIDE - 1) // WIDE * WIDE + 16  # an odd count of cache lines avoids conflicts
-    offsets = mirrored(height, radius)
-    for position in range(len(offsets)):
-        offsets[position] = offsets[position] % slots * pitch
-    return aligned_zeros(slots * pitch), offsets
-
-
-@jit(_nrt=False)
-def advance_ring(ring: Array, offsets: Array, block: Array, z: int, y: int) -> None:
-    """Bring in the rows that row ``y`` needs and the rows before it did not."""
-    _, height, width = block.shape
-    radius = (len(offsets) - height) // 2
-    for row in range(y + radius if y else 0, min(y + radius + 1, height)):
-        copy(ring, offsets[row + radius], block, (z * height + row) * width, width)
-
-
-@jit()
-def padded_row(width: int, radius: int) -> tuple[Array, int, Array]:
-    """Return a buffer for an x pass, the aligned start of its row, and the offsets of the taps."""
-    start = (radius + WIDE - 1) // WIDE * WIDE
-    offsets = np.empty(2 * radius + 1, np.int64)
-    for tap in range(len(offsets)):
-        offsets[tap] = start - radius + tap
-    return aligned_zeros(2 * start + width), start, offsets
+    """Filter across the ring's rows, for a batch of four that share their loads."""
+    radius = taps.shape[1] - 1
+    centre = y + radius
+    middle = taps[0, 0] if order == 0 else np.float32(0)
+    for x in range(0, width, NARROW):
+        b0 = load(ring, offsets[np.uint64(centre)] + x, NARROW)
+        a0 = b1 = load(ring, offsets[np.uint64(centre + 1)] + x, NARROW)
+        a1 = b2 = load(ring, offsets[np.uint64(centre + 2)] + x, NARROW)
+        a2 = b3 = load(ring, offsets[np.uint64(centre + 3)] + x, NARROW)
+        t0, t1, t2, t3 = b0 * middle, b1 * middle, b2 * middle, b3 * middle
+        m0, m1, m2, m3 = b0 + b0, b1 + b1, b2 + b2, b3 + b3
+        for distance in range(1, radius + 1):
+            a3 = load(ring, offsets[np.uint64(centre + 3 + distance)] + x, NARROW)
+            b1, b2, b3 = b0, b1, b2
+            b0 = load(ring, offsets[np.uint64(centre - distance)] + x, NARROW)
+            weight = taps[np.uint64(order), np.uint64(distance)]
+            t0 = _add_pair(t0, a0, b0, m0, weight, order)
+            t1 = _add_pair(t1, a1, b1, m1, weight, order)
+            t2 = _add_pair(t2, a2, b2, m2, weight, order)
+            t3 = _add_pair(t3, a3, b3, m3, weight, order)
+            a0, a1, a2 = a1, a2, a3
+        store(rows, start + x, t0)
+        store(rows, start + x + pitch, t1)
+        store(rows, start + x + 2 * pitch, t2)
+        store(rows, start + x + 3 * pitch, t3)
 
 
 @jit(_nrt=False)
-def mirror_ends(row: Array, start: int, width: int, radius: int) -> None:
-    """Extend ``row[start : start + width]`` by reflection, repeatedly if the row is short."""
-    for step in range(radius):
-        row[np.uint64(start - 1 - step)] = row[np.uint64(start + step)]
-        row[np.uint64(start + width + step)] = row[np.uint64(start + width - 1 - step)]
+def _filter_along(
+    row: Array, start: int, width: int, taps: Array, order: int, out: Array, to: int, tail: Array
+) -> None:
+    """Filter along a mirrored row into ``out``; a last, partial vector goes through ``tail``."""
+    middle = taps[0, 0] if order == 0 else np.float32(0)
+    for x in range(0, width, WIDE):
+        centre = load(row, start + x, WIDE)
+        total, twice = centre * middle, centre + centre
+        for distance in range(1, taps.shape[1]):
+            ahead = load(row, start + x + distance, WIDE)
+            behind = load(row, start + x - distance, WIDE)
+            weight = taps[np.uint64(order), np.uint64(distance)]
+            total = _add_pair(total, ahead, behind, twice, weight, order)
+        if x + WIDE <= width:
+            store(out, to + x, total)
+        else:
+            store(tail, 0, total)
+            copy(out, to + x, tail, 0, width - x)
 
 
 @jit()
 def _filter_z(block: Array, taps: Array, order: int, out: Array) -> None:
     depth, height, width = block.shape
     area = height * width
-    radius = taps.shape[1] - 1
-    ring, offsets = row_ring(depth, _STRIP, radius)
-    line = aligned_zeros(_STRIP)
-    for start in range(0, area, _STRIP):
-        count = min(_STRIP, area - start)
-        for z in range(depth):
-            for plane in range(z + radius if z else 0, min(z + radius + 1, depth)):
-                copy(ring, offsets[plane + radius], block, plane * area + start, count)
-            _filter_line(ring, offsets, z, taps, order, line, np.int64(0), count)
-            copy(out, z * area + start, line, 0, count)
+    strip = min(_STRIP, (area + WIDE - 1) // WIDE * WIDE)
+    ring, offsets = row_ring(depth, strip, taps.shape[1] - 1)
+    rows = aligned_zeros(BATCH * strip)
+    for start in range(0, area, strip):
+        count = min(strip, area - start)
+        for z in range(0, depth, BATCH):
+            advance_ring(ring, offsets, block, start, area, count, depth, z)
+            _filter_across(ring, offsets, z, taps, order, rows, np.int64(0), strip, count)
+            for row in range(min(BATCH, depth - z)):
+                copy(out, (z + row) * area + start, rows, row * strip, count)
 
 
 @jit()
@@ -232,18 +227,20 @@ def _filter_planes(
     """Fill ``out[members]`` row by row. ``block`` may be one of them: the ring reads ahead."""
     depth, height, width = block.shape
     x_radius = x_taps.shape[1] - 1
-    ring, y_offsets = row_ring(height, width, y_taps.shape[1] - 1)
-    row, start, x_offsets = padded_row(width, x_radius)
-    line = aligned_zeros(width)
-    zero = np.int64(0)  # a literal would compile the callee a second time
+    ring, offsets = row_ring(height, width, y_taps.shape[1] - 1)
+    start, pitch = padded_row(width, x_radius)
+    rows, tail = aligned_zeros(BATCH * pitch), aligned_zeros(width)
     for z in range(depth):
-        for y in range(height):
-            advance_ring(ring, y_offsets, block, z, y)
+        for y in range(0, height, BATCH):
+            advance_ring(ring, offsets, block, z * height * width, width, width, height, y)
             y_order = -1
             for member in members:
                 if orders[member, 1] != y_order:
                     y_order = orders[member, 1]
-                    _filter_line(ring, y_offsets, y, y_taps, y_order, row, start, width)
-                    mirror_ends(row, start, width, x_radius)
-                _filter_line(row, x_offsets, zero, x_taps, orders[member, 2], line, zero, width)
-                copy(out, ((member * depth + z) * height + y) * width, line, 0, width)
+                    _filter_across(ring, offsets, y, y_taps, y_order, rows, start, pitch, width)
+                    for row in range(BATCH):
+                        mirror_ends(rows, start + row * pitch, width, x_radius)
+                x_order = orders[member, 2]
+                for row in range(min(BATCH, height - y)):
+                    to = ((member * depth + z) * height + y + row) * width
+                    _filter_along(rows, start + row * pitch, width, x_taps, x_order, out, to, tail)

@@ -8,7 +8,7 @@ kernels. Arrays must be C-contiguous, indices are flat, and nothing checks bound
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -23,6 +23,8 @@ WIDE = 32
 """Lanes enough to hide the latency of a running sum."""
 NARROW = 8
 """Lanes of one register, for formulas with many live values."""
+Index: TypeAlias = int | np.int64
+"""Kernels pass ``np.int64(0)`` for 0, since a literal would compile the callee a second time."""
 
 _intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic(prefer_literal=True)
 _FLOAT, _INDEX = ir.FloatType(), ir.IntType(32)
@@ -152,8 +154,8 @@ def copy(typing: Any, target: Any, to: Any, source: Any, start: Any, count: Any)
     """Copy ``count`` float32 values between places that do not overlap."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        ends = [_address(context, builder, signature, values, position) for position in (0, 2)]
-        cgutils.raw_memcpy(builder, *ends, values[4], 4)
+        to, start = (_address(context, builder, signature, values, place) for place in (0, 2))
+        cgutils.raw_memcpy(builder, to, start, values[4], 4)
 
     return types.void(target, to, source, start, types.intp), generate
 

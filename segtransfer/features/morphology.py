@@ -15,7 +15,7 @@ import numpy as np
 from segtransfer._jit import jit
 from segtransfer._types import Array
 from segtransfer.features.filters import as_block
-from segtransfer.features.lanes import WIDE, aligned_zeros, copy, if_less, load, store
+from segtransfer.features.lanes import WIDE, Index, aligned_zeros, copy, if_less, load, store
 
 _STRIP = 8 * WIDE  # columns that the z pass holds in cache at once
 
@@ -102,14 +102,14 @@ def _erode_flat(values: Array, size: int, shifts: Array) -> int:
 
 
 @jit(_nrt=False)
-def _flip(values: Array, start: int, count: int, sign: np.float32) -> None:
+def _flip(values: Array, start: Index, count: int, sign: np.float32) -> None:
     if sign < 0:
         for i in range(start, start + count, WIDE):
             store(values, i, load(values, i, WIDE) * sign)
 
 
 @jit(_nrt=False)
-def _fill(values: Array, start: int, stop: int) -> None:
+def _fill(values: Array, start: Index, stop: int) -> None:
     for i in range(start, stop):
         values[np.uint64(i)] = np.inf
 
@@ -141,7 +141,7 @@ def _erode_z(block: Array, sign: np.float32, shifts: Array, margin: int) -> None
     area = height * width
     size = depth * _STRIP + 2 * margin
     padded = aligned_zeros(size)
-    zero = np.int64(0)  # a literal would compile the callees a second time
+    zero = np.int64(0)
     for start in range(0, area, _STRIP):
         count = min(_STRIP, area - start)
         _fill(padded, zero, margin)

@@ -140,8 +140,9 @@ def _assign(
                 for _ in range(y_start, y_stop):
                     contrast = load(grey, i, NARROW) - mean
                     distance = multiply_add(contrast, contrast, multiply_add(dy, dy, apart))
-                    best = load(distances, i, NARROW)
-                    store(labels, i, if_less(distance, best, label, load(labels, i, NARROW)))
+                    best, owner = load(distances, i, NARROW), load(labels, i, NARROW)
+                    # In the other order LLVM emits a masked store, which is very slow on AMD.
                     store(distances, i, if_less(distance, best, distance, best))
+                    store(labels, i, if_less(distance, best, label, owner))
                     dy = dy + y_weight
                     i += pitch

@@ -8,16 +8,13 @@ import numpy as np
 from segtransfer._jit import jit
 from segtransfer._types import Array
 from segtransfer.features.filters import (
-    advance_ring,
     as_block,
     half_kernels,
-    mirror_ends,
     output_array,
-    padded_row,
-    row_ring,
 )
 from segtransfer.features.lanes import (
     NARROW,
+    Index,
     aligned_zeros,
     copy,
     if_less,
@@ -26,6 +23,7 @@ from segtransfer.features.lanes import (
     sqrt,
     store,
 )
+from segtransfer.features.lines import BATCH, advance_ring, mirror_ends, padded_row, row_ring
 
 TRUNCATE = 4.0
 """The kernels' reach in sigmas; cut any shorter, the fourth order depends on direction."""
@@ -84,7 +82,7 @@ def steerable_features(
 
 
 @jit(_nrt=False, forceinline=True)
-def _all_orders(source: Array, offsets: Array, first: int, column: int, taps: Array) -> Any:
+def _all_orders(source: Array, offsets: Array, first: Index, column: int, taps: Array) -> Any:
     """Filter with orders 0 to 4 from one set of loads; the compiler drops those left unused."""
     radius = len(taps) // 5 - 1
     middle = load(source, offsets[np.uint64(first + radius)] + column, _LANES)
@@ -144,7 +142,7 @@ def _steer_row(
     high_orders: bool,
 ) -> None:
     """Filter along x the five ``rows`` (by y order), and steer the results into ``lines``."""
-    zero = np.int64(0)  # a literal would compile the callee a second time
+    zero = np.int64(0)
     for i in range(0, width, _LANES):
         _, x, xx, xxx, xxxx = _all_orders(rows, offsets, zero, i, taps)
         y, xy, xxy, xxxy, _ = _all_orders(rows, offsets, zero, i + pitch, taps)
@@ -182,12 +180,15 @@ def _steer(block: Array, taps: Array, polarity: float, out: Array, high_orders: 
     depth, height, width = block.shape
     radius = len(taps) // 5 - 1
     ring, y_offsets = row_ring(height, width, radius)
-    _, start, x_offsets = padded_row(width, radius)
-    pitch = (2 * start + width + _LANES) // _LANES * _LANES
+    start, pitch = padded_row(width, radius)
+    x_offsets = np.empty(2 * radius + 1, np.int64)
+    for tap in range(len(x_offsets)):
+        x_offsets[tap] = start - radius + tap
     rows, lines = aligned_zeros(5 * pitch), aligned_zeros(14 * pitch)
     for z in range(depth):
         for y in range(height):
-            advance_ring(ring, y_offsets, block, z, y)
+            if y % BATCH == 0:
+                advance_ring(ring, y_offsets, block, z * height * width, width, width, height, y)
             for x in range(0, width, _LANES):
                 d0, d1, d2, d3, d4 = _all_orders(ring, y_offsets, y, x, taps)
                 store(rows, start + x, d0)
