@@ -1,0 +1,51 @@
+"""Turn whatever a format's library raises on a damaged file into one line for the user."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segtransfer._errors import Cancelled, InputError
+from segtransfer._types import Shape
+from segtransfer.io import limits
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Report any failure inside the block as ``path`` not being a readable ``kind``."""
+    try:
+        yield
+    except (InputError, Cancelled, MemoryError):
+        raise
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        reason = error.strerror or error
+        raise InputError(f"Cannot open {path}: {reason}. Check the path and its rights.") from error
+    except Exception as error:  # decoders raise every type there is
+        reason = " ".join(str(error).split())[:200] or type(error).__name__
+        raise InputError(
+            f"{path} cannot be read as {kind} ({reason}). If it is damaged or only partly "
+            "copied, copy or export it again."
+        ) from error
+
+
+def check_decodable(path: Path, shape: Shape, dtype: Any) -> None:
+    """Refuse a piece too large to decode whole, before anything is allocated for it."""
+    if prod(shape) * np.dtype(dtype).itemsize > limits.MAX_DECODED_BYTES:
+        raise InputError(
+            f"{path} stores {by(shape)} values in one piece, above the limit of "
+            f"{limits.MAX_DECODED_BYTES / 2**30:g} GiB. Save it as a tiled TIFF or as OME-Zarr."
+        )
+
+
+def by(shape: Shape) -> str:
+    """Spell a shape as ``20x512x512``."""
+    return "x".join(map(str, shape))
+
+
+def listed(names: Any, most: int = 12) -> str:
+    """Spell the first of some names on one line."""
+    names = [" ".join(str(name).split()) for name in names]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -1,0 +1,80 @@
+"""Arrays that read only the box asked for, hold no file open, and pickle by path."""
+
+import operator
+from abc import ABC, abstractmethod
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from segtransfer._types import Array, Region, Shape
+
+
+class LazyArray(ABC):
+    """A read-only array with NumPy's basic indexing, in native byte order.
+
+    ``chunks`` is the shape of the pieces in which it is stored, or None if any box is as cheap.
+    """
+
+    def __init__(self, shape: Shape, dtype: Any, chunks: Shape | None = None) -> None:
+        self.shape = tuple(map(int, shape))
+        self.ndim = len(self.shape)
+        self.dtype: np.dtype[Any] = np.dtype(dtype).newbyteorder("=")
+        self.chunks = None if chunks is None else tuple(map(int, chunks))
+        self.token = uuid4().hex  # names this opening in caches, also after pickling
+
+    @abstractmethod
+    def read(self, box: Region) -> Array:
+        """Return a new array of one box, given as a non-empty slice with no step per axis."""
+
+    def __getitem__(self, key: Any) -> Array:
+        key = key if isinstance(key, tuple) else (key,)
+        key += (slice(None),) * (self.ndim - len(key))
+        picks = [
+            range(length)[part if isinstance(part, slice) else operator.index(part)]
+            for part, length in zip(key, self.shape, strict=True)
+        ]
+        spans = [pick if isinstance(pick, range) else range(pick, pick + 1) for pick in picks]
+        if all(spans):
+            box = tuple(slice(min(s[0], s[-1]), max(s[0], s[-1]) + 1) for s in spans)
+            values = self.read(box)[tuple(slice(None, None, s.step) for s in spans)]
+        else:
+            values = np.empty([len(span) for span in spans], self.dtype)
+        return values[tuple(slice(None) if isinstance(p, range) else 0 for p in picks)]
+
+
+class ForeignArray(LazyArray):
+    """The caller's own NumPy, dask, zarr or other sliceable array."""
+
+    def __init__(self, array: Any) -> None:
+        chunks = getattr(array, "chunksize", None) or getattr(array, "chunks", None)
+        if chunks:
+            chunks = tuple(max(c) if isinstance(c, tuple) else c for c in chunks)
+        super().__init__(array.shape, getattr(array.dtype, "numpy_dtype", array.dtype), chunks)
+        self.array = array
+
+    def read(self, box: Region) -> Array:
+        values = np.asarray(self.array[box], dtype=self.dtype)
+        # A view would let the reader's in-place arithmetic change the caller's pixels.
+        return values if values.flags.owndata and values is not self.array else values.copy()
+
+
+def box_shape(box: Region) -> Shape:
+    return tuple(part.stop - part.start for part in box)
+
+
+def whole(shape: Shape) -> Region:
+    return tuple(slice(0, length) for length in shape)
+
+
+def overlap(box: Region, other: Region) -> tuple[Region, Region]:
+    """Return the part that two boxes share, relative to the first and to the second."""
+    shared = [(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, other, strict=True)]
+
+    def within(outer: Region) -> Region:
+        return tuple(
+            slice(low - part.start, high - part.start)
+            for (low, high), part in zip(shared, outer, strict=True)
+        )
+
+    return within(box), within(other)

@@ -1,0 +1,1 @@
+"""One writer per output format. Each takes a temporary path and a ``WriteJob``."""

@@ -1,0 +1,94 @@
+"""Stream to an ImageJ TIFF, which plain Fiji opens calibrated, or to OME-TIFF."""
+
+import json
+from collections.abc import Iterator
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import tifffile
+
+from segtransfer.io.image import Image
+from segtransfer.io.output.job import WriteJob
+from segtransfer.io.output.strips import strips
+from segtransfer.io.stored import PROVENANCE_KEY
+
+CLASSIC_TIFF_BYTES = 2**32 - 2**27  # leaves room for the tags, and for data that deflate enlarges
+_STRIP_BYTES = 2**18
+
+
+def write(path: Path, job: WriteJob) -> None:
+    image, rgb = job.image, job.kind == "rgb"
+    depth, height, width = image.spatial_shape
+    samples, planes = (3, 1) if rgb else (1, job.channels)
+    shape = (image.frames, depth, planes, height, width, *((3,) if rgb else ()))
+    axes = "TZCYXS"[: len(shape)]
+    rows = min(height, max(1, _STRIP_BYTES // (width * samples * job.dtype.itemsize)))
+    name = job.name.lower()
+    big = prod(shape) * job.dtype.itemsize > CLASSIC_TIFF_BYTES or name.endswith(".btf")
+    ome = big or ".ome." in name
+    compressed = job.kind != "scores"  # noisy floats shrink little, and slowly
+    record = json.dumps({PROVENANCE_KEY: job.record})
+    sizes, unit = _voxel_size(image)
+    highest = 1
+
+    def encoded() -> Iterator[bytes]:
+        nonlocal highest
+        for strip in strips(job, rows, path.parent):
+            if compressed:
+                highest = max(highest, int(strip.max()))
+            yield bytes(imagecodecs.deflate_encode(strip, level=1) if compressed else strip.data)
+
+    options: dict[str, Any] = {}
+    if sizes and not ome:
+        options = {"resolution": (1 / sizes["x"], 1 / sizes["y"]), "resolutionunit": "NONE"}
+    if not ome:
+        options["extratags"] = tifffile.imagej_metadata_tag({"Info": record}, "<")
+    with tifffile.TiffWriter(path, bigtiff=big, byteorder="<", ome=False) as tiff:
+        tiff.write(
+            encoded(),
+            shape=(prod(shape[:3]), *shape[3:]),
+            dtype=job.dtype,
+            photometric="rgb" if rgb else "minisblack",
+            compression="zlib" if compressed else None,
+            rowsperstrip=rows,
+            software="segtransfer",
+            description="unfinished",
+            metadata=None,
+            **options,
+        )
+        # The display range is known only now.
+        if ome:
+            description = _ome_xml(job, shape, axes, record)
+        else:
+            calibration: dict[str, Any] = {"unit": unit} if sizes else {}
+            if "z" in sizes:
+                calibration["spacing"] = sizes["z"]
+            if not rgb:
+                calibration |= {"min": 0.0, "max": float(highest)}
+            description = tifffile.imagej_description(shape, axes, rgb=rgb, **calibration)
+        tiff.overwrite_description(description)
+
+
+def _voxel_size(image: Image) -> tuple[dict[str, float], str]:
+    """Return the sizes that the source states, in the unit that reads best in Fiji."""
+    spacing = image.stored.spacing
+    if not spacing.physical:
+        return spacing.sizes, "pixel"
+    if spacing.sizes["x"] < 100:
+        return spacing.sizes, "nm"
+    return {axis: size / 1000 for axis, size in spacing.sizes.items()}, "micron"
+
+
+def _ome_xml(job: WriteJob, shape: tuple[int, ...], axes: str, record: str) -> str:
+    spacing = job.image.stored.spacing
+    sizes: dict[str, Any] = {}
+    for axis, size in spacing.sizes.items():
+        sizes[f"PhysicalSize{axis.upper()}"] = size
+        sizes[f"PhysicalSize{axis.upper()}Unit"] = "nm" if spacing.physical else "pixel"
+    stored = (prod(shape[:3]), 1, 1, *shape[3:5], prod(shape[5:]))
+    xml = tifffile.OmeXml(Creator="segtransfer")
+    xml.addimage(np.dtype(job.dtype), shape, stored, axes=axes, Description=record, **sizes)
+    return xml.tostring(declaration=True)

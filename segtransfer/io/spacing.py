@@ -1,0 +1,108 @@
+"""Voxel sizes and their units, as files and users spell them."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from segtransfer._errors import InputError
+
+_NANOMETRES = {
+    spelling: size
+    for size, spellings in {
+        1e-3: "pm picometer",
+        0.1: "å a angstrom ångström",
+        1.0: "nm nanometer",
+        1e3: "um μm micron micrometer",
+        1e6: "mm millimeter",
+        1e7: "cm centimeter",
+        2.54e7: "in inch inche",
+        1e9: "m meter",
+    }.items()
+    for spelling in spellings.split()
+}
+_FINEST_PRINT_NM = 5000  # 4800 dpi; anything coarser in a resolution tag is a print setting
+_SIZE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([^\d\s.]*)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Spacing:
+    """Voxel sizes by axis: in nanometres if ``physical``, else relative to each other."""
+
+    sizes: dict[str, float] = field(default_factory=dict)
+    physical: bool = False
+
+
+def unit_nm(unit: object) -> float | None:
+    """Return the length of a unit in nanometres, or None if it is not a length."""
+    text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), str(unit))
+    text = unicodedata.normalize("NFKC", text).strip().lower()
+    return _NANOMETRES.get(text.replace("metre", "meter").removesuffix("s"))
+
+
+def stated_spacing(sizes: Mapping[str, tuple[Any, object]]) -> Spacing:
+    """Interpret the size and unit that a file gives per axis, ignoring placeholders."""
+    valid = {
+        axis: (float(size), unit_nm(unit))
+        for axis, (size, unit) in sizes.items()
+        if axis in ("z", "y", "x") and size is not None and 0 < float(size) < math.inf
+    }
+    physical = {axis: _tidy(size * unit) for axis, (size, unit) in valid.items() if unit}
+    if {"y", "x"} <= physical.keys():
+        return Spacing(physical, physical=True)
+    relative = {axis: _tidy(size) for axis, (size, _) in valid.items()}
+    if {"y", "x"} <= relative.keys() and len(set(relative.values())) > 1 and not physical:
+        return Spacing(relative)
+    return Spacing()
+
+
+def resolution_spacing(y: float, x: float, unit: str) -> Spacing:
+    """Interpret pixels per unit, which are a calibration only when finer than any printer."""
+    if min(y, x) <= 0 or (unit_nm(unit) or math.inf) / x >= _FINEST_PRINT_NM:
+        return Spacing()
+    return stated_spacing({"y": (1 / y, unit), "x": (1 / x, unit)})
+
+
+def parse_spacing(spacing: Any, axes: str) -> Spacing:
+    """Read ``"40,5,5nm"``, ``"3,1,1px"``, or numbers in nanometres, for ``"zyx"`` or ``"yx"``."""
+    if isinstance(spacing, Spacing):
+        return spacing
+    problem = InputError(
+        f"The spacing {spacing!r} does not fit this image: give positive sizes along "
+        f"{','.join(axes)} and a unit (nm, um, mm, A or px), as in "
+        f"{'40,5,5nm' if 'z' in axes else '5,5nm'}."
+    )
+    try:
+        if isinstance(spacing, str):
+            sizes, physical = _parse_text(spacing)
+        elif isinstance(spacing, Mapping):
+            sizes, physical = [float(spacing[axis]) for axis in axes], True
+        else:
+            sizes, physical = [float(size) for size in np.atleast_1d(spacing)], True
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise problem from None
+    if len(sizes) == 1:
+        sizes *= len(axes)
+    if not len(axes) <= len(sizes) <= 3 or not all(0 < size < math.inf for size in sizes):
+        raise problem
+    return Spacing(dict(zip(axes, map(_tidy, sizes[-len(axes) :]), strict=True)), physical)
+
+
+def _parse_text(text: str) -> tuple[list[float], bool]:
+    parts = re.split(r"\s*[,;\u00d7]\s*|\s*(?<![pi])x\s*|\s+(?=[\d.])", text.strip(" ()[]"))
+    matches = [match for part in parts if (match := _SIZE.fullmatch(part))]
+    if len(matches) != len(parts):
+        raise ValueError(text)
+    units = [match[2] or matches[-1][2] or "nm" for match in matches]
+    if all(unit.lower() in ("px", "pixel", "pixels") for unit in units):
+        return [float(match[1]) for match in matches], False
+    return [float(m[1]) * (unit_nm(u) or 0) for m, u in zip(matches, units, strict=True)], True
+
+
+def _tidy(size: float) -> float:
+    """Drop the noise of float32 headers and unit conversion, so that 4.6 nm stays 4.6."""
+    return float(f"{size:.7g}")
