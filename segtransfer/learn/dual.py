@@ -41,33 +41,46 @@ def balance(alpha: Array, y: Array, group: Array, upper: Array) -> None:
 
 
 def recover_biases(
-    residual: Array, alpha: Array, y: Array, group: Array, upper: Array, n_groups: int
+    residual: Array,
+    alpha: Array,
+    y: Array,
+    domain: Array,
+    upper: Array,
+    coupling: Array,
+    bias: Bias,
 ) -> Array:
-    """Return each group's bias from the residuals ``y - f``, where ``f`` has no bias yet.
+    """Return each domain's bias from the residuals ``y - f``, where ``f`` has no bias yet.
 
-    The optimum leaves the bias of a group with one class unbounded. Such a group takes the mean
-    bias of the groups with both classes, moved only if its median sample would otherwise fall
-    short of the margin. A group without samples takes that mean as it is.
+    The optimum leaves the bias of a domain with one class unbounded. Its function is a weaker copy
+    of the other domains', so it takes their mean bias and their margin, both weakened alike. The
+    bias then moves only if the domain's median sample would fall short of that margin.
     """
-    biases = np.full(n_groups, np.nan)
-    members = [(group == label) & (upper > 0) for label in range(n_groups)]
-    free = (alpha > 1e-9 * upper) & (alpha < (1 - 1e-9) * upper)
-    wants_higher = (alpha < upper / 2) == (y > 0)
-    for label, member in enumerate(members):
-        if len(np.unique(y[member])) < 2:
-            continue
-        if (member & free).any():
-            biases[label] = residual[member & free].mean()
-        else:
-            below, above = residual[member & wants_higher], residual[member & ~wants_higher]
-            ends = [pick(side) for pick, side in ((np.max, below), (np.min, above)) if len(side)]
-            biases[label] = np.mean(ends)
-    undefined = np.isnan(biases)
-    inherited = 0.0 if undefined.all() else float(biases[~undefined].mean())
-    for label in np.flatnonzero(undefined):
-        member = members[label]
-        biases[label] = inherited
-        if member.any():
-            pick = np.maximum if y[member][0] > 0 else np.minimum
-            biases[label] = pick(inherited, np.median(residual[member]))
+    biases = np.zeros(len(coupling))
+    if bias == "none":
+        return biases
+    groups = bias_groups(len(coupling), bias)
+    members = [(groups[domain] == group) & (upper > 0) for group in groups]
+    defined = np.array([len(np.unique(y[member])) == 2 for member in members])
+    for t in np.flatnonzero(defined):
+        biases[t] = _optimal_bias(*(column[members[t]] for column in (residual, alpha, y, upper)))
+    reach = coupling[:, defined].sum(axis=1)
+    for t in np.flatnonzero(~defined):
+        strength = 1.0
+        if defined.any():
+            strength = reach[t] / reach[defined].mean()
+            biases[t] = strength * biases[defined].mean()
+        if members[t].any():
+            sign = y[members[t]][0]
+            on_margin = np.median(residual[members[t]]) - sign * (1 - strength)
+            biases[t] = sign * max(sign * biases[t], sign * on_margin)
     return biases
+
+
+def _optimal_bias(residual: Array, alpha: Array, y: Array, upper: Array) -> float:
+    """Put the free support vectors on the margin; with none, take the middle of what is optimal."""
+    free = (alpha > 1e-9 * upper) & (alpha < (1 - 1e-9) * upper)
+    if free.any():
+        return float(residual[free].mean())
+    wants_higher = (alpha < upper / 2) == (y > 0)
+    sides = ((np.max, residual[wants_higher]), (np.min, residual[~wants_higher]))
+    return float(np.mean([pick(side) for pick, side in sides if len(side)]))

@@ -45,7 +45,7 @@ class KernelCache:
         """Return the store for the float64 samples `X`, keeping what is still valid."""
         n = len(X)
         if kernel.name == "precomputed":
-            gram, order = np.require(X, requirements="CW"), np.arange(n, dtype=np.int64)
+            gram, order = np.require(X, requirements=["C", "W"]), np.arange(n, dtype=np.int64)
             lengths, unused = np.full_like(order, n), np.zeros_like(order)
             clock = np.zeros(1, np.int64)
             return Rows(np.empty((0, n)), False, 0.0, 1, gram, order, order, lengths, unused, clock)

@@ -79,12 +79,11 @@ def solve_dual(
     problem = (rows, runs, coupling, domain, diagonal, low, high, beta, residual)
     if bias == "none":
         iterations = _step_singles(*problem, float(tol), int(max_iter))
-        biases = np.zeros(len(coupling))
     else:
         iterations = _step_pairs(*problem, groups, float(tol), int(max_iter))
-        biases = recover_biases(residual, abs(beta), y, groups[domain], upper, groups[-1] + 1)
+    biases = recover_biases(residual, abs(beta), y, domain, upper, coupling, bias)
     converged = iterations < max_iter and bool(np.isfinite(residual).all())
-    return DualSolution(abs(beta), biases[groups], converged, iterations)
+    return DualSolution(abs(beta), biases, converged, iterations)
 
 
 def _within_bounds(start: Array | None, upper: Array, previous_upper: Array) -> Array:
