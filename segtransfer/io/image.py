@@ -1,6 +1,7 @@
 """The lazy image that the rest of the package reads, whatever stores it."""
 
 import hashlib
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io.lazy import ForeignArray, LazyArray, whole
-from segtransfer.io.regions import block_shape, sample_regions
+from segtransfer.io.regions import block_shape, grid, sample_regions
 from segtransfer.io.stored import Stored
 
 
@@ -69,7 +70,7 @@ class Image:
             return False
         if self.stored.palette is None and not (self.stored.colour and self.stored_channels >= 3):
             return False
-        samples = (self._colours(region, frame) for frame, region in self._sample_regions())
+        samples = (self._colours(region, frame) for frame, region in self.sample_regions())
         return any(not np.array_equal(s[:2], s[1:], equal_nan=True) for s in samples)
 
     @property
@@ -101,6 +102,16 @@ class Image:
         values = values[(None,) * len(absent)].transpose([order.index(axis) for axis in "tczyx"])
         return np.ascontiguousarray(values[0])
 
+    def regions(self, voxels: int = 2**23) -> Iterator[tuple[int, Region]]:
+        """Yield frames and regions of about ``voxels`` that cover the image, along its chunks."""
+        block = block_shape(self.spatial_shape, self.chunks, voxels)
+        for frame in range(self.frames):
+            yield from ((frame, region) for region in grid(self.spatial_shape, block))
+
+    def sample_regions(self) -> list[tuple[int, Region]]:
+        """Return the frames and regions of a bounded sample that is spread over the image."""
+        return sample_regions(self.spatial_shape, self.frames)
+
     def fingerprint(self) -> str:
         """Identify the content from a bounded sample, whatever its container, type or chunks."""
         return self._fingerprint
@@ -123,13 +134,10 @@ class Image:
     @cached_property
     def _fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.frames, self.channels, self.spatial_shape)).encode())
-        for frame, region in self._sample_regions():
+        for frame, region in self.sample_regions():
             with np.errstate(over="ignore"):
                 digest.update(self.read(region, frame).astype("<f4").data)
         return digest.hexdigest()[:32]
-
-    def _sample_regions(self) -> list[tuple[int, Region]]:
-        return sample_regions(self.spatial_shape, self.frames)
 
     def _colours(self, region: Region, frame: int) -> Array:
         values = self.read_stored(region, frame, slice(0, 3))

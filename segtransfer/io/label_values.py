@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from segtransfer.io import limits
 from segtransfer.io.click_labels import BACKGROUND_NAMES
 from segtransfer.io.faults import listed
 from segtransfer.io.image import Image
-from segtransfer.io.regions import block_shape, grid, sample_regions
 
 logger = logging.getLogger(__name__)
 _WHITE = 0xFFFFFF
@@ -38,13 +37,6 @@ def parse_classes(classes: Any) -> tuple[tuple[str, ...], tuple[float, ...] | No
     return names, tuple(value for value, _ in pairs) if valued else None
 
 
-def stream_regions(image: Image, voxels: int = 2**23) -> Iterator[tuple[int, Region]]:
-    """Yield frames and regions that cover an image in bounded, chunk-aligned steps."""
-    block = block_shape(image.spatial_shape, image.chunks, voxels)
-    for frame in range(image.frames):
-        yield from ((frame, region) for region in grid(image.spatial_shape, block))
-
-
 class PaintedLabels:
     """Labels from an image. A bounded sample decides their meaning where it can."""
 
@@ -65,7 +57,7 @@ class PaintedLabels:
                 f"{self._title} has {image.channels} channels, but labels have one. "
                 "Save one channel with a value per class."
             )
-        sample = sample_regions(self.spatial_shape, self.frames)
+        sample = image.sample_regions()
         if stored.lossy:
             self._threshold = self._jpeg_threshold(sample)
             return
@@ -75,7 +67,7 @@ class PaintedLabels:
             counts[0] += counts.pop(-1)
         if (0 not in counts and len(counts) < 3) or (len(names) > 1 and values is None):
             sure = all(value in counts for value in range(len(names) + 1))
-            counts = counts if sure else self._count(stream_regions(image))
+            counts = counts if sure else self._count(image.regions())
         if values is None:
             self._background = self._find_background(counts, named=len(names) > 1)
             if len(names) > 1:

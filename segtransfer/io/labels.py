@@ -13,7 +13,7 @@ from segtransfer.io import limits
 from segtransfer.io.clicks import Clicks
 from segtransfer.io.faults import by
 from segtransfer.io.image import Image
-from segtransfer.io.label_values import PaintedLabels, parse_classes, stream_regions
+from segtransfer.io.label_values import PaintedLabels, parse_classes
 from segtransfer.io.opening import find_stored, settle_axes
 
 _MOST_SCRIBBLE_VALUES = 64
@@ -89,7 +89,7 @@ def _scribbled(scribbles: Image) -> Iterator[tuple[Array, Array]]:
         raise InputError(f"{title} is a JPEG, which alters values, but {needed}. Save it as PNG.")
     if scribbles.stored.palette is None and scribbles.channels > 1:
         raise InputError(f"{title} has colours or channels, but {needed}. Save it as grey values.")
-    for frame, region in stream_regions(scribbles, 2**21):
+    for frame, region in scribbles.regions(2**21):
         first = scribbles.channel or 0
         block = scribbles.read_stored(region, frame, slice(first, first + 1))[0]
         if not block.any():
