@@ -8,7 +8,7 @@ from sklearn.svm import SVC
 
 from segtransfer import MarginalSVC
 
-DOMAINS, ROWS, PEER_STRIDE = 35, 5000, 8
+DOMAINS, ROWS, PEER_STRIDE = 35, 5000, 4
 
 
 def table(domains, seed):
@@ -33,16 +33,15 @@ def measure() -> list[dict]:
     peer = SVC().fit(X[::PEER_STRIDE], y[::PEER_STRIDE])
     peer_s = time.perf_counter() - start
     error = np.mean(ours.predict(new_X, new_domain) != new_y)
-    peer_error = np.mean(peer.predict(new_X[::5]) != new_y[::5])
+    peer_error = np.mean(peer.predict(new_X[::10]) != new_y[::10])
     return [
         {
             "work": f"Select and fit MarginalSVC on {DOMAINS} domains of {ROWS:,} rows",
-            "peer": "one pooled scikit-learn SVC fit, extrapolated",
+            "peer": f"one pooled scikit-learn SVC fit on 1/{PEER_STRIDE} of the rows",
             "ours_s": ours_s,
-            "peer_s": peer_s * PEER_STRIDE**2,
+            "peer_s": peer_s,
             "target": 1,
-            "note": f"the peer took {peer_s:.1f} s on 1/{PEER_STRIDE} of the rows, scaled by the "
-            f"square; our arrays peak at {peak / 2**20:.0f} MiB; error on new domains "
+            "note": f"our arrays peak at {peak / 2**20:.0f} MiB; error on new domains "
             f"{error:.1%} against {peer_error:.1%}",
         }
     ]

@@ -46,6 +46,7 @@ def test_multi_task_has_no_bias():
 
 def test_dual_task_tends_to_a_penalty_on_the_difference_alone():
     X, y, domain, shares = domains([14, 26])
+    y[::5] *= -1  # on separable data the objective falls to 0
     difference = np.hstack([np.eye(3), -np.eye(3), np.zeros((3, 2))])
     design = np.hstack([per_domain(X, domain), np.eye(2)[domain]])
     expected = hinge_primal(design, y, shares, difference.T @ difference / 2)
