@@ -82,7 +82,7 @@ def measure() -> list[dict]:
         peer_s = timeit.default_timer() - start
         rows.append(
             {
-                "work": f"3D SLIC, {'x'.join(map(str, SHAPE))}, step {STEP}, {ITERATIONS} iterations",
+                "work": f"3D SLIC of {SHAPE} voxels, step {STEP}, {ITERATIONS} iterations",
                 "peer": peer,
                 "ours_s": ours_s,
                 "peer_s": peer_s,

@@ -114,6 +114,22 @@ def sqrt(typing: Any, value: Any) -> Any:
 
 
 @_intrinsic
+def nearer(typing: Any, a: Any, b: Any) -> Any:
+    """Return the lesser of two distances, whose bits order like integers as neither is negative.
+
+    LLVM would turn a float minimum stored over its operand into a masked store, very slow on AMD.
+    """
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        integers = ir.VectorType(_INDEX, a.type.count)
+        left, right = builder.bitcast(a, integers), builder.bitcast(b, integers)
+        least = builder.select(builder.icmp_signed("<", left, right), left, right)
+        return builder.bitcast(least, a.type)
+
+    return a(a, b), _lanewise(emit)
+
+
+@_intrinsic
 def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """Return ``then if a < b else otherwise`` in each lane; ``a`` must be a vector."""
 

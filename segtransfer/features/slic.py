@@ -8,9 +8,9 @@ from segtransfer._jit import jit
 from segtransfer._types import Array
 from segtransfer.features.connectivity import connect
 from segtransfer.features.filters import as_block
-from segtransfer.features.lanes import NARROW, if_less, load, multiply_add, store
+from segtransfer.features.lanes import NARROW, if_less, load, multiply_add, nearer, store
 
-COMPACTNESS = 1.5
+COMPACTNESS = 1.0
 _COUNT, _Z, _Y, _X, _GREY = range(5)  # a centre's columns, padded to one vector
 
 
@@ -56,40 +56,40 @@ def slic(
     cell = shape / seeds
     weights = (compactness * voxel / step).astype(np.float32)
 
-    # Rows get room for a vector's overrun, and odd strides keep a window's rows apart in cache.
     depth, height, width = block.shape
-    padded = (depth, height | 1, NARROW * ((width + 2 * NARROW - 1) // NARROW | 1))
-    inside = np.s_[:, :height, :width]
+    padded = (depth, height, NARROW * (width // NARROW + 2))  # room for a vector's overrun
+    inside = np.s_[..., :width]
     grey, labels = np.zeros(padded, np.float32), np.zeros(padded, np.int32)
     grey[inside] = block
     z, y, x = np.ix_(*(np.arange(n) * k // n for n, k in zip(shape, seeds, strict=True)))
     np.add((z * seeds[1] + y) * seeds[2], x, out=labels[inside], dtype=np.int32)
 
-    distances = np.empty(padded, np.float32)
-    centres = np.empty((seeds.prod(), NARROW), np.float32)
-    # Labels travel through float vectors as bit patterns, so that one mask selects both.
-    label_bits = np.arange(len(centres), dtype=np.int32).view(np.float32)
+    distances = np.empty(padded[1:], np.float32)
+    sums = np.empty((seeds.prod(), NARROW), np.float32)
     basis, ramp = np.eye(NARROW, dtype=np.float32), np.arange(NARROW, dtype=np.float32)
     for _ in range(iterations):
-        centres.fill(0)
-        _sum_members(grey, labels, height, width, basis, centres)
-        distances.fill(np.inf)
-        _assign(grey, centres, label_bits, shape, cell, weights, ramp, distances, labels)
-    del grey, distances
+        sums.fill(0)
+        _sum_members(grey, labels, width, basis, sums)
+        alive = np.flatnonzero(sums[:, _COUNT]).astype(np.int32)
+        centres = sums.take(alive, axis=0)
+        centres /= centres[:, [_COUNT]]
+        # Labels travel through float vectors as bit patterns, so that one comparison selects both.
+        _assign(
+            grey, width, centres, alive.view(np.float32), cell, weights, ramp, distances, labels
+        )
+    del grey
     return connect(np.ascontiguousarray(labels[inside]), block, int(cell.prod() / 2) + 1)
 
 
 @jit(_nrt=False)
-def _sum_members(
-    grey: Array, labels: Array, height: int, width: int, basis: Array, sums: Array
-) -> None:
+def _sum_members(grey: Array, labels: Array, width: int, basis: Array, sums: Array) -> None:
     """Add (1, z, y, x, grey) of each voxel to its centre's row."""
     unit_x, unit_grey = load(basis, _X * NARROW, NARROW), load(basis, _GREY * NARROW, NARROW)
     stride = 8  # neighbours share a centre, and would wait for each other's sums
     hop = unit_x * stride
     for z in range(len(grey)):
         plane = load(basis, _COUNT * NARROW, NARROW) + load(basis, _Z * NARROW, NARROW) * z
-        for y in range(height):
+        for y in range(grey.shape[1]):
             row = plane + load(basis, _Y * NARROW, NARROW) * y
             for phase in range(stride):
                 place = row + unit_x * phase
@@ -105,44 +105,57 @@ def _window(centre: float, reach: float, length: int) -> tuple[int, int]:
     return max(int(centre - reach + 1), 0), min(int(np.ceil(centre + reach)), length)
 
 
-@jit(_nrt=False)
+@jit()
 def _assign(
     grey: Array,
-    sums: Array,
+    width: int,
+    centres: Array,
     label_bits: Array,
-    shape: Array,
     cell: Array,
     weights: Array,
     ramp: Array,
     distances: Array,
     labels: Array,
 ) -> None:
-    """Give each voxel to the nearest centre within a cell of it; with none, it stays as it is."""
-    _, rows, pitch = grey.shape
+    """Give each voxel to the nearest centre within a cell of it; with none, it stays as it is.
+
+    Going plane by plane, not centre by centre, keeps the voxels in cache.
+    """
+    depth, height, pitch = grey.shape
     z_weight, y_weight, x_weight = weights[0], weights[1], weights[2]
-    for k in range(len(sums)):
-        count = sums[k, _COUNT]
-        if count == 0:
-            continue
-        at_z, at_y, at_x = sums[k, _Z] / count, sums[k, _Y] / count, sums[k, _X] / count
-        mean, label = sums[k, _GREY] / count, label_bits[k]
-        z_start, z_stop = _window(at_z, cell[0], shape[0])
-        y_start, y_stop = _window(at_y, cell[1], shape[1])
-        x_start, x_stop = _window(at_x, cell[2], shape[2])
+    first, last = np.full(depth, len(centres)), np.full(depth, -1)  # the centres that may reach
+    for k in range(len(centres)):
+        z_start, z_stop = _window(centres[k, _Z], cell[0], depth)
         for z in range(z_start, z_stop):
-            dz = (np.float32(z) - at_z) * z_weight
+            first[z], last[z] = min(first[z], k), k
+    for z in range(depth):
+        distances.fill(np.inf)
+        plane = z * height * pitch
+        for k in range(first[z], last[z] + 1):
+            dz = np.float32(z) - centres[k, _Z]
+            if abs(dz) >= cell[0]:
+                continue
+            dz *= z_weight
+            at_y, at_x, mean, label = (
+                centres[k, _Y],
+                centres[k, _X],
+                centres[k, _GREY],
+                label_bits[k],
+            )
+            y_start, y_stop = _window(at_y, cell[1], height)
+            x_start, x_stop = _window(at_x, cell[2], width)
             for x in range(x_start, x_stop, NARROW):
                 columns = load(ramp, 0, NARROW) + x
                 dx = (columns - at_x) * x_weight
                 apart = if_less(columns, x_stop, multiply_add(dx, dx, dz * dz), np.inf)
                 dy = (columns * 0 + y_start - at_y) * y_weight
-                i = (z * rows + y_start) * pitch + x
+                i = y_start * pitch + x
                 for _ in range(y_start, y_stop):
-                    contrast = load(grey, i, NARROW) - mean
+                    contrast = load(grey, plane + i, NARROW) - mean
                     distance = multiply_add(contrast, contrast, multiply_add(dy, dy, apart))
-                    best, owner = load(distances, i, NARROW), load(labels, i, NARROW)
-                    # In the other order LLVM emits a masked store, which is very slow on AMD.
-                    store(distances, i, if_less(distance, best, distance, best))
-                    store(labels, i, if_less(distance, best, label, owner))
+                    best, owner = load(distances, i, NARROW), load(labels, plane + i, NARROW)
+                    # A selection stored first would become a masked store, very slow on AMD.
+                    store(distances, i, nearer(distance, best))
+                    store(labels, plane + i, if_less(distance, best, label, owner))
                     dy = dy + y_weight
                     i += pitch

@@ -136,43 +136,47 @@ def _steer_row(
     offsets: Array,
     taps: Array,
     polarity: float,
-    lines: Array,
     pitch: int,
     width: int,
+    out: Array,
+    start: int,
+    stride: int,
     high_orders: bool,
 ) -> None:
-    """Filter along x the five ``rows`` (by y order), and steer the results into ``lines``."""
+    """Filter along x the five ``rows`` (by y order), and store features ``stride`` apart."""
     zero = np.int64(0)
     for i in range(0, width, _LANES):
         _, x, xx, xxx, xxxx = _all_orders(rows, offsets, zero, i, taps)
         y, xy, xxy, xxxy, _ = _all_orders(rows, offsets, zero, i + pitch, taps)
         yy, xyy, xxyy, _, _ = _all_orders(rows, offsets, zero, i + 2 * pitch, taps)
         u, v = _ridge_frame(x, y, xx, xy, yy, polarity)
-        store(lines, i, _along(u, x, y))
-        store(lines, i + pitch, _along(v, x, y))
-        store(lines, i + 2 * pitch, _twice_along(u, xx, xy, yy))
-        store(lines, i + 4 * pitch, _twice_along(v, xx, xy, yy))
+        at = start + i
+        store(out, at, _along(u, x, y))
+        store(out, at + stride, _along(v, x, y))
+        store(out, at + 2 * stride, _twice_along(u, xx, xy, yy))
+        store(out, at + 3 * stride, x - x)
+        store(out, at + 4 * stride, _twice_along(v, xx, xy, yy))
         if not high_orders:
             continue
         yyy, xyyy, _, _, _ = _all_orders(rows, offsets, zero, i + 3 * pitch, taps)
         yyyy, _, _, _, _ = _all_orders(rows, offsets, zero, i + 4 * pitch, taps)
         uux, uuy = _twice_along(u, xxx, xxy, xyy), _twice_along(u, xxy, xyy, yyy)
         vvx, vvy = xxx + xyy - uux, xxy + yyy - uuy  # uu + vv is the Laplacian in any frame
-        store(lines, i + 5 * pitch, _along(u, uux, uuy))
-        store(lines, i + 6 * pitch, _along(v, uux, uuy))
-        store(lines, i + 7 * pitch, _along(u, vvx, vvy))
-        store(lines, i + 8 * pitch, _along(v, vvx, vvy))
+        store(out, at + 5 * stride, _along(u, uux, uuy))
+        store(out, at + 6 * stride, _along(v, uux, uuy))
+        store(out, at + 7 * stride, _along(u, vvx, vvy))
+        store(out, at + 8 * stride, _along(v, vvx, vvy))
         uuxx, uuxy = _twice_along(u, xxxx, xxxy, xxyy), _twice_along(u, xxxy, xxyy, xyyy)
         uuyy = _twice_along(u, xxyy, xyyy, yyyy)
         vvxx, vvxy, vvyy = xxxx + xxyy - uuxx, xxxy + xyyy - uuxy, xxyy + yyyy - uuyy
         uuux, uuuy = _along(u, uuxx, uuxy), _along(u, uuxy, uuyy)
         vvvx, vvvy = _along(v, vvxx, vvxy), _along(v, vvxy, vvyy)
         uuuu = _along(u, uuux, uuuy)
-        store(lines, i + 9 * pitch, uuuu)
-        store(lines, i + 10 * pitch, _along(v, uuux, uuuy))
-        store(lines, i + 11 * pitch, uuxx + uuyy - uuuu)
-        store(lines, i + 12 * pitch, _along(u, vvvx, vvvy))
-        store(lines, i + 13 * pitch, _along(v, vvvx, vvvy))
+        store(out, at + 9 * stride, uuuu)
+        store(out, at + 10 * stride, _along(v, uuux, uuuy))
+        store(out, at + 11 * stride, uuxx + uuyy - uuuu)
+        store(out, at + 12 * stride, _along(u, vvvx, vvvy))
+        store(out, at + 13 * stride, _along(v, vvvx, vvvy))
 
 
 @jit(inline="always")
@@ -185,6 +189,7 @@ def _steer(block: Array, taps: Array, polarity: float, out: Array, high_orders: 
     for tap in range(len(x_offsets)):
         x_offsets[tap] = start - radius + tap
     rows, lines = aligned_zeros(5 * pitch), aligned_zeros(14 * pitch)
+    flat = out.reshape(out.size)
     for z in range(depth):
         for y in range(height):
             if y % BATCH == 0:
@@ -199,10 +204,15 @@ def _steer(block: Array, taps: Array, polarity: float, out: Array, high_orders: 
                     store(rows, start + x + 4 * pitch, d4)
             for order in range(5 if high_orders else 3):
                 mirror_ends(rows, start + order * pitch, width, radius)
-            _steer_row(rows, x_offsets, taps, polarity, lines, pitch, width, high_orders)
-            for feature in range(len(out)):
-                to = ((feature * depth + z) * height + y) * width
-                copy(out, to, lines, feature * pitch, width)
+            # A row's last vector may overrun into rows yet to be written, but not past the last.
+            to = (z * height + y) * width
+            direct = len(out) == (14 if high_orders else 5) and to + width + _LANES <= block.size
+            target, at, stride = (flat, to, block.size) if direct else (lines, 0, pitch)
+            _steer_row(
+                rows, x_offsets, taps, polarity, pitch, width, target, at, stride, high_orders
+            )
+            for feature in range(0 if direct else len(out)):
+                copy(out, feature * block.size + to, lines, feature * pitch, width)
 
 
 @jit()
