@@ -77,22 +77,30 @@ def gaussian_derivatives(
     out = output_array(out, (len(orders), *block.shape))
     if out.size == 0:
         return out
-    if min(sigma) < 0 or np.min(orders) < 0:
-        raise ValueError(f"sigma and order cannot be negative, got {sigma} and {orders}")
-    table = np.array(orders, np.int64) * (np.array(sigma) > 0)
-    z_taps, y_taps, x_taps = (
-        half_kernels(float(axis_sigma), int(highest), truncate)
-        for axis_sigma, highest in zip(sigma, table.max(axis=0), strict=True)
-    )
-    for z_order in sorted(set(table[:, 0].tolist())):
-        members = np.flatnonzero(table[:, 0] == z_order)
-        members = members[np.argsort(table[members, 1])]
+    plan = _plan(tuple(map(float, sigma)), tuple(map(tuple, orders)), truncate)
+    (z_taps, y_taps, x_taps), table, groups = plan
+    for z_order, members in groups:
         source = block
         if z_order > 0 or (z_taps.shape[1] > 1 and len(block) > 1):
             source = out[members[0]]
             _filter_z(_read_only(block), z_taps, z_order, source)
         _filter_planes(_read_only(source), y_taps, x_taps, table, members, out)
     return out
+
+
+@lru_cache(maxsize=256)
+def _plan(
+    sigma: tuple[float, ...], orders: tuple[tuple[int, ...], ...], truncate: float
+) -> tuple[list[Array], Array, list[tuple[int, Array]]]:
+    """Return each axis's taps, the orders, and who shares each z pass, sorted to share y passes."""
+    if min(sigma) < 0 or np.min(orders) < 0:
+        raise ValueError(f"sigma and order cannot be negative, got {sigma} and {orders}")
+    table = np.array(orders, np.int64) * (np.array(sigma) > 0)
+    highest = table.max(axis=0).tolist()
+    taps = [half_kernels(width, top, truncate) for width, top in zip(sigma, highest, strict=True)]
+    by_y = np.argsort(table[:, 1])
+    groups = [(order, by_y[table[by_y, 0] == order]) for order in set(table[:, 0].tolist())]
+    return taps, table, groups
 
 
 def as_block(block: Array) -> Array:
