@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -95,14 +96,14 @@ class ClusterRunner(Runner):
             while not future.done():
                 self._stop_if_cancelled()
                 with suppress(TimeoutError):
-                    distributed.wait(future, timeout=_POLL_SECONDS)
+                    return future.result(_POLL_SECONDS)
             return future.result()
         except distributed.KilledWorker as error:
             raise InputError(
                 "Several workers died on one tile, most likely for lack of memory; give them more, "
                 "then run the same command again to resume."
             ) from error
-        except distributed.client.CancelledError as error:
+        except CancelledError as error:
             raise InputError(
                 "The dask scheduler stopped or dropped the job; run the same command again to "
                 "resume."

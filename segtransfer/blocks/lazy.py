@@ -1,8 +1,9 @@
 """A tile source's results as dask arrays."""
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.base import tokenize
+from dask.delayed import delayed
 
 from segtransfer._types import Array, Shape
 from segtransfer.blocks.axes import arrange, result_axes
@@ -25,12 +26,10 @@ def lazy_layer(source: TileSource, name: str) -> da.Array:
     chunks = da.core.normalize_chunks(
         tuple(steps[axis] for axis in axes), tuple(lengths[axis] for axis in axes)
     )
-    token = dask.base.tokenize(
-        source.identity, source.tile_shape, chunks, axes, list(source.layers)
-    )
+    token = tokenize(source.identity, source.tile_shape, chunks, axes, list(source.layers))
     return da.map_blocks(
         _compute_block,
-        dask.delayed(source, name=f"segmenter-{token}", traverse=False),
+        delayed(source, name=f"segmenter-{token}", traverse=False),
         name,
         axes,
         chunks=chunks,

@@ -45,7 +45,7 @@ def merge_into(totals: Array, indices: Array, rows: Array) -> None:
 def measure_pieces(
     pieces: Array, count: int, padded_mask: Array, region: Region, spacing: Array, is_3d: bool
 ) -> Array:
-    """Return a row for each value of ``pieces`` below ``count``, given the mask with a halo of 1."""
+    """Return a row for each value of ``pieces`` below ``count``. The mask has a halo of 1."""
     steps, areas = crofton_weights(tuple(spacing), is_3d)
     rows = no_measures(count)
     names = ("label", "voxels", "position_sum", "first", "last", "surface")

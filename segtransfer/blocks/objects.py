@@ -37,7 +37,7 @@ class ObjectSweep:
     instances: TileStore | None = None
 
     def run(self, numbering: Numbering, runner: Runner) -> Iterator[Array]:
-        """Yield batches of ``MEASURES`` rows by rising number, holding back only crossing objects."""
+        """Yield ``MEASURES`` rows in batches, by number. Only crossing objects are held back."""
         crossing = no_measures(numbering.count - numbering.inner_count)
         for rows in runner.map("Measuring objects", self.tile, numbering.keys, len(numbering.keys)):
             places = rows["number"] - numbering.inner_count - 1

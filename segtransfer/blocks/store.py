@@ -127,7 +127,8 @@ def packed_size(block: Array) -> int:
 
 
 def _pack(plane: Array) -> bytes:
-    return bytes(imagecodecs.zstd_encode(plane.data, level=1)) if plane.any() else b""
+    raw = plane.tobytes()
+    return bytes(imagecodecs.zstd_encode(raw, level=1)) if plane.view(np.uint8).max() else b""
 
 
 def _read_header(file: Any) -> Any:

@@ -1,0 +1,80 @@
+"""Check a job's output paths, and stream its saved tiles into them."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer._types import Progress, Region
+from segtransfer.blocks.computed import computed_image
+from segtransfer.blocks.grid import shape_of
+from segtransfer.blocks.source import TileSource
+from segtransfer.blocks.store import TileStore
+from segtransfer.io.writers import check_destination, check_output, write_image
+
+_KINDS = {"uncertainty": "scores", "centrelines": "mask"}
+
+
+def check_outputs(
+    outputs: Mapping[str, Path], source: TileSource, roi: Region, ome_zarr_version: str
+) -> None:
+    """Refuse paths that could never be written. Whether they exist already is not looked at."""
+    if ome_zarr_version not in ("0.4", "0.5"):
+        raise InputError(f"OME-Zarr {ome_zarr_version} cannot be written; choose 0.4 or 0.5.")
+    image = source.image
+    # Folded, because Windows and macOS ignore case.
+    places = {name: Path(os.path.realpath(path).casefold()) for name, path in outputs.items()}
+    for name, path in outputs.items():
+        for other, place in places.items():
+            if other != name and places[name].is_relative_to(place):
+                raise InputError(
+                    f"The {name} and the {other} would both go to {outputs[other]}; give each its "
+                    "own name."
+                )
+        if name == "table":
+            check_destination(path, inputs=[image], overwrite=True)
+            if path.suffix.lower() not in (".csv", ".txt"):
+                raise InputError(f"The table {path} is written as CSV; end its name in .csv.")
+            continue
+        check_output(path, inputs=[image], overwrite=True)
+        channels = source.layers[name].channels if name in source.layers else 1
+        if path.suffix.lower() == ".png" and max(shape_of(roi)[0], image.frames, channels) > 1:
+            raise InputError(
+                f"{path} is a PNG, which holds one plane, but the {name} has several; end its "
+                "name in .tif or .ome.zarr."
+            )
+
+
+def write_layer(
+    path: Path,
+    name: str,
+    store: TileStore,
+    source: TileSource,
+    *,
+    record: Mapping[str, Any],
+    ome_zarr_version: str,
+    progress: Progress,
+) -> None:
+    """Write one layer with the input's axes and spacing."""
+    layer = store.layer
+    if name == "instances" and record["summary"]["objects"] <= np.iinfo(np.uint16).max:
+        layer = layer._replace(dtype=np.uint16)  # which every viewer opens
+    image = computed_image(
+        store.read,
+        layer,
+        shape_of(store.window),
+        frames=source.image.frames,
+        axes=source.image.axes,
+        spacing=source.image.stored.spacing,
+    )
+    write_image(
+        path,
+        image,
+        kind=_KINDS.get(name, name),
+        metadata=record,
+        ome_zarr_version=ome_zarr_version,
+        progress=progress,
+    )
