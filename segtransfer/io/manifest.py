@@ -1,5 +1,6 @@
 """Manifests: one TOML file per data set, with its files, pairing, spacing, splits and credit."""
 
+import logging
 import os
 import tomllib
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from segtransfer.io.pairing import pair_by_name
 from segtransfer.io.spacing import parse_spacing
 from segtransfer.io.text import read_text
 
+logger = logging.getLogger(__name__)
 _TEXTS = ("name", "description", "credit", "terms", "home", "recipe", "folder", "spacing", "axes")
 _PATTERNS = ("images", "labels", "masks")
 _COUNTS = ("first", "last", "count")
@@ -80,8 +82,10 @@ class Manifest:
         images = images[: chosen.first][-(chosen.last or 0) :]
         labels = self._partners(root, images, chosen.labels, "labels")
         masks: list[Any] = [None] * len(images)
-        if chosen.masks and self._glob(root, chosen.masks):  # not every copy of a set has them
+        if chosen.masks and self._glob(root, chosen.masks):
             masks = self._partners(root, images, chosen.masks, "masks")
+        elif chosen.masks:  # not every copy of a set has them
+            logger.warning("%s holds no %s, so whole images are used.", root, chosen.masks)
         return [
             Entry(*files, self.spacing, self.axes)
             for files in zip(images, labels, masks, strict=True)

@@ -161,6 +161,8 @@ def _fit(name: Tokens, identifier: Tokens, other: Tokens, other_identifier: Toke
         return len(name)
     if not (_contains(other, identifier) and _contains(name, other_identifier)):
         return 0
+    if len(name[-1]) == 1 and name[-1].isalpha() and name[-1] not in other:
+        return 0  # a last letter tells samples apart, as in cell_b
     matcher = SequenceMatcher(None, name, other, autojunk=False)
     for action, ours, _, theirs, _ in matcher.get_opcodes():
         pair = name[ours : ours + 1] + other[theirs : theirs + 1]

@@ -18,7 +18,7 @@ _LEAST_INSIDE = 0.9
 
 
 def read_swc(path: Path) -> tuple[Array, Array, Array]:
-    """Return the nodes' (n, 3) z, y and x, their radii, and each one's parent (a root's is itself)."""
+    """Return the nodes' (n, 3) z, y and x, their radii and their parents; a root is its own."""
     nodes: dict[float, tuple[int, list[float]]] = {}
     for number, line in enumerate(read_text(path, "an SWC tracing").split("\n"), 1):
         if not (content := line.partition("#")[0].strip()):
@@ -79,7 +79,7 @@ class Tracing:
         origin = np.array([part.start for part in region])
         low = np.maximum(self._low, origin)
         high = np.minimum(self._high, origin + labels.shape)
-        for node in np.flatnonzero((low < high).all(axis=1)):
+        for node in np.flatnonzero((low < high).all(axis=1)).tolist():
             box = tuple(map(slice, low[node] - origin, high[node] - origin))
             voxels = np.ix_(*map(np.arange, low[node], high[node]))
             labels[box] |= self._inside_edge(node, voxels)

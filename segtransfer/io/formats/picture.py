@@ -52,7 +52,8 @@ def read(path: Path, series: Series) -> Stored:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rb") as file:
         with _lifting_limit:  # EM montages pass Pillow's limit; ours is checked by the caller
             limit, PIL.Image.MAX_IMAGE_PIXELS = PIL.Image.MAX_IMAGE_PIXELS, None
             try:

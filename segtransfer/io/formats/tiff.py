@@ -86,6 +86,7 @@ def _axes(tiff: Any, axes: str) -> str:
 
 
 def _spacing(tiff: Any, page: Any, index: int) -> tuple[Spacing, float | None]:
+    sizes: dict[str, tuple[Any, object]]
     if tiff.is_ome:
         with suppress(ElementTree.ParseError, IndexError):
             pixels = ElementTree.fromstring(tiff.ome_metadata).findall(".//{*}Pixels")[index]

@@ -23,17 +23,11 @@ _parsing = threading.Lock()
 def list_series(tiff: Any) -> list[Any]:
     """Return a file's images, without thumbnails, and with loose pages of one size as a stack."""
     found = [s for s in tiff.series if not s.keyframe.is_reduced] or tiff.series
-    first = found[0] if found else None
-    if len(found) > 1 and all(
-        s.kind == "shaped" and not s.name and s.dtype == first.dtype  # type: ignore[union-attr]
-        and s.shape == s.keyframe.shape == first.shape  # type: ignore[union-attr]
-        for s in found
-    ):  # fmt: skip
-        page = found[0].keyframe  # appended slice by slice
-        pages = [s.keyframe for s in found]
-        return [
-            tifffile.TiffPageSeries(pages, (len(pages), *page.shape), page.dtype, "I" + page.axes)
-        ]
+    loose = all(s.kind == "shaped" and not s.name and s.shape == s.keyframe.shape for s in found)
+    if len(found) > 1 and loose and len({(s.shape, s.dtype) for s in found}) == 1:
+        pages = [s.keyframe for s in found]  # appended slice by slice
+        shape, axes = (len(pages), *pages[0].shape), "I" + pages[0].axes
+        return [tifffile.TiffPageSeries(pages, shape, pages[0].dtype, axes)]
     return found
 
 

@@ -12,6 +12,7 @@ from segtransfer._types import Array, Region
 from segtransfer.io.faults import reading
 from segtransfer.io.formats.chunked import ChunkedArray, described
 from segtransfer.io.formats.registry import is_zarr
+from segtransfer.io.names import natural_key
 from segtransfer.io.spacing import stated_spacing
 from segtransfer.io.stored import PROVENANCE_KEY, Series, Stored, known_axes, pick_series
 
@@ -39,7 +40,7 @@ def _images(root: Path, path: Path) -> Iterator[tuple[str, Stored]]:
     elif _ome(node).get("multiscales"):
         yield name, _pyramid(path, node)
     elif len(path.relative_to(root).parts) < _DEEPEST:
-        for child in sorted(filter(is_zarr, path.iterdir()), key=lambda p: (len(p.name), p.name)):
+        for child in sorted(filter(is_zarr, path.iterdir()), key=natural_key):
             yield from _images(root, child)
 
 

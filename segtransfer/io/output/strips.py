@@ -29,7 +29,7 @@ def strips(job: WriteJob, rows: int, scratch_folder: Path) -> Iterator[Array]:
         for z in range(slab.stop - top):
             for channels, y in product(pages, range(0, height, rows)):
                 box = (channels, slice(z, z + 1), slice(y, min(y + rows, height)), slice(0, width))
-                yield np.moveaxis(read(box)[:, 0], 0, -1).copy()
+                yield np.moveaxis(read(box)[:, 0], 0, -1).copy()  # a view would keep the slab alive
             job.report(frame * depth + top + z + 1, image.frames * depth)
         del read  # before the next slab is loaded
 

@@ -39,7 +39,8 @@ def write(path: Path, job: WriteJob) -> None:
         for strip in strips(job, rows, path.parent):
             if compressed:
                 highest = max(highest, int(strip.max()))
-            yield bytes(imagecodecs.deflate_encode(strip, level=1) if compressed else strip.data)
+            data = strip.tobytes()
+            yield bytes(imagecodecs.deflate_encode(data, level=1)) if compressed else data
 
     options: dict[str, Any] = {}
     if sizes and not ome:
@@ -88,7 +89,7 @@ def _ome_xml(job: WriteJob, shape: tuple[int, ...], axes: str, record: str) -> s
     for axis, size in spacing.sizes.items():
         sizes[f"PhysicalSize{axis.upper()}"] = size
         sizes[f"PhysicalSize{axis.upper()}Unit"] = "nm" if spacing.physical else "pixel"
-    stored = (prod(shape[:3]), 1, 1, *shape[3:5], prod(shape[5:]))
+    stored = (prod(shape[:3]), 1, 1, shape[3], shape[4], prod(shape[5:]))
     xml = tifffile.OmeXml(Creator="segtransfer")
     xml.addimage(np.dtype(job.dtype), shape, stored, axes=axes, Description=record, **sizes)
     return xml.tostring(declaration=True)
