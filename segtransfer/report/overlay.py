@@ -75,7 +75,7 @@ def write_overlay(
 
     With a ``threshold``, such as ``evaluate``'s at a false-positive rate, it shows
     ``scores >= threshold`` in place of the mask. The PNG of a stack shows the slice with the most
-    coloured voxels, out of at most 64 evenly spaced ones.
+    foreground, out of at most 64 evenly spaced ones.
     """
     check_output(path, inputs=[mask, truth, image, within, scores], overwrite=overwrite)
     if threshold is not None and scores is None:
@@ -124,17 +124,20 @@ class _Painter:
         return np.moveaxis(colours, -1, 0)
 
     def fullest_slice(self, progress: Progress) -> tuple[int, int]:
-        """Return the frame and z with the most voxels that are found or true."""
+        """Return the frame and z with the most found plus true voxels.
+
+        Their union would favour the slice with the most errors.
+        """
         depth, total = self.pair.shape[0], self.pair.frames * self.pair.shape[0]
         planes = range(0, total, math.ceil(total / _CANDIDATE_SLICES))
-        coloured = {}
+        foreground = {}
         for done, plane in enumerate(planes, 1):
             frame, z = divmod(plane, depth)
             region = (slice(z, z + 1), *whole(self.pair.shape[1:]))
-            either = self._found(region, frame) | self.pair.read_truth(region, frame)
-            coloured[frame, z] = int(np.count_nonzero(either))
+            both = self._found(region, frame), self.pair.read_truth(region, frame)
+            foreground[frame, z] = sum(int(np.count_nonzero(block)) for block in both)
             progress("Choosing a slice", done, len(planes))
-        return max(coloured, key=coloured.__getitem__)
+        return max(foreground, key=foreground.__getitem__)
 
     def _found(self, region: Region, frame: int) -> Array:
         if self.threshold is None:

@@ -130,9 +130,13 @@ class SegmentJob:
     def estimate(self) -> Estimate:
         """Check the outputs and forecast the cost from one tile. Nothing is written."""
         check_outputs(self.outputs, self.source, self._plan.roi, self._ome_zarr_version)
-        copies = Counter(self._layers) + Counter(self.outputs.keys() & self._layers)
-        copies["mask"] += 2 * ("centrelines" in self.outputs) + 4 * ("instances" in self.outputs)
+        copies = Counter(self._layers)
+        copies["mask"] += (
+            1 + 2 * ("centrelines" in self.outputs) + 4 * ("instances" in self.outputs)
+        )
         seconds, disk = sample_tile(self.source, self._plan, copies)
+        for name in self.outputs.keys() & {"scores", "uncertainty"}:  # float32, hardly compressed
+            disk += 4 * self.source.layers[name].channels * self._voxels
         with self._runner(no_progress) as runner:
             workers = min(runner.parallel_tiles(), len(self._plan))
         folder = next(parent for parent in self.outputs["mask"].parents if parent.exists())

@@ -147,7 +147,9 @@ class ObjectTable:
             columns[f"length_{unit}"] = rows["length"]
             columns[f"mean_width_{unit}"] = self._mean_width(size, rows["length"])
             columns["branch_points"] = rows["branches"]
-            columns[f"length_density_per_{unit}{dims - 1}"] = rows["length"] / self.frame_extent
+            columns[f"length_density_per_{unit}{2 if dims == 3 else ''}"] = (
+                rows["length"] / self.frame_extent
+            )
         return columns
 
     def ridge_summary(self) -> dict[str, object]:

@@ -125,7 +125,7 @@ def test_a_stack_at_a_false_positive_rate_shows_the_reported_counts(tmp_path, na
 
 def test_a_png_shows_the_fullest_slice(tmp_path):
     write_overlay(tmp_path / "o.png", MASK, TRUTH)
-    z = (MASK | TRUTH).sum(axis=(1, 2)).argmax()
+    z = np.sum([MASK, TRUTH], axis=(0, 2, 3)).argmax()
     with PIL.Image.open(tmp_path / "o.png") as picture:
         assert np.array_equal(picture, overlay_colours(None, MASK[z], TRUTH[z]))
 

@@ -4,7 +4,9 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -12,6 +14,7 @@ import pytest
 import tifffile
 import zarr
 
+import segtransfer
 from segtransfer import InputError, open_image
 from segtransfer._errors import Cancelled
 from segtransfer.blocks.store import TileStore
@@ -203,4 +206,16 @@ def test_a_killed_worker_does_not_change_the_mask(cluster, tmp_path):
         assert worker in {nanny.pid for nanny in cluster.workers.values()}
         psutil.Process(worker).kill()
         running.result(100)
+    assert np.array_equal(read("m.tif"), MASK)
+
+
+def test_the_slurm_script_runs_on_a_local_cluster_in_slurms_place(cluster, monkeypatch):
+    pytest.importorskip("dask_jobqueue")
+    model = SimpleNamespace(segmenter=lambda image, layers: Smoother(image))
+    monkeypatch.setitem(vars(segtransfer), "load_model", lambda path: model)
+    monkeypatch.setattr(sys, "argv", ["slurm.py", "model", "in.tif", "m.tif", "--table", "t.csv"])
+    script = runpy.run_path(str(Path(__file__).parents[2] / "pipelines" / "slurm.py"))
+    local = SimpleNamespace(get_client=cluster.get_client, adapt=lambda **jobs: None)
+    script["segment"].__globals__["SLURMCluster"] = lambda **options: nullcontext(local)
+    script["segment"](script["parse_arguments"]())
     assert np.array_equal(read("m.tif"), MASK)
