@@ -23,6 +23,7 @@ _SYNONYMS = {"file": "image", "filename": "image", "labels": "label", "time": "t
 _COLUMNS = re.compile(r"image|[tzyx]|label|class|counter|slice|frame|axis-\d")
 _FIJI_COLUMNS = {"slice", "counter", "area", "mean"}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_GROUPING = re.compile(r"(?<=\d)[ \u00a0\u202f'](?=\d{3}\b)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _MOST_TITLE_LINES = 50
 
@@ -38,7 +39,7 @@ class Row(NamedTuple):
 
 def parse_number(text: str) -> float | None:
     """Read a number with a decimal point or comma."""
-    text = text.replace("\u2212", "-").removeprefix("'")
+    text = _GROUPING.sub("", text.replace("\u2212", "-").removeprefix("'"))
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 
@@ -92,8 +93,9 @@ def _find_header(path: Path, lines: io.StringIO) -> tuple[int, str, list[str]]:
                 continue  # a title that mentions x and y
             if {"x", "y"} <= set(names) or {"axis-0", "axis-1"} <= set(names):
                 return number, delimiter, names
+    found = f"starts with {first[:60]!r}" if first else "is empty"
     raise InputError(
-        f"{path} starts with {first[:60]!r}, but clicks need a header with x, y and label. "
+        f"{path} {found}, but clicks need a header with x, y and label. "
         "Add the line image,z,y,x,label (no z in 2D)."
     )
 
@@ -168,16 +170,20 @@ def fiji_to_pixels(points: Array, image: Image, where: str) -> Array:
     pixel = np.array([spacing["y"], spacing["x"]]) / unit
     scaled = points / pixel
     fits, scaled_fits = ((p < image.spatial_shape[1:]).all() for p in (points, scaled))
-    on_grid = (points % (1 if (pixel % 0.5 == 0).all() else 0.5) == 0).all()
-    if np.allclose(pixel, 1) or not scaled_fits or (fits and on_grid):
+    if np.allclose(pixel, 1) or not scaled_fits:
         return points
     if fits:
-        # Both readings fit. The one that crowds every click into a corner is that much less likely.
+        # The reading that crowds every click into a corner is that much less likely.
         log_odds = -len(points) * np.log10(pixel).sum()
+        if (points % 0.5 == 0).all():
+            if (pixel % 0.5 != 0).any() or (scaled % 1 != 0).any():
+                return points
+            log_odds = 0  # whole pixels in both readings
         if abs(log_odds) < 3:
             raise InputError(
                 f"{where}: X and Y may be in pixels or in the calibrated unit. In Fiji, remove the "
-                "scale (Analyze > Set Scale) and measure again, or give whole pixel indices."
+                "scale (Analyze > Set Scale), save the image and measure again; or keep only "
+                "the columns z, y, x and label, in pixels from 0."
             )
         if log_odds < 0:
             return points

@@ -245,6 +245,6 @@ def _coordinates(row: Row, image: Image) -> list[float]:
     if image.is_3d and "z" not in point:
         raise InputError(
             f"{row.where} has no z, but {image.name or 'the image'} has {lengths['z']} slices. "
-            "Add a z column."
+            "Give its slice in a z column."
         )
     return [point.get(axis, 0) for axis in "tzyx"]

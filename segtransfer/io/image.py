@@ -89,7 +89,8 @@ class Image:
         channels = slice(first, first + self.channels)
         if self.stored.palette is not None:
             return np.ascontiguousarray(self._colours(region, frame)[channels])
-        return self.read_stored(region, frame, channels)
+        values = self.read_stored(region, frame, channels)
+        return values.astype(np.float32) if values.dtype == np.float16 else values  # for numba
 
     def read_stored(self, region: Region, frame: int = 0, channels: slice = slice(None)) -> Array:
         """Return a region as (c, z, y, x) with the values as stored: indices and alpha too."""

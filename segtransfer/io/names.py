@@ -26,8 +26,8 @@ def stem(path: Path) -> str:
 
 
 def folded(name: str) -> str:
-    """Spell a name so that case and macOS's decomposed accents make no difference."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """Spell a name so that case, fixed spaces and macOS's decomposed accents do not count."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def natural_key(path: Path) -> list[tuple[str, int]]:

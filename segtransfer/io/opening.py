@@ -149,6 +149,8 @@ def _set_axes(stored: Stored, axes: str, title: str) -> Stored:
 
 def _guess_axes(stored: Stored, title: str) -> Stored:
     if _are_valid(stored.axes):
+        if stored.axes == "cyx" and (count := stored.array.shape[0]) > 4:
+            logger.warning("%s has %d channels. If they are slices, pass --axes zyx.", title, count)
         return stored
     shape, letters, colour = stored.array.shape, stored.axes, stored.colour
     if set(letters) == {"?"} and len(shape) > 2:

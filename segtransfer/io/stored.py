@@ -26,6 +26,8 @@ class Stored:
         The channels are red, green and blue, or grey, with or without alpha after them.
     palette
         (n, 3) colours, where the values are indices that mean nothing without them.
+    spans_files
+        The file is one of several that each describe the whole stack.
     coarser
         The pyramid's further levels.
     fiji_unit_nm
@@ -40,6 +42,7 @@ class Stored:
     colour: bool = False
     palette: Array | None = None
     lossy: bool = False
+    spans_files: bool = False
     coarser: tuple[LazyArray, ...] = ()
     fiji_unit_nm: float | None = None
     provenance: dict[str, object] | None = None

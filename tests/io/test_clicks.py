@@ -140,3 +140,19 @@ def test_unanswered_clicks_have_an_empty_label(tmp_path):
     image = named("a.png", open_image(np.zeros((9, 9))))
     write_clicks(tmp_path / "a.csv", Clicks((None,), [(0, 0, 2, 3)], [-1]), [image])
     assert (tmp_path / "a.csv").read_text() == "image,y,x,label\na.png,2,3,\n"
+
+
+def test_fixed_spaces_in_names_and_numbers(tmp_path):
+    text = "image;z;y;x;label\na\u00a0b.tif;1;2;1\u00a0400;1"
+    assert read(tmp_path, text, [named("a b.tif")]).points.tolist() == [[0, 1, 2, 1400]]
+
+
+def test_whole_nanometres_from_fiji_are_not_taken_for_pixels(tmp_path):
+    path, described = tmp_path / "a.tif", {"unit": "nm"}
+    plane = np.zeros((700, 600), np.uint8)
+    tifffile.imwrite(path, plane, imagej=True, resolution=(0.2, 0.2), metadata=described)
+    text = " ,Area,X,Y,Counter\n1,0,50,100,0\n"
+    with pytest.raises(InputError, match="pixels or in the calibrated unit"):
+        read(tmp_path, text, [open_image(path)])
+    clicks = read(tmp_path, text + "2,0,1003.500,501.000,1", [open_image(path)])
+    assert clicks.points[:, 2:].tolist() == [[20, 10], [100, 201]]

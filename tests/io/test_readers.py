@@ -344,3 +344,54 @@ def test_files_from_real_tools():
             for axis, size in expected["voxel_size"].items()
         }
         assert found["spacing_nm"] == spacing, name
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_ome_tiff_spread_over_files(tmp_path, compression):
+    planes = "".join(
+        f'<TiffData FirstZ="{z}" IFD="0" PlaneCount="1">'
+        f'<UUID FileName="z{z}.ome.tif">urn:uuid:{z}</UUID></TiffData>'
+        for z in range(5)
+    )
+    for z, plane in enumerate(STACK):
+        xml = (
+            '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
+            f'UUID="urn:uuid:{z}"><Image ID="Image:0"><Pixels DimensionOrder="XYZCT" Type="uint16" '
+            'SizeX="50" SizeY="37" SizeZ="5" SizeC="1" SizeT="1">'
+            f'<Channel SamplesPerPixel="1"/>{planes}</Pixels></Image></OME>'
+        )
+        path = tmp_path / f"z{z}.ome.tif"
+        tifffile.imwrite(path, plane, description=xml, metadata=None, compression=compression)
+    assert_array_equal(pixels(tmp_path)[0], STACK)
+    assert_array_equal(pixels(tmp_path / "z2.ome.tif")[0], STACK)
+    (tmp_path / "z3.ome.tif").unlink()
+    with pytest.raises(InputError, match="incomplete"):
+        open_image(tmp_path)
+
+
+def test_slices_that_keep_an_axis_of_one(tmp_path):
+    for z in range(5):
+        tifffile.imwrite(tmp_path / f"{z}.tif", STACK[z : z + 1])
+    assert_array_equal(pixels(tmp_path)[0], STACK)
+
+
+def test_slices_with_a_palette_each(tmp_path):
+    for z in range(2):
+        PIL.Image.fromarray(RGB[..., z] // (z + 2)).save(tmp_path / f"{z}.gif")
+    assert_array_equal(pixels(tmp_path)[0], [RGB[..., 0] // 2, RGB[..., 1] // 3])
+
+
+def test_mrc_voxel_size_and_axis_order(tmp_path):
+    with mrcfile.new(tmp_path / "a.mrc", STACK) as file:
+        file.voxel_size = 46
+        file.header.mapc, file.header.mapr = 2, 1
+    image = open_image(tmp_path / "a.mrc")
+    assert (image.axes, image.spacing_nm) == ("zxy", {"z": 4.6, "y": 4.6, "x": 4.6})
+
+
+def test_nifti_applies_its_scaling(tmp_path):
+    volume = nibabel.Nifti1Image(STACK.T / 7, np.diag([5, 5, 40, 1]), dtype=np.int16)
+    volume.header.set_xyzt_units("micron")
+    nibabel.save(volume, tmp_path / "a.nii")
+    assert open_image(tmp_path / "a.nii").spacing_nm == {"z": 40000, "y": 5000, "x": 5000}
+    np.testing.assert_allclose(pixels(tmp_path / "a.nii")[0], STACK / 7, atol=0.01)

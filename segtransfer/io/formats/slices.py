@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +27,10 @@ def read_slices(source: Path, files: list[Path]) -> Stored:
     if not files:
         raise InputError(f"{source} holds no images. Give an image, or a folder of its slices.")
     files = _without_odd_ones(source, sorted(files, key=natural_key))
-    slices = [read_file(file) for file in files]
-    if len(files) == 1:
-        return slices[0]
+    first = read_file(files[0])
+    if len(files) == 1 or (first.spans_files and len(files) <= prod(first.array.shape[:-2])):
+        return first
+    slices = [_as_plane(read_file(file)) for file in files]
     shapes = [stored.array.shape for stored in slices]
     usual = Counter(shapes).most_common(1)[0][0]
     for file, shape in zip(files, shapes, strict=True):
@@ -59,6 +61,13 @@ def read_slices(source: Path, files: list[Path]) -> Stored:
     if not first.spacing.physical and "z" not in first.spacing.sizes:
         stack = replace(stack, spacing=Spacing())
     return replace(stack, array=_Stack(arrays))
+
+
+def _as_plane(stored: Stored) -> Stored:
+    """Drop the leading axes of length one that a slice cut from a stack often keeps."""
+    while stored.array.ndim > 2 and stored.array.shape[0] == 1 and stored.axes[0] not in "yx":
+        stored = replace(stored, array=_Only(stored.array), axes=stored.axes[1:])
+    return stored
 
 
 def _without_odd_ones(source: Path, files: list[Path]) -> list[Path]:
@@ -105,6 +114,15 @@ def _check_numbering(source: Path, files: list[Path]) -> None:
                 f"{source} has a gap: slice {varying[0][at] + step} is missing between "
                 f"{files[at].name} and {files[at + 1].name}. Add it, or renumber the slices."
             )
+
+
+class _Only(LazyArray):
+    def __init__(self, array: LazyArray) -> None:
+        super().__init__(array.shape[1:], array.dtype, array.chunks and array.chunks[1:])
+        self.array = array
+
+    def read(self, box: Region) -> Array:
+        return self.array.read((slice(0, 1), *box))[0]
 
 
 class _Stack(LazyArray):

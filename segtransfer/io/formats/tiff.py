@@ -49,6 +49,7 @@ def read(path: Path, series: Series) -> Stored:
             colour=colour,
             palette=_palette(tiff, page),
             lossy=page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG),
+            spans_files=chosen.is_multifile,
             coarser=tuple(levels[1:]),
             fiji_unit_nm=fiji_unit_nm,
             provenance=_provenance(tiff),

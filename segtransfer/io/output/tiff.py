@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -37,10 +38,12 @@ def write(path: Path, job: WriteJob) -> None:
     def encoded() -> Iterator[bytes]:
         nonlocal highest
         for strip in strips(job, rows, path.parent):
-            if compressed:
-                highest = max(highest, int(strip.max()))
-            data = strip.tobytes()
-            yield bytes(imagecodecs.deflate_encode(data, level=1)) if compressed else data
+            if not compressed:
+                yield strip.tobytes()
+                continue
+            top = strip.max()
+            highest = max(highest, int(top))
+            yield _deflate(strip.tobytes()) if top or strip.min() else _deflated_zeros(strip.nbytes)
 
     options: dict[str, Any] = {}
     if sizes and not ome:
@@ -71,6 +74,15 @@ def write(path: Path, job: WriteJob) -> None:
                 calibration |= {"min": 0.0, "max": float(highest)}
             description = tifffile.imagej_description(shape, axes, rgb=rgb, **calibration)
         tiff.overwrite_description(description)
+
+
+def _deflate(data: bytes) -> bytes:
+    return bytes(imagecodecs.deflate_encode(data, level=1))
+
+
+@lru_cache(maxsize=4)
+def _deflated_zeros(count: int) -> bytes:
+    return _deflate(bytes(count))
 
 
 def _voxel_size(image: Image) -> tuple[dict[str, float], str]:
