@@ -42,8 +42,7 @@ class MarginalSVC(ClassifierMixin, BaseEstimator):
         exp(-MMD^2(P, P') / (2 sigma_p^2)) * exp(-|x - x'|^2 / (2 sigma^2))
 
     Each domain weighs the same. Settings left at None are chosen by leaving domains out, which
-    takes three domains or more; pooling is kept unless the marginal kernel is clearly better.
-    More than two classes are fitted one against the rest.
+    takes three domains or more. More than two classes are fitted one against the rest.
 
     Parameters
     ----------
@@ -64,6 +63,8 @@ class MarginalSVC(ClassifierMixin, BaseEstimator):
         Add one bias for all domains, penalised like a weight.
     fallback : bool
         Give the pooled classifier to a new domain that resembles none of the fitted ones.
+    prefer_pooling : bool
+        When selecting `sigma_p`, keep pooling unless the gain exceeds its standard error.
     tol, max_iter : float, int
         The relative duality gap to reach, and the most rounds to spend.
     random_state : int
@@ -92,6 +93,7 @@ class MarginalSVC(ClassifierMixin, BaseEstimator):
         n_components: int | None = 400,
         fit_intercept: bool = False,
         fallback: bool = True,
+        prefer_pooling: bool = True,
         tol: float = 1e-3,
         max_iter: int = 5000,
         random_state: int = 0,
@@ -107,6 +109,7 @@ class MarginalSVC(ClassifierMixin, BaseEstimator):
         self.n_components = n_components
         self.fit_intercept = fit_intercept
         self.fallback = fallback
+        self.prefer_pooling = prefer_pooling
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
@@ -229,7 +232,7 @@ class MarginalSVC(ClassifierMixin, BaseEstimator):
             for s in (embedding_sigmas if marginal else [])
             for sigma_p in _candidates(self.sigma_p, _DOMAIN_SIGMAS, _median_mmd(distances(s)))
         ]
-        insisted = marginal and self.sigma_p is not None
+        insisted = marginal and (self.sigma_p is not None or not self.prefer_pooling)
         if len(self.domains_) < 3:
             return Setting(*blind[0][:2], *domain_kernels[0]) if insisted else blind[0]
 
