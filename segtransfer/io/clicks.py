@@ -64,6 +64,10 @@ class Clicks:
             and np.array_equal(self.labels, other.labels)
         )
 
+    def answered(self, labels: Any) -> "Clicks":
+        """Return the same points with these class numbers."""
+        return Clicks(self.image, self.points, labels, self.class_names)
+
     def for_image(self, image: Image) -> "Clicks":
         """Select the clicks on one image."""
         keys = {None, image.name}
