@@ -1,0 +1,217 @@
+"""Fit the shared-support-vector machine of a target domain and its references."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from segtransfer._types import Array
+from segtransfer.blocks.threads import single_threaded_blas
+from segtransfer.learn.dual import Bias
+from segtransfer.learn.expansion import KernelExpansion
+from segtransfer.learn.kernels import Kernel, squared_distances
+from segtransfer.learn.selection import select_paper_parameters
+from segtransfer.learn.sharing import shared_coupling, split_cost
+from segtransfer.learn.smo import solve_dual
+from segtransfer.workflow.domain import CLICK, DENSE, SCRIBBLE, Domain
+from segtransfer.workflow.evidence import is_learnable, likeliest_sharing
+from segtransfer.workflow.fields import between
+from segtransfer.workflow.machine import Machine
+from segtransfer.workflow.metric import Projection, common_space
+from segtransfer.workflow.recipe import Learner
+from segtransfer.workflow.resemblance import resemblances
+
+logger = logging.getLogger(__name__)
+
+_MOST_REFERENCE_SAMPLES = 4000
+_SCRIBBLE_WEIGHT = 20  # a class's scribbles count as much as this many clicks at most
+_JUDGED = 300
+_ASSUMED_BACKGROUND = 60
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The user's choices; None leaves one to the data."""
+
+    sharing: float | None = between(0, 1, None)
+    threshold: float = between(1e-6, 1 - 1e-6, 0.5)
+    references: Literal["marginal", "pooled"] = "marginal"
+
+
+class _Table(NamedTuple):
+    """One domain's samples in the common space."""
+
+    samples: Array
+    labels: Array
+    costs: Array
+
+
+class _Function(NamedTuple):
+    """``sum weights * k(x, vectors) + bias``, for the domain that came first."""
+
+    vectors: Array
+    weights: Array
+    bias: float
+
+
+def fit_machine(
+    domains: Sequence[Domain], class_count: int, learner: Learner, settings: Settings
+) -> Machine:
+    """Fit one machine per foreground class against the rest. ``domains[0]`` is the target."""
+    with single_threaded_blas():  # small matrices; and results must not depend on the cores
+        projections = common_space(domains, learner)
+        quota = _MOST_REFERENCE_SAMPLES // max(1, sum(domain.is_dense for domain in domains))
+        tables = [
+            _table(domain, projection, learner, quota)
+            for domain, projection in zip(domains, projections, strict=True)
+        ]
+        everything = projections[0](domains[0].unlabelled)
+        likeness = resemblances(domains) if len(domains) > 1 else np.ones((1, 1))
+        kernel = Kernel("rbf", (2 * learner.gamma) ** -0.5)
+        bias: Bias = "shared"
+        if learner.selection == "paper":
+            kernel, tables, sharing, coupling = _paper_problem(tables, settings)
+            both_classes = len(np.unique(tables[0].labels)) > 1
+            bias = "domain" if both_classes else "shared"
+        else:
+            sharing = _choose_sharing(tables, kernel, learner, settings)
+            marginal = settings.references == "marginal" and len(domains) > 2
+            coupling = _coupling(sharing, likeness if marginal else np.ones_like(likeness))
+        functions = [
+            _fit_class(tables, label, coupling, kernel, bias, everything)
+            for label in range(1, class_count + 1)
+        ]
+    return Machine(
+        projections[0],
+        _expansion(functions, kernel),
+        tuple(sharing.tolist()),
+        tuple(likeness[0, 1:].tolist()),
+    )
+
+
+def _table(domain: Domain, projection: Projection, learner: Learner, quota: int) -> _Table:
+    labelled = domain.labelled
+    dense = labelled.origins == DENSE
+    labelled = labelled[~dense | (np.cumsum(dense) <= quota)]  # dense samples are in random order
+    costs = np.where(labelled.origins == CLICK, learner.click_cost, learner.reference_cost)
+    for label in np.unique(labelled.labels):
+        strokes = (labelled.origins == SCRIBBLE) & (labelled.labels == label)
+        costs[strokes] = learner.click_cost * min(0.5, _SCRIBBLE_WEIGHT / max(strokes.sum(), 1))
+    return _Table(projection(labelled.features), labelled.labels, costs)
+
+
+def _choose_sharing(
+    tables: Sequence[_Table], kernel: Kernel, learner: Learner, settings: Settings
+) -> Array:
+    target, references = tables[0], tables[1:]
+    if settings.sharing is not None:
+        return np.full(len(references), settings.sharing if len(target.labels) else 1.0)
+    if not len(target.labels):
+        return np.full(len(references), 1.0)
+    # Classes that a reference does not know are neither for it nor against it.
+    sharing = np.zeros(len(references))
+    for index, reference in enumerate(references):
+        signs = np.where(reference.labels > 0, 1.0, -1.0)
+        few = reference.samples[:_JUDGED]
+        if len(np.unique(signs[:_JUDGED])) < 2 or len(few) < 100:
+            sharing[index] = learner.sharing * 0.6  # too little to judge
+        elif is_learnable(_gram(few, kernel), signs[:_JUDGED]):
+            alone = _solve([reference], [signs], np.ones((1, 1)), kernel, "shared")
+            rows = np.flatnonzero(np.isin(target.labels, reference.labels))
+            rows = rows[:: len(rows) // _JUDGED + 1]
+            clicks, truth = target.samples[rows], np.where(target.labels[rows] > 0, 1.0, -1.0)
+            predicted = kernel.expand(clicks, alone.vectors, alone.weights) + alone.bias
+            sharing[index] = likeliest_sharing(
+                _gram(clicks, kernel), truth, predicted, learner.sharing
+            )
+    return sharing
+
+
+def _coupling(sharing: Array, likeness: Array) -> Array:
+    """Return the paper's ``B`` scaled to a diagonal of 1, each reference with its own share.
+
+    Domain t's function is ``loading[t]`` times a common one plus one of its own.
+    """
+    strongest = np.sqrt(sharing.max(initial=0))
+    loadings = np.r_[strongest, sharing / (strongest or 1)]
+    coupling = np.outer(loadings, loadings) * likeness
+    np.fill_diagonal(coupling, 1)
+    return coupling
+
+
+def _paper_problem(
+    tables: Sequence[_Table], settings: Settings
+) -> tuple[Kernel, list[_Table], Array, Array]:
+    domain = np.repeat(np.arange(len(tables)), [len(table.labels) for table in tables])
+    samples, labels, _ = map(np.concatenate, zip(*tables, strict=True))
+    cost, lambda2, sigma = select_paper_parameters(samples, labels, domain)
+    coupling = shared_coupling(len(tables), 1.0, lambda2)
+    if not len(tables[0].labels):
+        coupling = np.ones_like(coupling)
+    elif settings.sharing is not None:
+        coupling = coupling[0, 0] * _coupling(np.full(len(tables) - 1, settings.sharing), 1)
+    costs = split_cost(cost, domain)
+    tables = [table._replace(costs=costs[domain == t]) for t, table in enumerate(tables)]
+    return Kernel("rbf", sigma), tables, coupling[0, 1:] / coupling[0, 0], coupling
+
+
+def _fit_class(
+    tables: Sequence[_Table],
+    label: int,
+    coupling: Array,
+    kernel: Kernel,
+    bias: Bias,
+    everything: Array,
+) -> _Function:
+    # A reference's background may hold a class that it has no label for, so it has no say on that.
+    known = label in tables[0].labels
+    used = [
+        t
+        for t, table in enumerate(tables)
+        if t == 0 or (coupling[0, t] > 0 and (label in table.labels or not known))
+    ]
+    tables = [tables[t] for t in used]
+    labels = np.concatenate([table.labels for table in tables])
+    if label not in labels:
+        return _Function(everything[:0], np.zeros(0), -3.0)
+    if (labels == label).all():
+        tables[0] = _with_assumed_background(tables[0], everything)
+    signs = [np.where(table.labels == label, 1.0, -1.0) for table in tables]
+    return _solve(tables, signs, coupling[np.ix_(used, used)], kernel, bias)
+
+
+def _with_assumed_background(table: _Table, everything: Array) -> _Table:
+    """Most of an image is background, so random cells serve as weak examples of it."""
+    cells = everything[:: max(1, len(everything) // _ASSUMED_BACKGROUND)]
+    cost = table.costs.mean() / 4 if len(table.costs) else 1.0
+    assumed = _Table(cells, np.zeros(len(cells), np.int64), np.full(len(cells), cost))
+    return _Table(*map(np.concatenate, zip(table, assumed, strict=True)))
+
+
+def _solve(
+    tables: Sequence[_Table], signs: Sequence[Array], coupling: Array, kernel: Kernel, bias: Bias
+) -> _Function:
+    domain = np.repeat(np.arange(len(tables)), [len(part) for part in signs])
+    samples, _, costs = map(np.concatenate, zip(*tables, strict=True))
+    y = np.concatenate(signs)
+    solution = solve_dual(samples, y, domain, coupling, costs, kernel=kernel, bias=bias, tol=1e-2)
+    if not solution.converged:
+        logger.warning("The solver did not converge; the model may be less accurate than it could.")
+    weights = solution.alpha * y * coupling[0, domain]
+    return _Function(samples[weights != 0], weights[weights != 0], float(solution.biases[0]))
+
+
+def _expansion(functions: Sequence[_Function], kernel: Kernel) -> KernelExpansion:
+    """Join the classes' functions; a vector that several use is then evaluated once."""
+    stacked = np.concatenate([function.vectors for function in functions]).astype(np.float32)
+    vectors, rows = np.unique(stacked, axis=0, return_inverse=True)
+    columns = np.repeat(np.arange(len(functions)), [len(f.weights) for f in functions])
+    weights = np.zeros((len(vectors), len(functions)))
+    np.add.at(weights, (rows, columns), np.concatenate([f.weights for f in functions]))
+    return KernelExpansion(vectors, weights, np.array([f.bias for f in functions]), kernel.sigma)
+
+
+def _gram(samples: Array, kernel: Kernel) -> Array:
+    return np.exp(-squared_distances(samples, samples) / (2 * kernel.sigma**2))

@@ -1,0 +1,104 @@
+"""A bounded sample of a domain's cells with their features, for statistics and suggestions."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer._types import Array, Progress, Region, no_progress
+from segtransfer.blocks.threads import map_bounded
+from segtransfer.io.image import Image
+from segtransfer.workflow.look import Look
+from segtransfer.workflow.memory import BoundedCache
+from segtransfer.workflow.placement import spread_patches
+from segtransfer.workflow.recipe import Recipe
+from segtransfer.workflow.working import Piece, WorkingImage
+
+_PATCHES = 32
+_MOST_FRAMES = 64
+_UNLABELLED = 3000
+_RECENT: BoundedCache[list["Patch"]] = BoundedCache(384 * 2**20)
+
+
+class Frame(NamedTuple):
+    """A working image, and the number of its image among those given."""
+
+    image: int
+    working: WorkingImage
+
+
+class Patch(NamedTuple):
+    """``frame`` counts the frames that were sampled."""
+
+    frame: int
+    piece: Piece
+
+
+def sampled_frames(images: Sequence[Image], recipe: Recipe, look: Look) -> list[Frame]:
+    """Return all frames of the images, or a bounded number at even intervals."""
+    ends = np.cumsum([image.frames for image in images])
+
+    def frame_at(position: int) -> Frame:
+        number = int(np.searchsorted(ends, position, side="right"))
+        frame = int(position - ends[number] + images[number].frames)
+        return Frame(number, WorkingImage(images[number], frame, recipe, look))
+
+    positions = np.linspace(0, ends[-1] - 1, min(ends[-1], _MOST_FRAMES)).round().astype(int)
+    return list(map_bounded(frame_at, positions))
+
+
+def sample_patches(
+    frames: Sequence[Frame], recipe: Recipe, seed: int = 0, progress: Progress = no_progress
+) -> list[Patch]:
+    """Compute the features of patches spread over the frames, passing over blank ones."""
+    key = (tuple(frame.working.key for frame in frames), recipe.samples.patch, seed)
+    patches = _RECENT.get(key)
+    if patches is None:
+        patches = _compute(frames, recipe.samples.patch, seed, progress)
+        _RECENT.put(key, patches, sum(patch.piece.rows.table.nbytes for patch in patches))
+    return patches
+
+
+def unlabelled_sample(patches: Sequence[Patch], count: int) -> Array:
+    """Return the features of cells drawn evenly from the patches."""
+    random = np.random.default_rng(0)
+    share = min(1, _UNLABELLED / sum(int(patch.piece.valid.sum()) for patch in patches))
+    samples = []
+    for _, piece in patches:
+        cells = np.flatnonzero(piece.valid)
+        chosen = random.choice(cells, math.ceil(share * len(cells)), replace=False)
+        samples.append(piece.samples(chosen, count))
+    return np.concatenate(samples)
+
+
+def _compute(frames: Sequence[Frame], size: int, seed: int, progress: Progress) -> list[Patch]:
+    def describe(place: tuple[int, Region]) -> list[Patch]:
+        pieces = frames[place[0]].working.pieces(place[1])
+        return [Patch(place[0], piece) for piece in pieces if piece.valid.any()]
+
+    each = math.ceil(_PATCHES / len(frames))
+    streams = [
+        spread_patches(frame.working.shape, size, each, seed * len(frames) + number)
+        for number, frame in enumerate(frames)
+    ]
+    patches: list[Patch] = []
+    for _ in range(4):
+        places = [
+            (number, region)
+            for number, stream in enumerate(streams)
+            for region in itertools.islice(stream, each)
+        ]
+        for done, found in enumerate(map_bounded(describe, places), 1):
+            patches += found
+            progress("Sampling features", done, len(places))
+        if sum(patch.piece.valid.sum() for patch in patches) > _PATCHES * size**2 / 3:
+            break
+    if not patches:
+        raise InputError(
+            f"{frames[0].working.image.name or 'The image'} is blank wherever it was sampled, "
+            "but an image with content is needed. Check the file and its channel."
+        )
+    return patches

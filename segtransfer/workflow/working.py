@@ -1,0 +1,141 @@
+"""One frame of an image on a recipe's working grid: normalised pixels, and features by region."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from segtransfer._types import Array, Region, Shape
+from segtransfer.blocks.grid import TileGrid, grow, intersect, relative, shape_of
+from segtransfer.features.blank import FILL_REACH, FLAT_REACH, fill_blanks, flat_areas
+from segtransfer.features.filters import gaussian
+from segtransfer.features.kind import Rows
+from segtransfer.features.resample import axis_taps, halve, resample
+from segtransfer.io.image import Image
+from segtransfer.workflow.look import Look
+from segtransfer.workflow.recipe import Recipe
+from segtransfer.workflow.survey import grey_values
+
+_VOXELS_PER_READ = 2**24
+_FLAT_TOLERANCE = 1e-5  # of the range of values; resampling a constant leaves rounding errors
+
+
+class Piece(NamedTuple):
+    """The features of a region of cells, its smoothed grey values, and which cells show anything."""
+
+    region: Region
+    rows: Rows
+    guide: Array
+    valid: Array
+
+    def per_cell(self, values: Array) -> Array:
+        """Arrange (k, columns) values as (k, z, y, x)."""
+        if self.rows.index is None:
+            return values.reshape(len(values), *shape_of(self.region))
+        return values[:, self.rows.index]
+
+    def samples(self, cells: Array, count: int) -> Array:
+        """Return the (n, count) features of cells given by their flat indices."""
+        columns = cells if self.rows.index is None else self.rows.index.ravel()[cells]
+        return np.pad(self.rows.table[:, columns].T, ((0, 0), (0, count - len(self.rows.table))))
+
+
+class WorkingImage:
+    """Regions here count cells, the units that are classified; ``step`` is their size in voxels.
+
+    What is computed for a cell does not depend on the region that it was asked for in.
+    """
+
+    def __init__(self, image: Image, frame: int, recipe: Recipe, look: Look) -> None:
+        self.image, self.frame, self.kind = image, frame, recipe.kind
+        self.survey = survey = look.survey(image, frame, recipe)
+        self.scale = look.scale_for(image, survey, recipe)
+        self.polarity = look.polarity_for(survey)
+        unit = survey.spread
+        if recipe.is_ridges:
+            unit *= 2 * survey.lines.texture_at(1.4 * self.scale)
+        self._gain = (1 if self.polarity == "dark" else -1) / unit
+
+        aspect, resolution = look.aspect_for(image, survey), recipe.resolution
+        slice_pixels = (resolution.slice_nm or 1) / (resolution.pixel_nm or 1)
+        z_step = max(1.0, self.scale * slice_pixels / aspect) if image.is_3d else 1.0
+        width = self.scale * self.kind.pool
+        self.step = (z_step, width / (image.aspect[1] if image.aspect else 1), width)
+        self.depth = z_step * aspect / width if image.is_3d else None
+        self.shape: Shape = tuple(
+            max(1, math.ceil(length / step - 0.01))
+            for length, step in zip(image.spatial_shape, self.step, strict=True)
+        )
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for working images that give equal features."""
+        look = (self.step, self.depth, self._gain, self.survey.centre, self.survey.channel)
+        kind = (type(self.kind), repr(vars(self.kind)), self.survey.field_of_view is None)
+        return (self.image.fingerprint(), self.frame, *look, *kind)
+
+    def cells_of(self, voxels: Array) -> Array:
+        """Return the cell that holds each of (n, 3) voxels."""
+        return np.minimum((voxels + 0.5) / self.step, np.subtract(self.shape, 1)).astype(np.int64)
+
+    def voxels_of(self, cells: Array, axis: int | slice = slice(None)) -> Array:
+        """Return the voxel at the centre of each of (n, 3) cells, or of positions on one axis."""
+        last = np.subtract(self.image.spatial_shape, 1)[axis]
+        return np.minimum((cells + 0.5) * np.array(self.step)[axis], last).astype(np.int64)
+
+    def pieces(self, region: Region) -> Iterator[Piece]:
+        """Compute the features of a region, a few slices at a time."""
+        fixed = self.kind.grid
+        for part in TileGrid(self.shape, fixed).overlapping(region) if fixed else [region]:
+            outer = grow(part, self.kind.halo(self.depth), self.shape)
+            block, valid = self._pixels(outer)
+            guide, valid = gaussian(block, (0, 1.0, 1.0)), valid.astype(np.float32)
+            if self.kind.pool == 2:
+                guide, valid = gaussian(halve(guide), (0, 0.8, 0.8)), halve(valid)
+            wanted = intersect(part, region)
+            z = wanted[0].start
+            for rows in self.kind.extract(block, relative(wanted, outer), self.depth):
+                done = (slice(z, z + rows.slices), *wanted[1:])
+                within = relative(done, outer)
+                yield Piece(done, rows, guide[within].copy(), valid[within] > 0.5)
+                z += rows.slices
+
+    def _pixels(self, cells: Region) -> tuple[Array, Array]:
+        """Return the working pixels of some cells, filled in where blank, and which are not."""
+        pools = (1, self.kind.pool, self.kind.pool)
+        shape = tuple(n * pool for n, pool in zip(self.shape, pools, strict=True))
+        region = tuple(slice(s.start * p, s.stop * p) for s, p in zip(cells, pools, strict=True))
+        outer = grow(region, (0, FLAT_REACH, FLAT_REACH), shape)
+        block, valid = self._read(outer)
+        if not valid[relative(region, outer)].all():
+            wider = grow(outer, (0, FILL_REACH, FILL_REACH), shape)
+            if wider != outer:
+                outer, (block, valid) = wider, self._read(wider)
+            block = fill_blanks(block, valid)
+        inner = relative(region, outer)
+        return np.ascontiguousarray(block[inner]), valid[inner]
+
+    def _read(self, region: Region) -> tuple[Array, Array]:
+        survey, lengths = self.survey, self.image.spatial_shape
+        steps = (self.step[0], self.step[1] / self.kind.pool, self.scale)
+        y, x = (axis_taps(region[axis], steps[axis], lengths[axis]) for axis in (1, 2))
+        block = np.empty(shape_of(region), np.float32)
+        slices = max(1, int(_VOXELS_PER_READ / (math.prod(steps) * block[0].size)))
+        for first in range(0, len(block), slices):
+            start = region[0].start + first
+            z = axis_taps(slice(start, min(start + slices, region[0].stop)), steps[0], lengths[0])
+            values = self.image.read((z.source, y.source, x.source), self.frame)
+            values = grey_values(values, survey.channel)
+            block[first : first + slices] = resample(values, (z, y, x), survey.limits)
+        block -= survey.centre
+        block *= self._gain
+        valid = np.isfinite(block)
+        if not valid.all():
+            block[~valid] = 0
+        natural = [(value - survey.centre) * self._gain for value in survey.natural]
+        tolerance = _FLAT_TOLERANCE * abs(self._gain) * (survey.limits[1] - survey.limits[0])
+        valid &= ~flat_areas(block, tolerance, natural)
+        if survey.field_of_view is not None:
+            valid &= survey.field_of_view.inside(region[1], region[2], self.scale)
+        return block, valid
