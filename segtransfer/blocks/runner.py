@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 
 from segtransfer._errors import Cancelled
 from segtransfer._types import Progress, no_progress
-from segtransfer.blocks.threads import map_bounded, usable_cores
+from segtransfer.blocks.threads import map_bounded, worker_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -50,7 +50,7 @@ class Runner:
 
     def parallel_tiles(self) -> int:
         """Return how many tiles are computed at once."""
-        return self.workers or usable_cores()
+        return worker_count(self.workers)
 
     def _stop_if_cancelled(self) -> None:
         if self._cancelled.is_set():

@@ -24,6 +24,25 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+_defaults: list[int | None] = [None]
+_in_pool = threading.local()
+
+
+@contextmanager
+def default_workers(workers: int | None) -> Iterator[None]:
+    """Set, for the whole process, the threads of work that names no number of its own."""
+    _defaults.append(workers)
+    try:
+        yield
+    finally:
+        _defaults.pop()
+
+
+def worker_count(workers: int | None = None) -> int:
+    """Return ``workers``, or the default; that is 1 on a thread that is already one of several."""
+    return workers or getattr(_in_pool, "workers", None) or _defaults[-1] or usable_cores()
+
+
 @functools.lru_cache(maxsize=1)
 def _controller(modules_loaded: int) -> ThreadpoolController:
     # Finding the libraries takes milliseconds, and only an import can bring a new one.
@@ -69,17 +88,17 @@ def map_bounded(
 ) -> Generator[_Result, None, None]:
     """Yield ``function(item)`` in order, computed on threads at most ``2 * workers`` items ahead.
 
-    ``workers`` defaults to the usable cores. When the generator is closed or an item fails, items
+    ``workers`` is as in ``worker_count``. When the generator is closed or an item fails, items
     not yet started are dropped and the running ones are waited for.
     """
-    workers = workers or usable_cores()
+    workers = worker_count(workers)
     remaining = iter(items)
     first = list(itertools.islice(remaining, 2 * workers))
     with single_threaded_blas():
         if workers == 1 or len(first) <= 1:
             yield from map(function, itertools.chain(first, remaining))
             return
-        pool = ThreadPoolExecutor(workers, thread_name_prefix="segtransfer")
+        pool = ThreadPoolExecutor(workers, "segtransfer", lambda: setattr(_in_pool, "workers", 1))
         try:
             pending = deque(pool.submit(function, item) for item in first)
             while pending:

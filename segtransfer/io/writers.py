@@ -18,7 +18,7 @@ from segtransfer.io.image import Image
 from segtransfer.io.output.job import WriteJob
 
 _WRITERS = {".tif": "tiff", ".tiff": "tiff", ".btf": "tiff", ".zarr": "zarr", ".png": "png"}
-_KINDS = ("mask", "instances", "scores", "rgb")
+_KINDS = ("mask", "instances", "scores", "rgb", "image")
 
 
 def write_image(
@@ -36,8 +36,8 @@ def write_image(
     Parameters
     ----------
     kind
-        ``"mask"``, ``"instances"``, ``"scores"`` or ``"rgb"``. It sets the display range, the
-        compression and how a pyramid is reduced.
+        ``"mask"``, ``"instances"``, ``"scores"``, ``"rgb"`` or ``"image"``. It sets the display
+        range, the compression and how a pyramid is reduced.
     metadata
         The model and settings to record in the file; anything that JSON can hold.
     """

@@ -11,7 +11,7 @@ from segtransfer._types import Array, Region, Shape
 from segtransfer.io.faults import by
 from segtransfer.io.image import Image
 from segtransfer.io.labels import Labels, open_labels
-from segtransfer.io.opening import open_image
+from segtransfer.io.opening import find_stored, open_image
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def open_comparison(
 ) -> Comparison:
     """Open each input lazily, and refuse any whose shape is not the mask's."""
     image = None if image is None else open_image(image)
-    opened_mask = open_labels(mask, image)
+    opened_mask = open_labels(mask, image or _lender_of_axes(mask, truth))
     mask_image = getattr(opened_mask, "image", None)
     like = image or mask_image
     ours = _recorded_classes(mask_image)
@@ -94,6 +94,15 @@ def open_comparison(
     if len(pair.mask.class_names) > len(names) > 1:
         raise InputError("The mask has more classes than the truth; name them all with --classes.")
     return pair
+
+
+def _lender_of_axes(mask: Any, truth: Any) -> Image | None:
+    """Return the truth if it names its axes and the mask, of the same shape, does not."""
+    if any(isinstance(s, Labels | Image) or str(s).lower().endswith(".swc") for s in (mask, truth)):
+        return None
+    ours, theirs = find_stored(mask)[0], find_stored(truth)[0]
+    lends = "?" in ours.axes and "?" not in theirs.axes and ours.array.shape == theirs.array.shape
+    return open_image(truth) if lends else None
 
 
 def _open_scores(scores: Any, like: Image | None) -> Image:

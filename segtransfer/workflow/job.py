@@ -6,11 +6,10 @@ import hashlib
 import json
 import math
 import shutil
-import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,12 +23,13 @@ from segtransfer.blocks.source import TileSource
 from segtransfer.blocks.store import TileStore
 from segtransfer.blocks.volume import SWEEP_BYTES
 from segtransfer.io.tables import write_table
-from segtransfer.workflow.job_estimate import BASE_BYTES, Estimate, affordable_workers, sample_tile
+from segtransfer.workflow.job_estimate import BASE_BYTES, Estimate, sample_tile
 from segtransfer.workflow.job_folder import WorkFolder
 from segtransfer.workflow.job_objects import ObjectTable, derived_store, thin_mask
 from segtransfer.workflow.job_options import parse_memory, parse_min_size, parse_roi, spacing_um
 from segtransfer.workflow.job_outputs import check_outputs, write_layer
 from segtransfer.workflow.job_record import Summary, finished_summary, is_finished, provenance
+from segtransfer.workflow.job_runner import open_runner
 from segtransfer.workflow.job_tiles import OWN_SCORES, TilePlan, compute_missing_tiles, open_stores
 
 if TYPE_CHECKING:
@@ -154,7 +154,7 @@ class SegmentJob:
         """Compute what is missing and write the outputs. None appears before all are complete."""
         check_outputs(self.outputs, self.source, self._plan.roi, self._ome_zarr_version)
         origin = provenance(self.source, self._plan.roi)
-        plan_name = _digest([origin, self._plan.grid.shape, self._plan.grid.tile_shape])
+        plan_name = digest([origin, self._plan.grid.shape, self._plan.grid.tile_shape])
         with _storage_errors(self.outputs["mask"]), ExitStack() as stack:
             folders = {
                 name: stack.enter_context(WorkFolder(path, plan_name))
@@ -243,44 +243,20 @@ class SegmentJob:
         sweeps = self._has_objects or "centrelines" in self.outputs
         return max(computing, min(SWEEP_BYTES, 32 * self._voxels) if sweeps else 1)
 
-    @contextmanager
-    def _runner(self, progress: Progress) -> Iterator[Runner]:
-        scheduler = self._scheduler or _current_client()
-        if scheduler is None:
-            workers = affordable_workers(self._workers, self._memory, self._tile_bytes)
-            with Runner(workers, progress, self._cancelled) as runner:
-                yield runner
-            return
-
-        from segtransfer.blocks.cluster import ClusterRunner, connect
-
-        with ExitStack() as stack:
-            if isinstance(scheduler, str):
-                scheduler = stack.enter_context(connect(scheduler))
-            yield stack.enter_context(
-                ClusterRunner(
-                    scheduler,
-                    name=_digest(str(self.outputs["mask"])),
-                    tile_bytes=self._tile_bytes,
-                    workers=self._workers,
-                    memory=self._memory,
-                    progress=progress,
-                    cancelled=self._cancelled,
-                )
-            )
+    def _runner(self, progress: Progress) -> AbstractContextManager[Runner]:
+        return open_runner(
+            self._scheduler,
+            name=digest(str(self.outputs["mask"])),
+            tile_bytes=self._tile_bytes,
+            workers=self._workers,
+            memory=self._memory,
+            progress=progress,
+            cancelled=self._cancelled,
+        )
 
 
-def _current_client() -> Any:
-    # A caller who has a client has imported distributed, and nobody else should pay for that.
-    if "distributed" not in sys.modules:
-        return None
-    try:
-        return sys.modules["distributed"].Client.current()
-    except ValueError:
-        return None
-
-
-def _digest(value: object) -> str:
+def digest(value: object) -> str:
+    """Return a short name for a JSON value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 

@@ -13,7 +13,7 @@ from rich.filesize import decimal
 from segtransfer.blocks.grid import intersect, shape_of, whole
 from segtransfer.blocks.source import TileSource
 from segtransfer.blocks.store import packed_size
-from segtransfer.blocks.threads import single_threaded_blas, usable_cores
+from segtransfer.blocks.threads import single_threaded_blas, worker_count
 from segtransfer.workflow.job_tiles import TilePlan, block_of
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class Estimate:
 
 def affordable_workers(workers: int | None, memory: int | None, tile_bytes: int) -> int:
     """Return as many of the wanted workers as the budget holds, and at least one."""
-    wanted = workers or usable_cores()
+    wanted = worker_count(workers)
     budget = memory or _free_memory()
     affordable = (budget - BASE_BYTES) // tile_bytes
     if affordable < 1:

@@ -3,7 +3,7 @@
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
@@ -15,6 +15,23 @@ from segtransfer.io.writers import check_destination
 def unfinished_folder(output: Path) -> Path:
     """Return where the work on an output is kept."""
     return output.with_name(f"{output.name}.unfinished")
+
+
+def describe_unfinished(path: Path) -> dict[str, Any] | None:
+    """Describe the work left on an output, if any, given the output or its folder."""
+    if not path.name:
+        return None
+    output = path.with_suffix("") if path.suffix == ".unfinished" else path
+    folder = unfinished_folder(output)
+    if not folder.is_dir():
+        return None
+    tiles = sum(1 for _ in folder.glob("tiles-*/mask/*/*.tile"))
+    return {
+        "kind": "unfinished",
+        "output": str(output),
+        "folder": str(folder),
+        "saved_tiles": tiles,
+    }
 
 
 class WorkFolder:

@@ -1,7 +1,7 @@
 """Check a job's output paths, and stream its saved tiles into them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,19 @@ from segtransfer.blocks.computed import computed_image
 from segtransfer.blocks.grid import shape_of
 from segtransfer.blocks.source import TileSource
 from segtransfer.blocks.store import TileStore
+from segtransfer.io.axis_order import in_order_of
 from segtransfer.io.writers import check_destination, check_output, write_image
+from segtransfer.workflow.job_folder import unfinished_folder
 
 _KINDS = {"uncertainty": "scores", "centrelines": "mask"}
+
+
+def check_paths(outputs: Mapping[str, Path], *, inputs: Sequence[Any], overwrite: bool) -> None:
+    """Refuse what needs no look at the pixels. The job itself judges an output that it began."""
+    for name, path in outputs.items():
+        check = check_destination if name == "table" else check_output
+        is_begun = unfinished_folder(path.resolve()).exists()
+        check(path, inputs=inputs, overwrite=overwrite or is_begun)
 
 
 def check_outputs(
@@ -70,11 +80,12 @@ def write_layer(
         axes=source.image.axes,
         spacing=source.image.stored.spacing,
     )
+    image, order = in_order_of(image, source.image.axes)
     write_image(
         path,
         image,
         kind=_KINDS.get(name, name),
-        metadata=record,
+        metadata={**record, **order},
         ome_zarr_version=ome_zarr_version,
         progress=progress,
     )

@@ -4,6 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 from segtransfer._errors import InputError
+from segtransfer.io.axis_order import with_true_names
 from segtransfer.io.faults import reading
 from segtransfer.io.stored import Series, Stored
 
@@ -51,7 +52,8 @@ def read_file(path: Path, series: Series = None) -> Stored:
                 f"{path} is not in a known image format. Save it as TIFF, OME-Zarr, HDF5, MRC, "
                 "NIfTI, .npy, PNG or JPEG."
             )
-        return import_module(f"{__package__}.{name}").read(path, series)
+        stored: Stored = import_module(f"{__package__}.{name}").read(path, series)
+        return stored if name == "zarr" else with_true_names(stored)
 
 
 def _sniff(path: Path) -> str | None:

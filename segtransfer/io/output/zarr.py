@@ -11,6 +11,7 @@ import zarr
 
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io import limits
+from segtransfer.io.axis_order import true_names
 from segtransfer.io.output.job import WriteJob
 from segtransfer.io.regions import block_shape, grid
 from segtransfer.io.stored import PROVENANCE_KEY
@@ -75,7 +76,9 @@ class _Level:
         self.chunks = tuple(map(min, edges, shape))
         lengths = job.lengths | dict(zip("zyx", shape, strict=True))
         chunks = dict(zip("tczyx", (1, 1, *self.chunks), strict=True))
-        options: dict[str, Any] = {"dimension_names": self.axes}
+        options: dict[str, Any] = {
+            "dimension_names": list(true_names("".join(self.axes), job.record))
+        }
         if job.ome_zarr_version == "0.4":
             options = {
                 "chunk_key_encoding": {"name": "v2", "separator": "/"},
@@ -121,7 +124,7 @@ class _Level:
 def _attributes(job: WriteJob, steps: list[Shape], highest: float) -> dict[str, Any]:
     spacing, letters = job.image.stored.spacing, list(job.lengths)
     axes = [
-        {"name": axis, "type": _TYPES.get(axis, "space")}
+        {"name": true_names(axis, job.record), "type": _TYPES.get(axis, "space")}
         | ({"unit": "nanometer"} if spacing.physical and axis in spacing.sizes else {})
         for axis in letters
     ]

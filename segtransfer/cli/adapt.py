@@ -1,0 +1,78 @@
+"""``segtransfer adapt``."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from segtransfer.cli import options
+from segtransfer.cli.options import option
+from segtransfer.cli.text import model_summary
+
+
+def adapt(
+    model: options.ModelName,
+    images: options.ImageNames,
+    *,
+    output: Annotated[Path, options.output("MODEL", "The model file to write.")],
+    clicks: options.Clicks = None,
+    scribbles: options.Scribbles = None,
+    reference: Annotated[
+        list[str] | None,
+        option("MODEL", "A further model to learn from. May be repeated.", "--reference"),
+    ] = None,
+    sharing: Annotated[
+        float | None,
+        option("S", "From 0, the clicks alone, to 1, pooled with the references.", "--sharing"),
+    ] = None,
+    references: Annotated[
+        Literal["marginal", "pooled"] | None,
+        option("marginal|pooled", "Weigh references by resemblance, or all alike.", "--references"),
+    ] = None,
+    threshold: options.Threshold = None,
+    polarity: options.Polarity = None,
+    scale: options.Scale = None,
+    field_of_view: options.FieldOfView = None,
+    spacing: options.Spacing = None,
+    axes: options.Axes = None,
+    channel: options.Channel = None,
+    series: options.Series = None,
+    workers: options.Workers = None,
+    memory: options.Memory = None,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Fit a model to new images, with a few clicks or with none.
+
+    Adapting again to the same images adds the new clicks; other images become a new domain, with
+    all earlier ones as references. Settings that are not given come from the data, and a note says
+    what was chosen. With --overwrite, the output may be MODEL itself.
+    """
+    from segtransfer.cli.session import session
+    from segtransfer.io.opening import open_image
+    from segtransfer.io.writers import check_destination
+    from segtransfer.workflow.model_file import load_model
+
+    with session(workers, memory) as progress:
+        start = load_model(model)
+        opened = [
+            open_image(image, spacing=spacing, axes=axes, channel=channel, series=series)
+            for image in images
+        ]
+        inputs = [*opened, clicks, *(scribbles or ()), *(reference or ())]
+        check_destination(output, inputs=inputs, overwrite=overwrite)
+        if reference:
+            start = start.combine(*map(load_model, reference))
+        adapted = start.adapt(
+            opened,
+            clicks,
+            scribbles=scribbles,
+            sharing=sharing,
+            threshold=threshold,
+            polarity=polarity,
+            scale=scale,
+            field_of_view=field_of_view,
+            references=references,
+            seed=seed,
+            progress=progress,
+        )
+        adapted.save(output)
+    print(f"Wrote {output} ({model_summary(adapted.describe())}).")

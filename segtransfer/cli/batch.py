@@ -1,0 +1,106 @@
+"""``segtransfer batch``."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from segtransfer._errors import InputError
+from segtransfer.cli import options
+from segtransfer.cli.options import flag, option
+
+_MOST_FAILURES_SHOWN = 20
+
+
+def batch(
+    model: options.ModelName,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="INPUT...", help="Images, folders of images, or manifests."),
+    ] = None,
+    *,
+    output: Annotated[Path, options.output("DIR", "The folder for the masks and the report.")],
+    stacks: Annotated[bool, flag("--stacks", "Take each folder of slices for one stack.")] = False,
+    manifest: options.Manifest = None,
+    data: options.Data = None,
+    split: options.Split = None,
+    extension: Annotated[
+        Literal["tif", "ome.tif", "ome.zarr", "png"],
+        option("EXT", "The images to write: tif, ome.tif, ome.zarr or png.", "--format"),
+    ] = "tif",
+    scores: Annotated[bool, flag("--scores", "Also write probabilities.")] = False,
+    uncertainty: Annotated[bool, flag("--uncertainty", "Also write uncertainty maps.")] = False,
+    centrelines: Annotated[bool, flag("--centrelines", "Also write centrelines.")] = False,
+    instances: Annotated[bool, flag("--instances", "Also write numbered objects.")] = False,
+    table: Annotated[bool, flag("--table", "Also write tables of objects.")] = False,
+    min_size: options.MinSize = None,
+    threshold: options.Threshold = None,
+    adapt: Annotated[bool, flag("--adapt", "Adapt to each image first, without clicks.")] = False,
+    ome_zarr_version: options.ZarrVersion = "0.5",
+    spacing: options.Spacing = None,
+    axes: options.Axes = None,
+    channel: options.Channel = None,
+    series: options.Series = None,
+    workers: options.Workers = None,
+    memory: options.Memory = None,
+    scheduler: options.Scheduler = None,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Segment many images, and report on them.
+
+    Writes NAME_mask.tif for each image, summary.csv, and report.html with the least certain images
+    first. Images of one name get their folders' names in front. Finished images are skipped. A bad
+    file does not stop the others, but makes the exit code 1.
+    """
+    sources = [*(inputs or ()), *([manifest] if manifest else ())]
+    if not sources:
+        raise InputError("No input was given. Give images, folders or --manifest FILE.")
+
+    from segtransfer.cli.session import session
+    from segtransfer.workflow.batch import REPORT, SUMMARY, run_batch
+    from segtransfer.workflow.batch_inputs import list_inputs
+    from segtransfer.workflow.batch_item import BatchSettings
+    from segtransfer.workflow.model_file import load_model
+
+    wanted = {
+        "scores": scores,
+        "uncertainty": uncertainty,
+        "centrelines": centrelines,
+        "instances": instances,
+        "table": table,
+    }
+    settings = BatchSettings(
+        extras=tuple(name for name, is_wanted in wanted.items() if is_wanted),
+        extension=extension,
+        ome_zarr_version=ome_zarr_version,
+        min_size=min_size,
+        threshold=threshold,
+        adapt=adapt,
+        opening={"spacing": spacing, "axes": axes, "channel": channel, "series": series},
+        seed=seed,
+        overwrite=overwrite,
+    )
+    with session(workers) as progress:
+        outcomes = run_batch(
+            load_model(model),
+            list_inputs(sources, output, stacks=stacks, data=data, split=split),
+            output,
+            settings,
+            workers=workers,
+            memory=memory,
+            scheduler=scheduler,
+            progress=progress,
+        )
+    failures = [outcome for outcome in outcomes if outcome.status == "failed"]
+    for failure in failures[:_MOST_FAILURES_SHOWN]:
+        print(f"Failed: {failure.image}: {failure.error}", file=sys.stderr)
+    counts = Counter(outcome.status for outcome in outcomes)
+    print(
+        f"{counts['done']} segmented, {counts['skipped']} already finished, {counts['failed']} "
+        f"failed. See {output / REPORT} and {output / SUMMARY}."
+    )
+    if failures:
+        raise typer.Exit(1)

@@ -1,0 +1,43 @@
+"""``segtransfer demo``."""
+
+from itertools import count
+from pathlib import Path
+from typing import Annotated
+
+from segtransfer.cli import options
+from segtransfer.cli.text import print_rows
+
+_FOLDER = "segtransfer-demo"
+
+
+def demo(
+    *,
+    output: Annotated[
+        Path | None, options.output("DIR", f"Where to write; by default a new folder, {_FOLDER}.")
+    ] = None,
+    workers: options.Workers = None,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Show what transfer does, on synthetic EM and a real retina.
+
+    Trains on one generated stack, adapts to another with a few simulated clicks, and compares that
+    with the reference alone and the clicks alone. Nothing is downloaded.
+    """
+    from segtransfer.cli.session import session
+    from segtransfer.workflow.demo import CLICKS, FIGURE, RETINA_FIGURE, run_demo
+
+    folder = output or Path(_FOLDER)
+    if output is None and not overwrite:
+        candidates = (Path(f"{_FOLDER}-{n}" if n > 1 else _FOLDER) for n in count(1))
+        folder = next(path for path in candidates if not path.exists())
+    with session(workers) as progress:
+        scores = run_demo(folder, seed=seed, overwrite=overwrite, progress=progress)
+    print(
+        f"Synthetic EM data and {CLICKS} simulated clicks, scored on a stack that had no clicks:\n"
+    )
+    rows = [(name, f"{s['iou']:.2f}", f"{s['f1']:.2f}") for name, s in scores.items()]
+    print_rows([("", "IoU", "F1"), *rows])
+    print(f"\nSide by side: {folder / FIGURE}")
+    print(f"The built-in retina model on a real photograph: {folder / RETINA_FIGURE}")
+    print(f"The images, clicks and models are in {folder}, to try the other commands on.")

@@ -1,0 +1,108 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+
+def option(metavar: str, description: str, *names: str, **settings: Any) -> Any:
+    """Declare an option that takes a value."""
+    return Option(*names, metavar=metavar, help=description, **settings)
+
+
+def output(metavar: str, description: str) -> Any:
+    """Declare ``-o``."""
+    return option(metavar, description, "-o", "--output")
+
+
+def flag(name: str, description: str) -> Any:
+    """Declare an option that takes no value."""
+    return Option(name, help=description)
+
+
+ModelName = Annotated[
+    str, Argument(metavar="MODEL", help="A model file, or retina for the built-in one.")
+]
+ImageNames = Annotated[
+    list[str],
+    Argument(metavar="IMAGE...", help="Images of one acquisition. A folder is one stack."),
+]
+
+Spacing = Annotated[
+    str | None, option("SIZES", "Voxel size along (z,) y and x, such as 40,5,5nm.", "--spacing")
+]
+Axes = Annotated[str | None, option("LETTERS", "The image's axes, such as zyx or tyx.", "--axes")]
+Channel = Annotated[
+    str | None, option("N", "The channel to use: from 0, or red, green or blue.", "--channel")
+]
+Series = Annotated[
+    str | None, option("N", "Number or name of the image in a file of several.", "--series")
+]
+
+Workers = Annotated[int | None, option("N", "Cores to use; all by default.", "--workers", min=1)]
+Memory = Annotated[
+    str | None, option("SIZE", "Memory budget, such as 4GB. It limits the workers.", "--memory")
+]
+Scheduler = Annotated[
+    str | None,
+    option("ADDRESS", "A dask scheduler whose workers see the same files.", "--scheduler"),
+]
+Seed = Annotated[int, option("N", "Seed of the random choices.", "--seed", min=0)]
+Overwrite = Annotated[bool, flag("--overwrite", "Replace outputs that exist.")]
+Json = Annotated[bool, flag("--json", "Print the result as JSON.")]
+
+Clicks = Annotated[
+    Path | None,
+    option("CSV", "Points as image,z,y,x,label; pixels from 0, label 0 = background.", "--clicks"),
+]
+Scribbles = Annotated[
+    list[str] | None,
+    option(
+        "IMAGE",
+        "0 = unlabelled, 1 = background, 2 and up = classes. One per image, or a folder.",
+        "--scribbles",
+    ),
+]
+Classes = Annotated[
+    str | None,
+    option("NAMES", "Names of the labels' values: mito,er or 3=mito,7=er.", "--classes"),
+]
+Manifest = Annotated[
+    Path | None, option("FILE", "A data set's TOML file, in place of images.", "--manifest")
+]
+Data = Annotated[Path | None, option("DIR", "The folder of the manifest's data set.", "--data")]
+Split = Annotated[
+    str | None, option("NAME", "The manifest's split, such as train, test or all.", "--split")
+]
+
+Threshold = Annotated[
+    float | None,
+    option(
+        "P",
+        "Probability above which a voxel is foreground; higher shrinks the mask.",
+        "--threshold",
+    ),
+]
+Polarity = Annotated[
+    Literal["dark", "bright"] | None,
+    option("dark|bright", "How the objects stand out; by default from the data.", "--polarity"),
+]
+Scale = Annotated[
+    float | None,
+    option("X", "Image pixels per working pixel; higher suits larger objects.", "--scale"),
+]
+FieldOfView = Annotated[
+    bool | None,
+    flag("--field-of-view/--no-field-of-view", "Take a dark surround for a camera's rim, or not."),
+]
+Adapt = Annotated[bool, flag("--adapt", "Adapt to the image first, without clicks.")]
+MinSize = Annotated[
+    str | None,
+    option(
+        "SIZE", "Leave smaller objects out of instances and table: 0.01um3, 500vx.", "--min-size"
+    ),
+]
+ZarrVersion = Annotated[
+    Literal["0.4", "0.5"], option("0.4|0.5", "Version of .ome.zarr outputs.", "--ome-zarr-version")
+]

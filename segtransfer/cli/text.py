@@ -1,0 +1,31 @@
+"""Results as text for people, and as JSON for programs."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    print(json.dumps(result, indent=1))
+
+
+def print_rows(rows: Iterable[Sequence[object]]) -> None:
+    """Print aligned columns. A row whose last cell is None is left out."""
+    cells = [[str(cell) for cell in row] for row in rows if row[-1] is not None]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def counted(number: int, noun: str) -> str:
+    """Spell ``1 click`` or ``2 clicks``."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def model_summary(description: Mapping[str, Any]) -> str:
+    """Say on one line what a model was fitted to."""
+    target, *references = description["domains"]
+    samples = ", ".join(f"{count:,} {name}" for name, count in target["samples"].items())
+    line = f"recipe {description['recipe']}; {target['name']}: "
+    line += f"{samples} samples" if any(target["samples"].values()) else "no labels"
+    return line + (f"; {counted(len(references), 'reference')}" if references else "")

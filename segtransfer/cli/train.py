@@ -1,0 +1,114 @@
+"""``segtransfer train``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+from segtransfer._errors import InputError
+from segtransfer.cli import options
+from segtransfer.cli.options import flag, option
+from segtransfer.cli.text import model_summary
+
+_RECIPES = "mitochondria, ridges, paper-mitochondria, paper-ridges, or a TOML file"
+
+
+def train(
+    images: Annotated[
+        list[str] | None,
+        Argument(metavar="IMAGE...", help="Images of one acquisition. A folder is one stack."),
+    ] = None,
+    *,
+    output: Annotated[Path, options.output("MODEL", "The model file to write.")],
+    labels: Annotated[
+        list[str] | None,
+        option(
+            "LABELS",
+            "Dense labels (0 = background) or SWC. One per image, or a folder.",
+            "--labels",
+        ),
+    ] = None,
+    mask: Annotated[
+        list[str] | None,
+        option("MASK", "Where the labels count. One per image, or a folder.", "--mask"),
+    ] = None,
+    recipe: Annotated[str | None, option("NAME|FILE", f"One of {_RECIPES}.", "--recipe")] = None,
+    clicks: options.Clicks = None,
+    scribbles: options.Scribbles = None,
+    classes: options.Classes = None,
+    domain_per_image: Annotated[
+        bool, flag("--domain-per-image", "Make each image a reference of its own.")
+    ] = False,
+    manifest: options.Manifest = None,
+    data: options.Data = None,
+    split: options.Split = None,
+    polarity: options.Polarity = None,
+    scale: options.Scale = None,
+    field_of_view: options.FieldOfView = None,
+    spacing: options.Spacing = None,
+    axes: options.Axes = None,
+    channel: options.Channel = None,
+    series: options.Series = None,
+    workers: options.Workers = None,
+    memory: options.Memory = None,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train a model on labelled images, clicks or scribbles.
+
+    Images and labels are paired by the identifier that their names share.
+    """
+    if manifest is None:
+        if data or split:
+            raise InputError("--data and --split go with a manifest. Add --manifest FILE.")
+        if not images:
+            raise InputError("No image was given. Give IMAGE --labels LABELS, or --manifest FILE.")
+        if not (labels or clicks or scribbles):
+            raise InputError("No labels were given. Add --labels, --clicks or --scribbles.")
+        if mask and not labels:
+            raise InputError("--mask says where dense labels count. Add --labels, or leave it out.")
+        if recipe is None:
+            raise InputError(f"No recipe was given. Add --recipe with {_RECIPES}.")
+    elif images or labels or mask:
+        raise InputError("A manifest names its own images, labels and masks. Leave those out.")
+
+    from segtransfer.cli.session import session
+    from segtransfer.io.manifest import read_manifest
+    from segtransfer.io.opening import open_image
+    from segtransfer.io.writers import check_destination
+    from segtransfer.workflow import training
+
+    opening: dict[str, Any] = {
+        "spacing": spacing,
+        "axes": axes,
+        "channel": channel,
+        "series": series,
+    }
+    with session(workers, memory) as progress:
+        settings: dict[str, Any] = {
+            "clicks": clicks,
+            "scribbles": scribbles,
+            "classes": classes,
+            "domain_per_image": domain_per_image,
+            "polarity": polarity,
+            "scale": scale,
+            "field_of_view": field_of_view,
+            "seed": seed,
+            "progress": progress,
+        }
+        inputs: list[Any] = [recipe, manifest, clicks, *(scribbles or ())]
+        if manifest is None:
+            opened = [open_image(image, **opening) for image in images or ()]
+            inputs += [*opened, *(labels or ()), *(mask or ())]
+            check_destination(output, inputs=inputs, overwrite=overwrite)
+            model = training.train(opened, labels, recipe, mask=mask, **settings)
+        else:
+            data = data or manifest.parent
+            entries = read_manifest(manifest).entries(data, split)
+            inputs += [file for e in entries for file in (e.image, e.labels, e.mask)]
+            check_destination(output, inputs=inputs, overwrite=overwrite)
+            model = training.train_from_manifest(
+                manifest, data, split=split, recipe=recipe, opening=opening, **settings
+            )
+        model.save(output)
+    print(f"Wrote {output} ({model_summary(model.describe())}).")
