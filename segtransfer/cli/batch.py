@@ -10,6 +10,7 @@ import typer
 from segtransfer._errors import InputError
 from segtransfer.cli import options
 from segtransfer.cli.options import flag, option
+from segtransfer.cli.start_up import load_numba_without_blas
 
 _MOST_FAILURES_SHOWN = 20
 
@@ -18,7 +19,7 @@ def batch(
     model: options.ModelName,
     inputs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="INPUT...", help="Images, folders of images, or manifests."),
+        typer.Argument(metavar="INPUT", help="Images, folders of images, or manifests."),
     ] = None,
     *,
     output: Annotated[Path, options.output("DIR", "The folder for the masks and the report.")],
@@ -83,6 +84,7 @@ def batch(
         seed=seed,
         overwrite=overwrite,
     )
+    load_numba_without_blas()
     with session(workers) as progress:
         outcomes = run_batch(
             load_model(model),
@@ -96,7 +98,8 @@ def batch(
         )
     failures = [outcome for outcome in outcomes if outcome.status == "failed"]
     for failure in failures[:_MOST_FAILURES_SHOWN]:
-        print(f"Failed: {failure.image}: {failure.error}", file=sys.stderr)
+        named = "" if str(failure.image) in str(failure.error) else f"{failure.image}: "
+        print(f"Failed: {named}{failure.error}", file=sys.stderr)
     counts = Counter(outcome.status for outcome in outcomes)
     print(
         f"{counts['done']} segmented, {counts['skipped']} already finished, {counts['failed']} "

@@ -9,7 +9,7 @@ from segtransfer._errors import InputError
 
 
 def gui(
-    image: Annotated[str | None, Argument(metavar="[IMAGE]", help="An image to open.")] = None,
+    image: Annotated[str | None, Argument(metavar="IMAGE", help="An image to open.")] = None,
 ) -> None:
     """Open napari, to click and see the result at once."""
     if find_spec("napari") is None:

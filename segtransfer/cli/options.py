@@ -26,7 +26,7 @@ ModelName = Annotated[
 ]
 ImageNames = Annotated[
     list[str],
-    Argument(metavar="IMAGE...", help="Images of one acquisition. A folder is one stack."),
+    Argument(metavar="IMAGE", help="Images of one acquisition. A folder is one stack."),
 ]
 
 Spacing = Annotated[

@@ -16,16 +16,16 @@ class _Pace:
 
     def __init__(self) -> None:
         self._stage: tuple[str, int] | None = None
-        self._start, self._first, self._done = 0.0, 0, 0
+        self.start, self._first, self._done = 0.0, 0, 0
 
     def describe(self, stage: str, done: int, total: int) -> str:
         now = time.monotonic()
         if (stage, total) != self._stage or done < self._done:
-            self._stage, self._start, self._first = (stage, total), now, done
+            self._stage, self.start, self._first = (stage, total), now, done
         self._done = done
-        if done == self._first or now == self._start:
+        if done == self._first or now == self.start:
             return f"{done:,}/{total:,}"
-        rate = (done - self._first) / (now - self._start)
+        rate = (done - self._first) / (now - self.start)
         speed = f"{rate:,.1f}/s" if rate >= 1 else f"{1 / rate:.1f} s each"
         left = f"{duration((total - done) / rate)} left" if done < total else "done"
         return f"{done:,}/{total:,}, {speed}, {left}"
@@ -37,18 +37,16 @@ def duration(seconds: float) -> str:
 
 
 def progress_lines(say: Callable[[str], None]) -> Progress:
-    """Say a line now and then, and when a stage first ends."""
-    pace, last_said, ended = _Pace(), time.monotonic(), set[str]()
+    """Say a line now and then, and at the end of the first stage and of any that took a while."""
+    pace, last_said, has_spoken = _Pace(), time.monotonic(), False
 
     def show(stage: str, done: int, total: int) -> None:
-        nonlocal last_said
+        nonlocal last_said, has_spoken
         state, now = pace.describe(stage, done, total), time.monotonic()
-        if 0 < total == done and stage not in ended:
-            ended.add(stage)
-        elif now - last_said < _SECONDS_BETWEEN_LINES:
-            return
-        last_said = now
-        say(f"{stage}: {state}")
+        is_notable_end = 0 < total == done and (now - pace.start > 2 or not has_spoken)
+        if is_notable_end or now - last_said > _SECONDS_BETWEEN_LINES:
+            last_said, has_spoken = now, True
+            say(f"{stage}: {state}")
 
     return show
 

@@ -8,6 +8,7 @@ from typer import Argument
 
 from segtransfer.cli import options
 from segtransfer.cli.options import flag, option
+from segtransfer.cli.start_up import load_numba_without_blas
 from segtransfer.cli.text import print_json, print_rows
 
 if TYPE_CHECKING:
@@ -75,6 +76,7 @@ def segment(
     }
     paths = {name: path for name, path in {"mask": output, **extras}.items() if path}
     choices: dict[str, Any] = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
+    load_numba_without_blas()
     with session(workers) as progress:
         loaded = load_model(model)
         opened = open_image(image, spacing=spacing, axes=axes, channel=channel, series=series)

@@ -16,7 +16,7 @@ _RECIPES = "mitochondria, ridges, paper-mitochondria, paper-ridges, or a TOML fi
 def train(
     images: Annotated[
         list[str] | None,
-        Argument(metavar="IMAGE...", help="Images of one acquisition. A folder is one stack."),
+        Argument(metavar="IMAGE", help="Images of one acquisition. A folder is one stack."),
     ] = None,
     *,
     output: Annotated[Path, options.output("MODEL", "The model file to write.")],

@@ -1,13 +1,12 @@
 """The demo: transfer between two synthetic EM domains, and the built-in model on a real retina."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from segtransfer._types import Array, Progress, no_progress
-from segtransfer.io.clicks import read_clicks, write_clicks
+from segtransfer.io.clicks import write_clicks
 from segtransfer.io.image import Image
 from segtransfer.io.opening import open_image
 from segtransfer.io.writers import check_destination, write_image
@@ -19,7 +18,8 @@ from segtransfer.workflow.model_file import load_model
 from segtransfer.workflow.synthetic import EM_SPACING_NM, DomainName, em_stack
 from segtransfer.workflow.training import train
 
-CLICKS = 12
+_RANDOM_CLICKS, _ROUNDS, _CLICKS_PER_ROUND = 8, 3, 4
+CLICKS = _RANDOM_CLICKS + _ROUNDS * _CLICKS_PER_ROUND
 FIGURE, RETINA_FIGURE = "comparison.png", "retina.png"
 
 _STACKS = ("reference", "target", "test")
@@ -50,23 +50,23 @@ def run_demo(
     reference, reference_truth = _write_stack(folder, "reference", "reference", seed)
     target, target_truth = _write_stack(folder, "target", "target", seed)
     test, test_truth = _write_stack(folder, "test", "target", seed + 1)
-    clicks = read_clicks(simulated_clicks(target_truth, CLICKS, seed), target)
-    write_clicks(folder / "clicks.csv", clicks, target)
     step()
     trained = train(reference, reference_truth, "mitochondria", seed=seed)
     trained.save(folder / "reference.model")
     step()
-    adapted = trained.adapt(target, clicks, seed=seed)
-    adapted.save(folder / "transfer.model")
+    first = simulated_clicks(target_truth, _RANDOM_CLICKS, seed)
+    alone = train(target, recipe="mitochondria", clicks=first, seed=seed)
+    models = {
+        "reference-only": trained.adapt(target, seed=seed),
+        "target-only": _guided(alone, target, target_truth, seed),
+        "transfer": _guided(trained.adapt(target, first, seed=seed), target, target_truth, seed),
+    }
+    models["transfer"].save(folder / "transfer.model")
+    write_clicks(folder / "clicks.csv", models["transfer"].clicks(target), target)
     step()
-    makers: tuple[Callable[[], Model], ...] = (
-        lambda: trained.adapt(target, seed=seed),
-        lambda: train(target, recipe="mitochondria", clicks=clicks, seed=seed),
-        lambda: adapted,
-    )
     masks = {}
-    for method, make in zip(_METHODS, makers, strict=True):
-        masks[method] = _segment(make(), test, folder / f"{method}_mask.tif")
+    for method, model in models.items():
+        masks[method] = _segment(model, test, folder / f"{method}_mask.tif")
         step()
     scores = {method: evaluate(mask, test_truth, objects=False) for method, mask in masks.items()}
     draw_comparison(
@@ -89,6 +89,16 @@ def simulated_clicks(truth: Array, count: int, seed: int = 0) -> list[tuple[int,
         for label in (0, 1)
         for point in random.choice(np.argwhere(truth == label), count // 2, replace=False).tolist()
     ]
+
+
+def _guided(model: Model, image: Image, truth: Array, seed: int) -> Model:
+    """Answer the model's own suggestions from the truth, as a user would from the image."""
+    for _ in range(_ROUNDS):
+        asked = model.suggest(image, _CLICKS_PER_ROUND, seed=seed)
+        model = model.adapt(
+            image, asked.answered(truth[*asked.points[:, 1:].T].astype(int)), seed=seed
+        )
+    return model
 
 
 def _write_stack(folder: Path, name: str, domain: DomainName, seed: int) -> tuple[Image, Array]:
