@@ -18,7 +18,7 @@ from segtransfer.workflow.model_file import load_model
 from segtransfer.workflow.synthetic import EM_SPACING_NM, DomainName, em_stack
 from segtransfer.workflow.training import train
 
-_RANDOM_CLICKS, _ROUNDS, _CLICKS_PER_ROUND = 8, 3, 4
+_RANDOM_CLICKS, _ROUNDS, _CLICKS_PER_ROUND = 8, 2, 2
 CLICKS = _RANDOM_CLICKS + _ROUNDS * _CLICKS_PER_ROUND
 FIGURE, RETINA_FIGURE = "comparison.png", "retina.png"
 

@@ -35,11 +35,10 @@ class _Stain:
     noise: float
 
 
-# In the target the mitochondria are paler and the vesicle clusters darker, so that the clusters
-# look much as the reference's mitochondria do.
+# The target has more noise, paler mitochondria with coarser cristae, and darker vesicles.
 _STAINS = {
     "reference": _Stain(0.74, 0.30, 0.30, 0.07, 5.0, 0.50, 0.72, 0.035),
-    "target": _Stain(0.62, 0.22, 0.46, 0.13, 7.0, 0.20, 0.40, 0.065),
+    "target": _Stain(0.62, 0.22, 0.46, 0.13, 7.0, 0.25, 0.58, 0.065),
 }
 
 

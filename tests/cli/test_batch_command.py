@@ -1,0 +1,80 @@
+import csv
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import tifffile
+
+from segtransfer.workflow import batch
+
+
+def summary(folder="out"):
+    return list(csv.DictReader(Path(folder, "summary.csv").read_text("utf-8").splitlines()))
+
+
+def statuses():
+    return [row["status"] for row in summary()]
+
+
+def test_shared_names_and_a_corrupt_file(run):
+    for folder, image in (("a", "ref.png"), ("b", "new.png")):
+        Path(folder).mkdir()
+        shutil.copy(image, f"{folder}/x.png")
+        run(f"segment lines.model {image} -o {folder}.tif")
+    Path("a/bad.tif").write_text("not an image")
+    assert "bad.tif" in run("batch lines.model a b -o out", code=1).err
+    assert statuses() == ["failed", "done", "done"]
+    for folder in "ab":
+        written = tifffile.imread(f"out/{folder}_x_mask.tif")
+        assert np.array_equal(written, tifffile.imread(f"{folder}.tif"))
+
+    report = Path("out/report.html").read_text("utf-8")
+    least_certain = sorted(summary()[1:], key=lambda row: -float(row["mean_uncertainty"]))
+    assert re.findall(r"[ab]_x_mask.tif", report) == [row["mask"] for row in least_certain]
+    assert "bad.tif" in report
+    assert re.findall(r'(?:src|href)="(.{10})', report) == ["data:image"] * 2
+
+
+def test_only_what_is_missing_is_done_again(run):
+    command = "batch lines.model ref.png new.png -o out"
+    run(command)
+    first, stamp = summary(), Path("out/ref_mask.tif").stat().st_mtime_ns
+    Path("out/new_mask.tif").unlink()
+    run(command)
+    assert summary() == [first[0] | {"status": "skipped"}, first[1]]
+    assert Path("out/ref_mask.tif").stat().st_mtime_ns == stamp
+
+    for options, status in [("", "done"), ("", "skipped"), ("--min-size 50px", "done")]:
+        run(f"{command} --table --scores {options}")
+        assert statuses() == [status] * 2
+    assert float(summary()[0]["length"]) > 0
+
+    assert "--overwrite" in run(f"{command} --adapt", code=1).err  # another model's masks
+    run(f"{command} --adapt --overwrite")
+    assert statuses() == ["skipped", "done"]  # the model was fitted to the first already
+
+
+def test_names_stay_text(run):
+    shutil.copy("ref.png", "=1+1.png")
+    run("train ref.png --labels ref_labels.png --classes <b> --recipe ridges -o a.model")
+    run("batch a.model =1+1.png -o out")
+    assert summary()[0]["mask"] == "'=1+1_mask.tif"
+    report = Path("out/report.html").read_text("utf-8")
+    assert "&lt;b&gt;" in report and "<b>" not in report
+
+
+def test_a_large_stack_of_slices_gets_all_the_cores(run, monkeypatch):
+    monkeypatch.setattr(batch, "_SMALL_VOXELS", 1000)
+    Path("stacks/cell").mkdir(parents=True)
+    for z, plane in enumerate(tifffile.imread("ref.tif")):
+        tifffile.imwrite(f"stacks/cell/{z}.tif", plane)
+    run("batch em.model stacks --stacks --spacing 10,10,10nm -o out --format ome.zarr")
+    run("segment em.model ref.tif -o m.tif")
+    assert run("evaluate out/cell_mask.ome.zarr --truth m.tif --json").json["iou"] == 1
+
+
+def test_a_summary_that_is_not_ours_is_kept(run):
+    Path("summary.csv").write_text("my notes")
+    run("batch lines.model ref.png -o .", code=2)
+    assert Path("summary.csv").read_text() == "my notes"
