@@ -25,13 +25,18 @@ def find_field_of_view(thumbnail: Array) -> Array | None:
     if contrast == 0:
         return None
     level = (thumbnail - surround) / contrast
-    strays = np.sort(np.median(np.abs(corners - surround), axis=1)) / abs(contrast)
-    if strays[2] > 0.1 or np.quantile((middle - surround) / contrast, 0.02) < 0.2:
+    # Three corners must be plain; the fourth may hold a label.
+    stray = np.sort(np.quantile((corners - surround) / contrast, 0.9, axis=1))[2]
+    if stray > 0.35 or np.quantile((middle - surround) / contrast, 0.02) < 0.2:
         return None
+    # A sharp rim leaves a valley in the histogram, between the surround and the dimmest content.
+    cuts = max(stray, 0) + np.linspace(0.04, 0.3, 14)
+    below = np.searchsorted(np.sort(level, axis=None), [cuts - 0.03, cuts + 0.03]) / level.size
+    valley = int(np.argmin(below[1] - below[0] + 0.01 * cuts))
     # The opening removes print, and the tab that some cameras put on the rim.
-    lit = opening((level > 0.08 + strays[2])[None], (0, dy, dy), octagon=True)[0] > 0
+    lit = opening((level > cuts[valley])[None], (0, dy, dy), octagon=True)[0] > 0
     inside = _between_extremes(lit) & _between_extremes(lit.T).T
-    sharp = np.mean((level > 0.08 + strays[2]) & (level < 0.2)) < 0.12
+    sharp = below[1, valley] - below[0, valley] < 0.025
     if not (sharp and 0.25 < inside.mean() < 0.97 and lit.sum() > 0.95 * inside.sum()):
         return None
     return gaussian(inside[None], (0, 1.0, 1.0))[0]

@@ -12,6 +12,7 @@ from segtransfer.blocks.threads import single_threaded_blas
 from segtransfer.learn.dual import Bias
 from segtransfer.learn.expansion import KernelExpansion
 from segtransfer.learn.kernels import Kernel, squared_distances
+from segtransfer.learn.reduction import reduce_expansion
 from segtransfer.learn.selection import select_paper_parameters
 from segtransfer.learn.sharing import shared_coupling, split_cost
 from segtransfer.learn.smo import solve_dual
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 _MOST_REFERENCE_SAMPLES = 4000
 _SCRIBBLE_WEIGHT = 20  # a class's scribbles count as much as this many clicks at most
+_ERROR = 0.03  # of the scores, whose margin is at 1
 _JUDGED = 300
 _ASSUMED_BACKGROUND = 60
 
@@ -83,6 +85,8 @@ def fit_machine(
             _fit_class(tables, label, coupling, kernel, bias, everything)
             for label in range(1, class_count + 1)
         ]
+        if learner.selection != "paper":
+            functions = [_shortened(function, kernel, everything) for function in functions]
     return Machine(
         projections[0],
         _expansion(functions, kernel),
@@ -201,6 +205,11 @@ def _solve(
         logger.warning("The solver did not converge; the model may be less accurate than it could.")
     weights = solution.alpha * y * coupling[0, domain]
     return _Function(samples[weights != 0], weights[weights != 0], float(solution.biases[0]))
+
+
+def _shortened(function: _Function, kernel: Kernel, everything: Array) -> _Function:
+    rows, weights, shift = reduce_expansion(*function[:2], kernel.sigma, everything[::4], _ERROR)
+    return _Function(function.vectors[rows], weights, function.bias + shift)
 
 
 def _expansion(functions: Sequence[_Function], kernel: Kernel) -> KernelExpansion:

@@ -47,7 +47,9 @@ def read_points(
 ) -> tuple[Labelled, tuple[str, ...]]:
     """Return the clicks and scribbles, with no features yet, and the names of all classes."""
     parts, names = [], tuple(class_names)
-    if scribbles is not None:
+    if isinstance(scribbles, Clicks):
+        parts += [_as_points(scribbles.for_image(i), n, SCRIBBLE) for n, i in enumerate(images)]
+    elif scribbles is not None:
         for number, source in enumerate(one_per_image(scribbles, images, "scribbles")):
             parts.append(_as_points(read_scribbles(source, images[number]), number, SCRIBBLE))
     if clicks is not None:

@@ -9,7 +9,6 @@ from segtransfer._types import Array
 from segtransfer.workflow.domain import Domain
 from segtransfer.workflow.recipe import Learner
 
-_WHITENING = 0.25  # the exponent; 0.5 would whiten fully, and give noise as much say as signal
 _FLOOR = 0.05
 
 
@@ -48,7 +47,7 @@ def common_space(domains: Sequence[Domain], learner: Learner) -> list[Projection
             if domain.is_dense
         ]
         variances, axes = np.linalg.eigh(_covariance(np.concatenate(objects or [everything])))
-        mixing = axes * (np.maximum(variances, 0) + _FLOOR) ** -_WHITENING
+        mixing = axes * (np.maximum(variances, 0) + _FLOOR) ** -learner.whitening
         spread = _covariance(np.concatenate([everything, *objects]) @ mixing)
         mixing = mixing @ np.linalg.eigh(spread)[1][:, ::-1][:, : learner.dimensions]
     mixing /= np.sqrt((everything @ mixing).var(axis=0).sum()) or 1

@@ -17,7 +17,7 @@ from segtransfer.workflow.placement import spread_patches
 from segtransfer.workflow.recipe import Recipe
 from segtransfer.workflow.working import Piece, WorkingImage
 
-_PATCHES = 32
+_PATCHES = 24
 _MOST_FRAMES = 64
 _UNLABELLED = 3000
 _RECENT: BoundedCache[list["Patch"]] = BoundedCache(384 * 2**20)

@@ -45,6 +45,7 @@ class Learner:
     click_cost: float = between(1e-3, 1e3, 5.0)
     reference_cost: float = between(1e-3, 1e3, 1.0)
     gamma: float = between(1e-3, 1e2, 0.5)
+    whitening: float = between(0, 0.5, 0.25)
     dimensions: int = between(1, 512, 48)
 
 

@@ -9,7 +9,6 @@ from segtransfer._types import Array
 from segtransfer.blocks.threads import map_bounded, single_threaded_blas
 from segtransfer.features.morphology import dilate, erode
 from segtransfer.learn.kernels import squared_distances
-from segtransfer.workflow.cleanup import log_odds
 from segtransfer.workflow.machine import Machine
 from segtransfer.workflow.patches import Frame, Patch
 from segtransfer.workflow.recipe import Recipe
@@ -17,7 +16,7 @@ from segtransfer.workflow.recipe import Recipe
 _UNCERTAIN_SHARE = 0.03
 _CANDIDATES = 600
 _NOISE = 0.15
-_EDGE_CONTRAST = 1.5  # in scores, over 3x3 cells
+_EDGE_CONTRAST = 1.0  # in scores, over 3x3 cells
 _SPACING = 8  # cells
 
 
@@ -26,7 +25,7 @@ class _Candidates(NamedTuple):
 
     places: Array
     cell_size: Array
-    samples: Array
+    cells: Array
     certainty: Array
 
 
@@ -44,12 +43,17 @@ def suggest_points(
     ``known`` gives the places to keep away from, and the features that have labels already. Of the
     cells nearest to the decision boundary, each pick is the one that tells most about the others.
     """
-    found = map_bounded(lambda p: _candidates(frames[p.frame], p, recipe, machine), patches)
+    found = list(map_bounded(lambda p: _candidates(frames[p.frame], p, machine), patches))
+    owners = np.repeat(np.arange(len(patches)), [len(part.cells) for part in found])
     candidates = _Candidates(*map(np.concatenate, zip(*found, strict=True)))
     wanted = max(_UNCERTAIN_SHARE * sum(patch.piece.valid.sum() for patch in patches), 30 * count)
     rows = np.argsort(candidates.certainty, kind="stable")[: int(wanted)]
-    rows = np.random.default_rng(seed).permutation(rows)[: max(_CANDIDATES, min(4 * count, 4000))]
-    places, cell_size, samples, _ = (column[rows] for column in candidates)
+    rows = np.sort(np.random.default_rng(seed).permutation(rows)[: max(_CANDIDATES, 2 * count)])
+    places, cell_size, cells, _ = (column[rows] for column in candidates)
+    features = [
+        patch.piece.samples(cells[owners[rows] == number], recipe.kind.count)
+        for number, patch in enumerate(patches)
+    ]
 
     def crowding(place: Array) -> Array:
         """0 far from the place, 1 near it, and more at it."""
@@ -60,6 +64,7 @@ def suggest_points(
     crowded = np.sum([np.zeros(len(places)), *map(crowding, known[0])], axis=0)
     picks: list[Array] = []
     with single_threaded_blas():
+        samples = machine.projection(np.concatenate(features))
         covariance = _unexplained(samples, machine.projection(known[1][-1000:]), machine)
         while len(picks) < count and (crowded < 1e9).any():
             gain = np.square(covariance).sum(axis=0) / (covariance.diagonal() + _NOISE)
@@ -71,25 +76,26 @@ def suggest_points(
     return np.array(picks, np.int64).reshape(-1, 5)
 
 
-def _candidates(frame: Frame, patch: Patch, recipe: Recipe, machine: Machine) -> _Candidates:
+def _candidates(frame: Frame, patch: Patch, machine: Machine) -> _Candidates:
     piece, working = patch.piece, frame.working
     scores = piece.per_cell(machine.score(machine.projection.planes(piece.rows.table)))
-    odds = log_odds(scores, piece.guide, piece.valid, recipe.cleanup, None)
-    ranked = np.sort(np.concatenate([odds, np.zeros_like(odds[:1])]), axis=0)
-    certainty = (ranked[-1] - ranked[-2]) / recipe.cleanup.slope
+    first, second = np.zeros_like(scores[0]), np.full_like(scores[0], -np.inf)
+    for plane in scores:
+        first, second = np.maximum(first, plane), np.maximum(second, np.minimum(first, plane))
+    certainty = first - second
     # Where sure foreground meets sure background, nobody can say which one a pixel is.
     top = scores.max(axis=0)
     contrast = np.minimum(dilate(top, (0, 1, 1)), -erode(top, (0, 1, 1)))
     certainty += 10 * (2 * contrast > _EDGE_CONTRAST)
     cells = np.flatnonzero(piece.valid)
-    cells = cells[np.argsort(certainty.ravel()[cells], kind="stable")[: max(len(cells) // 5, 300)]]
+    most = min(max(len(cells) // 5, 1000), len(cells))
+    cells = np.sort(cells[np.argpartition(certainty.ravel()[cells], most - 1)[:most]])
     corner = [part.start for part in piece.region]
     voxels = working.voxels_of(np.column_stack(np.unravel_index(cells, top.shape)) + corner)
     return _Candidates(
         np.column_stack([np.tile([frame.image, working.frame], (len(cells), 1)), voxels]),
         np.tile(np.divide(working.step, (working.depth or 1, 1, 1)), (len(cells), 1)),
-        piece.samples(cells, recipe.kind.count) @ machine.projection.matrix
-        + machine.projection.shift,
+        cells,
         certainty.ravel()[cells],
     )
 

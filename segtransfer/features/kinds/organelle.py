@@ -1,6 +1,6 @@
 """Grey value, texture and shape of organelles in EM, averaged within and around structures.
 
-Filters work in the plane, because most stacks are anisotropic and the features must carry to them.
+Most filters work in the plane, because most stacks are anisotropic and features must carry to them.
 Lengths are in pixels of 10 nm, or in cells of 20 nm, at the built-in recipe's resolution.
 """
 
@@ -14,24 +14,25 @@ from segtransfer.features.curvature import eigenvalues, local_shape
 from segtransfer.features.diffusion import Diffusion
 from segtransfer.features.filters import gaussian
 from segtransfer.features.kind import Rows
-from segtransfer.features.morphology import closing, opening
+from segtransfer.features.morphology import closing, erode, opening
 from segtransfer.features.resample import halve
 
 _GREY_LEVELS = (-1.6, -0.8, 0.0, 0.6)
 _STRIDES = ((0, 1, 1), (0, 2, 2), (0, 3, 3))
 _SLICE_SIGMA = 1.5  # cells
+_MOST_SLICES = 2
 
 
 class Features:
     """See the module."""
 
     version = 1
-    count = 71
+    count = 75
     pool = 2
     grid = None
 
     def halo(self, depth: float | None) -> Shape:
-        return (2, 18, 18)
+        return (2 * _MOST_SLICES, 18, 18)
 
     def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[Rows]:
         last = len(block) - 1
@@ -44,12 +45,15 @@ class Features:
             return np.stack([plane[0, inner[1], inner[2]] for plane in planes])
 
         weight = np.float32(0 if depth is None else np.exp(-0.5 * (depth / _SLICE_SIGMA) ** 2))
-        for z in range(inner[0].start, inner[0].stop):
+        solids = np.stack([solid[inner] for solid in _solids(grey, depth)], axis=1)
+        for z, solid in enumerate(solids, inner[0].start):
             before, here, after = (describe(min(max(at, 0), last)) for at in (z - 1, z, z + 1))
-            table = before + after
-            table *= weight
-            table += here
-            table /= 1 + 2 * weight
+            table = np.empty((self.count, *here.shape[1:]), np.float32)
+            table[len(here) :] = solid
+            mean = np.add(before, after, out=table[: len(here)])
+            mean *= weight
+            mean += here
+            mean /= 1 + 2 * weight
             yield Rows(1, table.reshape(self.count, -1))
 
     def darkness(self, samples: Array) -> Array:
@@ -84,6 +88,15 @@ def _describe_slice(pixels: Array, grey: Array, beside: Array) -> Iterator[Array
     products = [halve(a * b) for a, b in ((fine.dy,) * 2, (fine.dy, fine.dx), (fine.dx,) * 2)]
     for eigenvalue in eigenvalues(*(_smooth(product, 2.0) for product in products)):
         yield np.sqrt(np.sqrt(np.abs(eigenvalue) + np.float32(1e-4)))
+
+
+def _solids(grey: Array, depth: float | None) -> Iterator[Array]:
+    """Measure what stays dark when all that is thin in any of three directions is removed."""
+    smooth = _smooth(grey, 0.8)
+    for radius in (2, 4):
+        slices = 0 if depth is None else min(round(radius / depth), _MOST_SLICES)
+        solid = _smooth(closing(smooth, (slices, radius, radius), octagon=True), 1.0)
+        yield from (solid, erode(solid, (0, 2, 2), octagon=True))
 
 
 def _outlines(grey: Array, closed: Array) -> Iterator[Array]:

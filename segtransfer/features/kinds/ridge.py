@@ -1,20 +1,23 @@
 """Vessels and neurites, about four pixels wide: steered derivatives, long filters and top-hats."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
 from segtransfer._types import Array, Region, Shape
-from segtransfer.features.curvature import local_shape
+from segtransfer.features.curvature import eigenvalues, local_shape
 from segtransfer.features.filters import gaussian, gaussian_radius
 from segtransfer.features.kind import Rows
 from segtransfer.features.line_filters import compress, line_responses
-from segtransfer.features.morphology import closing, dilate, opening
+from segtransfer.features.morphology import closing, dilate, erode, opening
 from segtransfer.features.steerable import steerable_features
 
 _SIGMAS = (1.0, 1.7, 3.0, 5.5)
 _LINES = ((1.0, 7), (1.8, 12), (1.1, 15))  # sigma across, reach along
 _DEPTH_SIGMAS = (1.5, 3.0)
+_BACKGROUND_REACH = 88
+_FILTER_REACH = 40
 _GAIN = np.float32(2.0)  # compression sets in at about the size of the background's texture
 
 
@@ -22,27 +25,60 @@ class Features:
     """See the module."""
 
     version = 1
-    count = 49
+    count = 57
     pool = 1
     grid = None
 
     def halo(self, depth: float | None) -> Shape:
-        return (0 if depth is None else _slices_reached(_DEPTH_SIGMAS[-1], depth), 40, 40)
+        slices = 0 if depth is None else _slices_reached(_DEPTH_SIGMAS[-1], depth)
+        return (slices, _FILTER_REACH + _BACKGROUND_REACH, _FILTER_REACH + _BACKGROUND_REACH)
 
     def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[Rows]:
+        near = [slice(max(s.start - _FILTER_REACH, 0), s.stop + _FILTER_REACH) for s in inner[1:]]
+        y, x = (
+            slice(s.start - n.start, s.stop - n.start) for s, n in zip(inner[1:], near, strict=True)
+        )
+        count = self.count if depth else self.count - 3 * len(_DEPTH_SIGMAS)
         for z in range(inner[0].start, inner[0].stop):
-            planes = list(_in_plane(-_GAIN * block[z : z + 1]))
-            if depth is not None:
-                planes += _across_slices(block, z, depth)
-            table = np.stack([plane[..., inner[1], inner[2]].ravel() for plane in planes])
-            compress(table)
-            yield Rows(1, table)
+            bright = -_GAIN * block[z : z + 1]
+            excess = np.ascontiguousarray((bright - _background(bright))[:, *near])
+            # Cutting off what is on the other side of the background hides lesions and their gaps.
+            planes = itertools.chain(
+                _surroundings(excess),
+                _lines(np.maximum(excess, 0)),
+                _across_slices(block[:, *near], z, depth) if depth else (),
+            )
+            table = np.empty((count, y.stop - y.start, x.stop - x.start), np.float32)
+            for row, plane in zip(table, planes, strict=True):
+                row[...] = plane[..., y, x]
+                compress(row)
+            yield Rows(1, table.reshape(count, -1))
 
     def darkness(self, samples: Array) -> Array:
         return samples[:, 0]
 
 
-def _in_plane(bright: Array) -> Iterator[Array]:
+def _background(bright: Array) -> Array:
+    """Remove the ridges, then the larger spots of the opposite contrast."""
+    without_ridges = opening(_smooth(bright, 1.5), (0, 9, 9), octagon=True)
+    return _smooth(closing(without_ridges, (0, 25, 25), octagon=True), 5.0)
+
+
+def _surroundings(excess: Array) -> Iterator[Array]:
+    shape = local_shape(excess, 1.5)
+    yield shape.value - _smooth(excess, 8.0)
+    yield from (shape.value, _smooth(excess, 5.0))
+    yield erode(shape.value, (0, 8, 8), octagon=True)
+    yield dilate(shape.value, (0, 10, 10), octagon=True) - shape.value
+    yield closing(shape.value, (0, 16, 16), octagon=True) - shape.value
+    products = (shape.dy * shape.dy, shape.dy * shape.dx, shape.dx * shape.dx)
+    for sigma in (3.0, 7.0):
+        strong, weak = eigenvalues(*(_smooth(product, sigma) for product in products))
+        floor = np.float32(1e-3)
+        yield from (np.sqrt(strong + floor), np.sqrt((np.abs(weak) + floor) / (strong + floor)))
+
+
+def _lines(bright: Array) -> Iterator[Array]:
     smooth = _smooth(bright, 0.8)
     yield smooth - _smooth(bright, 12.0)
     yield smooth - _smooth(bright, 4.0)

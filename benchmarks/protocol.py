@@ -1,0 +1,117 @@
+"""The scoring protocol: which images are the reference, get the simulated clicks, and are scored."""
+
+import os
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+
+from segtransfer import open_image
+from segtransfer.io.clicks import Clicks, image_keys
+from segtransfer.io.labels import open_labels
+from segtransfer.io.manifest import read_manifest
+
+MANIFESTS = Path(__file__).resolve().parents[1] / "data_manifests"
+PAIRS = [
+    ("cdeep3m", "epfl"),
+    ("vnc", "epfl"),
+    ("epfl", "cdeep3m"),
+    ("deepneurite", "stare"),
+    ("chase", "stare"),
+    ("stare", "chase"),
+]
+
+
+def data_folder():
+    if "SEGTRANSFER_DATA" not in os.environ:
+        raise SystemExit("Set SEGTRANSFER_DATA to the folder that holds the data sets.")
+    return Path(os.environ["SEGTRANSFER_DATA"])
+
+
+@dataclass
+class Part:
+    """One split of a data set. Its masks only ever limit clicks and scores."""
+
+    entries: list
+    recipe: str
+
+    @cached_property
+    def images(self):
+        return [open_image(e.image, spacing=e.spacing, axes=e.axes) for e in self.entries]
+
+    @cached_property
+    def truths(self):
+        return [_dense(e.labels, image) for e, image in zip(self.entries, self.images, strict=True)]
+
+    @cached_property
+    def masks(self):
+        return [
+            _dense(e.mask, image) if e.mask else np.ones(image.spatial_shape, bool)
+            for e, image in zip(self.entries, self.images, strict=True)
+        ]
+
+    def random_clicks(self, count, random):
+        """Draw half foreground and half background, uniformly within the field of view."""
+        sizes = np.array([truth.size for truth in self.truths])
+        places = {0: [], 1: []}
+        while min(map(len, places.values())) < count // 2:
+            number = random.choice(len(sizes), p=sizes / sizes.sum())
+            point = tuple(random.integers(self.truths[number].shape))
+            if self.masks[number][point]:
+                places[int(self.truths[number][point])].append((number, *point))
+        return np.array(places[0][: count // 2] + places[1][: count // 2])
+
+    def labels_at(self, places):
+        """Return the true labels of (image, z, y, x) rows."""
+        return np.array([self.truths[n][z, y, x] for n, z, y, x in places], int)
+
+    def as_clicks(self, places, labels):
+        keys = image_keys(self.images)
+        points = np.column_stack([np.zeros(len(places), int), places[:, 1:]])
+        return Clicks([keys[number] for number in places[:, 0]], points, labels)
+
+    def as_places(self, clicks):
+        keys = image_keys(self.images)
+        return np.column_stack([[keys.index(key) for key in clicks.image], clicks.points[:, 1:]])
+
+    def score(self, masks):
+        """Return IoU for EM and F1 for ridges, pooled over the images."""
+        both = either = 0
+        for mask, truth, within in zip(masks, self.truths, self.masks, strict=True):
+            both += np.count_nonzero(mask & truth & within)
+            either += np.count_nonzero((mask | truth) & within)
+        return self.from_iou(both / either)
+
+    def from_iou(self, iou):
+        return 2 * iou / (1 + iou) if self.recipe == "ridges" else iou
+
+
+@cache
+def part(name, split=None):
+    manifest = read_manifest(MANIFESTS / f"{name}.toml")
+    return Part(manifest.entries(data_folder(), split), manifest.recipe)
+
+
+def guided(fit, pool, counts, seed, wrong=0.0):
+    """Yield ``(count, model)``: 10 random clicks, then rounds of the model's own 10 suggestions."""
+    random = np.random.default_rng(seed)
+    places, labels = np.zeros((0, 4), int), np.zeros(0, int)
+    new = pool.random_clicks(10, random)
+    for count in range(10, max(counts) + 1, 10):
+        answers = pool.labels_at(new)
+        answers[random.choice(len(new), round(wrong * len(new)), replace=False)] ^= 1
+        places, labels = np.r_[places, new], np.r_[labels, answers]
+        model = fit(pool.as_clicks(places, labels))
+        if count in counts:
+            yield count, model
+        if count < max(counts):
+            new = pool.as_places(model.suggest(pool.images, 10, seed=seed))
+
+
+def whole(image):
+    return tuple(slice(0, length) for length in image.spatial_shape)
+
+
+def _dense(path, image):
+    return open_labels(path, image).read(whole(image)) > 0
