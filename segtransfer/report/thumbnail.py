@@ -48,7 +48,8 @@ def _for_display(planes: Array, is_rgb: bool, step: int) -> PIL.Image.Image:
     """Reduce (c, y, x) values, and stretch them unless they are a photograph's."""
     if is_rgb and planes.dtype == np.uint8:
         return PIL.Image.merge("RGB", [PIL.Image.fromarray(p).reduce(step) for p in planes])
-    reduced = np.dstack([PIL.Image.fromarray(p.astype(np.float32)).reduce(step) for p in planes])
+    pictures = (PIL.Image.fromarray(plane.astype(np.float32)) for plane in planes)
+    reduced = np.dstack([np.asarray(picture.reduce(step)) for picture in pictures])
     finite = np.isfinite(reduced)
     low, high = np.percentile(reduced[finite], (0.5, 99.5)) if finite.any() else (0, 1)
     values = 255 * (np.where(finite, reduced, low).clip(low, high) - low) / ((high - low) or 1)

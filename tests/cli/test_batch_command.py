@@ -1,6 +1,8 @@
 import csv
 import re
+import runpy
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -78,3 +80,26 @@ def test_a_summary_that_is_not_ours_is_kept(run):
     Path("summary.csv").write_text("my notes")
     run("batch lines.model ref.png -o .", code=2)
     assert Path("summary.csv").read_text() == "my notes"
+
+
+def pipeline(name, command, monkeypatch):
+    script = Path(__file__).parents[2] / "pipelines" / f"batch_{name}.py"
+    monkeypatch.setattr(sys, "argv", [script.name, *command.split()])
+    return runpy.run_path(str(script))["main"]()
+
+
+def test_the_em_pipeline_joins_the_tables(run, monkeypatch):
+    shutil.copy("ref.tif", "copy.tif")
+    assert pipeline("em", "em.model ref.tif copy.tif -o out", monkeypatch) == 0
+    objects = list(csv.DictReader(Path("out/mitochondria.csv").read_text("utf-8").splitlines()))
+    assert len(objects) == sum(int(row["objects"]) for row in summary())
+    assert {row["stack"] for row in objects} == {"ref", "copy"}
+
+
+def test_the_retina_pipeline_adapts_to_the_clicked_photographs(run, monkeypatch):
+    header, *rows = Path("lines.csv").read_text().splitlines()
+    Path("named.csv").write_text("\n".join([f"image,{header}", *(f"new.png,{r}" for r in rows)]))
+    assert pipeline("retina", "ref.png new.png --clicks named.csv -o out", monkeypatch) == 0
+    run("adapt retina new.png --clicks lines.csv -o a.model")
+    run("segment a.model new.png -o m.png")
+    assert run("evaluate out/new_mask.png --truth m.png --json").json["iou"] == 1

@@ -63,7 +63,7 @@ def write_random_clicks(entries, count=40):
     ],
 )
 def test_the_papers_recipes_with_forty_simulated_clicks(
-    run, record_property, reference, target, recipe, score, floor
+    run, record_testsuite_property, reference, target, recipe, score, floor
 ):
     manifest = read_manifest(MANIFESTS / f"{target}.toml")
     clicked = manifest.entries(DATA, "train")
@@ -81,5 +81,5 @@ def test_the_papers_recipes_with_forty_simulated_clicks(
         counts += result["tp"], result["fp"], result["fn"]
     iou = counts[0] / counts.sum()
     value = iou if score == "iou" else 2 * iou / (1 + iou)
-    record_property(score, value)
+    record_testsuite_property(score, value)
     assert value > floor
