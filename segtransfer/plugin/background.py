@@ -1,0 +1,92 @@
+"""Run work off the GUI thread, and bring its results and errors back to it."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from napari.utils.notifications import notification_manager, show_error
+from qtpy.QtCore import QObject, Qt, Signal
+
+from segtransfer._errors import Cancelled, InputError
+from segtransfer._types import Progress
+
+
+def notify(error: Exception) -> None:
+    """Show a user's mistake as its one line, and anything else with its traceback."""
+    if isinstance(error, InputError):
+        show_error(str(error))
+    else:
+        notification_manager.receive_error(type(error), error, error.__traceback__)
+
+
+class Mailbox(QObject):
+    """Calls functions on the GUI thread, later, whichever thread posts them."""
+
+    _posted = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._waiting: set[Callable[[], object]] = set()
+        self.is_closed = False
+        self._posted.connect(self._call, Qt.ConnectionType.QueuedConnection)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._waiting
+
+    def post(self, function: Callable[[], object]) -> None:
+        """A function that is waiting already is called once."""
+        if not self.is_closed and function not in self._waiting:
+            self._waiting.add(function)
+            self._posted.emit(function)
+
+    def post_error(self, error: Exception) -> None:
+        self.post(lambda: notify(error))
+
+    def _call(self, function: Callable[[], object]) -> None:
+        self._waiting.discard(function)
+        if not self.is_closed:
+            function()
+
+
+class Task:
+    """One piece of work on its own thread. Once it is cancelled, its result is dropped.
+
+    ``progress`` is the latest stage, units done and total; ``changed`` is told when it moves on.
+    """
+
+    def __init__(
+        self,
+        mailbox: Mailbox,
+        work: Callable[[Progress], Any],
+        done: Callable[[Any], None],
+        changed: Callable[[], None],
+    ) -> None:
+        self.progress = ("Starting", 0, 0)
+        self.is_running, self.is_cancelled = True, False
+        self._mailbox, self._done, self._changed = mailbox, done, changed
+        threading.Thread(target=self._run, args=(work,), name="segtransfer task").start()
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+
+    def _report(self, stage: str, done: int, total: int) -> None:
+        if self.is_cancelled or self._mailbox.is_closed:
+            raise Cancelled
+        self.progress = (stage, done, total)
+        self._mailbox.post(self._changed)
+
+    def _run(self, work: Callable[[Progress], Any]) -> None:
+        try:
+            result = work(self._report)
+            self._mailbox.post(lambda: self.is_cancelled or self._done(result))  # type: ignore[func-returns-value]
+        except Cancelled:
+            pass
+        except Exception as error:
+            if not self.is_cancelled:
+                self._mailbox.post_error(error)
+        self._mailbox.post(self._end)
+
+    def _end(self) -> None:
+        self.is_running = False
+        self._changed()

@@ -1,0 +1,42 @@
+name: segtransfer
+display_name: segtransfer
+categories: [Annotation, Segmentation]
+contributions:
+  commands:
+    - id: segtransfer.panel
+      title: Adapt a segmenter with a few clicks
+      python_name: segtransfer.plugin.panel:Panel
+    - id: segtransfer.read
+      title: Open an image lazily, with its voxel size
+      python_name: segtransfer.plugin.reader:get_reader
+    - id: segtransfer.sample_em
+      title: Make two synthetic EM stacks
+      python_name: segtransfer.plugin.samples:synthetic_em
+    - id: segtransfer.sample_vessels
+      title: Make two synthetic pictures of vessels
+      python_name: segtransfer.plugin.samples:synthetic_vessels
+    - id: segtransfer.sample_retina
+      title: Open a fundus photograph
+      python_name: segtransfer.plugin.samples:retina
+  widgets:
+    - command: segtransfer.panel
+      display_name: Adapt and segment
+  readers:
+    - command: segtransfer.read
+      accepts_directories: true
+      filename_patterns:
+        ["*.tif", "*.tiff", "*.btf", "*.tf8", "*.tf2", "*.lsm", "*.stk",
+         "*.png", "*.jpg", "*.jpeg", "*.gif", "*.bmp", "*.ppm", "*.pgm", "*.pbm", "*.pnm",
+         "*.webp", "*.jp2", "*.ppm.gz", "*.zarr", "*.h5", "*.hdf5", "*.hdf", "*.he5",
+         "*.mrc", "*.mrcs", "*.map", "*.rec", "*.st", "*.ali", "*.mrc.gz", "*.map.gz",
+         "*.nii", "*.nii.gz", "*.npy"]
+  sample_data:
+    - command: segtransfer.sample_em
+      key: em
+      display_name: Synthetic EM (a new stack and a labelled reference)
+    - command: segtransfer.sample_vessels
+      key: vessels
+      display_name: Synthetic vessels (a new picture and a labelled reference)
+    - command: segtransfer.sample_retina
+      key: retina
+      display_name: Retina photograph

@@ -1,0 +1,147 @@
+"""The layers that show marks and previews. None is larger than the screen or the marks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Labels, Points
+from napari.utils.colormaps import Colormap, DirectLabelColormap
+from napari.utils.colormaps.standardize_color import transform_color
+
+from segtransfer._types import Array
+from segtransfer.plugin.placement import Placement
+from segtransfer.workflow.session_marks import Marks, as_table
+from segtransfer.workflow.session_view import Picture
+
+# From the background on. They differ in lightness too, and stand out on grey and on a red fundus.
+CLASS_COLOURS = (
+    *("#3d8bff", "#ffd21f", "#ff5fd2", "#2ee6a8", "#ff7a29"),
+    *("#b388ff", "#7fe7ff", "#b6ff3d", "#f2f2f2"),
+)
+_OURS = "segtransfer overlay"
+_ORDER = ("prediction", "uncertainty", "errors", "scribbles", "clicks", "next point")
+
+
+def class_colour(label: int) -> str:
+    return CLASS_COLOURS[label and 1 + (label - 1) % (len(CLASS_COLOURS) - 1)]
+
+
+def is_overlay(layer: Any) -> bool:
+    return _OURS in layer.metadata
+
+
+class Overlays:
+    """Makes each layer when it is needed, so the user may rename or remove any of them."""
+
+    def __init__(self, placement: Placement, added: Callable[[Any], None]) -> None:
+        self._placement, self._viewer, self._added = placement, placement.viewer, added
+        self._layers: dict[str, Any] = {}
+        self._shown: dict[str, object] = {}
+        self._kind: str | None = None
+
+    def layer(self, role: str) -> Any:
+        """Return the layer that has a role, or None if the viewer has none."""
+        layer = self._layers.get(role)
+        return layer if layer is not None and layer in self._viewer.layers else None
+
+    def show_picture(self, picture: Picture | None) -> None:
+        if picture is self._shown.get("picture"):
+            return
+        self._shown["picture"], kind = picture, picture and picture.kind
+        if self._kind != kind and (previous := self.layer(self._kind or "")) is not None:
+            previous.visible = False
+        if picture is not None:
+            values = self._placement.arranged(picture.values)
+            corner = np.array([picture.view.frame, *(part.start for part in picture.view.region)])
+            offset = self._placement.indices(corner)
+            if (layer := self.layer(picture.kind)) is None:
+                layer = _picture_layer(picture.kind, values, offset, self._placement.transform())
+                self._add(picture.kind, layer)
+            else:
+                if not np.array_equal(layer.translate, offset):
+                    layer.translate = offset
+                layer.data = values
+                if self._kind != kind:  # otherwise it stays as the user set it
+                    layer.visible = True
+            layer.editable = False
+            layer.bounding_box.visible = picture.is_cropped
+        self._kind = kind
+
+    def show_marks(self, marks: Marks) -> None:
+        for role, strokes in (("scribbles", True), ("clicks", False)):
+            chosen = tuple(mark for mark in marks if mark.is_stroke == strokes)
+            if chosen != self._shown.get(role, ()):
+                self._shown[role] = chosen
+                table = as_table(chosen, strokes=strokes)
+                self._set_points(role, table.points, table.labels)
+
+    def show_question(self, voxel: Array | None) -> None:
+        if voxel is not self._shown.get("next point"):
+            self._shown["next point"] = voxel
+            voxels = np.zeros((0, 4)) if voxel is None else np.array([voxel, voxel])
+            self._set_points("next point", voxels, None)
+
+    def remove(self) -> None:
+        for role in self._layers:
+            if (layer := self.layer(role)) is not None:
+                self._viewer.layers.remove(layer)
+
+    def _set_points(self, role: str, voxels: Array, labels: Array | None) -> None:
+        indices, layer = self._placement.indices(voxels), self.layer(role)
+        if layer is None and not len(voxels):
+            return
+        if layer is None:
+            layer = _points_layer(role, indices, self._placement)
+            self._add(role, layer)
+        else:
+            layer.data = indices
+        if len(voxels) and labels is None:  # a ring around a dot, which hides nothing
+            layer.size = np.array([22, 1.5]) * self._placement.pixel
+        elif len(voxels) and labels is not None:
+            colours = transform_color([class_colour(n) for n in range(labels.max() + 1)])
+            layer.face_color = colours[labels]
+        layer.selected_data, layer.editable = set(), False
+
+    def _add(self, role: str, layer: Any) -> None:
+        layers = self._viewer.layers
+        layer.metadata[_OURS] = role
+        self._layers[role] = layer
+        above = [self.layer(later) for later in _ORDER[_ORDER.index(role) + 1 :]]
+        at = min((layers.index(other) for other in above if other is not None), default=len(layers))
+        selected = list(layers.selection)
+        layers.insert(at, layer)
+        layers.selection.clear()  # napari selects a new layer, but the user did not ask for that
+        layers.selection.update(selected)
+        self._added(layer)
+
+
+def _picture_layer(kind: str, values: Array, offset: Array, transform: dict[str, Any]) -> Any:
+    options = transform | {"name": kind, "translate": offset}
+    if kind == "errors":
+        layer = Image(values, rgb=True, opacity=0.55, **options)
+    elif kind == "uncertainty":
+        glow = Colormap([[1, 0.2, 0.8, 0], [1, 0.2, 0.8, 1]], name="uncertainty")
+        layer = Image(values, rgb=False, colormap=glow, contrast_limits=(0, 1), **options)
+        layer.opacity = 0.8
+    else:
+        colours = {label: class_colour(label) for label in range(1, 256)}
+        colormap = DirectLabelColormap(color_dict=colours | {0: "transparent", None: "transparent"})
+        layer = Labels(values, colormap=colormap, opacity=0.4, **options)
+    layer.bounding_box.points, layer.bounding_box.line_color = False, "white"
+    return layer
+
+
+def _points_layer(role: str, indices: Array, placement: Placement) -> Any:
+    styles: dict[str, dict[str, Any]] = {
+        "clicks": {"border_color": "black", "border_width": 0.15, "canvas_size_limits": (11, 11)},
+        "scribbles": {"border_width": 0, "canvas_size_limits": (3, 200), "antialiasing": 0},
+        "next point": {
+            "face_color": "transparent",
+            "border_color": "#00ffff",
+            "border_width": 0.08,
+            "canvas_size_limits": (5, 80),
+        },
+    }
+    options = placement.transform() | styles[role]
+    size = 2 * placement.pixel
+    return Points(indices, name=role, size=size, blending="translucent_no_depth", **options)

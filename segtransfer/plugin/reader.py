@@ -1,0 +1,97 @@
+"""Open any of our formats as lazy layers, with their voxel size."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segtransfer.io.formats.registry import reader_name
+from segtransfer.io.image import Image
+from segtransfer.io.opening import open_image
+
+LayerData = tuple[Any, dict[str, Any], str]
+ORIGIN = "segtransfer origin"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How the command line would open a layer. It is kept in the layer's metadata."""
+
+    path: str
+    channel: int | None
+
+
+def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:
+    """Accept one file of a known format, a Zarr store or a folder of slices."""
+    if isinstance(path, list):
+        return None
+    return read_layers if Path(path).is_dir() or reader_name(Path(path)) else None
+
+
+def read_layers(path: str, *, as_labels: bool = False) -> list[LayerData]:
+    """Return one layer, or one per channel where the channels are not colours."""
+    image = open_image(path)
+    path = os.path.abspath(Path(path).expanduser())  # noqa: PTH100  (a link keeps its own name)
+    axes = layer_axes(image)
+    sizes = dict(zip("zyx", image.aspect or (1, 1, 1), strict=True)) | (image.spacing_nm or {})
+    common = {
+        "name": image.name,
+        "axis_labels": tuple(axes),
+        "scale": [sizes.get(axis, 1.0) for axis in axes],
+    }
+    if image.spacing_nm:
+        common["units"] = ["pixel" if axis == "t" else "nm" for axis in axes]
+    is_colour = image.stored.colour or image.stored.palette is not None
+    channels = [None] if is_colour or image.channels == 1 else list(range(image.channels))
+    layers: list[LayerData] = []
+    for channel in channels:
+        levels = [_arranged(level, image, channel, as_labels) for level in image.levels]
+        options = common | {"metadata": {ORIGIN: Origin(path, channel)}}
+        options["multiscale"] = len(levels) > 1
+        if not as_labels:
+            options |= {"rgb": image.is_rgb, "contrast_limits": _contrast(image, channel)}
+        if channel is not None:
+            options |= {"name": f"{image.name} channel {channel}", "blending": "additive"}
+        data = levels if len(levels) > 1 else levels[0]
+        layers.append((data, options, "labels" if as_labels else "image"))
+    return layers
+
+
+def layer_axes(image: Image) -> str:
+    """Return the axes of an image's layers, whatever their order in the file."""
+    return "".join(axis for axis in "tzyx" if axis in image.axes)
+
+
+def _arranged(level: Any, image: Image, channel: int | None, as_labels: bool) -> Any:
+    axes = image.axes
+    if "c" not in axes:
+        level, axes = level[..., None], axes + "c"
+    level = level.transpose([axes.index(axis) for axis in layer_axes(image) + "c"])
+    if (palette := image.stored.palette) is not None and not as_labels:
+        chunks = (*level.chunks[:-1], (3,))
+        level = level.map_blocks(
+            lambda block: palette.take(block[..., 0], axis=0, mode="clip"),
+            chunks=chunks,
+            dtype=palette.dtype,
+        )
+    level = level[..., :3] if image.is_rgb and not as_labels else level[..., channel or 0]
+    return level.astype(level.dtype.newbyteorder("="))
+
+
+def _contrast(image: Image, channel: int | None) -> tuple[float, float] | None:
+    """Look at a few places, since napari would read whole slices of a lazy image."""
+    if image.is_rgb and image.dtype == np.uint8:
+        return None
+    regions = image.sample_regions()
+    chosen = slice(None) if channel is None else channel
+    blocks = [image.read(r, frame)[chosen] for frame, r in regions[:: max(1, len(regions) // 8)]]
+    values = np.concatenate([block.ravel()[:: block.size // 10**5 + 1] for block in blocks])
+    values = values[np.isfinite(values)].astype(float)
+    for cut in (0.05, 0.0) if len(values) else ():
+        low, high = np.percentile(values, [cut, 100 - cut]).tolist()
+        if low < high:
+            return low, high
+    return None

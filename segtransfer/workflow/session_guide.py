@@ -1,0 +1,51 @@
+"""The point that a user is being asked about, and the ones made ready behind it."""
+
+import threading
+
+from segtransfer._types import Array
+
+
+class Guide:
+    """Thread-safe. Points are (t, z, y, x); ``seen`` are those asked about so far."""
+
+    AHEAD = 6
+
+    def __init__(self) -> None:
+        self.is_on = False
+        self.point: Array | None = None
+        self._seen: list[tuple[int, ...]] = []
+        self._ready: list[Array] = []
+        self._chooser: object = None
+        self._lock = threading.RLock()
+
+    @property
+    def seen(self) -> list[tuple[int, ...]]:
+        return list(self._seen)
+
+    def needs_points(self, model: object) -> bool:
+        return self.is_on and (model is not self._chooser or len(self._ready) < 2)
+
+    def offer(self, model: object, points: Array) -> None:
+        """Replace the ready points with those that a newer model chose."""
+        with self._lock:
+            if self.is_on:
+                self._chooser = model
+                self._ready = [point for point in points if tuple(point) not in self._seen]
+                if self.point is None:
+                    self.advance()
+
+    def advance(self) -> None:
+        """Move to a ready point, so that an answer never waits for the fit that it causes."""
+        with self._lock:
+            self.is_on = True
+            self.point = self._ready.pop(0) if self._ready else None
+            if self.point is not None:
+                self._seen.append(tuple(self.point))
+
+    def ask_again(self, point: Array) -> None:
+        with self._lock:
+            self.is_on, self.point = True, point
+
+    def stop(self) -> None:
+        with self._lock:
+            self.is_on, self.point, self._ready = False, None, []

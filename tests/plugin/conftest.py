@@ -1,0 +1,187 @@
+"""A real viewer, and a user who works it with the mouse and the keyboard."""
+
+import functools
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from segtransfer import open_image, train
+from segtransfer.plugin.launch import has_display
+from segtransfer.workflow.synthetic import EM_SPACING_NM, em_stack
+
+SHAPE = (12, 160, 192)
+
+
+@functools.cache
+def why_no_gui():
+    if not has_display():
+        return "there is no display (on Linux, run pytest under xvfb-run -a)"
+    # In another process, since Qt aborts the one in which it cannot start.
+    probe = "from qtpy.QtWidgets import QApplication; QApplication([])"
+    result = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True)
+    return f"Qt does not start: {result.stderr.strip()[-200:]}" if result.returncode else None
+
+
+@pytest.fixture(autouse=True)
+def autosave_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEGTRANSFER_AUTOSAVE", str(tmp_path / "autosave"))
+    return tmp_path / "autosave"
+
+
+@pytest.fixture(scope="session")
+def target():
+    return em_stack("target", SHAPE)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    stack, truth = em_stack("reference", SHAPE)
+    return train(open_image(stack, spacing=EM_SPACING_NM), truth)
+
+
+@pytest.fixture(scope="session")
+def reference_file(reference, tmp_path_factory):
+    reference.save(path := tmp_path_factory.mktemp("reference") / "reference.model")
+    return path
+
+
+@pytest.fixture(scope="session")
+def gui(tmp_path_factory):
+    if reason := why_no_gui():
+        if os.environ.get("SEGTRANSFER_REQUIRE_GUI") == "1":
+            pytest.fail(f"SEGTRANSFER_REQUIRE_GUI is set, but {reason}")
+        pytest.skip(f"napari GUI test: {reason}")
+    from napari.settings import get_settings
+
+    get_settings()._config_path = None  # leave the developer's own settings alone
+
+
+@pytest.fixture(scope="session")
+def shared_viewer(gui):
+    import napari
+
+    viewer = napari.Viewer()
+    viewer.window.resize(1200, 800)
+    yield viewer
+    viewer.close()
+
+
+@pytest.fixture
+def make_user(gui, monkeypatch):
+    from napari.utils.notifications import notification_manager
+
+    messages, crashes = [], []
+    monkeypatch.setattr(notification_manager, "dispatch", messages.append)
+    monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: crashes.append(error))
+    yield lambda viewer, panel: User(viewer, panel, messages, monkeypatch)
+    for thread in threading.enumerate():
+        if thread.name.startswith("segtransfer "):
+            thread.join(60)
+            assert not thread.is_alive()
+    for error in crashes + [m.exception for m in messages if hasattr(m, "exception")]:
+        raise error
+
+
+@pytest.fixture
+def user(shared_viewer, make_user):
+    window = shared_viewer.window
+    dock, panel = window.add_plugin_dock_widget("segtransfer", "Adapt and segment")
+    yield make_user(shared_viewer, panel)
+    window.remove_dock_widget(dock)
+    shared_viewer.layers.clear()
+
+
+class User:
+    def __init__(self, viewer, panel, messages, monkeypatch):
+        from qtpy.QtCore import Qt
+        from qtpy.QtTest import QTest
+
+        self.viewer, self.panel, self._messages = viewer, panel, messages
+        self._monkeypatch, self._qt, self._test = monkeypatch, Qt, QTest
+        self.canvas = viewer.window._qt_viewer.canvas.native
+
+    @property
+    def session(self):
+        return self.panel.controller.annotator.session
+
+    @property
+    def messages(self):
+        return [note.message for note in self._messages]
+
+    def wait(self, condition=None):
+        """Wait for a condition, or else until all work is done."""
+        from qtpy.QtWidgets import QApplication
+
+        deadline, in_a_row = time.monotonic() + 240, 0  # the first call may compile
+        while in_a_row < (1 if condition else 3):
+            assert time.monotonic() < deadline, self.panel.status.text()
+            QApplication.processEvents()
+            is_met = condition() if condition else not self.panel.controller.is_busy
+            in_a_row = in_a_row + 1 if is_met else 0
+            time.sleep(0.003)
+
+    def click(self, index, button="Left"):
+        self.drag([index], button)
+
+    def scribble(self, *indices):
+        self.drag(indices, modifier="Shift")
+
+    def drag(self, indices, button="Left", modifier="No"):
+        """Press, move and release over places given as the image layer's last two indices."""
+        from qtpy.QtCore import QEvent
+        from qtpy.QtGui import QMouseEvent
+        from qtpy.QtWidgets import QApplication
+
+        held, none = getattr(self._qt.MouseButton, f"{button}Button"), self._qt.MouseButton.NoButton
+        keys = getattr(self._qt.KeyboardModifier, f"{modifier}Modifier")
+        places = [self._on_canvas(index) for index in indices]
+        steps = [(QEvent.Type.MouseButtonPress, places[0], held, held)]
+        steps += [(QEvent.Type.MouseMove, place, none, held) for place in places[1:]]
+        steps += [(QEvent.Type.MouseButtonRelease, places[-1], held, none)]
+        for kind, place, changed, down in steps:
+            QApplication.sendEvent(
+                self.canvas, QMouseEvent(kind, place, place, changed, down, keys)
+            )
+            if len(places) > 1:
+                self._test.qWait(25)  # napari drops moves that come faster
+
+    def key(self, name, modifier="No"):
+        keys = getattr(self._qt.KeyboardModifier, f"{modifier}Modifier")
+        self._test.keyClick(self.canvas, getattr(self._qt.Key, f"Key_{name}"), keys)
+
+    def press(self, button, answer=None):
+        self._answer(answer)
+        assert button.isEnabled()
+        self._test.mouseClick(button, self._qt.MouseButton.LeftButton)
+
+    def pick(self, choice, text, answer=None):
+        self._answer(answer)
+        assert (index := choice.findText(text)) >= 0
+        choice.setCurrentIndex(index)
+        choice.activated.emit(index)
+
+    def type(self, field, text):
+        field.selectAll()
+        self._test.keyClicks(field, text)
+        self._test.keyClick(field, self._qt.Key.Key_Return)
+
+    def _answer(self, answer):
+        """Give the next dialog's answer."""
+        for dialog in ("FileDialog.getOpenFileName", "FileDialog.getSaveFileName"):
+            self._monkeypatch.setattr(
+                f"qtpy.QtWidgets.Q{dialog}", lambda *_: (str(answer or ""), "")
+            )
+        self._monkeypatch.setattr("qtpy.QtWidgets.QInputDialog.getText", lambda *_: (answer, True))
+
+    def _on_canvas(self, index):
+        from qtpy.QtCore import QPointF
+
+        layer, camera = self.panel.controller.layer, self.viewer.scene.camera
+        world = np.array(layer.data_to_world([0] * (layer.ndim - 2) + list(index))[-2:])
+        y, x = (world - camera.center[-2:]) * camera.zoom + np.divide(self.viewer.canvas.size, 2)
+        return QPointF(x, y)
