@@ -39,6 +39,9 @@ def batch(
     min_size: options.MinSize = None,
     threshold: options.Threshold = None,
     adapt: Annotated[bool, flag("--adapt", "Adapt to each image first, without clicks.")] = False,
+    polarity: options.Polarity = None,
+    scale: options.Scale = None,
+    field_of_view: options.FieldOfView = None,
     ome_zarr_version: options.ZarrVersion = "0.5",
     spacing: options.Spacing = None,
     axes: options.Axes = None,
@@ -54,7 +57,8 @@ def batch(
 
     Writes NAME_mask.tif for each image, summary.csv, and report.html with the least certain images
     first. Images of one name get their folders' names in front. Finished images are skipped. A bad
-    file does not stop the others, but makes the exit code 1.
+    file does not stop the others, but makes the exit code 1. --polarity, --scale and
+    --field-of-view imply --adapt.
     """
     sources = [*(inputs or ()), *([manifest] if manifest else ())]
     if not sources:
@@ -73,6 +77,7 @@ def batch(
         "instances": instances,
         "table": table,
     }
+    choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
     settings = BatchSettings(
         extras=tuple(name for name, is_wanted in wanted.items() if is_wanted),
         extension=extension,
@@ -80,6 +85,7 @@ def batch(
         min_size=min_size,
         threshold=threshold,
         adapt=adapt,
+        choices={name: value for name, value in choices.items() if value is not None},
         opening={"spacing": spacing, "axes": axes, "channel": channel, "series": series},
         seed=seed,
         overwrite=overwrite,

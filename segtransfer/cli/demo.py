@@ -31,7 +31,7 @@ def demo(
     if output is None and not overwrite:
         candidates = (Path(f"{_FOLDER}-{n}" if n > 1 else _FOLDER) for n in count(1))
         folder = next(path for path in candidates if not path.exists())
-    with session(workers) as progress:
+    with session(workers, quiet=True) as progress:
         scores = run_demo(folder, seed=seed, overwrite=overwrite, progress=progress)
     print(
         f"Synthetic EM data and {CLICKS} simulated clicks, scored on a stack that had no clicks:\n"

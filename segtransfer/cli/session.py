@@ -18,13 +18,16 @@ _GRACE_SECONDS = 2.0
 
 
 @contextmanager
-def session(workers: int | None = None, memory: str | None = None) -> Iterator[Progress]:
+def session(
+    workers: int | None = None, memory: str | None = None, *, quiet: bool = False
+) -> Iterator[Progress]:
     """Show the library's notes, and give the callback for its progress.
 
-    ``memory`` is for work that has no budget of its own, and limits its workers.
+    ``memory`` is for work that has no budget of its own, and limits its workers. ``quiet`` shows
+    only warnings.
     """
     with ExitStack() as stack:
-        notes = stack.enter_context(_shown_notes())
+        notes = stack.enter_context(_shown_notes(logging.WARNING if quiet else logging.INFO))
         if sys.stderr.isatty():
             show = stack.enter_context(progress_bars())
         else:
@@ -96,11 +99,11 @@ class _Notes(logging.Handler):
 
 
 @contextmanager
-def _shown_notes() -> Iterator[_Notes]:
+def _shown_notes(lowest: int) -> Iterator[_Notes]:
     logger, notes = logging.getLogger("segtransfer"), _Notes()
     level, is_refused = logger.level, False
     logger.addHandler(notes)
-    logger.setLevel(logging.INFO)
+    logger.setLevel(lowest)
     try:
         yield notes
     except InputError:

@@ -19,6 +19,7 @@ from segtransfer.workflow.batch_item import BatchSettings, ItemSegmenter
 from segtransfer.workflow.job import digest
 from segtransfer.workflow.job_options import parse_memory
 from segtransfer.workflow.job_runner import open_runner
+from segtransfer.workflow.look import Look
 from segtransfer.workflow.model import Model
 
 SUMMARY, REPORT = "summary.csv", "report.html"
@@ -55,12 +56,17 @@ def run_batch(
         tile_bytes=_BYTES_PER_SMALL_IMAGE,
         workers=workers,
         memory=budget,
-        progress=progress,
+        progress=no_progress,
         cancelled=threading.Event(),
     ) as runner:
         most_voxels = _SMALL_VOXELS if len(inputs) > 1 else 0
         work = partial(segmenter.on_one_core, most_voxels=most_voxels)
-        small = list(runner.map("Images", work, inputs, len(inputs)))
+        small, done = [], 0
+        progress("Images", done, len(inputs))
+        for outcome in runner.map("Images", work, inputs, len(inputs)):
+            small.append(outcome)
+            done += outcome is not None
+            progress("Images", done, len(inputs))
     resources: dict[str, Any] = {"workers": workers, "memory": budget, "scheduler": scheduler}
     outcomes = []
     for number, (item, outcome) in enumerate(zip(inputs, small, strict=True), 1):
@@ -78,6 +84,7 @@ def _report_for(progress: Progress, image: str, stage: str, done: int, total: in
 def _check_settings(model: Model, settings: BatchSettings) -> None:
     """Refuse once what would fail on every image."""
     model.segmenter(open_image(np.zeros((1, 1))), threshold=settings.threshold)
+    Look().overridden(**settings.choices)
     if (spacing := settings.opening.get("spacing")) is not None:
         parse_spacing(spacing, "yx")
     if settings.min_size is not None and not {"instances", "table"} & set(settings.extras):

@@ -32,6 +32,8 @@ class BatchSettings:
         Outputs besides the mask: "scores", "uncertainty", "centrelines", "instances", "table".
     adapt
         Adapt the model to each image first, without clicks.
+    choices
+        ``polarity``, ``scale`` or ``field_of_view``, as in ``Model.adapt``; they imply ``adapt``.
     opening
         Options for ``open_image``.
     overwrite
@@ -44,6 +46,7 @@ class BatchSettings:
     min_size: str | None = None
     threshold: float | None = None
     adapt: bool = False
+    choices: Mapping[str, Any] = field(default_factory=dict)
     opening: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
     overwrite: bool = False
@@ -97,8 +100,8 @@ class ItemSegmenter:
         self, item: BatchInput, image: Image, progress: Progress, resources: Mapping[str, Any]
     ) -> Outcome:
         settings, model, outputs = self.settings, self.model, self.outputs(item)
-        if settings.adapt:
-            model = model.adapt(image, seed=settings.seed, progress=progress)
+        if settings.adapt or settings.choices:
+            model = model.adapt(image, seed=settings.seed, progress=progress, **settings.choices)
         layers = ["mask", "uncertainty"] + ["scores"] * bool({"scores", "table"} & set(outputs))
         source = model.segmenter(image, layers=layers, threshold=settings.threshold)
         summary = finished_summary(outputs["mask"], source)

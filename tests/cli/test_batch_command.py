@@ -57,6 +57,12 @@ def test_only_what_is_missing_is_done_again(run):
     assert statuses() == ["skipped", "done"]  # the model was fitted to the first already
 
 
+def test_overrides_give_the_mask_that_segment_gives(run):
+    run("batch lines.model new.png -o out --scale 1.5 --threshold 0.7")
+    run("segment lines.model new.png -o m.tif --scale 1.5 --threshold 0.7")
+    assert np.array_equal(tifffile.imread("out/new_mask.tif"), tifffile.imread("m.tif"))
+
+
 def test_names_stay_text(run):
     shutil.copy("ref.png", "=1+1.png")
     run("train ref.png --labels ref_labels.png --classes <b> --recipe ridges -o a.model")

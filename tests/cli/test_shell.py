@@ -54,6 +54,7 @@ MISTAKES = {
     "batch lines.model . -o .": "folder of its own",
     "batch lines.model new.png -o em.csv": "folder",
     "batch lines.model new.png ref.png -o out --threshold 50": "threshold",
+    "batch lines.model new.png ref.png -o out --scale 0": "scale",
     "info em.csv": "format",
     "info gone.model": "gone.model",
 }
