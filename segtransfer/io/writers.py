@@ -119,6 +119,8 @@ def _touches(target: Path, source: Path) -> bool:
     source = Path(os.path.realpath(source))
     if glob.has_magic(str(source)) and target.match(str(source)):
         return True
+    if target == source.parent and target.is_dir() and not os.path.lexists(source):
+        return False  # a built-in's name, such as a recipe's, is no file in this folder
     # The same file may go by two names: hard links, or a file system that ignores case.
     return any(_same(source, place) for place in (target, *target.parents)) or any(
         _same(target, parent) for parent in source.parents
