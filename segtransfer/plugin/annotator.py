@@ -81,6 +81,7 @@ class Annotator:
         self.overlays.show_picture(session.picture)
         self.overlays.show_marks(session.marks + self._stroke)
         self.overlays.show_question(point)
+        self.overlays.follow_zoom()
         session.choose(view=self.placement.visible())
 
     def close(self) -> None:

@@ -11,6 +11,7 @@ from segtransfer._types import Progress
 from segtransfer.io.labels import open_labels
 from segtransfer.plugin.annotator import Annotator
 from segtransfer.plugin.background import Mailbox, Task, notify
+from segtransfer.plugin.gl_context import free_layers_in_canvas_context
 from segtransfer.plugin.layer_source import LayerSource, Opened
 from segtransfer.plugin.placement import Placement
 from segtransfer.workflow.session import Session
@@ -39,6 +40,7 @@ class Controller:
         ]
         for event in self._events:
             event.connect(self.changed)
+        free_layers_in_canvas_context(viewer)
         if (logger := logging.getLogger("segtransfer")).level == logging.NOTSET:
             logger.setLevel(logging.INFO)  # the panel shows what a fit had to assume
 

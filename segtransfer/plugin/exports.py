@@ -16,7 +16,7 @@ from segtransfer.io.writers import check_destination
 from segtransfer.plugin.annotator import Annotator
 from segtransfer.plugin.controller import Controller
 from segtransfer.plugin.layer_source import Opened
-from segtransfer.plugin.reader import LayerData, read_layers
+from segtransfer.plugin.reader import ORIGIN, LayerData, Origin, read_layers
 from segtransfer.workflow.session_marks import as_table, click_marks
 
 RUN = "run"
@@ -68,13 +68,19 @@ def run(controller: Controller, annotator: Annotator, path: Path) -> None:
         return read_layers(str(path), as_labels=True)
 
     def done(layers: list[LayerData]) -> None:
+        data, options, kind = layers[0]
+        origin: Origin = options["metadata"][ORIGIN]
+        for layer in list(controller.viewer.layers):
+            if layer.metadata.get(ORIGIN) == origin:  # its file has just been replaced
+                controller.viewer.layers.remove(layer)
+        message = f"Wrote the mask to {path}."
         if controller.annotator is annotator:
-            data, options, kind = layers[0]
+            message += " Its layer is hidden until you click its eye."
             if options["axis_labels"] == tuple(annotator.placement.axes):
                 options = options | {"scale": None} | annotator.placement.transform()
             controller.viewer.add_layer(Layer.create(data, options | {"visible": False}, kind))
             annotator.activate()
-        show_info(f"Wrote the mask to {path}.")
+        show_info(message)
 
     controller.start(RUN, work, done)
 

@@ -60,6 +60,7 @@ class LayerSource:
         image = open_image(origin.path, **options)
         if len(own := layer_axes(image)) == len(self.axes) and own != self.axes:
             options["axes"] = image.axes.translate(str.maketrans(own, self.axes))
+            image = open_image(origin.path, **options)
         is_same = (array.spacing_nm, array.aspect) == (image.spacing_nm, image.aspect)
         if self._spacing and not is_same:
             options["spacing"] = self._spacing

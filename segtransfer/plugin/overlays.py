@@ -15,10 +15,11 @@ from segtransfer.workflow.session_view import Picture
 
 # From the background on. They differ in lightness too, and stand out on grey and on a red fundus.
 CLASS_COLOURS = (
-    *("#3d8bff", "#ffd21f", "#ff5fd2", "#2ee6a8", "#ff7a29"),
-    *("#b388ff", "#7fe7ff", "#b6ff3d", "#f2f2f2"),
+    *("#3d8bff", "#3dff6e", "#ff5fd2", "#ffd21f", "#ff7a29"),
+    *("#b388ff", "#7fe7ff", "#b08968", "#f2f2f2"),
 )
 _OURS = "segtransfer overlay"
+_SCREEN_SIZES = {"clicks": [11], "scribbles": [4], "next point": [40, 5]}  # a ring and its middle
 _ORDER = ("prediction", "uncertainty", "errors", "scribbles", "clicks", "next point")
 
 
@@ -38,6 +39,7 @@ class Overlays:
         self._layers: dict[str, Any] = {}
         self._shown: dict[str, object] = {}
         self._kind: str | None = None
+        self._zoom = 0.0
 
     def layer(self, role: str) -> Any:
         """Return the layer that has a role, or None if the viewer has none."""
@@ -81,6 +83,14 @@ class Overlays:
             voxels = np.zeros((0, 4)) if voxel is None else np.array([voxel, voxel])
             self._set_points("next point", voxels, None)
 
+    def follow_zoom(self) -> None:
+        """Keep the marks at one size on screen."""
+        if (zoom := self._viewer.scene.camera.zoom) != self._zoom:
+            self._zoom = zoom
+            for role in _SCREEN_SIZES:
+                if (layer := self.layer(role)) is not None:
+                    self._resize(role, layer)
+
     def remove(self) -> None:
         for role in self._layers:
             if (layer := self.layer(role)) is not None:
@@ -91,16 +101,22 @@ class Overlays:
         if layer is None and not len(voxels):
             return
         if layer is None:
-            layer = _points_layer(role, indices, self._placement)
+            layer = _points_layer(role, indices, self._placement.transform())
             self._add(role, layer)
         else:
             layer.data = indices
-        if len(voxels) and labels is None:  # a ring around a dot, which hides nothing
-            layer.size = np.array([22, 1.5]) * self._placement.pixel
-        elif len(voxels) and labels is not None:
+        self._resize(role, layer)
+        if len(voxels) and labels is not None:
             colours = transform_color([class_colour(n) for n in range(labels.max() + 1)])
             layer.face_color = colours[labels]
         layer.selected_data, layer.editable = set(), False
+
+    def _resize(self, role: str, layer: Any) -> None:
+        sizes = np.divide(_SCREEN_SIZES[role], self._viewer.scene.camera.zoom)
+        if role == "scribbles":  # wide enough for a stroke's voxels to join up
+            sizes = np.maximum(sizes, 1.6 * self._placement.pixel)
+        if len(layer.data):
+            layer.size = np.resize(sizes, len(layer.data))
 
     def _add(self, role: str, layer: Any) -> None:
         layers = self._viewer.layers
@@ -131,17 +147,11 @@ def _picture_layer(kind: str, values: Array, offset: Array, transform: dict[str,
     return layer
 
 
-def _points_layer(role: str, indices: Array, placement: Placement) -> Any:
+def _points_layer(role: str, indices: Array, transform: dict[str, Any]) -> Any:
     styles: dict[str, dict[str, Any]] = {
-        "clicks": {"border_color": "black", "border_width": 0.15, "canvas_size_limits": (11, 11)},
-        "scribbles": {"border_width": 0, "canvas_size_limits": (3, 200), "antialiasing": 0},
-        "next point": {
-            "face_color": "transparent",
-            "border_color": "#00ffff",
-            "border_width": 0.08,
-            "canvas_size_limits": (5, 80),
-        },
+        "clicks": {"border_color": "black", "border_width": 0.14},
+        "scribbles": {"border_width": 0, "antialiasing": 0},
+        "next point": {"face_color": "transparent", "border_color": "cyan", "border_width": 0.08},
     }
-    options = placement.transform() | styles[role]
-    size = 2 * placement.pixel
-    return Points(indices, name=role, size=size, blending="translucent_no_depth", **options)
+    options = transform | styles[role] | {"canvas_size_limits": (0, 10_000)}
+    return Points(indices, name=role, blending="translucent_no_depth", **options)

@@ -5,7 +5,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel, QSlider
 
 from segtransfer.plugin.controller import Controller
-from segtransfer.plugin.controls import Choice, Section, caption, row
+from segtransfer.plugin.controls import Choice, Section, button, caption, row
 from segtransfer.plugin.section_inputs import users_layers
 from segtransfer.workflow.session import Session
 
@@ -29,9 +29,12 @@ class CheckSection(Section):
         self.threshold.setValue(50)
         self.threshold.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.threshold.setToolTip("Raising it shrinks the mask. It is saved with the model.")
+        self.automatic = button(
+            "Auto", lambda: self._choose(threshold=None), "Let the model choose"
+        )
         self.scores = caption()
         self.form.addRow("Show", self.shown)
-        self.form.addRow("Threshold", row(self.threshold, self._number))
+        self.form.addRow("Threshold", row(self.threshold, self._number, self.automatic))
         self.form.addRow("Truth", self.truth)
         self.form.addRow(self.scores)
         self.shown.activated.connect(lambda: self._choose(show=self.shown.value))
@@ -55,6 +58,7 @@ class CheckSection(Section):
         self.threshold.blockSignals(True)
         self.threshold.setValue(round(100 * session.threshold))
         self.threshold.blockSignals(False)
+        self.automatic.setEnabled(session.wish.threshold is not None)
         self._number.setText(f"{session.threshold:.2f}")
         self.scores.setText("\n".join(_scores(session)))
         self.scores.setVisible(bool(self.scores.text()))

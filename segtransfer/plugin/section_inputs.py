@@ -6,8 +6,10 @@ from typing import Any
 from napari.layers import Image, Labels
 from qtpy.QtWidgets import QLineEdit
 
+from segtransfer._errors import InputError
 from segtransfer._types import Progress
 from segtransfer.io.labels import open_labels
+from segtransfer.plugin.background import notify
 from segtransfer.plugin.controller import Controller
 from segtransfer.plugin.controls import Choice, Section, ask_to_open, row
 from segtransfer.plugin.layer_source import LayerSource
@@ -87,10 +89,19 @@ class InputsSection(Section):
         self.axes.clear()
         self._controller.set_image(layer)
         if layer is not None:
-            layer.visible = True
+            self._uncover(layer)
             if not self._is_users_choice:  # a colour photograph is no electron micrograph
                 self.recipe.select("ridges" if layer.rgb else "mitochondria")
                 self._controller.set_reference(Reference(recipe=self.recipe.value))
+
+    def _uncover(self, layer: Any) -> None:
+        """Hide the images above, or clicks would go to one image while another is seen."""
+        layer.visible = True
+        for _, other in users_layers(self._controller.viewer, Image):
+            if other is layer:
+                break
+            if other.blending != "additive":
+                other.visible = False
 
     def _overrides_edited(self) -> None:
         if (overrides := (self.axes.text(), self.spacing.text())) != self._overrides:
@@ -126,7 +137,10 @@ class InputsSection(Section):
         chosen, recipe, self._is_users_choice = self._chosen, self.recipe.value, True
         reference = Reference(recipe=recipe)
         if chosen == _LAYER and None not in (self.labelled.value, self.labels.value):
-            reference = _from_layers(self.labelled.value, self.labels.value, recipe)
+            try:
+                reference = _from_layers(self.labelled.value, self.labels.value, recipe)
+            except InputError as error:
+                notify(error)
         elif isinstance(chosen, Path | str) and chosen not in (_NONE, _LAYER):
             reference = Reference(lambda _: load_model(chosen))
         self._controller.set_reference(reference)

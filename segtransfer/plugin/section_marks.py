@@ -56,10 +56,12 @@ class MarksSection(Section):
             self.hint.setText("Another layer is selected. Press a class above to go on clicking.")
         elif is_asking:
             self.hint.setText(
-                "What is at the centre of the ring? Press its class's key. Esc stops."
+                "What is in the middle of the ring? Press that class's key, or Esc to stop."
             )
         else:
-            self.hint.setText("Click to label, Shift+drag to scribble, right-click to remove.")
+            self.hint.setText(
+                "Click to label, Shift+drag to scribble, right-click to remove a mark."
+            )
 
     def _list_classes(self, texts: list[str], chosen: int | None = None) -> None:
         for label in range(len(self.classes), len(texts)):

@@ -117,8 +117,9 @@ class Session:
 
     @property
     def threshold(self) -> float:
+        """The user's, or else the one that the model chose."""
         model = self._fit.model
-        return self.wish.threshold or (model._settings.threshold if model else 0.5)
+        return self.wish.threshold or (model._machine.threshold if model else 0.5)
 
     @property
     def foreseen(self) -> list[bool]:

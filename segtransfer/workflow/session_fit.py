@@ -47,4 +47,5 @@ def finished(model: Model, threshold: float | None, names: Mapping[int, str]) ->
     result.class_names = tuple(names.get(n, name) for n, name in enumerate(model.class_names, 1))
     if threshold is not None:
         result._settings = replace(model._settings, threshold=threshold)
+        result._machine = replace(model._machine, threshold=threshold)
     return result

@@ -150,6 +150,9 @@ def test_threshold_uncertainty_and_errors(started, reference, target):
     user.viewer.layers.remove("truth")
     user.wait()
     assert_shows(user, mask)
+    user.press(check.automatic)
+    user.wait()
+    assert_shows(user, model.segment(image))
 
 
 def test_saved_files_the_run_and_the_copied_command_all_give_the_previewed_mask(started, tmp_path):

@@ -1,0 +1,167 @@
+"""How long a user of the napari plugin waits, timed in a real viewer.
+
+Needs a display or ``xvfb-run``, and the EM sets in the folder that SEGTRANSFER_DATA names.
+"""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+FIRST_PREVIEW_S, CLICK_S, ANSWERS_S = 3.0, 0.3, 60.0
+CLICKS, ANSWERS = 10, 20
+HUGE = (2800, 6000, 6000)
+
+
+class Repeated:
+    """A lazy volume of any size, made of mirrored copies of a stack."""
+
+    def __init__(self, stack, shape):
+        self.stack, self.shape, self.dtype, self.ndim = stack, shape, stack.dtype, 3
+
+    def __getitem__(self, key):
+        along = []
+        for length, period, part in zip(self.shape, self.stack.shape, key, strict=True):
+            at = np.atleast_1d(np.arange(length)[part]) % (2 * period)
+            along.append(np.minimum(at, 2 * period - 1 - at))
+        z, y, x = along
+        values = self.stack[z[:, None], y].take(x, axis=2)
+        return values[tuple(slice(None) if isinstance(part, slice) else 0 for part in key)]
+
+
+class Stopwatch:
+    """Works one viewer, and notes when its prediction layer gets a first look and the exact view."""
+
+    def __init__(self):
+        from segtransfer.plugin.launch import open_viewer
+
+        self.viewer, panel = open_viewer()
+        self.viewer.window.resize(1440, 900)
+        self.controller = panel.controller
+
+    @property
+    def session(self):
+        return self.controller.annotator.session
+
+    def wait(self, condition=None):
+        from qtpy.QtWidgets import QApplication
+
+        deadline = time.perf_counter() + 300
+        while not (condition() if condition else not self.controller.is_busy):
+            if time.perf_counter() > deadline:
+                raise TimeoutError("The viewer did not get there.")
+            time.sleep(0.002)
+            QApplication.processEvents()
+
+    def until_shown(self, action):
+        """Return the seconds from an action to the first new picture, and to the exact one."""
+        old = self.controller.annotator and self.session.picture
+
+        def is_shown():
+            picture = self.controller.annotator and self.session.picture
+            layer = picture and self.controller.annotator.overlays.layer("prediction")
+            is_new = layer is not None and picture is not old
+            return is_new and np.shares_memory(layer.data, picture.values)
+
+        start = time.perf_counter()
+        action()
+        self.wait(is_shown)
+        first = time.perf_counter() - start
+        self.wait(lambda: is_shown() and self.session.picture.is_exact)
+        exact = time.perf_counter() - start
+        self.wait()
+        return first, exact
+
+    def run(self, model_path, add_layer, truth):
+        from segtransfer import load_model
+        from segtransfer.workflow.session_fit import Reference
+        from segtransfer.workflow.session_marks import Mark
+
+        self.viewer.layers.clear()
+        self.wait()
+        add_layer(self.viewer)
+        # Choosing the reference at once counts the opening of the image too.
+        reference = Reference(lambda _: load_model(model_path))
+        self.wait(lambda: self.controller.layer is not None)
+        opening = self.until_shown(lambda: self.controller.set_reference(reference))
+
+        region, random, clicks = self.session.picture.view.region, np.random.default_rng(0), []
+        corner, labels = [part.start for part in region], truth[region] > 0
+        for turn in range(CLICKS):
+            voxel = random.choice(np.argwhere(labels == (turn % 2 and labels.any()))) + corner
+            mark = Mark(int(truth[tuple(voxel)] > 0), np.array([[0, *voxel]]))
+            clicks.append(self.until_shown(lambda mark=mark: self.session.add(mark)))
+
+        start, guide = time.perf_counter(), self.session.guide
+        self.session.next_point()
+        for _ in range(ANSWERS):
+            self.wait(lambda: guide.point is not None and self.controller.mailbox.is_empty)
+            self.session.answer(int(truth[tuple(guide.point[1:])] > 0))
+        self.session.stop_asking()
+        self.wait()
+        click = [statistics.median(column) for column in zip(*clicks, strict=True)]
+        return opening, click, time.perf_counter() - start, labels.shape[1:]
+
+
+def rows_for(name, opening, click, answers, view):
+    def row(work, limit, seconds, note):
+        peer = f"the limit of {limit:g} s"
+        return {"work": f"{name}: {work}", "peer": peer, "ours_s": seconds, "peer_s": limit,
+                "target": 1, "note": note}  # fmt: skip
+
+    exact = f"first look at {view[0]} x {view[1]} pixels; the exact view is there at {{:.2f}} s"
+    return [
+        row("first preview", FIRST_PREVIEW_S, opening[0], exact.format(opening[1])),
+        row(f"click to view, median of {CLICKS}", CLICK_S, click[0], exact.format(click[1])),
+        row(f"{ANSWERS} suggested points", ANSWERS_S, answers, "simulated answers, given at once"),
+    ]
+
+
+def measure_here(data, folder):
+    from segtransfer import open_image, train
+
+    model, cdeep3m, epfl = folder / "reference.model", data / "cdeep3m", data / "epfl" / "train"
+    train(cdeep3m / "train/image.tif", cdeep3m / "train/labels.tif").save(model)
+    stack, truth = (np.asarray(open_image(epfl / name)) for name in ("image.tif", "labels.tif"))
+    options = {"scale": (5, 5, 5), "units": ("nm",) * 3, "contrast_limits": (0, 255)}
+
+    def add_huge(viewer):
+        levels = [Repeated(stack, HUGE), Repeated(stack[:, ::8, ::8], (HUGE[0], 750, 750))]
+        viewer.add_image(levels, **options)
+        viewer.scene.camera.zoom = 1 / 5  # one voxel per pixel
+
+    watch, small = Stopwatch(), np.s_[:16, :256, :256]
+    watch.run(model, lambda viewer: viewer.add_image(stack[small], **options), truth)  # compiles
+    crop = watch.run(model, lambda v: v.open(epfl / "image.tif", plugin="segtransfer"), truth)
+    huge = watch.run(model, add_huge, Repeated(truth, HUGE))
+    watch.viewer.close()
+    return rows_for("EPFL crop", *crop) + rows_for("Lazy volume of 100 G voxels", *huge)
+
+
+def measure() -> list[dict]:
+    """Measure in a new process, which has empty caches and, if need be, a virtual display."""
+    from segtransfer.plugin.launch import has_display
+
+    if not os.environ.get("SEGTRANSFER_DATA") or not (has_display() or shutil.which("xvfb-run")):
+        print("Skipped: this needs SEGTRANSFER_DATA, and a display or xvfb-run.", file=sys.stderr)
+        return []
+    display = [] if has_display() else ["xvfb-run", "-a", "-s", "-screen 0 1600x1000x24"]
+    with tempfile.TemporaryDirectory() as folder:
+        variables = os.environ | {"SEGTRANSFER_AUTOSAVE": folder}
+        subprocess.run([*display, sys.executable, __file__, folder], env=variables, check=True)
+        return json.loads((Path(folder) / "rows.json").read_text())
+
+
+if __name__ == "__main__" and len(sys.argv) > 1:
+    rows = measure_here(Path(os.environ["SEGTRANSFER_DATA"]) / "em", Path(sys.argv[1]))
+    (Path(sys.argv[1]) / "rows.json").write_text(json.dumps(rows))
+elif __name__ == "__main__":
+    for result in measure():
+        print(f"{result['peer_s'] / result['ours_s']:.2f}x", result)
