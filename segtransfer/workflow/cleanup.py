@@ -8,17 +8,20 @@ import numpy as np
 from segtransfer._types import Array, Shape
 from segtransfer.features.diffusion import Diffusion
 from segtransfer.features.filters import gaussian, gaussian_radius
+from segtransfer.features.morphology import dilate
 from segtransfer.workflow.recipe import Cleanup
 
 _TRUNCATE = 2.5
-BLANK_LOG_ODDS = -20.0
+_ROUNDS_ACROSS_SLICES = 3  # a viewer must score every slice within reach after each click
+_PEAK_SIGMA, _PEAK_RADIUS = 1.5, 5
 
 
 def cleanup_halo(cleanup: Cleanup, depth: float | None) -> Shape:
     """Return how many cells beyond its own a cleaned score depends on."""
     diffused = np.sum([(0, 0, 0), *_strides(cleanup, depth)], axis=0)
     smoothed = [gaussian_radius(sigma, _TRUNCATE) for sigma in _sigmas(cleanup, depth)]
-    return tuple(np.maximum(diffused, smoothed).tolist())
+    peak = gaussian_radius(_PEAK_SIGMA, _TRUNCATE) + _PEAK_RADIUS if cleanup.peak else 0
+    return tuple(np.add(np.maximum(diffused, smoothed), (0, peak, peak)).tolist())
 
 
 def log_odds(
@@ -38,7 +41,20 @@ def log_odds(
     # Undoing the squash lets probabilities come near to 0 and 1.
     result = np.float32(cleanup.slope / 2) * np.log((1 + result) / (1 - result))
     result -= np.float32(cleanup.slope * math.atanh(cleanup.offset))
-    return np.maximum(result, np.float32(BLANK_LOG_ODDS))
+    # Smoothing spreads a sure object and shrinks a doubtful one; this draws both at their edge.
+    for plane in result if cleanup.peak else ():
+        level = gaussian(plane, (0, _PEAK_SIGMA, _PEAK_SIGMA), truncate=_TRUNCATE)
+        plane -= cleanup.peak * dilate(np.maximum(level, 0), (0, _PEAK_RADIUS, _PEAK_RADIUS), octagon=True)
+    return result
+
+
+def best_threshold(scores: Array, cleanup: Cleanup) -> float:
+    """Return the probability above which a mask has the highest expected F1 on these samples."""
+    odds = cleanup.slope * (scores.max(axis=1) - max(math.atanh(cleanup.offset), 0))
+    chances = np.sort(0.5 + 0.5 * np.tanh(odds.astype(float) / 2))[::-1]
+    f1 = 2 * np.cumsum(chances) / (chances.sum() + np.arange(1, len(chances) + 1))
+    # That probability is half the highest F1. A model unsure of everything must not flood the mask.
+    return round(max(float(f1.max()) / 2, 0.35), 2)
 
 
 def result_layers(odds: Array, threshold: float, names: Collection[str]) -> dict[str, Array]:
@@ -63,7 +79,10 @@ def result_layers(odds: Array, threshold: float, names: Collection[str]) -> dict
 
 
 def _strides(cleanup: Cleanup, depth: float | None) -> list[Shape]:
-    return [(int(s / depth + 0.4) if depth else 0, s, s) for s in cleanup.strides]
+    return [
+        (int(stride / depth + 0.4) if depth and number < _ROUNDS_ACROSS_SLICES else 0, stride, stride)
+        for number, stride in enumerate(cleanup.strides)
+    ]
 
 
 def _sigmas(cleanup: Cleanup, depth: float | None) -> tuple[float, ...]:

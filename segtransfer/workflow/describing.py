@@ -33,7 +33,7 @@ def describe_model(model: "Model") -> dict[str, Any]:
         "features": dict(model._recipe.features),
         "ridges": model._recipe.is_ridges,
         "classes": list(model.class_names),
-        "threshold": model._settings.threshold,
+        "threshold": machine.threshold,
         "support_vectors": len(machine.expansion.vectors),
         "domains": domains,
         "resembles": [domain["name"] for domain in ranked],
@@ -61,7 +61,7 @@ def note_choices(model: "Model", images: Sequence[Image]) -> None:
     choices = [
         f"polarity {target.look.polarity}",
         f"scale {target.look.scale:g}",
-        f"threshold {model._settings.threshold:g}",
+        f"threshold {machine.threshold:g}",
     ]
     if model._recipe.is_ridges:
         choices.append(f"field of view {'found' if working.survey.field_of_view else 'none'}")

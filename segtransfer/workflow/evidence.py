@@ -1,28 +1,30 @@
 """Judge from a few clicks how much a reference is worth.
 
-Cross-validation on twenty clicks is mostly noise. A Gaussian process with the machine's kernel
-stands in for it: its likelihood is exact, smooth, and not biased by how the clicks were picked.
+Cross-validation on twenty clicks is mostly noise. Gaussian processes with the machine's kernel
+stand in for it: their likelihood is exact, smooth, and not biased by how the clicks were picked.
 """
 
 import numpy as np
 
 from segtransfer._types import Array
 
-_AMPLITUDE = 3.0
-_NOISE = 0.5
-_SHARES = np.array([1.0, 0.6, 0.0])  # of the recipe's sharing
-_LOG_PRIOR = np.log([0.9, 0.07, 0.03])
+_NOISE = 0.6
+_LOWEST_RANK = 0.72
+_FEWEST_OBJECTS = 3
 
 
-def likeliest_sharing(gram: Array, signs: Array, predicted: Array, usual: float) -> float:
-    """Return the sharing under which the reference's ``predicted`` scores best explain the clicks."""
-    beliefs = _LOG_PRIOR.copy()
-    for index, sharing in enumerate(usual * _SHARES):
-        covariance = _AMPLITUDE * (1 - sharing**2) * gram + _NOISE * np.eye(len(signs))
-        residual = signs - sharing * np.tanh(predicted)
-        misfit = residual @ np.linalg.solve(covariance, residual)
-        beliefs[index] -= 0.5 * (misfit + np.linalg.slogdet(covariance)[1])
-    return float(usual * _SHARES[np.argmax(beliefs)])
+def trust(gram: Array, signs: Array, at_clicks: Array, everywhere: Array) -> float:
+    """Return 1, 0.7 or 0 for a reference, from its scores at the clicks and at random cells."""
+    related = _log_likelihood(signs - np.tanh(at_clicks), 0.2 * gram)
+    unrelated = _log_likelihood(signs + 0.5, 0.7 * gram)  # then most of the image is background
+    evidence = related - unrelated
+    objects = at_clicks[signs > 0]
+    overlooks = len(objects) >= _FEWEST_OBJECTS and np.mean(objects[:, None] > everywhere) < _LOWEST_RANK
+    # Wrong clicks and honest differences count a little against even a good reference, per click.
+    refuted = -4.5 - 0.12 * len(signs)
+    if evidence < refuted or (overlooks and evidence < 0):
+        return 0.0
+    return 0.7 if evidence < 0.7 * refuted else 1.0
 
 
 def is_learnable(gram: Array, signs: Array) -> bool:
@@ -30,4 +32,10 @@ def is_learnable(gram: Array, signs: Array) -> bool:
     inverse = np.linalg.inv(gram + _NOISE * np.eye(len(signs)))
     centred = signs - signs.mean()
     left_out = centred - inverse @ centred / inverse.diagonal()
-    return bool(np.corrcoef(left_out, centred)[0, 1] > 3 / np.sqrt(len(signs)))
+    return bool(np.corrcoef(left_out, centred)[0, 1] > 4 / np.sqrt(len(signs)))
+
+
+def _log_likelihood(residual: Array, covariance: Array) -> float:
+    covariance = covariance + _NOISE * np.eye(len(residual))
+    misfit = residual @ np.linalg.solve(covariance, residual)
+    return float(-0.5 * (misfit + np.linalg.slogdet(covariance)[1]))

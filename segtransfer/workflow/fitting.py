@@ -16,12 +16,13 @@ from segtransfer.learn.reduction import reduce_expansion
 from segtransfer.learn.selection import select_paper_parameters
 from segtransfer.learn.sharing import shared_coupling, split_cost
 from segtransfer.learn.smo import solve_dual
+from segtransfer.workflow.cleanup import best_threshold
 from segtransfer.workflow.domain import CLICK, DENSE, SCRIBBLE, Domain
-from segtransfer.workflow.evidence import is_learnable, likeliest_sharing
+from segtransfer.workflow.evidence import is_learnable, trust
 from segtransfer.workflow.fields import between
 from segtransfer.workflow.machine import Machine
 from segtransfer.workflow.metric import Projection, common_space
-from segtransfer.workflow.recipe import Learner
+from segtransfer.workflow.recipe import Learner, Recipe
 from segtransfer.workflow.resemblance import resemblances
 
 logger = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ class Settings:
     """The user's choices; None leaves one to the data."""
 
     sharing: float | None = between(0, 1, None)
-    threshold: float = between(1e-6, 1 - 1e-6, 0.5)
+    threshold: float | None = between(1e-6, 1 - 1e-6, None)
     references: Literal["marginal", "pooled"] = "marginal"
 
 
@@ -59,9 +60,10 @@ class _Function(NamedTuple):
 
 
 def fit_machine(
-    domains: Sequence[Domain], class_count: int, learner: Learner, settings: Settings
+    domains: Sequence[Domain], class_count: int, recipe: Recipe, settings: Settings
 ) -> Machine:
     """Fit one machine per foreground class against the rest. ``domains[0]`` is the target."""
+    learner = recipe.learner
     with single_threaded_blas():  # small matrices; and results must not depend on the cores
         projections = common_space(domains, learner)
         quota = _MOST_REFERENCE_SAMPLES // max(1, sum(domain.is_dense for domain in domains))
@@ -78,7 +80,7 @@ def fit_machine(
             both_classes = len(np.unique(tables[0].labels)) > 1
             bias = "domain" if both_classes else "shared"
         else:
-            sharing = _choose_sharing(tables, kernel, learner, settings)
+            sharing = _choose_sharing(tables, everything, kernel, learner.sharing, settings.sharing)
             marginal = settings.references == "marginal" and len(domains) > 2
             coupling = _coupling(sharing, likeness if marginal else np.ones_like(likeness))
         functions = [
@@ -87,9 +89,15 @@ def fit_machine(
         ]
         if learner.selection != "paper":
             functions = [_shortened(function, kernel, everything) for function in functions]
+    expansion, threshold = _expansion(functions, kernel), 0.5
+    # Clicks alone say nothing of how rare the objects are, so their probabilities are too rough.
+    informed = any(d.is_dense and share > 0 for d, share in zip(domains, coupling[0], strict=True))
+    if informed and learner.selection != "paper":
+        threshold = best_threshold(expansion.score(everything), recipe.cleanup)
     return Machine(
         projections[0],
-        _expansion(functions, kernel),
+        expansion,
+        settings.threshold or threshold,
         tuple(sharing.tolist()),
         tuple(likeness[0, 1:].tolist()),
     )
@@ -107,30 +115,33 @@ def _table(domain: Domain, projection: Projection, learner: Learner, quota: int)
 
 
 def _choose_sharing(
-    tables: Sequence[_Table], kernel: Kernel, learner: Learner, settings: Settings
+    tables: Sequence[_Table], everything: Array, kernel: Kernel, usual: float, given: float | None
 ) -> Array:
     target, references = tables[0], tables[1:]
-    if settings.sharing is not None:
-        return np.full(len(references), settings.sharing if len(target.labels) else 1.0)
     if not len(target.labels):
-        return np.full(len(references), 1.0)
-    # Classes that a reference does not know are neither for it nor against it.
-    sharing = np.zeros(len(references))
-    for index, reference in enumerate(references):
-        signs = np.where(reference.labels > 0, 1.0, -1.0)
-        few = reference.samples[:_JUDGED]
-        if len(np.unique(signs[:_JUDGED])) < 2 or len(few) < 100:
-            sharing[index] = learner.sharing * 0.6  # too little to judge
-        elif is_learnable(_gram(few, kernel), signs[:_JUDGED]):
-            alone = _solve([reference], [signs], np.ones((1, 1)), kernel, "shared")
-            rows = np.flatnonzero(np.isin(target.labels, reference.labels))
-            rows = rows[:: len(rows) // _JUDGED + 1]
-            clicks, truth = target.samples[rows], np.where(target.labels[rows] > 0, 1.0, -1.0)
-            predicted = kernel.expand(clicks, alone.vectors, alone.weights) + alone.bias
-            sharing[index] = likeliest_sharing(
-                _gram(clicks, kernel), truth, predicted, learner.sharing
-            )
-    return sharing
+        return np.ones(len(references))
+    if given is not None:
+        return np.full(len(references), given)
+    return usual * np.array([_trust(table, target, everything, kernel) for table in references])
+
+
+def _trust(reference: _Table, target: _Table, everything: Array, kernel: Kernel) -> float:
+    signs = np.where(reference.labels > 0, 1.0, -1.0)
+    if len(np.unique(signs[:_JUDGED])) < 2:
+        return 0.7  # one class alone cannot be judged
+    few = _gram(reference.samples[:_JUDGED], kernel)
+    if len(signs) >= _JUDGED and not is_learnable(few, signs[:_JUDGED]):
+        return 0.0
+    alone = _solve([reference], [signs], np.ones((1, 1)), kernel, "shared")
+    # Clicks on a class that the reference does not know speak neither for it nor against it.
+    rows = np.flatnonzero(np.isin(target.labels, reference.labels))
+    rows = rows[:: len(rows) // _JUDGED + 1]
+    clicks, truth = target.samples[rows], np.where(target.labels[rows] > 0, 1.0, -1.0)
+    at_clicks, everywhere = (
+        kernel.expand(samples, alone.vectors, alone.weights) + alone.bias
+        for samples in (clicks, everything[::8])
+    )
+    return trust(_gram(clicks, kernel), truth, at_clicks, everywhere)
 
 
 def _coupling(sharing: Array, likeness: Array) -> Array:

@@ -75,7 +75,7 @@ class Look:
         )
 
     def scale_for(self, image: Image, survey: Survey, recipe: Recipe) -> float:
-        """Follow the pixel size where it is known, else the lines if their width clearly differs."""
+        """Follow the pixel size where it is known, else the lines if they clearly differ."""
         pixel_nm, scale = usable_pixel_nm(image, recipe), self.scale
         ratio = pixel_nm / self.pixel_nm if pixel_nm and self.pixel_nm else None
         if "scale" in self.fixed:
@@ -121,9 +121,8 @@ def choose_look(
         pixel_nm=pixel_nm,
         aspect=_median(aspects),
     )
-    if reference is not None and (reference.polarity == "dark") != (reference.darkness >= 0):
-        if abs(reference.darkness) > _CLEAR_LINES:  # its objects contrast with its lines
-            measured = measured.flipped()
+    if reference and reference.darkness * (1 if reference.polarity == "bright" else -1) > _CLEAR_LINES:
+        measured = measured.flipped()  # its objects contrast with its lines, so these will too
     if look.channel is None and images[0].channels > 1 and not images[0].is_rgb:
         measured = replace(measured, channel=surveys[0].channel)
     return measured.overridden(**choices)

@@ -13,6 +13,8 @@ class Machine:
 
     Attributes
     ----------
+    threshold
+        The probability above which a voxel is best taken for foreground.
     sharing
         For each reference, the correlation of its decision function with the target's.
     resemblance
@@ -21,6 +23,7 @@ class Machine:
 
     projection: Projection
     expansion: KernelExpansion
+    threshold: float
     sharing: tuple[float, ...]
     resemblance: tuple[float, ...]
 

@@ -58,7 +58,7 @@ class Model:
         self.class_names = tuple(class_names)
         self._recipe, self._domains, self._settings = recipe, tuple(domains), settings
         self._credits = tuple(credits)
-        self._machine = machine or fit_machine(domains, len(class_names), recipe.learner, settings)
+        self._machine = machine or fit_machine(domains, len(class_names), recipe, settings)
 
     def __repr__(self) -> str:
         return f"<Model {self._recipe.name}: {', '.join(d.name for d in self._domains)}>"
@@ -204,6 +204,7 @@ class Model:
             raise InputError(f"The layers are {list(layers)}. Use {', '.join(LAYERS)}.")
         opened, look = open_image(image), self._domains[0].look
         threshold = _changed(self._settings, {"threshold": threshold}).threshold
+        threshold = threshold or self._machine.threshold
         geometry = (opened.axes, opened.spacing_nm, opened.aspect, opened.channel)
         identity = repr((self._digest, threshold, opened.fingerprint(), geometry))
         metadata = {

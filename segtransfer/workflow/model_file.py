@@ -48,6 +48,7 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
         "credits": model._credits,
         "machine": {
             "sigma": machine.expansion.sigma,
+            "threshold": machine.threshold,
             "sharing": machine.sharing,
             "resemblance": machine.resemblance,
         },
@@ -116,8 +117,9 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
     matrix = _array(archive, "machine/matrix", np.float32, (count, None))
     vectors = _array(archive, "machine/vectors", np.float32, (None, matrix.shape[1]))
     sigma, shares = float(fitted["sigma"]), [fitted[key] for key in ("sharing", "resemblance")]
-    if not (0 < len(classes) < 255 and 1e-12 < sigma < 1e12 and matrix.size):
-        raise ValueError("its classes or its kernel are out of range")
+    threshold = float(fitted["threshold"])
+    if not (0 < len(classes) < 255 and 0 < threshold < 1 and 1e-12 < sigma < 1e12 and matrix.size):
+        raise ValueError("its classes, its threshold or its kernel are out of range")
     if any(len(values) != len(domains) - 1 for values in shares):
         raise ValueError("its domains do not match its machine")
     machine = Machine(
@@ -128,6 +130,7 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
             _array(archive, "machine/biases", np.float64, (len(classes),)),
             sigma,
         ),
+        threshold,
         *(tuple(map(float, values)) for values in shares),
     )
     credits = [{str(k): str(v) for k, v in credit.items()} for credit in header["credits"]]

@@ -57,6 +57,7 @@ class Cleanup:
     edge: float = between(1e-3, 1e3, 0.5)
     sigma: float = between(0, 16, 0.0)
     blend: float = between(0, 1, 0.0)
+    peak: float = between(0, 0.9, 0.0)
     offset: float = between(-0.99, 0.99, 0.0)
     slope: float = between(0.1, 100, 3.0)
 

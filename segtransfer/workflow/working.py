@@ -22,7 +22,7 @@ _FLAT_TOLERANCE = 1e-5  # of the range of values; resampling a constant leaves r
 
 
 class Piece(NamedTuple):
-    """The features of a region of cells, its smoothed grey values, and which cells show anything."""
+    """The features of a region of cells, its smoothed grey values, and which are not blank."""
 
     region: Region
     rows: Rows
