@@ -14,30 +14,35 @@ import time
 from pathlib import Path
 
 import numpy as np
+import zarr
 
 FIRST_PREVIEW_S, CLICK_S, ANSWERS_S = 3.0, 0.3, 60.0
 CLICKS, ANSWERS = 10, 20
-HUGE = (2800, 6000, 6000)
+HUGE = (2688, 6144, 6144)
 
 
-class Repeated:
-    """A lazy volume of any size, made of mirrored copies of a stack."""
-
-    def __init__(self, stack, shape):
-        self.stack, self.shape, self.dtype, self.ndim = stack, shape, stack.dtype, 3
-
-    def __getitem__(self, key):
-        along = []
-        for length, period, part in zip(self.shape, self.stack.shape, key, strict=True):
-            at = np.atleast_1d(np.arange(length)[part]) % (2 * period)
-            along.append(np.minimum(at, 2 * period - 1 - at))
-        z, y, x = along
-        values = self.stack[z[:, None], y].take(x, axis=2)
-        return values[tuple(slice(None) if isinstance(part, slice) else 0 for part in key)]
+def write_huge(stack, path):
+    """Write an OME-Zarr pyramid that repeats a stack; its chunk files are links to a few."""
+    group, datasets = zarr.open_group(path, mode="w"), []
+    for name, step, chunks in (("0", 1, (16, 256, 256)), ("1", 8, (64, 64, 96))):
+        period = stack[:, ::step, ::step]
+        array = group.create_array(name, data=period, chunks=chunks, dimension_names=tuple("zyx"))
+        counts = np.array(array.cdata_shape)
+        array.resize((HUGE[0], HUGE[1] // step, HUGE[2] // step))
+        for index in np.ndindex(array.cdata_shape):
+            source, link = (path.joinpath(name, "c", *map(str, i)) for i in (index % counts, index))
+            if index[2] == 0:
+                link.parent.mkdir(parents=True, exist_ok=True)
+            if link != source:
+                link.hardlink_to(source)
+        scale = {"type": "scale", "scale": [5, 5 * step, 5 * step]}
+        datasets.append({"path": name, "coordinateTransformations": [scale]})
+    axes = [{"name": axis, "type": "space", "unit": "nanometer"} for axis in "zyx"]
+    group.attrs["ome"] = {"version": "0.5", "multiscales": [{"axes": axes, "datasets": datasets}]}
 
 
 class Stopwatch:
-    """Works one viewer, and notes when its prediction layer gets a first look and the exact view."""
+    """Works one viewer, and notes when its prediction gets a first look and the exact view."""
 
     def __init__(self):
         from segtransfer.plugin.launch import open_viewer
@@ -93,17 +98,20 @@ class Stopwatch:
         opening = self.until_shown(lambda: self.controller.set_reference(reference))
 
         region, random, clicks = self.session.picture.view.region, np.random.default_rng(0), []
-        corner, labels = [part.start for part in region], truth[region] > 0
+        corner = [part.start for part in region]
+        along = (np.arange(s.start, s.stop) % n for s, n in zip(region, truth.shape, strict=True))
+        labels = truth[np.ix_(*along)] > 0
         for turn in range(CLICKS):
-            voxel = random.choice(np.argwhere(labels == (turn % 2 and labels.any()))) + corner
-            mark = Mark(int(truth[tuple(voxel)] > 0), np.array([[0, *voxel]]))
+            label = int(turn % 2 and labels.any())
+            voxel = random.choice(np.argwhere(labels == label)) + corner
+            mark = Mark(label, np.array([[0, *voxel]]))
             clicks.append(self.until_shown(lambda mark=mark: self.session.add(mark)))
 
         start, guide = time.perf_counter(), self.session.guide
         self.session.next_point()
         for _ in range(ANSWERS):
             self.wait(lambda: guide.point is not None and self.controller.mailbox.is_empty)
-            self.session.answer(int(truth[tuple(guide.point[1:])] > 0))
+            self.session.answer(int(truth[tuple(guide.point[1:] % truth.shape)] > 0))
         self.session.stop_asking()
         self.wait()
         click = [statistics.median(column) for column in zip(*clicks, strict=True)]
@@ -132,15 +140,16 @@ def measure_here(data, folder):
     stack, truth = (np.asarray(open_image(epfl / name)) for name in ("image.tif", "labels.tif"))
     options = {"scale": (5, 5, 5), "units": ("nm",) * 3, "contrast_limits": (0, 255)}
 
+    write_huge(stack[:, :512], folder / "huge.ome.zarr")
+
     def add_huge(viewer):
-        levels = [Repeated(stack, HUGE), Repeated(stack[:, ::8, ::8], (HUGE[0], 750, 750))]
-        viewer.add_image(levels, **options)
+        viewer.open(folder / "huge.ome.zarr", plugin="segtransfer")
         viewer.scene.camera.zoom = 1 / 5  # one voxel per pixel
 
     watch, small = Stopwatch(), np.s_[:16, :256, :256]
     watch.run(model, lambda viewer: viewer.add_image(stack[small], **options), truth)  # compiles
     crop = watch.run(model, lambda v: v.open(epfl / "image.tif", plugin="segtransfer"), truth)
-    huge = watch.run(model, add_huge, Repeated(truth, HUGE))
+    huge = watch.run(model, add_huge, truth[:, :512])
     watch.viewer.close()
     return rows_for("EPFL crop", *crop) + rows_for("Lazy volume of 100 G voxels", *huge)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from napari.utils.notifications import notification_manager, show_error
-from qtpy.QtCore import QObject, Qt, Signal
+from qtpy.QtCore import QObject, Qt, Signal  # type: ignore[attr-defined]
 
 from segtransfer._errors import Cancelled, InputError
 from segtransfer._types import Progress
@@ -79,7 +79,7 @@ class Task:
     def _run(self, work: Callable[[Progress], Any]) -> None:
         try:
             result = work(self._report)
-            self._mailbox.post(lambda: self.is_cancelled or self._done(result))  # type: ignore[func-returns-value]
+            self._mailbox.post(lambda: self.is_cancelled or self._done(result))
         except Cancelled:
             pass
         except Exception as error:

@@ -13,10 +13,10 @@ from segtransfer.plugin.placement import Placement
 from segtransfer.workflow.session_marks import Marks, as_table
 from segtransfer.workflow.session_view import Picture
 
-# From the background on. They differ in lightness too, and stand out on grey and on a red fundus.
+# From the background on. The first ones stand out on grey and on a red fundus.
 CLASS_COLOURS = (
-    *("#3d8bff", "#3dff6e", "#ff5fd2", "#ffd21f", "#ff7a29"),
-    *("#b388ff", "#7fe7ff", "#b08968", "#f2f2f2"),
+    *("#ff9d1f", "#19f0ff", "#ff5fd2", "#3dff6e", "#3d8bff"),
+    *("#b388ff", "#ff4040", "#b08968", "#f2f2f2"),
 )
 _OURS = "segtransfer overlay"
 _SCREEN_SIZES = {"clicks": [11], "scribbles": [4], "next point": [40, 5]}  # a ring and its middle
@@ -49,7 +49,7 @@ class Overlays:
     def show_picture(self, picture: Picture | None) -> None:
         if picture is self._shown.get("picture"):
             return
-        self._shown["picture"], kind = picture, picture and picture.kind
+        self._shown["picture"], kind = picture, picture.kind if picture else None
         if self._kind != kind and (previous := self.layer(self._kind or "")) is not None:
             previous.visible = False
         if picture is not None:
@@ -142,7 +142,7 @@ def _picture_layer(kind: str, values: Array, offset: Array, transform: dict[str,
     else:
         colours = {label: class_colour(label) for label in range(1, 256)}
         colormap = DirectLabelColormap(color_dict=colours | {0: "transparent", None: "transparent"})
-        layer = Labels(values, colormap=colormap, opacity=0.4, **options)
+        layer = Labels(values, colormap=colormap, opacity=0.45, **options)
     layer.bounding_box.points, layer.bounding_box.line_color = False, "white"
     return layer
 
@@ -151,7 +151,7 @@ def _points_layer(role: str, indices: Array, transform: dict[str, Any]) -> Any:
     styles: dict[str, dict[str, Any]] = {
         "clicks": {"border_color": "black", "border_width": 0.14},
         "scribbles": {"border_width": 0, "antialiasing": 0},
-        "next point": {"face_color": "transparent", "border_color": "cyan", "border_width": 0.08},
+        "next point": {"face_color": "transparent", "border_color": "yellow", "border_width": 0.08},
     }
     options = transform | styles[role] | {"canvas_size_limits": (0, 10_000)}
     return Points(indices, name=role, blending="translucent_no_depth", **options)

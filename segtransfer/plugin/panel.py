@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from qtpy.QtCore import QEvent, Qt
-from qtpy.QtWidgets import QApplication, QFrame, QScrollArea, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QApplication, QFrame, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
 
 from segtransfer.plugin.controller import Controller
 from segtransfer.plugin.controls import caption
@@ -14,7 +14,7 @@ from segtransfer.plugin.section_marks import MarksSection
 from segtransfer.plugin.section_outputs import OutputsSection
 
 
-class Panel(QScrollArea):
+class Panel(QWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         # napari hands plugins a proxy, through which no layer is identical to itself.
@@ -22,21 +22,21 @@ class Panel(QScrollArea):
         self.inputs, self.marks = InputsSection(self.controller), MarksSection(self.controller)
         self.check, self.outputs = CheckSection(self.controller), OutputsSection(self.controller)
         self.status, self.notes = caption(), caption()
-        self.status.setStyleSheet("font-weight: bold")
+        self.status.setStyleSheet("font-weight: bold; margin-left: 4px")
         content = QWidget()
         layout = QVBoxLayout(content)
         layout.setContentsMargins(4, 4, 4, 4)
         for section in (self.inputs, self.marks, self.check, self.outputs):
             layout.addWidget(section)
             self.controller.listeners.append(section.refresh)
-        layout.addWidget(self.status)
         layout.addWidget(self.notes)
         layout.addStretch()
-        self.setWidget(content)
-        self.setWidgetResizable(True)
-        self.setFrameShape(QFrame.Shape.NoFrame)
-        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        outer = QVBoxLayout(self)
+        outer.setContentsMargins(0, 0, 0, 0)
+        outer.addWidget(self.status)  # outside the part that scrolls, so that it is always seen
+        outer.addWidget(_scrolling(content), stretch=1)
         self.setMinimumWidth(330)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         self.controller.listeners.append(self._refresh)
         self.controller.changed()
         self.destroyed.connect(self.controller.stop)
@@ -54,6 +54,15 @@ class Panel(QScrollArea):
         self.notes.setText("\n".join(_for_panel(annotator.session.notes)) if annotator else "")
 
 
+def _scrolling(content: QWidget) -> QScrollArea:
+    area = QScrollArea()
+    area.setWidget(content)
+    area.setWidgetResizable(True)
+    area.setFrameShape(QFrame.Shape.NoFrame)
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    return area
+
+
 def _status(controller: Controller) -> str:
     if controller.annotator is None:
         if controller.layer is None:
@@ -65,7 +74,7 @@ def _status(controller: Controller) -> str:
     if session.is_busy:
         return f"{session.stage or 'Working'}…"
     if not session.has_model:
-        return "Pick a reference, or click an object and its background."
+        return "Pick a reference, or start clicking."
     if session.wish.view is None:
         return "The preview needs a 2D view of the image."
     if session.wish.show == "before":

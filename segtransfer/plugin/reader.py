@@ -37,7 +37,7 @@ def read_layers(path: str, *, as_labels: bool = False) -> list[LayerData]:
     path = os.path.abspath(Path(path).expanduser())  # noqa: PTH100  (a link keeps its own name)
     axes = layer_axes(image)
     sizes = dict(zip("zyx", image.aspect or (1, 1, 1), strict=True)) | (image.spacing_nm or {})
-    common = {
+    common: dict[str, Any] = {
         "name": image.name,
         "axis_labels": tuple(axes),
         "scale": [sizes.get(axis, 1.0) for axis in axes],

@@ -161,7 +161,8 @@ class User:
 
     def pick(self, choice, text, answer=None):
         self._answer(answer)
-        assert (index := choice.findText(text)) >= 0
+        index = choice.findText(text)
+        assert index >= 0
         choice.setCurrentIndex(index)
         choice.activated.emit(index)
 

@@ -232,7 +232,8 @@ def test_a_huge_lazy_volume_is_previewed_in_part_and_a_run_can_be_cancelled(
         shape, dtype, ndim = (3000, 6000, 6000), target[0].dtype, 3
 
         def __getitem__(self, key):
-            along = [np.arange(n)[k] % m for n, k, m in zip(self.shape, key, target[0].shape, strict=True)]  # fmt: skip
+            axes = zip(self.shape, key, target[0].shape, strict=True)
+            along = [np.arange(length)[part] % period for length, part, period in axes]
             values = target[0][np.ix_(*map(np.atleast_1d, along))]
             return values.reshape([len(at) for at in along if at.ndim])
 
