@@ -53,7 +53,7 @@ def changed(model, recipe=None, labels=None):
     return Model(recipe or model._recipe, model.class_names, [domain], model._settings)
 
 
-def models(method, source, pool, seed):
+def models(method, source, pool, counts, seed):
     """Yield ``(clicks, model)``. Each method is guided by its own suggestions."""
     reference = reference_model(source, "paper" if method == "the paper's features" else None)
     if method == "shuffled reference":
@@ -73,21 +73,21 @@ def models(method, source, pool, seed):
         places = pool.random_clicks(40, np.random.default_rng(seed))
         yield 40, fit(pool.as_clicks(places, pool.labels_at(places)))
     else:
-        counts = COUNTS if method in METHODS[:5] else (40,)
+        counts = counts if method in METHODS[:5] else (40,)
         yield from guided(fit, pool, counts, seed, 0.1 * (method == "10 % wrong clicks"))
 
 
-def measure_pair(method, source, target, split, seeds):
+def measure_pair(method, source, target, split, counts, seeds):
     """Return the scores by click count, and for the product its calibration error."""
     scored, found = part(target, split), {}
     # A previewer gives exactly the mask that is written, and keeps features from model to model.
     viewers = [Previewer(image) for image in scored.images]
     for seed in range(seeds):
         if method == "forest":
-            for count, score in forest.guided_scores(target, split, COUNTS, seed):
+            for count, score in forest.guided_scores(target, split, counts, seed):
                 found.setdefault(str(count), []).append(score)
             continue
-        for count, model in models(method, source, part(target), seed):
+        for count, model in models(method, source, part(target), counts, seed):
             layers = ("mask", "scores") if (method, count) == ("transfer", 40) else ("mask",)
             views = [viewer.view(model, whole(viewer.image), layers=layers) for viewer in viewers]
             found.setdefault(str(count), []).append(scored.score(v["mask"] > 0 for v in views))
@@ -112,6 +112,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--methods", nargs="*", default=METHODS, choices=METHODS, metavar="NAME")
     parser.add_argument("--targets", nargs="+", default=[target for _, target in PAIRS])
+    parser.add_argument("--counts", nargs="+", type=int, default=COUNTS)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--development", action="store_true")
     options = parser.parse_args()
@@ -125,7 +126,9 @@ def main():
             key = target if method in ("forest", "target-only") else (source, target)
             if key not in done:
                 split = None if options.development else "test"
-                done[key] = measure_pair(method, source, target, split, options.seeds)
+                done[key] = measure_pair(
+                    method, source, target, split, options.counts, options.seeds
+                )
             results.setdefault(f"{source} to {target}", {})[method] = done[key]
             path.write_text(json.dumps(results, indent=1))
             means = {count: round(float(np.mean(s)), 3) for count, s in done[key].items()}

@@ -34,8 +34,11 @@ class Lines(NamedTuple):
         return float(np.interp(sigma, _SIGMAS[known], self.texture[known])) if known.any() else 1.0
 
 
-def measure_lines(patches: Iterable[Array]) -> Lines:
-    """Measure (y, x) float32 patches of one image, in which NaN marks what to leave out."""
+def measure_lines(patches: Iterable[Array], *, finest: bool = False) -> Lines:
+    """Measure (y, x) float32 patches of one image, in which NaN marks what to leave out.
+
+    With ``finest``, thin lines such as membranes count before thick ones such as myelin.
+    """
     sums = np.zeros((len(_SIGMAS), 3))
     curvatures: list[list[Array]] = [[np.zeros(0)] for _ in _SIGMAS]
     for patch in patches:
@@ -56,13 +59,14 @@ def measure_lines(patches: Iterable[Array]) -> Lines:
     if not total.any():
         return Lines(None, 0.0, 0.0, texture)
     # At the coarsest scales, few pixels decide; a peak counts by how clear it is as well.
-    peak = int(np.argmax(signed**2 / np.maximum(total, 1e-30) * np.minimum(sums[:, 2] / 2000, 1)))
+    merit = signed**2 / np.maximum(total, 1e-30) * np.minimum(sums[:, 2] / 2000, 1)
+    peak = int(np.argmax(merit / _SIGMAS ** (2 * finest)))
     profile = np.pad(np.maximum(signed * np.sign(signed[peak]), 0), 1)
     while profile[peak + 1] < max(profile[peak], profile[peak + 2]):
         peak += 1 if profile[peak + 2] > profile[peak] else -1
     before, top, after = profile[peak : peak + 3]
     darkness = float(signed[peak] / total[peak])
-    if abs(darkness) < 0.15:
+    if abs(darkness) < 0.1:
         return Lines(None, darkness, float(top), texture)
     shift = 0.5 * (after - before) / max(2 * top - before - after, 1e-30)
     return Lines(float(_SIGMAS[peak] * 2 ** (shift / 2)), darkness, float(top), texture)

@@ -14,7 +14,13 @@ from segtransfer.io.image import Image
 from segtransfer.workflow.dense_samples import Annotated, draw_dense
 from segtransfer.workflow.domain import DENSE, Domain, KnownImage, Labelled
 from segtransfer.workflow.look import Look, choose_look
-from segtransfer.workflow.patches import sample_patches, sampled_frames, unlabelled_sample
+from segtransfer.workflow.patches import (
+    Frame,
+    drift_sample,
+    sample_patches,
+    sampled_frames,
+    unlabelled_sample,
+)
 from segtransfer.workflow.point_samples import (
     WorkingImages,
     describe_points,
@@ -90,11 +96,17 @@ class DomainBuilder:
         labelled = Labelled.none(self.recipe.kind.count)
         points = merge_points(labelled, thin_points(self.points, working, self.seed))
         if self.annotations:
-            labelled = draw_dense(frames, self.annotations, self.recipe, self.seed, self.progress)
+            # The same objects are larger or smaller in other tissue, so they are shown in several sizes.
+            sizes = [
+                Frame(number, WorkingImage(one.image, one.frame, self.recipe, look, zoom))
+                for zoom in self.recipe.samples.scales
+                for number, one in frames
+            ]
+            labelled = draw_dense(sizes, self.annotations, self.recipe, self.seed, self.progress)
         labelled = labelled.joined(_usable(describe_points(points, working, self.progress)))
-        return Domain(
-            name, known, look, labelled, unlabelled_sample(patches, self.recipe.kind.count)
-        )
+        unlabelled = unlabelled_sample(patches, self.recipe.kind.count)
+        drift = drift_sample(frames, patches, self.recipe)
+        return Domain(name, known, look, labelled, unlabelled, drift)
 
     def _with_polarity_checked(self, domain: Domain) -> Domain:
         """Describe the domain anew if the first class's samples are clearly not the dark ones."""

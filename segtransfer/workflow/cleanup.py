@@ -13,14 +13,15 @@ from segtransfer.workflow.recipe import Cleanup
 
 _TRUNCATE = 2.5
 _ROUNDS_ACROSS_SLICES = 3  # a viewer must score every slice within reach after each click
-_PEAK_SIGMA, _PEAK_RADIUS = 1.5, 5
+_PEAK_BLUR = 0.3  # of its radius
 
 
 def cleanup_halo(cleanup: Cleanup, depth: float | None) -> Shape:
     """Return how many cells beyond its own a cleaned score depends on."""
     diffused = np.sum([(0, 0, 0), *_strides(cleanup, depth)], axis=0)
     smoothed = [gaussian_radius(sigma, _TRUNCATE) for sigma in _sigmas(cleanup, depth)]
-    peak = gaussian_radius(_PEAK_SIGMA, _TRUNCATE) + _PEAK_RADIUS if cleanup.peak else 0
+    radius = cleanup.peak_radius
+    peak = gaussian_radius(_PEAK_BLUR * radius, _TRUNCATE) + radius if cleanup.peak else 0
     return tuple(np.add(np.maximum(diffused, smoothed), (0, peak, peak)).tolist())
 
 
@@ -42,9 +43,10 @@ def log_odds(
     result = np.float32(cleanup.slope / 2) * np.log((1 + result) / (1 - result))
     result -= np.float32(cleanup.slope * math.atanh(cleanup.offset))
     # Smoothing spreads a sure object and shrinks a doubtful one; this draws both at their edge.
+    reach = np.array([0, 1, 1]) * cleanup.peak_radius
     for plane in result if cleanup.peak else ():
-        level = gaussian(plane, (0, _PEAK_SIGMA, _PEAK_SIGMA), truncate=_TRUNCATE)
-        plane -= cleanup.peak * dilate(np.maximum(level, 0), (0, _PEAK_RADIUS, _PEAK_RADIUS), octagon=True)
+        level = gaussian(plane, (_PEAK_BLUR * reach).tolist(), truncate=_TRUNCATE)
+        plane -= cleanup.peak * dilate(np.maximum(level, 0), reach.tolist(), octagon=True)
     return result
 
 
@@ -80,7 +82,11 @@ def result_layers(odds: Array, threshold: float, names: Collection[str]) -> dict
 
 def _strides(cleanup: Cleanup, depth: float | None) -> list[Shape]:
     return [
-        (int(stride / depth + 0.4) if depth and number < _ROUNDS_ACROSS_SLICES else 0, stride, stride)
+        (
+            int(stride / depth + 0.4) if depth and number < _ROUNDS_ACROSS_SLICES else 0,
+            stride,
+            stride,
+        )
         for number, stride in enumerate(cleanup.strides)
     ]
 

@@ -59,13 +59,17 @@ class KnownImage:
 
 @dataclass(frozen=True, eq=False)
 class Domain:
-    """The images of one acquisition, their labelled samples, and a sample of all their features."""
+    """The images of one acquisition, their labelled samples, and a sample of all their features.
+
+    ``drift`` has rows of how the features of some objects change when the image gets brighter.
+    """
 
     name: str
     images: tuple[KnownImage, ...]
     look: Look
     labelled: Labelled
     unlabelled: Array
+    drift: Array
 
     @cached_property
     def mean(self) -> Array:

@@ -30,7 +30,8 @@ class Projection:
 
 
 def common_space(domains: Sequence[Domain], learner: Learner) -> list[Projection]:
-    """Standardise each domain on its own; then shrink the directions in which objects vary.
+    """Standardise each domain on its own; then shrink the directions in which objects vary
+    among themselves, or with the brightness of the image.
 
     The result does not depend on the target's clicks, so projected features can be kept between
     them. The target's samples have a total variance of 1.
@@ -46,7 +47,10 @@ def common_space(domains: Sequence[Domain], learner: Learner) -> list[Projection
             for domain, gain in pairs
             if domain.is_dense
         ]
-        variances, axes = np.linalg.eigh(_covariance(np.concatenate(objects or [everything])))
+        drift = np.concatenate([domain.drift * gain for domain, gain in pairs])
+        nuisance = _covariance(np.concatenate(objects or [everything]))
+        nuisance += learner.drift * drift.T @ drift / max(len(drift), 1)
+        variances, axes = np.linalg.eigh(nuisance)
         mixing = axes * (np.maximum(variances, 0) + _FLOOR) ** -learner.whitening
         spread = _covariance(np.concatenate([everything, *objects]) @ mixing)
         mixing = mixing @ np.linalg.eigh(spread)[1][:, ::-1][:, : learner.dimensions]

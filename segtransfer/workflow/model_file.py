@@ -61,7 +61,7 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     for name in ("vectors", "weights", "biases"):
         arrays[f"machine/{name}"] = getattr(machine.expansion, name)
     for number, domain in enumerate(model._domains):
-        columns = vars(domain.labelled) | {"unlabelled": domain.unlabelled}
+        columns = vars(domain.labelled) | {"unlabelled": domain.unlabelled, "drift": domain.drift}
         arrays |= {f"domains/{number}/{name}": array for name, array in columns.items()}
     if sum(array.nbytes for array in arrays.values()) > 0.95 * MOST_BYTES:
         raise InputError(f"The model is over {MOST_BYTES >> 20} MiB. Use fewer domains.")
@@ -147,13 +147,16 @@ def _read_domain(
         for name, width in (("labels", ()), ("origins", ()), ("places", (5,)))
     )
     images = tuple(fill(KnownImage, image, "an image") for image in entry["images"])
-    unlabelled = _array(archive, f"{folder}/unlabelled", np.float32, (None, count))
+    unlabelled, drift = (
+        _array(archive, f"{folder}/{name}", np.float32, (None, count))
+        for name in ("unlabelled", "drift")
+    )
     highest = [(labels, class_count), (origins, SCRIBBLE), (places[:, 0], len(images) - 1)]
     if not len(unlabelled) or any(((a < 0) | (a > top)).any() for a, top in highest):
         raise ValueError(f"{folder} holds values out of range")
     labelled = Labelled(features, labels, origins, places)
     return Domain(
-        str(entry["name"]), images, fill(Look, entry["look"], "look"), labelled, unlabelled
+        str(entry["name"]), images, fill(Look, entry["look"], "look"), labelled, unlabelled, drift
     )
 
 

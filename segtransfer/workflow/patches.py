@@ -20,6 +20,7 @@ from segtransfer.workflow.working import Piece, WorkingImage
 _PATCHES = 24
 _MOST_FRAMES = 64
 _UNLABELLED = 3000
+_DRIFT_STEP = 0.5  # standard deviations
 _RECENT: BoundedCache[list["Patch"]] = BoundedCache(384 * 2**20)
 
 
@@ -72,6 +73,21 @@ def unlabelled_sample(patches: Sequence[Patch], count: int) -> Array:
         chosen = random.choice(cells, math.ceil(share * len(cells)), replace=False)
         samples.append(piece.samples(chosen, count))
     return np.concatenate(samples)
+
+
+def drift_sample(frames: Sequence[Frame], patches: Sequence[Patch], recipe: Recipe) -> Array:
+    """Return how the features of dark cells change with brightness, if the recipe asks for that."""
+    kind = recipe.kind
+
+    def change(patch: Patch) -> Array:
+        cells = np.flatnonzero(patch.piece.valid)[::16]
+        before = patch.piece.samples(cells, kind.count)
+        (brighter,) = frames[patch.frame].working.pieces(patch.piece.region, _DRIFT_STEP)
+        darkest = np.argsort(kind.darkness(before), kind="stable")[-len(cells) // 6 :]
+        return (brighter.samples(cells, kind.count) - before)[darkest]
+
+    changes = map_bounded(change, patches[:2] if recipe.learner.drift else ())
+    return np.concatenate([np.zeros((0, kind.count), np.float32), *changes])
 
 
 def _compute(frames: Sequence[Frame], size: int, seed: int, progress: Progress) -> list[Patch]:

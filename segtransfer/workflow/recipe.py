@@ -33,7 +33,12 @@ class Samples:
     count: int = between(20, 20_000, 1500)
     foreground_share: float = between(0.01, 0.99, 0.25)
     patch: int = between(16, 256, 128)
+    scales: tuple[float, ...] = between(0.5, 2, (1.0,))
     target: Literal["object", "boundary", "centreline"] = "object"
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.scales) <= 8:
+            raise ValueError("scales in [samples] needs 1 to 8 numbers")
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Learner:
     reference_cost: float = between(1e-3, 1e3, 1.0)
     gamma: float = between(1e-3, 1e2, 0.5)
     whitening: float = between(0, 0.5, 0.25)
+    drift: float = between(0, 1e3, 0.0)
     dimensions: int = between(1, 512, 48)
 
 
@@ -58,6 +64,7 @@ class Cleanup:
     sigma: float = between(0, 16, 0.0)
     blend: float = between(0, 1, 0.0)
     peak: float = between(0, 0.9, 0.0)
+    peak_radius: int = between(1, 16, 5)
     offset: float = between(-0.99, 0.99, 0.0)
     slope: float = between(0.1, 100, 3.0)
 

@@ -85,10 +85,10 @@ def _best_survey(
 ) -> Survey:
     view = _field_of_view(image, frame) if field_of_view else None
     if channel is not None or not ridges or image.channels == 1:
-        return _survey(image, frame, channel, view)
+        return _survey(image, frame, channel, view, ridges)
     if image.is_rgb and view is not None:
-        return _survey(image, frame, 1, view)  # blood absorbs green most
-    surveys = [_survey(image, frame, index, view) for index in range(image.channels)]
+        return _survey(image, frame, 1, view, ridges)  # blood absorbs green most
+    surveys = [_survey(image, frame, index, view, ridges) for index in range(image.channels)]
     return max(surveys, key=lambda s: s.lines.energy * (s.spread**2 if image.is_rgb else 1))
 
 
@@ -112,7 +112,9 @@ def _field_of_view(image: Image, frame: int) -> FieldOfView | None:
     return None if share is None else FieldOfView(share, step)
 
 
-def _survey(image: Image, frame: int, channel: int | None, view: FieldOfView | None) -> Survey:
+def _survey(
+    image: Image, frame: int, channel: int | None, view: FieldOfView | None, ridges: bool
+) -> Survey:
     patches, natural, has_blanks = _sample(image, frame, channel, view)
     if has_blanks and view is None:
         logger.info("%s has blank parts (padding or NaN); they are background.", _title(image))
@@ -125,7 +127,8 @@ def _survey(image: Image, frame: int, channel: int | None, view: FieldOfView | N
     centre, spread = float(values.mean(dtype=float)), float(values.std(dtype=float)) or margin
     patches = [(np.clip(patch, *limits) - centre) / spread for patch in patches]
     aspect = image.aspect[0] if image.aspect else _measure_aspect(image, frame, channel, limits)
-    return Survey(channel, centre, spread, limits, natural, view, measure_lines(patches), aspect)
+    lines = measure_lines(patches, finest=not ridges)
+    return Survey(channel, centre, spread, limits, natural, view, lines, aspect)
 
 
 def _measure_aspect(

@@ -47,10 +47,12 @@ class WorkingImage:
     What is computed for a cell does not depend on the region that it was asked for in.
     """
 
-    def __init__(self, image: Image, frame: int, recipe: Recipe, look: Look) -> None:
+    def __init__(
+        self, image: Image, frame: int, recipe: Recipe, look: Look, zoom: float = 1.0
+    ) -> None:
         self.image, self.frame, self.kind = image, frame, recipe.kind
         self.survey = survey = look.survey(image, frame, recipe)
-        self.scale = look.scale_for(image, survey, recipe)
+        self.scale = look.scale_for(image, survey, recipe) * zoom
         self.polarity = look.polarity_for(survey)
         unit = survey.spread
         if recipe.is_ridges:
@@ -84,12 +86,13 @@ class WorkingImage:
         last = np.subtract(self.image.spatial_shape, 1)[axis]
         return np.minimum((cells + 0.5) * np.array(self.step)[axis], last).astype(np.int64)
 
-    def pieces(self, region: Region) -> Iterator[Piece]:
-        """Compute the features of a region, a few slices at a time."""
+    def pieces(self, region: Region, brighter: float = 0.0) -> Iterator[Piece]:
+        """Compute the features of a region, a few slices at a time, as if it were ``brighter``."""
         fixed = self.kind.grid
         for part in TileGrid(self.shape, fixed).overlapping(region) if fixed else [region]:
             outer = grow(part, self.kind.halo(self.depth), self.shape)
             block, valid = self._pixels(outer)
+            block += brighter
             guide, valid = gaussian(block, (0, 1.0, 1.0)), valid.astype(np.float32)
             if self.kind.pool == 2:
                 guide, valid = gaussian(halve(guide), (0, 0.8, 0.8)), halve(valid)
