@@ -61,7 +61,8 @@ class LayerSource:
         if len(own := layer_axes(image)) == len(self.axes) and own != self.axes:
             options["axes"] = image.axes.translate(str.maketrans(own, self.axes))
             image = open_image(origin.path, **options)
-        is_same = (array.spacing_nm, array.aspect) == (image.spacing_nm, image.aspect)
+        is_same = array.spacing_nm == image.spacing_nm
+        is_same &= array.spacing_nm is not None or array.aspect == image.aspect
         if self._spacing and not is_same:
             options["spacing"] = self._spacing
         return Opened(open_image(origin.path, **options), origin.path, options)

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 import pytest
 
-from segtransfer import load_model, open_image
+from segtransfer import load_model, open_image, train
 from segtransfer.io.clicks import read_clicks
 from segtransfer.io.writers import write_image
 from segtransfer.workflow.synthetic import EM_SPACING_NM, vessels
@@ -219,7 +219,7 @@ def test_a_colour_pyramid_with_no_reference_and_with_the_built_in_one(user):
     user.click(place := np.argwhere(truth)[truth.sum() // 2])
     user.wait()
     assert user.session.marks[0].points.tolist() == [[0, 0, *place]]
-    assert shown(user)[0][tuple(place)] == 1
+    assert_shows(user, train(colour, clicks=[(*place, 1)], recipe="ridges").segment(colour))
     user.pick(user.panel.inputs.reference, "Built in: retina")
     user.wait()
     assert_shows(user, load_model("retina").adapt(colour, [(*place, 1)]).segment(colour))
