@@ -35,6 +35,8 @@ class Look:
         Of the lines in its images, in pixels and from -1 (bright) to 1.
     pixel_nm, aspect
         The pixel size where files gave one, and the distance between slices in pixels.
+    diameter
+        Of the field of view in pixels, if there is one.
     fixed
         The settings that the user gave, which are then never estimated.
     """
@@ -45,6 +47,7 @@ class Look:
     darkness: float = between(-1, 1, 0.0)
     pixel_nm: float | None = between(1e-9, 1e15, None)
     aspect: float | None = between(1e-6, 1e9, None)
+    diameter: float | None = between(1, 1e9, None)
     channel: int | None = between(0, 10**6, None)
     field_of_view: bool = True
     fixed: tuple[str, ...] = ()
@@ -85,8 +88,17 @@ class Look:
         elif ratio:
             scale /= ratio
         elif survey.lines.width and self.line_width:
-            scale *= _beyond_chance(survey.lines.width / self.line_width)
+            scale *= self._magnification(survey.lines.width / self.line_width, survey)
         return _bounded(scale)
+
+    def _magnification(self, by_width: float, survey: Survey) -> float:
+        if not (self.diameter and survey.field_of_view):
+            return _beyond_chance(by_width)
+        by_diameter = survey.field_of_view.diameter / self.diameter
+        if abs(by_diameter - 1) < 0.04:  # the same camera
+            return 1.0
+        # Cameras differ in their angle of view, and eyes in their vessels: neither cue is exact.
+        return by_diameter * math.sqrt(by_width / by_diameter)
 
     def polarity_for(self, survey: Survey) -> Polarity:
         """Flip for an image whose lines are clearly the negative of the domain's."""
@@ -120,8 +132,12 @@ def choose_look(
         darkness=darkness,
         pixel_nm=pixel_nm,
         aspect=_median(aspects),
+        diameter=_median([s.field_of_view.diameter for s in surveys if s.field_of_view]),
     )
-    if reference and reference.darkness * (1 if reference.polarity == "bright" else -1) > _CLEAR_LINES:
+    if (
+        reference
+        and reference.darkness * (1 if reference.polarity == "bright" else -1) > _CLEAR_LINES
+    ):
         measured = measured.flipped()  # its objects contrast with its lines, so these will too
     if look.channel is None and images[0].channels > 1 and not images[0].is_rgb:
         measured = replace(measured, channel=surveys[0].channel)

@@ -31,6 +31,11 @@ class FieldOfView:
     share: Array
     step: float
 
+    @property
+    def diameter(self) -> float:
+        """In image pixels, along the longer axis: cameras often cut off the top and the bottom."""
+        return self.step * float(max(self.share.sum(axis).max() for axis in (0, 1)))
+
     def inside(self, y: slice, x: slice, step: float) -> Array:
         """Return which pixels, each ``step`` image pixels wide, are in view, as (1, y, x)."""
         parts = zip((y, x), self.share.shape, strict=True)

@@ -56,7 +56,9 @@ class WorkingImage:
         self.polarity = look.polarity_for(survey)
         unit = survey.spread
         if recipe.is_ridges:
-            unit *= 2 * survey.lines.texture_at(1.4 * self.scale)
+            # The lines' own contrast; but an image with no lines must not have its noise amplified.
+            lines = survey.lines
+            unit *= max(4 * math.sqrt(lines.energy), 2.4 * lines.texture_at(1.4 * self.scale))
         self._gain = (1 if self.polarity == "dark" else -1) / unit
 
         aspect, resolution = look.aspect_for(image, survey), recipe.resolution

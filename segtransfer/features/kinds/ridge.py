@@ -25,7 +25,7 @@ class Features:
     """See the module."""
 
     version = 1
-    count = 57
+    count = 60
     pool = 1
     grid = None
 
@@ -102,6 +102,10 @@ def _lines(bright: Array) -> Iterator[Array]:
     # People draw a vessel's edge at a share of its own contrast, whatever that is.
     for radius in (2, 5):
         yield 4 * hats[1] / (dilate(hats[1], (0, radius, radius), octagon=True) + np.float32(1))
+    for radius in (3, 6):
+        crest = dilate(smooth, (0, radius, radius), octagon=True)
+        yield np.tanh(2 * smooth - crest)
+    yield crest
 
 
 def _across_slices(block: Array, z: int, depth: float) -> Iterator[Array]:
