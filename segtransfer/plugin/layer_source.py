@@ -51,7 +51,9 @@ class LayerSource:
         if self._origin is not None:
             with suppress(InputError):  # another plugin's format, or a file that has gone
                 opened = self._from_file(self._origin, array)
-                if opened.image.fingerprint() == array.fingerprint():
+                # Sampling a huge dask array is slow, and needless if our reader made it.
+                is_ours = self._origin.dask_name == getattr(self._data, "name", "")
+                if is_ours or opened.image.fingerprint() == array.fingerprint():
                     return opened
         return Opened(array)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ class Origin:
 
     path: str
     channel: int | None
+    dask_name: str | None = field(default=None, compare=False)  # of the array that we read
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:
@@ -49,7 +50,7 @@ def read_layers(path: str, *, as_labels: bool = False) -> list[LayerData]:
     layers: list[LayerData] = []
     for channel in channels:
         levels = [_arranged(level, image, channel, as_labels) for level in image.levels]
-        options = common | {"metadata": {ORIGIN: Origin(path, channel)}}
+        options = common | {"metadata": {ORIGIN: Origin(path, channel, levels[0].name)}}
         options["multiscale"] = len(levels) > 1
         if not as_labels:
             options |= {"rgb": image.is_rgb, "contrast_limits": _contrast(image, channel)}
