@@ -20,6 +20,7 @@ from accuracy_report import write_report
 from protocol import PAIRS, guided, part, whole
 
 from segtransfer import Model, train
+from segtransfer.workflow import patches
 from segtransfer.workflow.preview import Previewer
 from segtransfer.workflow.recipe import load_recipe
 
@@ -116,6 +117,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--development", action="store_true")
     options = parser.parse_args()
+    patches._RECENT.limit = 2**31  # every method samples the same images
     logging.disable(logging.WARNING)
     path = Path("results", "development.json" if options.development else "accuracy.json")
     path.parent.mkdir(exist_ok=True)

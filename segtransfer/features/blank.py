@@ -8,23 +8,38 @@ from segtransfer._types import Array
 from segtransfer.features.filters import gaussian, gaussian_radius
 from segtransfer.features.morphology import dilate, erode
 
-_FLAT_RADIUS = 7
+FLAT_RADIUS = 7
 _FILL_SIGMAS = (2.5, 8.0)
-FLAT_REACH = 2 * _FLAT_RADIUS + 1
 FILL_REACH = sum(map(gaussian_radius, _FILL_SIGMAS))
 
 
-def flat_areas(block: Array, tolerance: float, natural: Sequence[float] = ()) -> Array:
-    """Mark what lies in or beside a 15x15 square of one value, unless that value is ``natural``."""
-    if not (np.abs(block[:, 1:, ::4] - block[:, :-1, ::4]) <= tolerance).any():
-        return np.zeros(block.shape, bool)
-    radius = (0, _FLAT_RADIUS, _FLAT_RADIUS)
-    centres = dilate(block, radius) - erode(block, radius) <= tolerance
+def blank_voxels(block: Array, radius: int = FLAT_RADIUS, natural: Sequence[float] = ()) -> Array:
+    """Mark what is not finite, or lies in a square of one value that is not ``natural``."""
+    blank = ~np.isfinite(block) if block.dtype.kind == "f" else np.zeros(block.shape, bool)
+    for z in np.flatnonzero(_may_be_flat(block, radius, natural)):
+        with np.errstate(over="ignore"):
+            plane = block[z : z + 1].astype(np.float32)
+        finite = np.isfinite(plane)
+        plane[~finite] = 0
+        square = (0, radius, radius)
+        centres = (dilate(plane, square) == erode(plane, square)) & finite
+        centres &= ~np.isin(plane, np.array(natural, np.float32))
+        blank[z] |= dilate(centres, square)[0] > 0
+    return blank
+
+
+def _may_be_flat(block: Array, radius: int, natural: Sequence[float]) -> Array:
+    """Rule out most slices from a coarse lattice, of which any flat square holds 3x3 points."""
+    stride = max(1, radius // 3)
+    same = np.ones(1, bool)
+    lattice = block[:, ::stride, ::stride]
+    height, width = (max(length - 2, 1) for length in lattice.shape[1:])
+    corner = lattice[:, :height, :width]
+    for dy, dx in np.ndindex(*(min(3, length) for length in lattice.shape[1:])):
+        same = same & (lattice[:, dy : dy + height, dx : dx + width] == corner)
     for value in natural:
-        centres &= np.abs(block - np.float32(value)) > 2 * tolerance
-    if not centres.any():
-        return centres
-    return dilate(centres, (0, _FLAT_RADIUS + 1, _FLAT_RADIUS + 1)) > 0
+        same &= corner != value
+    return same.any(axis=(1, 2))
 
 
 def fill_blanks(block: Array, valid: Array) -> Array:

@@ -13,7 +13,7 @@ from segtransfer._types import Progress
 from segtransfer.io.image import Image
 from segtransfer.workflow.dense_samples import Annotated, draw_dense
 from segtransfer.workflow.domain import DENSE, Domain, KnownImage, Labelled
-from segtransfer.workflow.look import Look, choose_look
+from segtransfer.workflow.look import Look, choose_look, usable_pixel_nm
 from segtransfer.workflow.patches import (
     Frame,
     drift_sample,
@@ -70,6 +70,9 @@ class DomainBuilder:
         old = domain.labelled[~dense]
 
         look = domain.look.overridden(**choices)
+        if len(known) == 1 and _has_other_pixel_size(self.images[0], look, self.recipe):
+            fixed = {name: getattr(look, name) for name in look.fixed}
+            look = choose_look(self.images, self.recipe, look, **fixed)
         same_look = replace(look, fixed=()) == replace(domain.look, fixed=())
         if same_look:
             working = _working_images(by_number, self.recipe, look)
@@ -79,8 +82,8 @@ class DomainBuilder:
         if len(by_number) < len(known) or dense.any():  # it cannot be described anew
             if not same_look:
                 raise InputError(
-                    "Changing the scale, polarity or field of view needs all the images of the "
-                    "domain, and its dense labels if it had any. Give them all, or train again."
+                    "Changing the spacing, scale, polarity or field of view needs all images of "
+                    "the domain, and its dense labels if it had any. Give them all, or train again."
                 )
             return domain
         images = [by_number[number] for number in range(len(known))]
@@ -117,6 +120,12 @@ class DomainBuilder:
         if "polarity" in domain.look.fixed or votes.sum() > -max(1.5, 0.3 * len(votes)):
             return domain
         return self._described(domain.name, domain.images, domain.look.flipped())
+
+
+def _has_other_pixel_size(image: Image, look: Look, recipe: Recipe) -> bool:
+    """Notice that the user has corrected the spacing of an image that the model knows."""
+    pixel_nm = usable_pixel_nm(image, recipe)
+    return pixel_nm is not None and pixel_nm != look.pixel_nm
 
 
 def _working_images(images: dict[Any, Image], recipe: Recipe, look: Look) -> WorkingImages:

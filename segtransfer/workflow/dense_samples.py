@@ -137,10 +137,14 @@ def _boundary_labels(labels: Array, supervoxels: Array | None) -> Array:
 
 
 def _draw(pool: Labelled, weights: Array, recipe: Recipe, random: np.random.Generator) -> Labelled:
-    classes, share, rows = np.unique(pool.labels), recipe.samples.foreground_share, []
-    for label in classes:
+    """Draw rare classes more often than they occur, and common ones as often."""
+    classes, rows = np.unique(pool.labels), []
+    shares = np.bincount(pool.labels, weights)[classes] / weights.sum()
+    shares[1:] = np.maximum(shares[1:], recipe.samples.foreground_share / (len(classes) - 1))
+    shares[0] = max(1 - shares[1:].sum(), 0.1)
+    for label, share in zip(classes, shares, strict=True):
         members = np.flatnonzero(pool.labels == label)
-        wanted = recipe.samples.count * (share / (len(classes) - 1) if label else 1 - share)
+        wanted = round(recipe.samples.count * share / shares.sum(), 6)
         odds = weights[members] / weights[members].sum()
         rows.append(random.choice(members, min(len(members), math.ceil(wanted)), False, odds))
     return pool[random.permutation(np.concatenate(rows))]

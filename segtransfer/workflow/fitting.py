@@ -132,9 +132,11 @@ def _trust(reference: _Table, target: _Table, everything: Array, kernel: Kernel)
     few = _gram(reference.samples[:_JUDGED], kernel)
     if len(signs) >= _JUDGED and not is_learnable(few, signs[:_JUDGED]):
         return 0.0
-    alone = _solve([reference], [signs], np.ones((1, 1)), kernel, "shared")
     # Clicks on a class that the reference does not know speak neither for it nor against it.
     rows = np.flatnonzero(np.isin(target.labels, reference.labels))
+    if not len(rows):
+        return 1.0
+    alone = _solve([reference], [signs], np.ones((1, 1)), kernel, "shared")
     rows = rows[:: len(rows) // _JUDGED + 1]
     clicks, truth = target.samples[rows], np.where(target.labels[rows] > 0, 1.0, -1.0)
     at_clicks, everywhere = (
@@ -200,8 +202,9 @@ def _fit_class(
 def _with_assumed_background(table: _Table, everything: Array) -> _Table:
     """Most of an image is background, so random cells serve as weak examples of it."""
     cells = everything[:: max(1, len(everything) // _ASSUMED_BACKGROUND)]
-    cost = table.costs.mean() / 4 if len(table.costs) else 1.0
-    assumed = _Table(cells, np.zeros(len(cells), np.int64), np.full(len(cells), cost))
+    # Even one click must weigh enough to stand out from them.
+    table = table._replace(costs=np.maximum(table.costs, len(cells) / 2 / max(len(table.costs), 1)))
+    assumed = _Table(cells, np.zeros(len(cells), np.int64), np.ones(len(cells)))
     return _Table(*map(np.concatenate, zip(table, assumed, strict=True)))
 
 

@@ -22,6 +22,13 @@ class Projection:
     def __call__(self, samples: Array) -> Array:
         return samples @ self.matrix.astype(np.float64) + self.shift
 
+    def restandardised(self, old: Array, new: Array) -> "Projection":
+        """Return the projection that does to the samples ``new`` what this one does to ``old``."""
+        deviation = new.std(axis=0, dtype=np.float64)
+        gain = old.std(axis=0) * (deviation > 1e-6) / np.maximum(deviation, 1e-6)
+        matrix = (gain[:, None] * self.matrix).astype(np.float32)
+        return Projection(matrix, (-new.mean(axis=0, dtype=np.float64) @ matrix).astype(np.float32))
+
     def planes(self, table: Array) -> Array:
         """Project a (features, n) table, whose last features may be left off, in float32."""
         projected = self.matrix[: len(table)].T @ table

@@ -2,8 +2,10 @@
 
 import hashlib
 import logging
+import math
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,8 +13,9 @@ import numpy as np
 
 from segtransfer import __version__
 from segtransfer._errors import InputError
-from segtransfer._types import Progress, no_progress
+from segtransfer._types import Array, Progress, no_progress
 from segtransfer.io.clicks import Clicks, image_keys
+from segtransfer.io.image import Image
 from segtransfer.io.opening import open_image
 from segtransfer.workflow.building import DomainBuilder
 from segtransfer.workflow.describing import describe_model, note_assumptions, note_choices
@@ -21,10 +24,11 @@ from segtransfer.workflow.fields import fill
 from segtransfer.workflow.fitting import Settings, fit_machine
 from segtransfer.workflow.inputs import open_images, read_points
 from segtransfer.workflow.machine import Machine
-from segtransfer.workflow.patches import sample_patches, sampled_frames
+from segtransfer.workflow.patches import sample_patches, sampled_frames, unlabelled_sample
 from segtransfer.workflow.recipe import Recipe
 from segtransfer.workflow.segmenter import LAYERS, Segmenter
 from segtransfer.workflow.suggesting import suggest_points
+from segtransfer.workflow.working import WorkingImage
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -32,6 +36,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 MOST_SUGGESTIONS = 1000
+_FEWEST_VOXELS = 2**18  # for statistics of their own
 
 
 class Model:
@@ -219,7 +224,7 @@ class Model:
             opened,
             self._recipe,
             look,
-            self._machine,
+            self._machine_for(opened),
             threshold,
             self.class_names,
             tuple(dict.fromkeys(layers)),
@@ -260,13 +265,30 @@ class Model:
         digest.update(expansion.biases.tobytes())
         return digest.hexdigest()[:16]
 
-    def _domain_of(self, images: Sequence[Any]) -> Domain | None:
+    def _machine_for(self, image: Image) -> Machine:
+        """Standardise anew for another voxel size, at which noise and fine texture look different."""
+        recipe, target = self._recipe, self._domains[0]
+        if recipe.is_ridges or math.prod(image.spatial_shape) < _FEWEST_VOXELS:
+            return self._machine
+        working, look = WorkingImage(image, 0, recipe, target.look), target.look
+        aspect = look.aspect_for(image, working.survey) if image.is_3d else 1e9
+        ratios = np.array([working.scale / look.scale, aspect / (look.aspect or 1e9)])
+        if np.abs(np.log(ratios)).max() < 0.25 or self._domain_of([image]) is target:
+            return self._machine
+        if not working.survey.lines.texture.any():  # blank
+            return self._machine
+        patches = sample_patches(sampled_frames([image], recipe, look), recipe)
+        own = unlabelled_sample(patches, recipe.kind.count)
+        projection = self._machine.projection.restandardised(target.unlabelled, own)
+        return replace(self._machine, projection=projection)
+
+    def _domain_of(self, images: Sequence[Image]) -> Domain | None:
         for domain in self._domains:
             if any(domain.index_of(image.fingerprint()) is not None for image in images):
                 return domain
         return None
 
-    def _places(self, images: Sequence[Any]) -> Any:
+    def _places(self, images: Sequence[Image]) -> Array:
         """Return the target's clicked and scribbled places, numbered by these images."""
         target = self._domains[0]
         places = target.labelled.places[target.labelled.origins != DENSE]

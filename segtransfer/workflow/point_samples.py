@@ -61,10 +61,10 @@ def merge_points(old: Labelled, new: Labelled) -> Labelled:
     overruled = (both.labels != both.labels[kept[inverse[::-1]]]) & (both.origins == CLICK)
     if overruled.any():
         logger.warning(
-            "%d clicks are contradicted by a later one at the same place (first at t, z, y, x = "
+            "%d of the clicks are contradicted by a later one at the same place (first at t, z, y, x = "
             "%s); the later one counts.",
-            overruled.sum(),
-            tuple(both.places[overruled][0, 1:].tolist()),
+            int(overruled.sum()),
+            str(both.places[overruled][0, 1:].tolist()),
         )
     return both[kept]
 

@@ -78,7 +78,8 @@ class Previewer:
         A ``rough`` view is a first look at one slice: its scores stand in for those of the slices
         around it, and in a wide region each score stands for four cells.
         """
-        machine = model._machine
+        segmenter = model.segmenter(self.image, layers=layers)
+        machine = segmenter.machine
         space = hash((machine.projection.matrix.tobytes(), machine.projection.shift.tobytes()))
 
         def scored(working: WorkingImage, cells: Region) -> Iterator[tuple[Piece, Array]]:
@@ -98,7 +99,9 @@ class Previewer:
                     if (scores := self._scores.get(key)) is None:
                         scores = _score(machine, piece, inner, stride)
                         self._scores.put(key, scores, scores.nbytes)
-                    cropped = Piece(part, piece.rows, piece.guide[inner], piece.valid[inner])
+                    cropped = piece._replace(
+                        region=part, guide=piece.guide[inner], valid=piece.valid[inner]
+                    )
                     results.append((cropped, scores))
                 if rough:  # the one slice is broadcast over all
                     return [(p._replace(region=(cells[0], *p.region[1:])), s) for p, s in results]
@@ -110,7 +113,7 @@ class Previewer:
                 progress("Previewing", done, len(columns))
                 yield from parts
 
-        return model.segmenter(self.image, layers=layers).compute(frame, region, scored)
+        return segmenter.compute(frame, region, scored)
 
     def _column(
         self,
@@ -141,7 +144,8 @@ def _by_slice(piece: Piece, planes: Array) -> Iterator[tuple[int, Piece]]:
     for at, z in enumerate(range(piece.region[0].start, piece.region[0].stop)):
         rows = Rows(1, np.ascontiguousarray(planes[:, at]).reshape(len(planes), -1))
         region = (slice(z, z + 1), *piece.region[1:])
-        yield z, Piece(region, rows, piece.guide[at : at + 1], piece.valid[at : at + 1])
+        one = slice(at, at + 1)
+        yield z, Piece(region, rows, piece.guide[one], piece.valid[one], piece.near_blanks)
 
 
 def _score(machine: Machine, piece: Piece, inner: Region, stride: int) -> Array:

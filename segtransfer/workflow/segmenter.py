@@ -90,14 +90,21 @@ class Segmenter:
         outer = grow(cells, self._halo(working), working.shape)
         scores = np.empty((len(self.class_names), *shape_of(outer)), np.float32)
         guide, valid = np.empty(scores.shape[1:], np.float32), np.empty(scores.shape[1:], bool)
+        near_blanks = False
         for piece, values in (scored or self._scored)(working, outer):
             place = relative(piece.region, outer)
             scores[:, *place], guide[place], valid[place] = values, piece.guide, piece.valid
+            near_blanks |= piece.near_blanks
         odds = log_odds(scores, guide, valid, self.recipe.cleanup, working.depth)
         inner = relative(cells, outer)
         odds, valid = odds[:, *inner], valid[inner]
         odds[:, ~valid] = np.minimum(odds[:, ~valid], -2 * self.recipe.cleanup.slope)
-        return self._at_full_resolution(odds, taps)
+        layers = self._at_full_resolution(odds, taps)
+        for z in range(region[0].start, region[0].stop) if near_blanks else ():
+            blank = working.blank((slice(z, z + 1), *region[1:]))[0]
+            for values in layers.values():
+                values[..., z - region[0].start, :, :][..., blank] = 0
+        return layers
 
     def _halo(self, working: WorkingImage) -> Shape:
         return cleanup_halo(self.recipe.cleanup, working.depth)

@@ -10,7 +10,7 @@ import numpy as np
 
 from segtransfer._types import Array
 from segtransfer.blocks.grid import whole
-from segtransfer.features.blank import flat_areas
+from segtransfer.features.blank import blank_voxels
 from segtransfer.features.field_of_view import find_field_of_view
 from segtransfer.features.line_width import Lines, measure_lines
 from segtransfer.features.resample import axis_taps, resample
@@ -149,7 +149,7 @@ def _measure_aspect(
         block = grey_values(image.read((slice(z.start, z.stop + 1), y, x), frame), channel)
         here, beside = np.clip(block.astype(float), *limits)
         pairs = [(here, beside), *((here[:, shift:], here[:, :-shift]) for shift in shifts)]
-        if not any(flat_areas(np.nan_to_num(plane)[None], 0.0).all() for plane in (here, beside)):
+        if not any(blank_voxels(plane[None]).all() for plane in (here, beside)):
             changes += [np.nansum(np.abs(a - b)) / max(a.size, 1) for a, b in pairs]
     if not changes.any():
         return 1.0
@@ -169,7 +169,7 @@ def _sample(
         has_gaps |= bool(missing.any())
         if view is not None:
             missing |= ~view.inside(region[1], region[2], 1)
-        flat = flat_areas(np.where(np.isfinite(patch), patch, 0), 0.0) & ~missing
+        flat = blank_voxels(patch) & ~missing
         patch[missing] = np.nan
         patches.append(patch[0])
         flats.append(flat[0])
@@ -179,7 +179,7 @@ def _sample(
     natural = _natural_values(patches, flats)
     for patch, flat in zip(patches, flats, strict=True):
         if natural and flat.any():
-            flat = flat_areas(np.nan_to_num(patch)[None], 0.0, natural)[0] & flat
+            flat = blank_voxels(patch[None], natural=natural)[0] & flat
         patch[flat] = np.nan
         has_gaps |= bool(flat.any())
     return patches, natural, has_gaps

@@ -8,7 +8,7 @@ import numpy as np
 
 from segtransfer._types import Array, Region, Shape
 from segtransfer.blocks.grid import TileGrid, grow, intersect, relative, shape_of
-from segtransfer.features.blank import FILL_REACH, FLAT_REACH, fill_blanks, flat_areas
+from segtransfer.features.blank import FILL_REACH, FLAT_RADIUS, blank_voxels, fill_blanks
 from segtransfer.features.filters import gaussian
 from segtransfer.features.kind import Rows
 from segtransfer.features.resample import axis_taps, halve, resample
@@ -18,7 +18,12 @@ from segtransfer.workflow.recipe import Recipe
 from segtransfer.workflow.survey import grey_values
 
 _VOXELS_PER_READ = 2**24
-_FLAT_TOLERANCE = 1e-5  # of the range of values; resampling a constant leaves rounding errors
+
+
+class _Pixels(NamedTuple):
+    values: Array
+    valid: Array
+    has_blanks: bool
 
 
 class Piece(NamedTuple):
@@ -28,6 +33,7 @@ class Piece(NamedTuple):
     rows: Rows
     guide: Array
     valid: Array
+    near_blanks: bool = False
 
     def per_cell(self, values: Array) -> Array:
         """Arrange (k, columns) values as (k, z, y, x)."""
@@ -93,7 +99,7 @@ class WorkingImage:
         fixed = self.kind.grid
         for part in TileGrid(self.shape, fixed).overlapping(region) if fixed else [region]:
             outer = grow(part, self.kind.halo(self.depth), self.shape)
-            block, valid = self._pixels(outer)
+            block, valid, has_blanks = self._pixels(outer)
             block += brighter
             guide, valid = gaussian(block, (0, 1.0, 1.0)), valid.astype(np.float32)
             if self.kind.pool == 2:
@@ -103,44 +109,58 @@ class WorkingImage:
             for rows in self.kind.extract(block, relative(wanted, outer), self.depth):
                 done = (slice(z, z + rows.slices), *wanted[1:])
                 within = relative(done, outer)
-                yield Piece(done, rows, guide[within].copy(), valid[within] > 0.5)
+                yield Piece(done, rows, guide[within].copy(), valid[within] > 0.5, has_blanks)
                 z += rows.slices
 
-    def _pixels(self, cells: Region) -> tuple[Array, Array]:
-        """Return the working pixels of some cells, filled in where blank, and which are not."""
+    def blank(self, voxels: Region) -> Array:
+        """Return which of some voxels show nothing."""
+        return self._voxels(voxels)[1]
+
+    def _voxels(self, region: Region) -> tuple[Array, Array]:
+        """Return the grey values of some voxels, and which are blank."""
+        radius = max(FLAT_RADIUS, round(FLAT_RADIUS * self.scale))
+        outer = grow(region, (0, 2 * radius, 2 * radius), self.image.spatial_shape)
+        values = grey_values(self.image.read(outer, self.frame), self.survey.channel)
+        inner = relative(region, outer)
+        return values[inner], blank_voxels(values, radius, self.survey.natural)[inner]
+
+    def _pixels(self, cells: Region) -> _Pixels:
+        """Return the working pixels of some cells, filled in where blank."""
         pools = (1, self.kind.pool, self.kind.pool)
         shape = tuple(n * pool for n, pool in zip(self.shape, pools, strict=True))
         region = tuple(slice(s.start * p, s.stop * p) for s, p in zip(cells, pools, strict=True))
-        outer = grow(region, (0, FLAT_REACH, FLAT_REACH), shape)
-        block, valid = self._read(outer)
-        if not valid[relative(region, outer)].all():
-            wider = grow(outer, (0, FILL_REACH, FILL_REACH), shape)
-            if wider != outer:
-                outer, (block, valid) = wider, self._read(wider)
-            block = fill_blanks(block, valid)
-        inner = relative(region, outer)
-        return np.ascontiguousarray(block[inner]), valid[inner]
+        pixels = self._read(region)
+        if pixels.valid.all():
+            return pixels
+        outer = grow(region, (0, FILL_REACH, FILL_REACH), shape)
+        wider = pixels if outer == region else self._read(outer)
+        filled = fill_blanks(wider.values, wider.valid)[relative(region, outer)]
+        return pixels._replace(values=np.ascontiguousarray(filled))
 
-    def _read(self, region: Region) -> tuple[Array, Array]:
+    def _read(self, region: Region) -> _Pixels:
         survey, lengths = self.survey, self.image.spatial_shape
         steps = (self.step[0], self.step[1] / self.kind.pool, self.scale)
         y, x = (axis_taps(region[axis], steps[axis], lengths[axis]) for axis in (1, 2))
-        block = np.empty(shape_of(region), np.float32)
-        slices = max(1, int(_VOXELS_PER_READ / (math.prod(steps) * block[0].size)))
+        block, valid = np.empty(shape_of(region), np.float32), np.ones(shape_of(region), bool)
+        slices, has_blanks = (
+            max(1, int(_VOXELS_PER_READ / (math.prod(steps) * block[0].size))),
+            False,
+        )
         for first in range(0, len(block), slices):
-            start = region[0].start + first
+            start, here = region[0].start + first, slice(first, first + slices)
             z = axis_taps(slice(start, min(start + slices, region[0].stop)), steps[0], lengths[0])
-            values = self.image.read((z.source, y.source, x.source), self.frame)
-            values = grey_values(values, survey.channel)
-            block[first : first + slices] = resample(values, (z, y, x), survey.limits)
+            values, blank = self._voxels((z.source, y.source, x.source))
+            if not blank.any():
+                block[here] = resample(values, (z, y, x), survey.limits)
+                continue
+            # Average what is there, so that one lost slice does not spoil those binned with it.
+            has_blanks, share = True, resample((~blank).view(np.uint8), (z, y, x))
+            values = np.where(blank, 0, np.clip(values, *np.array(survey.limits, np.float32)))
+            block[here] = resample(values, (z, y, x)) / np.maximum(share, np.float32(0.01))
+            valid[here] = share > 0.3
         block -= survey.centre
         block *= self._gain
-        valid = np.isfinite(block)
-        if not valid.all():
-            block[~valid] = 0
-        natural = [(value - survey.centre) * self._gain for value in survey.natural]
-        tolerance = _FLAT_TOLERANCE * abs(self._gain) * (survey.limits[1] - survey.limits[0])
-        valid &= ~flat_areas(block, tolerance, natural)
+        valid &= np.isfinite(block)
         if survey.field_of_view is not None:
             valid &= survey.field_of_view.inside(region[1], region[2], self.scale)
-        return block, valid
+        return _Pixels(block, valid, has_blanks)
