@@ -3,8 +3,8 @@
 import numpy as np
 
 from segtransfer._jit import jit
+from segtransfer._lanes import Index
 from segtransfer._types import Array
-from segtransfer.features.lanes import Index
 
 
 def connect(clusters: Array, block: Array, min_size: int) -> Array:

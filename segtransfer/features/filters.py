@@ -12,8 +12,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermeval
 
 from segtransfer._jit import jit
-from segtransfer._types import Array
-from segtransfer.features.lanes import (
+from segtransfer._lanes import (
     NARROW,
     WIDE,
     Index,
@@ -23,6 +22,7 @@ from segtransfer.features.lanes import (
     multiply_add,
     store,
 )
+from segtransfer._types import Array
 from segtransfer.features.lines import BATCH, advance_ring, mirror_ends, padded_row, row_ring
 
 _STRIP = 32 * WIDE  # columns that the z pass holds in cache at once

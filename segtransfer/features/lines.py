@@ -7,8 +7,8 @@ need no code for borders, however small the block.
 import numpy as np
 
 from segtransfer._jit import jit
+from segtransfer._lanes import WIDE, aligned_zeros, copy
 from segtransfer._types import Array
-from segtransfer.features.lanes import WIDE, aligned_zeros, copy
 
 BATCH = 4
 """The rows that a ring serves at once."""

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from segtransfer._jit import jit
+from segtransfer._lanes import WIDE, Index, aligned_zeros, copy, if_less, load, store
 from segtransfer._types import Array
 from segtransfer.features.filters import as_block
-from segtransfer.features.lanes import WIDE, Index, aligned_zeros, copy, if_less, load, store
 
 _STRIP = 8 * WIDE  # columns that the z pass holds in cache at once
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from segtransfer._jit import jit
+from segtransfer._lanes import NARROW, if_less, load, multiply_add, nearer, store
 from segtransfer._types import Array
 from segtransfer.features.connectivity import connect
 from segtransfer.features.filters import as_block
-from segtransfer.features.lanes import NARROW, if_less, load, multiply_add, nearer, store
 
 COMPACTNESS = 1.0
 _COUNT, _Z, _Y, _X, _GREY = range(5)  # a centre's columns, padded to one vector

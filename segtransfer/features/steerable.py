@@ -6,13 +6,7 @@ from typing import Any
 import numpy as np
 
 from segtransfer._jit import jit
-from segtransfer._types import Array
-from segtransfer.features.filters import (
-    as_block,
-    half_kernels,
-    output_array,
-)
-from segtransfer.features.lanes import (
+from segtransfer._lanes import (
     NARROW,
     Index,
     aligned_zeros,
@@ -22,6 +16,12 @@ from segtransfer.features.lanes import (
     multiply_add,
     sqrt,
     store,
+)
+from segtransfer._types import Array
+from segtransfer.features.filters import (
+    as_block,
+    half_kernels,
+    output_array,
 )
 from segtransfer.features.lines import BATCH, advance_ring, mirror_ends, padded_row, row_ring
 

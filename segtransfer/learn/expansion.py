@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from segtransfer._jit import jit
+from segtransfer._lanes import aligned_zeros, decay, load, multiply_add, spread, store
 from segtransfer._types import Array
-from segtransfer.learn.lanes import WIDTH, add, decay, fma, load, spread, store
 
+_WIDTH = 16  # samples at a time
 _GROUP = 6  # vectors at a time: with 16 samples, their sums fill 12 of AVX2's 16 registers
 _SAMPLES_PER_TASK = 8192
 
@@ -83,14 +84,6 @@ class KernelExpansion:
 
 
 @jit()
-def _aligned_rows(count: int) -> Array:
-    """Return (count, WIDTH) zeros in which no row straddles two cache lines."""
-    buffer = np.zeros((count + 1) * WIDTH, np.float32)
-    skip = (-np.int64(buffer.ctypes.data) // 4) % WIDTH
-    return buffer[skip : skip + count * WIDTH].reshape(count, WIDTH)
-
-
-@jit()
 def _score(
     planes: Array,
     centre: Array,
@@ -103,50 +96,54 @@ def _score(
     offset: int,
 ) -> None:
     d, n = planes.shape
-    strip, values, total = _aligned_rows(d), _aligned_rows(len(half_norms)), _aligned_rows(1)
-    zero = spread(0.0)
-    for start in range(0, n, WIDTH):
-        count = min(WIDTH, n - start)
-        adjacent = count == WIDTH and planes.strides[1] == 4
+    strip, values = aligned_zeros(d * _WIDTH), aligned_zeros(len(half_norms) * _WIDTH)
+    total = aligned_zeros(_WIDTH)
+    row, misaligned = divmod(planes.strides[0], 4)
+    for start in range(0, n, _WIDTH):
+        count = min(_WIDTH, n - start)
+        adjacent = count == _WIDTH and planes.strides[1] == 4 and not misaligned
         if not adjacent:
             for lane in range(count):
                 for f in range(d):
-                    strip[f, lane] = planes[f, start + lane]
-        norm = zero
+                    strip[f * _WIDTH + lane] = planes[f, start + lane]
+        norm = spread(0.0, _WIDTH)
         for f in range(d):
-            x = load(planes, f, start) if adjacent else load(strip, f, 0)
-            x = fma(add(x, spread(-centre[f])), spread(scale), zero)
-            store(strip, f, 0, x)
-            norm = fma(x, x, norm)
+            if adjacent:
+                x = load(planes, f * row + start, _WIDTH)
+            else:
+                x = load(strip, f * _WIDTH, _WIDTH)
+            x = multiply_add(x - centre[f], scale, 0.0)
+            store(strip, f * _WIDTH, x)
+            norm = multiply_add(x, x, norm)
 
         for group in range(len(groups)):
             j = group * _GROUP
-            s0, s1 = spread(half_norms[j]), spread(half_norms[j + 1])
-            s2, s3 = spread(half_norms[j + 2]), spread(half_norms[j + 3])
-            s4, s5 = spread(half_norms[j + 4]), spread(half_norms[j + 5])
+            s0, s1 = spread(half_norms[j], _WIDTH), spread(half_norms[j + 1], _WIDTH)
+            s2, s3 = spread(half_norms[j + 2], _WIDTH), spread(half_norms[j + 3], _WIDTH)
+            s4, s5 = spread(half_norms[j + 4], _WIDTH), spread(half_norms[j + 5], _WIDTH)
             for f in range(d):
-                x = load(strip, f, 0)
-                s0 = fma(x, spread(groups[group, f, 0]), s0)
-                s1 = fma(x, spread(groups[group, f, 1]), s1)
-                s2 = fma(x, spread(groups[group, f, 2]), s2)
-                s3 = fma(x, spread(groups[group, f, 3]), s3)
-                s4 = fma(x, spread(groups[group, f, 4]), s4)
-                s5 = fma(x, spread(groups[group, f, 5]), s5)
-            store(values, j, 0, s0)
-            store(values, j + 1, 0, s1)
-            store(values, j + 2, 0, s2)
-            store(values, j + 3, 0, s3)
-            store(values, j + 4, 0, s4)
-            store(values, j + 5, 0, s5)
+                x = load(strip, f * _WIDTH, _WIDTH)
+                s0 = multiply_add(x, groups[group, f, 0], s0)
+                s1 = multiply_add(x, groups[group, f, 1], s1)
+                s2 = multiply_add(x, groups[group, f, 2], s2)
+                s3 = multiply_add(x, groups[group, f, 3], s3)
+                s4 = multiply_add(x, groups[group, f, 4], s4)
+                s5 = multiply_add(x, groups[group, f, 5], s5)
+            store(values, j * _WIDTH, s0)
+            store(values, (j + 1) * _WIDTH, s1)
+            store(values, (j + 2) * _WIDTH, s2)
+            store(values, (j + 3) * _WIDTH, s3)
+            store(values, (j + 4) * _WIDTH, s4)
+            store(values, (j + 5) * _WIDTH, s5)
 
         for c in range(len(biases)):
-            sums = spread(biases[c])
+            sums = spread(biases[c], _WIDTH)
             for j in range(len(half_norms)):
-                value = load(values, j, 0)
+                value = load(values, j * _WIDTH, _WIDTH)
                 if c == 0:
-                    value = decay(fma(norm, spread(-0.5), value))
-                    store(values, j, 0, value)
-                sums = fma(value, spread(weights[c, j]), sums)
-            store(total, 0, 0, sums)
+                    value = decay(multiply_add(norm, -0.5, value))
+                    store(values, j * _WIDTH, value)
+                sums = multiply_add(value, weights[c, j], sums)
+            store(total, 0, sums)
             for lane in range(count):
-                scores[c, offset + start + lane] = total[0, lane]
+                scores[c, offset + start + lane] = total[lane]

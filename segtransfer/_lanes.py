@@ -3,11 +3,12 @@
 Numba vectorises a loop only if it can prove that safe, and then keeps no sum in registers across
 an inner loop. A ``Lanes`` value is an LLVM vector, which becomes AVX, SSE or NEON registers as the
 machine allows. It supports ``+ - * /``, also with scalars, and exists only inside
-kernels. Arrays must be C-contiguous, indices are flat, and nothing checks bounds.
+kernels. An index counts elements in memory from the array's first, and nothing checks bounds.
 """
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +29,11 @@ Index: TypeAlias = int | np.int64
 
 _intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic(prefer_literal=True)
 _FLOAT, _INDEX = ir.FloatType(), ir.IntType(32)
+# Approximates 2^f on [-1/2, 1/2], highest power first; relative error under 3e-7.
+_EXP2_POLYNOMIAL = (1.3266970e-3, 9.6754599e-3, 5.5507425e-2, 2.4022122e-1, 6.9314694e-1, 1.0000001)
+# Adding this rounds to an integer and leaves that integer's biased exponent in the low bits.
+_ROUNDER = 1.5 * 2**23 + 127
+_LOWEST_EXPONENT = -64.0  # far below any sum's precision, and far above the slow subnormals
 
 
 class Lanes(types.Type):
@@ -90,27 +96,54 @@ _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
 
 
-def _llvm_call(name: str) -> Callable[..., Any]:
-    def emit(builder: Any, *vectors: Any) -> Any:
-        vector = vectors[0].type
-        kind = ir.FunctionType(vector, [vector] * len(vectors))
-        full_name = f"llvm.{name}.v{vector.count}f32"
-        function = cgutils.get_or_insert_function(builder.module, kind, full_name)
-        return builder.call(function, vectors)
+def _llvm_call(name: str, builder: Any, *vectors: Any) -> Any:
+    vector = vectors[0].type
+    kind = ir.FunctionType(vector, [vector] * len(vectors))
+    full_name = f"llvm.{name}.v{vector.count}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), vectors)
 
-    return _lanewise(emit)
+
+@_intrinsic
+def spread(typing: Any, value: Any, width: Any) -> Any:
+    """Put one number in each of ``width`` (a constant) lanes."""
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _broadcast(context, builder, values[0], value, width.literal_value)
+
+    return Lanes(width.literal_value)(value, width), generate
 
 
 @_intrinsic
 def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """Return ``a * b + c``, in one instruction where the machine has it; ``a`` is a vector."""
-    return a(a, b, c), _llvm_call("fmuladd")
+    return a(a, b, c), _lanewise(partial(_llvm_call, "fmuladd"))
 
 
 @_intrinsic
 def sqrt(typing: Any, value: Any) -> Any:
     """Return each lane's square root."""
-    return value(value), _llvm_call("sqrt")
+    return value(value), _lanewise(partial(_llvm_call, "sqrt"))
+
+
+@_intrinsic
+def decay(typing: Any, exponent: Any) -> Any:
+    """Return ``2 ** exponent`` for exponents clipped to [-64, 0]. NaN stays NaN."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        floats, integers = x.type, ir.VectorType(_INDEX, x.type.count)
+        for beyond, limit in (("<", floats(_LOWEST_EXPONENT)), (">", floats(0.0))):
+            x = builder.select(builder.fcmp_ordered(beyond, x, limit), limit, x)
+        rounded = builder.fadd(x, floats(_ROUNDER))
+        fraction = builder.fsub(x, builder.fsub(rounded, floats(_ROUNDER)))
+        power = floats(_EXP2_POLYNOMIAL[0])
+        for coefficient in _EXP2_POLYNOMIAL[1:]:
+            power = _llvm_call("fmuladd", builder, power, fraction, floats(coefficient))
+        bits = builder.shl(builder.bitcast(rounded, integers), integers(23))
+        return builder.fmul(power, builder.bitcast(bits, floats))
+
+    return exponent(exponent), _lanewise(emit)
 
 
 @_intrinsic
