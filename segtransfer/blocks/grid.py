@@ -6,6 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from segtransfer._types import Region, Shape
+from segtransfer.io.regions import shape_of, whole
+
+__all__ = ["TileGrid", "grow", "intersect", "relative", "shape_of", "whole"]
 
 
 @dataclass(frozen=True)
@@ -58,16 +61,6 @@ class TileGrid:
     def overlapping(self, region: Region) -> Iterator[Region]:
         """Yield the whole tiles that share a voxel with a region, in C order."""
         return map(self.region, itertools.product(*self.spans(region)))
-
-
-def whole(shape: Shape) -> Region:
-    """Return the region that covers a shape."""
-    return tuple(slice(0, n) for n in shape)
-
-
-def shape_of(region: Region) -> Shape:
-    """Return a region's lengths."""
-    return tuple(part.stop - part.start for part in region)
 
 
 def grow(region: Region, halo: int | Sequence[int], shape: Shape) -> Region:

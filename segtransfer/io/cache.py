@@ -18,8 +18,9 @@ import numpy as np
 
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io import limits
-from segtransfer.io.lazy import LazyArray, box_shape, overlap
+from segtransfer.io.lazy import LazyArray, overlap
 from segtransfer.io.raw import ScratchFile, read_box
+from segtransfer.io.regions import shape_of
 
 _MOST_REMEMBERED = 200_000
 
@@ -94,7 +95,7 @@ class PiecewiseArray(LazyArray):
         """Return one piece of the grid, cut at the array's edge."""
 
     def read(self, box: Region) -> Array:
-        values = np.empty(box_shape(box), self.dtype)
+        values = np.empty(shape_of(box), self.dtype)
         along = [
             [slice(at, min(at + step, n)) for at in range(p.start - p.start % step, p.stop, step)]
             for p, step, n in zip(box, self.chunks, self.shape, strict=True)

@@ -10,8 +10,8 @@ import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region, Shape
-from segtransfer.io.lazy import ForeignArray, LazyArray, whole
-from segtransfer.io.regions import block_shape, grid, sample_regions
+from segtransfer.io.lazy import ForeignArray, LazyArray
+from segtransfer.io.regions import block_shape, grid, sample_regions, whole
 from segtransfer.io.stored import Stored
 
 

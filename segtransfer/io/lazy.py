@@ -59,14 +59,6 @@ class ForeignArray(LazyArray):
         return values if values.flags.owndata and values is not self.array else values.copy()
 
 
-def box_shape(box: Region) -> Shape:
-    return tuple(part.stop - part.start for part in box)
-
-
-def whole(shape: Shape) -> Region:
-    return tuple(slice(0, length) for length in shape)
-
-
 def overlap(box: Region, other: Region) -> tuple[Region, Region]:
     """Return the part that two boxes share, relative to the first and to the second."""
     shared = [(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, other, strict=True)]

@@ -16,7 +16,8 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io.faults import by, reading
-from segtransfer.io.lazy import LazyArray, box_shape
+from segtransfer.io.lazy import LazyArray
+from segtransfer.io.regions import shape_of
 
 _WINDOW_BYTES = 16 * 2**20
 _unpacking = threading.Lock()
@@ -57,7 +58,7 @@ def read_box(
         ) as window:
             out[...] = np.ndarray(out.shape, dtype, window, lead, strides)
 
-    values = np.empty(box_shape(box), dtype.newbyteorder("="))
+    values = np.empty(shape_of(box), dtype.newbyteorder("="))
     fill(values, offset + sum(p.start * s for p, s in zip(box, strides, strict=True)))
     return values
 

@@ -9,6 +9,16 @@ import numpy as np
 from segtransfer._types import Region, Shape
 
 
+def whole(shape: Shape) -> Region:
+    """Return the region that covers a shape."""
+    return tuple(slice(0, n) for n in shape)
+
+
+def shape_of(region: Region) -> Shape:
+    """Return a region's lengths."""
+    return tuple(part.stop - part.start for part in region)
+
+
 def block_shape(shape: Shape, chunks: Shape | None, voxels: int) -> Shape:
     """Return the largest block of whole chunks within ``voxels``, grown from the last axis.
 

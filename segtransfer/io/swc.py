@@ -10,7 +10,7 @@ from segtransfer._errors import InputError
 from segtransfer._types import Array, Region
 from segtransfer.io.faults import by
 from segtransfer.io.image import Image
-from segtransfer.io.lazy import box_shape
+from segtransfer.io.regions import shape_of
 from segtransfer.io.text import read_text
 
 logger = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ class Tracing:
 
     def read(self, region: Region, frame: int = 0) -> Array:
         """Return a (z, y, x) region as uint8, 1 inside the tracing."""
-        labels = np.zeros(box_shape(region), np.uint8)
+        labels = np.zeros(shape_of(region), np.uint8)
         origin = np.array([part.start for part in region])
         low = np.maximum(self._low, origin)
         high = np.minimum(self._high, origin + labels.shape)

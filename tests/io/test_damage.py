@@ -13,8 +13,8 @@ from segtransfer import InputError, open_image
 from segtransfer.io.clicks import read_clicks
 from segtransfer.io.describe import describe_image
 from segtransfer.io.labels import open_labels
-from segtransfer.io.lazy import whole
 from segtransfer.io.manifest import read_manifest
+from segtransfer.io.regions import whole
 
 VALUES = np.arange(5 * 20 * 30, dtype=np.uint8).reshape(5, 20, 30)
 IMAGE = open_image(VALUES, spacing="40,5,5")

@@ -22,7 +22,7 @@ from numpy.testing import assert_array_equal
 
 from segtransfer import InputError, open_image
 from segtransfer.io.describe import describe_image
-from segtransfer.io.lazy import whole
+from segtransfer.io.regions import whole
 
 STACK = np.random.default_rng(0).integers(0, 4000, (5, 37, 50)).astype(np.uint16)
 RGB = np.random.default_rng(1).integers(0, 256, (20, 30, 3)).astype(np.uint8)

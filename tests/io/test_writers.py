@@ -18,8 +18,8 @@ from segtransfer._errors import Cancelled
 from segtransfer.io import limits
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.labels import open_labels
-from segtransfer.io.lazy import whole
 from segtransfer.io.output import tiff
+from segtransfer.io.regions import whole
 from segtransfer.io.tables import write_table
 from segtransfer.io.writers import check_output, write_image
 

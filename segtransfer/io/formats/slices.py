@@ -14,8 +14,9 @@ from segtransfer._types import Array, Region
 from segtransfer.io.faults import by, listed
 from segtransfer.io.formats.registry import read_file, reader_name
 from segtransfer.io.image import Image
-from segtransfer.io.lazy import LazyArray, box_shape
+from segtransfer.io.lazy import LazyArray
 from segtransfer.io.names import natural_key
+from segtransfer.io.regions import shape_of
 from segtransfer.io.spacing import Spacing
 from segtransfer.io.stored import Stored
 
@@ -133,7 +134,7 @@ class _Stack(LazyArray):
         self.slices = slices
 
     def read(self, box: Region) -> Array:
-        values = np.empty(box_shape(box), self.dtype)
+        values = np.empty(shape_of(box), self.dtype)
         for out, array in zip(values, self.slices[box[0]], strict=True):
             out[...] = array.read(box[1:])
         return values

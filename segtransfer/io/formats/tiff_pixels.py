@@ -13,8 +13,9 @@ from segtransfer._errors import InputError
 from segtransfer._types import Array, Region
 from segtransfer.io.cache import PiecewiseArray
 from segtransfer.io.faults import check_decodable, reading
-from segtransfer.io.lazy import LazyArray, box_shape, whole
+from segtransfer.io.lazy import LazyArray
 from segtransfer.io.raw import RawArray, read_box
+from segtransfer.io.regions import shape_of, whole
 
 _PIECE_BYTES = 2**18  # thin strips are decoded and cached in groups of about this size
 _parsing = threading.Lock()
@@ -73,7 +74,7 @@ class _Segments(PiecewiseArray):
     def read(self, box: Region) -> Array:
         if not self.direct:
             return super().read(box)
-        values = np.empty(box_shape(box), self.dtype)
+        values = np.empty(shape_of(box), self.dtype)
         with reading(self.path, "TIFF"):
             for out, number in zip(values, range(box[0].start, box[0].stop), strict=True):
                 page, _ = self._page(number)
@@ -84,7 +85,7 @@ class _Segments(PiecewiseArray):
 
     def decode(self, piece: Region) -> Array:
         number, sample, z, y, x, _ = (part.start for part in piece)
-        values = np.zeros(box_shape(piece), self.dtype)
+        values = np.zeros(shape_of(piece), self.dtype)
         depth, rows, columns = self.segment
         with reading(self.path, "TIFF"):
             page, decode = self._page(number)
@@ -149,4 +150,4 @@ class _Reshaped(LazyArray):
             values = self.segments.read((slice(numbers[0], numbers[-1] + 1), *inner[1:]))
         else:
             values = np.stack([self.segments.read((slice(n, n + 1), *inner[1:])) for n in numbers])
-        return values.reshape(box_shape(box))
+        return values.reshape(shape_of(box))

@@ -10,8 +10,8 @@ import PIL.Image
 from PIL.PngImagePlugin import PngInfo
 
 from segtransfer._errors import InputError
-from segtransfer.io.lazy import whole
 from segtransfer.io.output.job import WriteJob, class_colours
+from segtransfer.io.regions import whole
 from segtransfer.io.stored import PROVENANCE_KEY
 
 logger = logging.getLogger(__name__)

@@ -10,10 +10,10 @@ import numpy as np
 
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io import limits
-from segtransfer.io.lazy import box_shape, overlap, whole
+from segtransfer.io.lazy import overlap
 from segtransfer.io.output.job import WriteJob
 from segtransfer.io.raw import ScratchFile, read_box
-from segtransfer.io.regions import block_shape, grid
+from segtransfer.io.regions import block_shape, grid, shape_of, whole
 
 
 def strips(job: WriteJob, rows: int, scratch_folder: Path) -> Iterator[Array]:
@@ -50,13 +50,11 @@ def _load_slab(
         job.report(frame * depth + slab.start, job.image.frames * depth)  # a chance to cancel
 
     def read(box: Region) -> Array:
-        values = np.empty(box_shape(box), dtype)
+        values = np.empty(shape_of(box), dtype)
         for place, offset in blocks:
             if place[2].start < box[2].stop and box[2].start < place[2].stop:
                 in_values, in_block = overlap(box, place)
-                values[in_values] = read_box(
-                    scratch.file, offset, box_shape(place), dtype, in_block
-                )
+                values[in_values] = read_box(scratch.file, offset, shape_of(place), dtype, in_block)
         return values
 
     return read
