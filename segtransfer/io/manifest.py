@@ -127,6 +127,11 @@ def read_manifest(path: str | os.PathLike[str]) -> Manifest:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    if isinstance(table.get("table"), dict):
+        raise InputError(
+            f"{path} describes a table of cells, but images are needed. Fit tables with "
+            "segtransfer.MarginalSVC, as pipelines/papers/cytometry.py does."
+        )
     tables = table.pop("splits", {"train": {}})
     _check_keys(path, table, (*_TEXTS, *_PATTERNS, "count"))
     if not (isinstance(tables, dict) and tables and all(type(t) is dict for t in tables.values())):

@@ -124,6 +124,7 @@ def test_an_incomplete_set_cannot_mix_its_splits(tmp_path):
         ('images = "../a"', "below the data folder"),
         ('images = "a"\nlabels = "b"\nspacing = "thin"', "spacing"),
         ("splits = 3", "not tables"),
+        ('[table]\nfile = "cells.csv"', "table of cells, but images are needed"),
     ],
 )
 def test_manifest_mistakes_are_named(tmp_path, text, message):
