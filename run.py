@@ -1,0 +1,63 @@
+"""Run segtransfer from a checkout, on a machine that has only Python and pip.
+
+    python run.py demo            or any other segtransfer command
+    python run.py test [ARGS]     the tests; ARGS go to pytest
+    python run.py setup           only install what the tests need
+
+The first call installs the pinned packages of requirements/ into .venv.
+"""
+
+import hashlib
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+NEED_EVERYTHING = ("gui", "setup", "test")
+
+
+def install(group: str) -> None:
+    """Bring .venv up to ``requirements/<group>.txt``, unless nothing changed since last time."""
+    pins, stamp = ROOT / "requirements" / f"{group}.txt", VENV / f"installed-{group}"
+    wanted = os.fsencode(ROOT) + pins.read_bytes() + (ROOT / "pyproject.toml").read_bytes()
+    digest = hashlib.sha256(wanted).digest()
+    if PYTHON.exists() and stamp.exists() and stamp.read_bytes() == digest:
+        return
+    print(f"Installing {pins.relative_to(ROOT)} into {VENV}. This happens once.", file=sys.stderr)
+    if not PYTHON.exists():
+        set_up(sys.executable, "-m", "venv", "--clear", VENV)
+    if subprocess.run([PYTHON, "-c", "import pip"], capture_output=True).returncode:
+        set_up(PYTHON, "-m", "ensurepip")  # uv makes environments without pip
+    set_up(PYTHON, "-m", "pip", "install", "--quiet", "--no-compile", "-r", pins, "-e", ROOT)
+    stamp.write_bytes(digest)
+
+
+def set_up(*command: "str | Path") -> None:
+    """Run one step of the installation, keeping standard output for the command that follows."""
+    if subprocess.run(command, stdout=sys.stderr).returncode:
+        sys.exit(
+            f"Set-up failed at: {' '.join(map(str, command))}. Mend the fault above and rerun."
+        )
+
+
+def main(arguments: "list[str]") -> int:
+    if sys.version_info < (3, 11):  # noqa: UP036 (any Python may be asked to run this file)
+        sys.exit(f"This is Python {sys.version.split()[0]}, but 3.11 or newer is needed.")
+    if not arguments:
+        print(__doc__)
+        return 0
+    install("dev" if arguments[0] in NEED_EVERYTHING else "core")
+    if arguments[0] == "setup":
+        return 0
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the child too: let it tidy up
+    if arguments[0] == "test":
+        return subprocess.call([PYTHON, "-m", "pytest", *arguments[1:]], cwd=ROOT)
+    return subprocess.call([PYTHON, "-P", "-m", "segtransfer", *arguments])
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
