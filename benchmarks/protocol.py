@@ -1,4 +1,4 @@
-"""The scoring protocol: which images are the reference, get the simulated clicks, and are scored."""
+"""The scoring protocol: which images are the reference, get simulated clicks, and are scored."""
 
 import os
 from dataclasses import dataclass

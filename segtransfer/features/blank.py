@@ -39,7 +39,7 @@ def _may_be_flat(block: Array, radius: int, natural: Sequence[float]) -> Array:
         same = same & (lattice[:, dy : dy + height, dx : dx + width] == corner)
     for value in natural:
         same &= corner != value
-    return same.any(axis=(1, 2))
+    return np.asarray(same.any(axis=(1, 2)))
 
 
 def fill_blanks(block: Array, valid: Array) -> Array:

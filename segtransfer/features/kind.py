@@ -14,13 +14,13 @@ class Rows(NamedTuple):
     """The features of some consecutive slices of cells.
 
     ``table`` is (features, n). It has a column per cell in C order, or, where cells share columns
-    as in a supervoxel, the (z, y, x) ``index`` gives each cell's. Last features that do not apply,
+    as in a supervoxel, the (z, y, x) ``columns`` give each cell's. Last features that do not apply,
     such as 3D ones in 2D, may be left off.
     """
 
     slices: int
     table: Array
-    index: Array | None = None
+    columns: Array | None = None
 
 
 class FeatureKind(Protocol):

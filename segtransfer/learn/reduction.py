@@ -1,4 +1,4 @@
-"""Replace an RBF expansion by a shorter one with a bounded error; scoring time follows its length."""
+"""Shorten an RBF expansion with a bounded error, since scoring time follows its length."""
 
 import numpy as np
 
@@ -29,7 +29,8 @@ def reduce_expansion(
     overlap = gram @ weights
     # A Cholesky factor grows by one column per pick, and with it what each vector could still add.
     left, novelty, missing = overlap.copy(), gram.diagonal() + _RIDGE, float(weights @ overlap)
-    factor, kept = np.zeros_like(gram), []
+    factor = np.zeros_like(gram)
+    kept: list[int] = []
     for count in range(len(weights)):
         if missing <= error**2:
             chosen = gram[np.ix_(kept, kept)] + _RIDGE * np.eye(count)

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from importlib.util import find_spec
 from typing import Any
 
 from segtransfer._errors import InputError
@@ -10,8 +9,6 @@ from segtransfer._errors import InputError
 
 def launch(image: str | None = None) -> None:
     """Open napari with the panel, and with an image if one is given, until its window closes."""
-    if find_spec("napari") is None:
-        raise InputError('The viewer needs napari. Run: pip install "segtransfer[napari]"')
     if not has_display():
         raise InputError("The viewer needs a display, but there is none. Try ssh -X, or a desktop.")
     import napari

@@ -14,13 +14,7 @@ from segtransfer.io.image import Image
 from segtransfer.workflow.dense_samples import Annotated, draw_dense
 from segtransfer.workflow.domain import DENSE, Domain, KnownImage, Labelled
 from segtransfer.workflow.look import Look, choose_look, usable_pixel_nm
-from segtransfer.workflow.patches import (
-    Frame,
-    drift_sample,
-    sample_patches,
-    sampled_frames,
-    unlabelled_sample,
-)
+from segtransfer.workflow.patches import Frame, domain_statistics, sampled_frames
 from segtransfer.workflow.point_samples import (
     WorkingImages,
     describe_points,
@@ -94,12 +88,12 @@ class DomainBuilder:
 
     def _described(self, name: str, known: tuple[KnownImage, ...], look: Look) -> Domain:
         frames = sampled_frames(self.images, self.recipe, look)
-        patches = sample_patches(frames, self.recipe, progress=self.progress)
+        unlabelled, drift = domain_statistics(frames, self.recipe, self.progress)
         working = _working_images(dict(enumerate(self.images)), self.recipe, look)
         labelled = Labelled.none(self.recipe.kind.count)
         points = merge_points(labelled, thin_points(self.points, working, self.seed))
         if self.annotations:
-            # The same objects are larger or smaller in other tissue, so they are shown in several sizes.
+            # Objects are larger or smaller in other tissue, so they are shown in several sizes.
             sizes = [
                 Frame(number, WorkingImage(one.image, one.frame, self.recipe, look, zoom))
                 for zoom in self.recipe.samples.scales
@@ -107,8 +101,6 @@ class DomainBuilder:
             ]
             labelled = draw_dense(sizes, self.annotations, self.recipe, self.seed, self.progress)
         labelled = labelled.joined(_usable(describe_points(points, working, self.progress)))
-        unlabelled = unlabelled_sample(patches, self.recipe.kind.count)
-        drift = drift_sample(frames, patches, self.recipe)
         return Domain(name, known, look, labelled, unlabelled, drift)
 
     def _with_polarity_checked(self, domain: Domain) -> Domain:
@@ -133,7 +125,7 @@ def _working_images(images: dict[Any, Image], recipe: Recipe, look: Look) -> Wor
 
 
 def _usable(points: Labelled) -> Labelled:
-    blank = np.isnan(points.features).any(axis=1)
+    blank = np.isnan(points.features[:, 0])
     if lost := np.count_nonzero(points.labels[blank]):
         logger.warning(
             "%d foreground points lie on blank parts or outside the field of view, which are "

@@ -65,7 +65,7 @@ def draw_dense(
         return [(samples, weights / chance[index]) for samples, weights in found]
 
     parts = []
-    for done, found in enumerate(map_bounded(describe, chosen), 1):
+    for done, found in enumerate(map_bounded(describe, chosen.tolist()), 1):
         parts += found
         progress("Reading the labelled images", done, len(chosen))
     pool = Labelled.none(recipe.kind.count).joined(*(samples for samples, _ in parts))
@@ -107,7 +107,7 @@ def _describe(
     for piece in working.pieces(region):
         labels = _labels_at(frame, annotated, piece.region, recipe.samples.target == "centreline")
         if recipe.samples.target == "boundary":
-            labels = _boundary_labels(labels, piece.rows.index)
+            labels = _boundary_labels(labels, piece.rows.columns)
         labels[~piece.valid] = _IGNORED
         for label in np.setdiff1d(labels, _IGNORED):
             members = np.flatnonzero(labels == label)

@@ -168,7 +168,8 @@ def _paper_problem(
     if not len(tables[0].labels):
         coupling = np.ones_like(coupling)
     elif settings.sharing is not None:
-        coupling = coupling[0, 0] * _coupling(np.full(len(tables) - 1, settings.sharing), 1)
+        sharing = np.full(len(tables) - 1, settings.sharing)
+        coupling = coupling[0, 0] * _coupling(sharing, np.ones_like(coupling))
     costs = split_cost(cost, domain)
     tables = [table._replace(costs=costs[domain == t]) for t, table in enumerate(tables)]
     return Kernel("rbf", sigma), tables, coupling[0, 1:] / coupling[0, 0], coupling

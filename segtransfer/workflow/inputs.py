@@ -9,6 +9,7 @@ import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer.io.clicks import Clicks, read_clicks
+from segtransfer.io.formats.registry import is_zarr
 from segtransfer.io.image import Image
 from segtransfer.io.labels import read_scribbles
 from segtransfer.io.opening import open_image
@@ -47,6 +48,8 @@ def read_points(
 ) -> tuple[Labelled, tuple[str, ...]]:
     """Return the clicks and scribbles, with no features yet, and the names of all classes."""
     parts, names = [], tuple(class_names)
+    if _is_one_csv(scribbles):  # as the plugin saves them
+        scribbles = read_clicks(_listed(scribbles)[0], images, class_names=names)
     if isinstance(scribbles, Clicks):
         parts += [_as_points(scribbles.for_image(i), n, SCRIBBLE) for n, i in enumerate(images)]
     elif scribbles is not None:
@@ -74,6 +77,11 @@ def _listed(sources: Any) -> list[Any]:
     return list(sources) if isinstance(sources, list | tuple) else [sources]
 
 
+def _is_one_csv(sources: Any) -> bool:
+    listed = _listed(sources)
+    is_path = len(listed) == 1 and isinstance(listed[0], str | os.PathLike)
+    return is_path and Path(listed[0]).suffix.lower() == ".csv"
+
+
 def _is_plain_folder(path: Path) -> bool:
-    marks = ("zarr.json", ".zarray", ".zgroup")
-    return path.is_dir() and not any((path / mark).exists() for mark in marks)
+    return path.is_dir() and not is_zarr(path)

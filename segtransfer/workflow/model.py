@@ -24,7 +24,7 @@ from segtransfer.workflow.fields import fill
 from segtransfer.workflow.fitting import Settings, fit_machine
 from segtransfer.workflow.inputs import open_images, read_points
 from segtransfer.workflow.machine import Machine
-from segtransfer.workflow.patches import sample_patches, sampled_frames, unlabelled_sample
+from segtransfer.workflow.patches import domain_statistics, sample_patches, sampled_frames
 from segtransfer.workflow.recipe import Recipe
 from segtransfer.workflow.segmenter import LAYERS, Segmenter
 from segtransfer.workflow.suggesting import suggest_points
@@ -95,6 +95,7 @@ class Model:
             A CSV file, or rows of ``([image,] [t,] [z,] y, x, label)``; label 0 is background.
         scribbles
             One sparse label image per image: 0 unlabelled, 1 background, 2 and up the classes.
+            Or the CSV file of scribbled points that the napari plugin saves.
         sharing
             From 0, the clicks alone, to 1, the references' samples pooled with them.
         threshold
@@ -266,7 +267,7 @@ class Model:
         return digest.hexdigest()[:16]
 
     def _machine_for(self, image: Image) -> Machine:
-        """Standardise anew for another voxel size, at which noise and fine texture look different."""
+        """Standardise anew for another voxel size, at which noise and fine texture differ."""
         recipe, target = self._recipe, self._domains[0]
         if recipe.is_ridges or math.prod(image.spatial_shape) < _FEWEST_VOXELS:
             return self._machine
@@ -277,8 +278,7 @@ class Model:
             return self._machine
         if not working.survey.lines.texture.any():  # blank
             return self._machine
-        patches = sample_patches(sampled_frames([image], recipe, look), recipe)
-        own = unlabelled_sample(patches, recipe.kind.count)
+        own, _ = domain_statistics(sampled_frames([image], recipe, look), recipe)
         projection = self._machine.projection.restandardised(target.unlabelled, own)
         return replace(self._machine, projection=projection)
 

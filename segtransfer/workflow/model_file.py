@@ -172,7 +172,9 @@ def _array(
     )
     if not fits or fortran or stored.newbyteorder("=") != dtype:
         raise ValueError(f"{name} has the wrong shape or type")
-    array = np.frombuffer(stream.read(), stored, math.prod(found)).reshape(found).astype(dtype)
+    array: Array = (
+        np.frombuffer(stream.read(), stored, math.prod(found)).reshape(found).astype(dtype)
+    )
     if not np.isfinite(array).all():
         raise ValueError(f"{name} is not finite")
     return array

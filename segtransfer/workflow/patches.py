@@ -22,6 +22,7 @@ _MOST_FRAMES = 64
 _UNLABELLED = 3000
 _DRIFT_STEP = 0.5  # standard deviations
 _RECENT: BoundedCache[list["Patch"]] = BoundedCache(384 * 2**20)
+_RECENT_STATISTICS: BoundedCache[tuple[Array, Array]] = BoundedCache(32 * 2**20)
 
 
 class Frame(NamedTuple):
@@ -63,7 +64,20 @@ def sample_patches(
     return patches
 
 
-def unlabelled_sample(patches: Sequence[Patch], count: int) -> Array:
+def domain_statistics(
+    frames: Sequence[Frame], recipe: Recipe, progress: Progress = no_progress
+) -> tuple[Array, Array]:
+    """Return a domain's ``unlabelled`` and ``drift``. They are kept, as each click asks again."""
+    key = (*(frame.working.key for frame in frames), recipe.samples.patch, recipe.learner.drift)
+    found = _RECENT_STATISTICS.get(key)
+    if found is None:
+        patches = sample_patches(frames, recipe, progress=progress)
+        found = _unlabelled(patches, recipe.kind.count), _drift(frames, patches, recipe)
+        _RECENT_STATISTICS.put(key, found, sum(array.nbytes for array in found))
+    return found
+
+
+def _unlabelled(patches: Sequence[Patch], count: int) -> Array:
     """Return the features of cells drawn evenly from the patches."""
     random = np.random.default_rng(0)
     share = min(1, _UNLABELLED / sum(int(patch.piece.valid.sum()) for patch in patches))
@@ -75,7 +89,7 @@ def unlabelled_sample(patches: Sequence[Patch], count: int) -> Array:
     return np.concatenate(samples)
 
 
-def drift_sample(frames: Sequence[Frame], patches: Sequence[Patch], recipe: Recipe) -> Array:
+def _drift(frames: Sequence[Frame], patches: Sequence[Patch], recipe: Recipe) -> Array:
     """Return how the features of dark cells change with brightness, if the recipe asks for that."""
     kind = recipe.kind
 

@@ -39,7 +39,8 @@ def describe_points(points: Labelled, working: WorkingImages, progress: Progress
     def describe(rows: list[int]) -> None:
         places = cells[rows, 2:]
         region = tuple(map(slice, places.min(axis=0).tolist(), (places.max(axis=0) + 1).tolist()))
-        for piece in working(*cells[rows[0], :2].tolist()).pieces(region):
+        image, frame = cells[rows[0], :2].tolist()
+        for piece in working(image, frame).pieces(region):
             local = places - [part.start for part in piece.region]
             here = ((local >= 0) & (local < piece.valid.shape)).all(axis=1)
             flat = np.ravel_multi_index(local[here].T, piece.valid.shape)
@@ -61,8 +62,8 @@ def merge_points(old: Labelled, new: Labelled) -> Labelled:
     overruled = (both.labels != both.labels[kept[inverse[::-1]]]) & (both.origins == CLICK)
     if overruled.any():
         logger.warning(
-            "%d of the clicks are contradicted by a later one at the same place (first at t, z, y, x = "
-            "%s); the later one counts.",
+            "%d of the clicks are contradicted by a later one at the same place (the first at "
+            "t, z, y, x = %s); the later one counts.",
             int(overruled.sum()),
             str(both.places[overruled][0, 1:].tolist()),
         )

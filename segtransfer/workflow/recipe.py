@@ -117,7 +117,9 @@ def load_recipe(source: "str | os.PathLike[str] | Mapping[str, Any] | Recipe") -
 
 def _read_table(source: str | os.PathLike[str]) -> dict[str, Any]:
     if source in BUILT_IN_RECIPES:
-        return tomllib.loads(files(__package__).joinpath(f"recipes/{source}.toml").read_text())
+        return tomllib.loads(
+            files(__package__).joinpath(f"recipes/{source}.toml").read_text("utf-8")
+        )
     if not os.path.isfile(source):  # noqa: PTH113 (Path.is_file raises on overlong names)
         raise InputError(
             f"There is no recipe {os.fspath(source)!r}. Give a TOML file or one of: "

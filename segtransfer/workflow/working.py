@@ -37,13 +37,13 @@ class Piece(NamedTuple):
 
     def per_cell(self, values: Array) -> Array:
         """Arrange (k, columns) values as (k, z, y, x)."""
-        if self.rows.index is None:
+        if self.rows.columns is None:
             return values.reshape(len(values), *shape_of(self.region))
-        return values[:, self.rows.index]
+        return values[:, self.rows.columns]
 
     def samples(self, cells: Array, count: int) -> Array:
         """Return the (n, count) features of cells given by their flat indices."""
-        columns = cells if self.rows.index is None else self.rows.index.ravel()[cells]
+        columns = cells if self.rows.columns is None else self.rows.columns.ravel()[cells]
         return np.pad(self.rows.table[:, columns].T, ((0, 0), (0, count - len(self.rows.table))))
 
 

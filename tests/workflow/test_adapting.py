@@ -144,6 +144,18 @@ def test_a_thick_wrong_stroke_is_thinned_and_does_not_outvote_the_clicks(ridge_r
     assert ridge.iou(model) > 0.55
 
 
+def test_scribbles_may_come_as_a_table(ridge_reference, ridge, tmp_path):
+    scribbles = np.zeros(ridge.truth.shape, np.uint8)
+    scribbles[50, 20:200] = 1 + ridge.truth[50, 20:200]
+    rows = [f"50,{x},{scribbles[50, x] - 1}" for x in range(20, 200)]
+    (tmp_path / "strokes.csv").write_text("\n".join(["y,x,label", *rows]))
+    models = [
+        ridge_reference.adapt(ridge.pixels, scribbles=s)
+        for s in (scribbles, tmp_path / "strokes.csv")
+    ]
+    assert models[0].describe()["id"] == models[1].describe()["id"]
+
+
 def test_several_classes(em_source):
     smooth = ndimage.gaussian_filter(em_source.pixels.astype(float), 1.5)
     labels = np.where(em_source.truth, 1, 2 * (smooth > np.quantile(smooth, 0.6)))

@@ -1,0 +1,106 @@
+"""The commands from file to file, start-up included, beside the forest on the same cores.
+
+The forest's start-up, training and writing are not counted, and for EM it is timed on one crop.
+"""
+
+import logging
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import forest
+import numpy as np
+import tifffile
+from protocol import guided, part, whole
+
+from segtransfer import open_image, train
+
+REPEATS = (4, 2, 1)  # of the EPFL crop: 252 M voxels
+
+
+def seconds(work, repeats=2):
+    times = []
+    for _ in range(repeats):  # the first run may compile
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def command_seconds(*arguments):
+    command = [sys.executable, "-m", "segtransfer", *map(str, arguments), "--overwrite"]
+    return seconds(lambda: subprocess.run(command, check=True, capture_output=True))
+
+
+def adapted(source, target):
+    reference, pool = train(source.images, source.truths, source.recipe), target
+    return next(guided(lambda clicks: reference.adapt(pool.images, clicks), pool, [40], 0))[1]
+
+
+def forest_seconds(data):
+    """Return the time for all of a part's images, with a forest trained on 40 clicks."""
+    bins, places = forest.binning(data.images[0]), data.random_clicks(40, np.random.default_rng(0))
+
+    def features(entry):
+        image = open_image(entry.image)
+        return forest.features(image.read(whole(image)), bins, image.is_3d)
+
+    rows = np.empty((len(places), 0))
+    for number in np.unique(places[:, 0]):
+        stack, here = features(data.entries[number]), places[:, 0] == number
+        rows = rows if rows.size else np.empty((len(places), stack.shape[-1]))
+        rows[here] = stack[tuple((places[here, 1:] // bins).T)]
+    trees = forest.new_forest(0).fit(rows, data.labels_at(places))
+
+    def predict():
+        for entry in data.entries:
+            stack = features(entry)
+            trees.predict(stack.reshape(-1, stack.shape[-1]))
+
+    return seconds(predict, repeats=1)
+
+
+def stack_row(folder):
+    epfl = part("epfl")
+    adapted(part("cdeep3m"), epfl).save(folder / "em.model")
+    volume = np.tile(np.asarray(epfl.images[0]), REPEATS)
+    tifffile.imwrite(folder / "large.tif", volume)
+    ours = command_seconds(
+        "segment", folder / "em.model", folder / "large.tif", "--spacing=5,5,5nm",
+        "-o", folder / "mask.tif",
+    )  # fmt: skip
+    peer = forest_seconds(epfl) * np.prod(REPEATS)
+    rates = [f"{volume.size / 1e6 / taken:.1f}" for taken in (ours, peer)]
+    return {
+        "work": f"segment, mitochondria, {volume.size / 1e6:.0f} M voxels",
+        "peer": "the forest",
+        "ours_s": ours,
+        "peer_s": peer,
+        "target": 10,
+        "note": "{} against {} M voxels/s".format(*rates),
+    }
+
+
+def photograph_row(folder, source, target):
+    adapted(part(source), part(target)).save(folder / "ridges.model")
+    photographs = part(target, "all").entries
+    inputs = [entry.image for entry in photographs]
+    ours = command_seconds("batch", folder / "ridges.model", *inputs, "-o", folder / target)
+    return {
+        "work": f"batch, ridges, per photograph of {target}",
+        "peer": "the forest",
+        "ours_s": ours / len(photographs),
+        "peer_s": forest_seconds(part(target)) / len(part(target).entries),
+        "target": 4,
+        "note": f"{len(photographs)} photographs, with the HTML report",
+    }
+
+
+def measure() -> list[dict]:
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        pairs = [("chase", "stare"), ("stare", "chase")]
+        return [stack_row(folder), *(photograph_row(folder, *pair) for pair in pairs)]
