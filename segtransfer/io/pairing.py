@@ -18,11 +18,6 @@ PathLike = str | os.PathLike[str]
 Tokens = tuple[str, ...]
 
 
-def list_images(folder: PathLike) -> list[Path]:
-    """Return the images directly inside a folder, in natural order and without strays."""
-    return files_in(Path(folder))
-
-
 def pair_files(
     images: Sequence[PathLike],
     candidates_or_folder: PathLike | Sequence[PathLike],

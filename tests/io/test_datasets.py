@@ -11,7 +11,8 @@ import tifffile
 from segtransfer import InputError, open_image
 from segtransfer.io.labels import open_labels
 from segtransfer.io.manifest import read_manifest
-from segtransfer.io.pairing import list_images, pair_files
+from segtransfer.io.names import files_in
+from segtransfer.io.pairing import pair_files
 
 MANIFESTS = Path(__file__).parents[2] / "data_manifests"
 SIZES = {
@@ -83,9 +84,9 @@ def test_a_label_folder_for_one_stack_is_a_stack(tmp_path):
         assert pair_files([tmp_path / image], [tmp_path / "labels"]) == [tmp_path / "labels"]
 
 
-def test_list_images(tmp_path):
+def test_a_folder_is_listed_in_natural_order_without_strays(tmp_path):
     touch(tmp_path, ["10.tif", "2.TIF", "._2.TIF", "Thumbs.db", "clicks.csv"])
-    assert [path.name for path in list_images(tmp_path)] == ["2.TIF", "10.tif"]
+    assert [path.name for path in files_in(tmp_path)] == ["2.TIF", "10.tif"]
 
 
 def test_drive_as_its_owners_hand_it_out(tmp_path):
