@@ -16,8 +16,9 @@ _IMOD_STAMP = 1146047817
 
 def read(path: Path, series: Series) -> Stored:
     # Many microscopes leave out the map ID or the machine stamp, which mrcfile warns about.
+    # It also sets the dtype of its header in place, which NumPy 2.5 deprecates.
     with (
-        warnings.catch_warnings(action="ignore", category=RuntimeWarning),
+        warnings.catch_warnings(action="ignore"),
         mrcfile.open(path, header_only=True, permissive=True) as file,
     ):
         header, sizes = file.header, file.voxel_size
