@@ -25,7 +25,11 @@ def adapt(
     ] = None,
     references: Annotated[
         Literal["marginal", "pooled"] | None,
-        option("marginal|pooled", "Weigh references by resemblance, or all alike.", "--references"),
+        option(
+            "marginal|pooled",
+            "Weigh references by resemblance, or (default) all alike.",
+            "--references",
+        ),
     ] = None,
     threshold: options.Threshold = None,
     polarity: options.Polarity = None,

@@ -19,7 +19,9 @@ def trust(gram: Array, signs: Array, at_clicks: Array, everywhere: Array) -> flo
     unrelated = _log_likelihood(signs + 0.5, 0.7 * gram)  # then most of the image is background
     evidence = related - unrelated
     objects = at_clicks[signs > 0]
-    overlooks = len(objects) >= _FEWEST_OBJECTS and np.mean(objects[:, None] > everywhere) < _LOWEST_RANK
+    overlooks = (
+        len(objects) >= _FEWEST_OBJECTS and np.mean(objects[:, None] > everywhere) < _LOWEST_RANK
+    )
     # Wrong clicks and honest differences count a little against even a good reference, per click.
     refuted = -4.5 - 0.12 * len(signs)
     if evidence < refuted or (overlooks and evidence < 0):

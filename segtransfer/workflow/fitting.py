@@ -40,7 +40,7 @@ class Settings:
 
     sharing: float | None = between(0, 1, None)
     threshold: float | None = between(1e-6, 1 - 1e-6, None)
-    references: Literal["marginal", "pooled"] = "marginal"
+    references: Literal["marginal", "pooled"] = "pooled"
 
 
 class _Table(NamedTuple):

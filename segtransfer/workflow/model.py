@@ -107,7 +107,7 @@ class Model:
         field_of_view
             False keeps a dark surround from being taken for the rim of a camera's view.
         references
-            With several: weigh them by how they resemble the image, or all alike.
+            With several: weigh them by how they resemble the image, or (the default) all alike.
         """
         images = open_images(image)
         points, names = read_points(

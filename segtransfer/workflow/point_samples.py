@@ -26,15 +26,18 @@ WorkingImages = Callable[[int, int], WorkingImage]
 
 def describe_points(points: Labelled, working: WorkingImages, progress: Progress) -> Labelled:
     """Compute the features at the points' places. Those on blank parts get NaN."""
-    features = np.full(points.features.shape, np.nan, np.float32)
-    cells, groups, keys = _cells(points, working), defaultdict(list), []
+    count = points.features.shape[1]
+    features = np.full((len(points), count), np.nan, np.float32)
+    cells, keys = _cells(points, working), []
+    groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for row, (image, frame, *cell) in enumerate(cells.tolist()):
         keys.append((working(image, frame).key, *cell))
         if (known := _RECENT.get(keys[row])) is not None:
             features[row] = known
         else:
             box = working(image, frame).kind.grid or _NEIGHBOURHOOD
-            groups[image, frame, *np.floor_divide(cell, box)].append(row)
+            key = (image, frame, *np.floor_divide(cell, box).tolist())
+            groups[key].append(row)
 
     def describe(rows: list[int]) -> None:
         places = cells[rows, 2:]
@@ -42,10 +45,10 @@ def describe_points(points: Labelled, working: WorkingImages, progress: Progress
         image, frame = cells[rows[0], :2].tolist()
         for piece in working(image, frame).pieces(region):
             local = places - [part.start for part in piece.region]
-            here = ((local >= 0) & (local < piece.valid.shape)).all(axis=1)
-            flat = np.ravel_multi_index(local[here].T, piece.valid.shape)
+            here = np.asarray(((local >= 0) & (local < piece.valid.shape)).all(axis=1))
+            flat = np.ravel_multi_index(tuple(local[here].T), piece.valid.shape)
             valid = piece.valid.ravel()[flat]
-            features[np.array(rows)[here][valid]] = piece.samples(flat[valid], features.shape[1])
+            features[np.array(rows)[here][valid]] = piece.samples(flat[valid], count)
         for row in rows:
             _RECENT.put(keys[row], features[row].copy(), features[row].nbytes + 512)
 

@@ -52,10 +52,12 @@ class Segmenter:
     @cached_property
     def tile_shape(self) -> Shape:
         """Tiles of equal size, as large as memory allows, since each pays for its halo."""
-        cells, limits = (_CELLS_3D, _LARGEST_TILE)
+        working = self.working(0)
+        halo = working.kind.halo(working.depth)
+        cells, limits = tuple(np.maximum(_CELLS_3D, np.multiply(halo, 4))), _LARGEST_TILE
         if not self.image.is_3d:
             cells, limits = _CELLS_2D, (1, _LARGEST_SIDE_2D, _LARGEST_SIDE_2D)
-        sides = np.minimum(np.multiply(cells, self.working(0).step), limits)
+        sides = np.minimum(np.multiply(cells, working.step), limits)
         return tuple(
             min(length, 16 * math.ceil(length / math.ceil(length / side) / 16))
             for length, side in zip(self.image.spatial_shape, sides, strict=True)

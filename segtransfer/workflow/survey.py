@@ -198,7 +198,10 @@ def _natural_values(patches: list[Array], flats: list[Array]) -> tuple[float, ..
     if counts[np.isin(values, common)].sum() > 0.9 * len(textured):  # a drawing: all flats count
         values, counts = np.unique(_finite(patches), return_counts=True)
         common = values[counts > 0.005 * counts.sum()]
-    return tuple(map(float, common)) if len(values) > 1 else ()
+    if len(values) < 2 or not len(common):
+        return ()
+    # Where the background is cut off, the other end of the range is saturation, as in a soma.
+    return tuple(map(float, np.union1d(common, values[[0, -1]])))
 
 
 def _without_specks(rows: Array) -> Array:
