@@ -56,6 +56,7 @@ class Stopwatch:
         return self.controller.annotator.session
 
     def wait(self, condition=None):
+        from qtpy.QtCore import QEvent
         from qtpy.QtWidgets import QApplication
 
         deadline = time.perf_counter() + 300
@@ -64,6 +65,8 @@ class Stopwatch:
                 raise TimeoutError("The viewer did not get there.")
             time.sleep(0.002)
             QApplication.processEvents()
+            # As a real event loop does; otherwise napari's spinner goes on after opening a file.
+            QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
 
     def until_shown(self, action):
         """Return the seconds from an action to the first new picture, and to the exact one."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from segtransfer._jit import jit
 from segtransfer._types import Array
 from segtransfer.features.filters import gaussian, gaussian_radius
 from segtransfer.features.morphology import dilate, erode
@@ -31,15 +32,29 @@ def blank_voxels(block: Array, radius: int = FLAT_RADIUS, natural: Sequence[floa
 def _may_be_flat(block: Array, radius: int, natural: Sequence[float]) -> Array:
     """Rule out most slices from a coarse lattice, of which any flat square holds 3x3 points."""
     stride = max(1, radius // 3)
-    same = np.ones(1, bool)
-    lattice = block[:, ::stride, ::stride]
-    height, width = (max(length - 2, 1) for length in lattice.shape[1:])
-    corner = lattice[:, :height, :width]
-    for dy, dx in np.ndindex(*(min(3, length) for length in lattice.shape[1:])):
-        same = same & (lattice[:, dy : dy + height, dx : dx + width] == corner)
-    for value in natural:
-        same &= corner != value
-    return np.asarray(same.any(axis=(1, 2)))
+    with np.errstate(over="ignore"):
+        lattice = np.array(block[:, ::stride, ::stride], np.float32, order="C")
+    return _has_equal_points(lattice, np.array(natural, np.float32))
+
+
+@jit()
+def _has_equal_points(lattice: Array, natural: Array) -> Array:
+    depth, height, width = lattice.shape
+    found = np.zeros(depth, np.bool_)
+    rows, columns = min(3, height), min(3, width)
+    for z in range(depth):
+        for y in range(height - rows + 1):
+            for x in range(0 if found[z] else width - columns + 1):
+                value = lattice[z, y, x]
+                if value != lattice[z, y + rows - 1, x + columns - 1]:
+                    continue
+                is_equal = True
+                for other in natural:
+                    is_equal &= value != other
+                for point in range(rows * columns if is_equal else 0):
+                    is_equal &= value == lattice[z, y + point // columns, x + point % columns]
+                found[z] |= is_equal
+    return found
 
 
 def fill_blanks(block: Array, valid: Array) -> Array:

@@ -1,6 +1,7 @@
 """One person annotating one image: the state behind an interactive shell, with no GUI in it."""
 
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -26,6 +27,8 @@ from segtransfer.workflow.session_marks import (
 from segtransfer.workflow.session_notes import collected_notes
 from segtransfer.workflow.session_view import Picture, Show, View, paint
 from segtransfer.workflow.session_worker import LatestWorker
+
+_QUIET_SECONDS = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +78,7 @@ class Session:
     ) -> None:
         self.image, self.wish, self.guide = image, Wish(), Guide()
         self.picture: Picture | None = None
-        self.stage = ""
+        self.stage, self._quiet_until = "", 0.0
         self.notes: list[str] = []
         self.autosave = Autosave(image)
         self._changed, self._failed = changed, failed
@@ -207,14 +210,16 @@ class Session:
         def report(stage: str, done: int, total: int) -> None:
             if self._worker.is_closed or is_stale():
                 raise Cancelled
-            if stage != self.stage:
-                self.stage = stage
+            # Any change repaints the window, which with no GPU takes the cores from the work.
+            if stage != self.stage and time.monotonic() > self._quiet_until:
+                self.stage, self._quiet_until = stage, time.monotonic() + _QUIET_SECONDS
                 self._changed()
 
         return report
 
     def _serve(self) -> None:
         wish = self.wish
+        self.stage, self._quiet_until = "", time.monotonic() + _QUIET_SECONDS
         # A fit is never dropped for a newer click: what it computes, the next one finds cached.
         lasting = self._progress(lambda: self.wish.reference is not wish.reference)
         if not self._fit.serves(wish):
