@@ -27,7 +27,7 @@ from segtransfer.workflow.job_estimate import BASE_BYTES, Estimate, sample_tile
 from segtransfer.workflow.job_folder import WorkFolder
 from segtransfer.workflow.job_objects import ObjectTable, derived_store, thin_mask
 from segtransfer.workflow.job_options import parse_memory, parse_min_size, parse_roi, spacing_um
-from segtransfer.workflow.job_outputs import check_outputs, write_layer
+from segtransfer.workflow.job_outputs import check_outputs, write_layer, write_side_by_side
 from segtransfer.workflow.job_record import Summary, finished_summary, is_finished, provenance
 from segtransfer.workflow.job_runner import open_runner
 from segtransfer.workflow.job_tiles import OWN_SCORES, TilePlan, compute_missing_tiles, open_stores
@@ -193,7 +193,9 @@ class SegmentJob:
             tiles_reused=reused,
         )
         record = {**origin, "min_voxels": self._min_voxels, "summary": summary.recorded()}
-        for name in self.outputs.keys() - {"table"}:
+        names = sorted(self.outputs.keys() - {"table"})
+
+        def write(name: str, progress: Progress) -> None:
             write_layer(
                 folders[name].staged,
                 name,
@@ -201,8 +203,10 @@ class SegmentJob:
                 self.source,
                 record=record,
                 ome_zarr_version=self._ome_zarr_version,
-                progress=runner.report,
+                progress=progress,
             )
+
+        write_side_by_side(write, names, min(runner.parallel_tiles(), 2), runner.report)
         return summary
 
     def _derive(

@@ -1,7 +1,8 @@
 """Check a job's output paths, and stream its saved tiles into them."""
 
 import os
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from segtransfer.blocks.computed import computed_image
 from segtransfer.blocks.grid import shape_of
 from segtransfer.blocks.source import TileSource
 from segtransfer.blocks.store import TileStore
+from segtransfer.blocks.threads import map_bounded
 from segtransfer.io.axis_order import in_order_of
 from segtransfer.io.writers import check_destination, check_output, write_image
 from segtransfer.workflow.job_folder import unfinished_folder
@@ -56,6 +58,27 @@ def check_outputs(
                 f"{path} is a PNG, which holds one plane, but the {name} has several; end its "
                 "name in .tif or .ome.zarr."
             )
+
+
+def write_side_by_side(
+    write: Callable[[str, Progress], None], names: Sequence[str], workers: int, progress: Progress
+) -> None:
+    """Write several files at once, since each takes one core, and report them as one stage."""
+    if len(names) == 1 or workers <= 1:
+        for name in names:
+            write(name, progress)
+        return
+    shares, lock = dict.fromkeys(names, 0.0), threading.Lock()
+
+    def write_one(name: str) -> None:
+        def report(stage: str, done: int, total: int) -> None:
+            with lock:
+                shares[name] = done / max(total, 1)
+                progress("Writing the files", round(100 * sum(shares.values()) / len(names)), 100)
+
+        write(name, report)
+
+    list(map_bounded(write_one, names, workers))
 
 
 def write_layer(
