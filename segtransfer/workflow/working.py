@@ -146,19 +146,24 @@ class WorkingImage:
             max(1, int(_VOXELS_PER_READ / (math.prod(steps) * block[0].size))),
             False,
         )
+        # Wide types may sit far from 0, where float32 sums would lose the detail.
+        offset = float(np.float32(survey.centre)) if self.image.dtype.itemsize > 2 else 0.0
+        limits = [limit - offset for limit in survey.limits]
         for first in range(0, len(block), slices):
             start, here = region[0].start + first, slice(first, first + slices)
             z = axis_taps(slice(start, min(start + slices, region[0].stop)), steps[0], lengths[0])
             values, blank = self._voxels((z.source, y.source, x.source))
+            if offset:
+                values = np.subtract(values, offset, dtype=np.float32)
             if not blank.any():
-                block[here] = resample(values, (z, y, x), survey.limits)
+                block[here] = resample(values, (z, y, x), limits)
                 continue
             # Average what is there, so that one lost slice does not spoil those binned with it.
             has_blanks, share = True, resample((~blank).view(np.uint8), (z, y, x))
-            values = np.where(blank, 0, np.clip(values, *np.array(survey.limits, np.float32)))
+            values = np.where(blank, 0, np.clip(values, *np.array(limits, np.float32)))
             block[here] = resample(values, (z, y, x)) / np.maximum(share, np.float32(0.01))
             valid[here] = share > 0.3
-        block -= survey.centre
+        block -= survey.centre - offset
         block *= self._gain
         valid &= np.isfinite(block)
         if survey.field_of_view is not None:
