@@ -234,10 +234,11 @@ def test_a_huge_lazy_volume_is_previewed_in_part_and_a_run_can_be_cancelled(
         def __getitem__(self, key):
             axes = zip(self.shape, key, target[0].shape, strict=True)
             along = [np.arange(length)[part] % period for length, part, period in axes]
-            values = target[0][np.ix_(*map(np.atleast_1d, along))]
+            z, y, x = map(np.atleast_1d, along)
+            values = target[0].take(x, axis=2).take(y, axis=1).take(z, axis=0)
             return values.reshape([len(at) for at in along if at.ndim])
 
-    volume = da.from_array(Endless(), chunks=(64, 1024, 1024), name=False, meta=target[0][:0])
+    volume = da.from_array(Endless(), chunks=(32, 1024, 1024), name=False, meta=target[0][:0])
     levels = [volume, volume[:, ::8, ::8]]
     user.viewer.add_image(levels, contrast_limits=(0, 255), **NM)
     user.wait()
