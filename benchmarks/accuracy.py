@@ -20,9 +20,9 @@ from accuracy_report import write_report
 from protocol import PAIRS, guided, part, whole
 
 from segtransfer import Model, train
-from segtransfer.workflow import patches
-from segtransfer.workflow.preview import Previewer
-from segtransfer.workflow.recipe import load_recipe
+from segtransfer.interactive.preview import Previewer
+from segtransfer.recipes.recipe import load_recipe
+from segtransfer.samples import patches
 
 COUNTS = (10, 20, 40, 80)
 WITHOUT = {

@@ -89,8 +89,8 @@ class Stopwatch:
 
     def run(self, model_path, add_layer, truth):
         from segtransfer import load_model
-        from segtransfer.workflow.session_fit import Reference
-        from segtransfer.workflow.session_marks import Mark
+        from segtransfer.interactive.marks import Mark
+        from segtransfer.interactive.reference import Reference
 
         self.viewer.layers.clear()
         self.wait()

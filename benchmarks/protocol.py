@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from segtransfer import open_image
-from segtransfer.io.clicks import Clicks, image_keys
-from segtransfer.io.labels import open_labels
-from segtransfer.io.manifest import read_manifest
+from segtransfer.io.annotations.clicks import Clicks, image_keys
+from segtransfer.io.annotations.labels import open_labels
+from segtransfer.io.annotations.manifest import read_manifest
 
 MANIFESTS = Path(__file__).resolve().parents[1] / "data_manifests"
 PAIRS = [

@@ -10,7 +10,7 @@ from protocol import part, whole
 from segmenting import adapted
 
 from segtransfer import open_image
-from segtransfer.blocks.threads import single_threaded_blas
+from segtransfer.tiles.threads import single_threaded_blas
 
 STAGES = {
     "survey": ("survey.py", "_best_survey"),

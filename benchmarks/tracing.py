@@ -14,7 +14,7 @@ from protocol import part, whole
 from scipy.spatial import KDTree
 
 from segtransfer import train
-from segtransfer.blocks.skeleton import centrelines
+from segtransfer.objects.skeleton import centrelines
 
 TOLERANCE, NEAR = 4.0, 12.0
 

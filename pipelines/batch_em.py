@@ -13,10 +13,10 @@ import sys
 from pathlib import Path
 
 from segtransfer import InputError, load_model
+from segtransfer.batch.inputs import list_inputs
+from segtransfer.batch.item import BatchSettings
+from segtransfer.batch.run import run_batch
 from segtransfer.io.tables import write_table
-from segtransfer.workflow.batch import run_batch
-from segtransfer.workflow.batch_inputs import list_inputs
-from segtransfer.workflow.batch_item import BatchSettings
 
 
 def joined_tables(folder, outcomes):

@@ -12,10 +12,10 @@ import sys
 from pathlib import Path
 
 from segtransfer import InputError, load_model, open_image
-from segtransfer.io.clicks import read_clicks
-from segtransfer.workflow.batch import run_batch
-from segtransfer.workflow.batch_inputs import list_inputs
-from segtransfer.workflow.batch_item import BatchSettings
+from segtransfer.batch.inputs import list_inputs
+from segtransfer.batch.item import BatchSettings
+from segtransfer.batch.run import run_batch
+from segtransfer.io.annotations.clicks import read_clicks
 
 
 def adapted(model, inputs, clicks):

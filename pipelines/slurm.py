@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from segtransfer import InputError, load_model, open_image
-from segtransfer.workflow.job import SegmentJob
+from segtransfer.jobs.job import SegmentJob
 
 
 def parse_arguments() -> argparse.Namespace:

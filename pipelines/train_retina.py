@@ -10,7 +10,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from segtransfer.workflow.training import train_from_manifest
+from segtransfer.model.training import train_from_manifest
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="the folder of CHASE_DB1")
-    packaged = ROOT / "segtransfer" / "workflow" / "references" / "retina.model"
+    packaged = ROOT / "segtransfer" / "model" / "built_in" / "retina.model"
     parser.add_argument("-o", "--output", type=Path, default=packaged)
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")

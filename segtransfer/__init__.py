@@ -11,11 +11,11 @@ __version__ = "0.1.0"
 _HOMES = {
     "InputError": "_errors",
     "MarginalSVC": "learn.marginal",
-    "Model": "workflow.model",
+    "Model": "model.model",
     "SharedSVC": "learn.shared",
-    "load_model": "workflow.model_file",
-    "open_image": "io.opening",
-    "train": "workflow.training",
+    "load_model": "model.file",
+    "open_image": "io.images.opening",
+    "train": "model.training",
 }
 __all__ = list(_HOMES)
 

@@ -9,8 +9,8 @@ from skimage.morphology import skeletonize
 
 from segtransfer import open_image
 from segtransfer.features.steerable import steerable_features
-from segtransfer.io.labels import open_labels
-from segtransfer.io.manifest import read_manifest
+from segtransfer.io.annotations.labels import open_labels
+from segtransfer.io.annotations.manifest import read_manifest
 
 SIGMAS = (1.0, 2.0, 4.0)
 TARGETS = ("stare", "drive")

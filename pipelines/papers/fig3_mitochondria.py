@@ -12,8 +12,8 @@ from scipy.ndimage import gaussian_filter
 from segtransfer import open_image
 from segtransfer.features import supervoxels
 from segtransfer.features.slic import slic
-from segtransfer.io.labels import open_labels
-from segtransfer.io.manifest import read_manifest
+from segtransfer.io.annotations.labels import open_labels
+from segtransfer.io.annotations.manifest import read_manifest
 
 STEP_NM, SMOOTHING_NM = 50, 5
 

@@ -51,9 +51,9 @@ def adapt(
     what was chosen. With --overwrite, the output may be MODEL itself.
     """
     from segtransfer.cli.session import session
-    from segtransfer.io.opening import open_image
-    from segtransfer.io.writers import check_destination
-    from segtransfer.workflow.model_file import load_model
+    from segtransfer.io.images.opening import open_image
+    from segtransfer.io.outputs.writers import check_destination
+    from segtransfer.model.file import load_model
 
     with session(workers, memory) as progress:
         start = load_model(model)

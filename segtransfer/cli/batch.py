@@ -64,11 +64,11 @@ def batch(
     if not sources:
         raise InputError("No input was given. Give images, folders or --manifest FILE.")
 
+    from segtransfer.batch.inputs import list_inputs
+    from segtransfer.batch.item import BatchSettings
+    from segtransfer.batch.run import REPORT, SUMMARY, run_batch
     from segtransfer.cli.session import session
-    from segtransfer.workflow.batch import REPORT, SUMMARY, run_batch
-    from segtransfer.workflow.batch_inputs import list_inputs
-    from segtransfer.workflow.batch_item import BatchSettings
-    from segtransfer.workflow.model_file import load_model
+    from segtransfer.model.file import load_model
 
     wanted = {
         "scores": scores,

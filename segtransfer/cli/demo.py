@@ -25,7 +25,7 @@ def demo(
     with the reference alone and the clicks alone. Nothing is downloaded.
     """
     from segtransfer.cli.session import session
-    from segtransfer.workflow.demo import CLICKS, FIGURE, RETINA_FIGURE, run_demo
+    from segtransfer.examples.demo import CLICKS, FIGURE, RETINA_FIGURE, run_demo
 
     folder = output or Path(_FOLDER)
     if output is None and not overwrite:

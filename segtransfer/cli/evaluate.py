@@ -70,11 +70,11 @@ def evaluate(
         raise InputError(f"The overlay and the curve would both go to {curve}. Rename one.")
 
     from segtransfer.cli.session import session
-    from segtransfer.io.opening import open_image
-    from segtransfer.io.writers import check_destination, check_output
-    from segtransfer.report import metrics
-    from segtransfer.report.overlay import write_overlay
-    from segtransfer.report.plots import check_plot_path, write_curve
+    from segtransfer.evaluation import metrics
+    from segtransfer.evaluation.overlay import write_overlay
+    from segtransfer.evaluation.plots import check_plot_path, write_curve
+    from segtransfer.io.images.opening import open_image
+    from segtransfer.io.outputs.writers import check_destination, check_output
 
     opening: dict[str, Any] = {
         "spacing": spacing,

@@ -26,10 +26,10 @@ def info(
     For a model it lists the references, those that most resemble its images first.
     """
     from segtransfer.cli.session import session
-    from segtransfer.io.describe import describe_image
-    from segtransfer.io.opening import open_image
-    from segtransfer.workflow.job_folder import describe_unfinished
-    from segtransfer.workflow.model_file import is_model_file, load_model
+    from segtransfer.io.images.opening import open_image
+    from segtransfer.io.images.summary import describe_image
+    from segtransfer.jobs.folder import describe_unfinished
+    from segtransfer.model.file import is_model_file, load_model
 
     with session():
         unfinished = describe_unfinished(Path(file))

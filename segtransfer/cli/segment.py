@@ -12,7 +12,7 @@ from segtransfer.cli.start_up import load_numba_without_blas
 from segtransfer.cli.text import print_json, print_rows
 
 if TYPE_CHECKING:
-    from segtransfer.workflow.job import Estimate, Summary
+    from segtransfer.jobs.job import Estimate, Summary
 
 
 def segment(
@@ -61,11 +61,11 @@ def segment(
     --field-of-view imply --adapt.
     """
     from segtransfer.cli.session import session
-    from segtransfer.io.opening import open_image
-    from segtransfer.workflow.describing import note_assumptions
-    from segtransfer.workflow.job import SegmentJob
-    from segtransfer.workflow.job_outputs import check_paths
-    from segtransfer.workflow.model_file import load_model
+    from segtransfer.io.images.opening import open_image
+    from segtransfer.jobs.job import SegmentJob
+    from segtransfer.jobs.outputs import check_paths
+    from segtransfer.model.file import load_model
+    from segtransfer.model.summary import note_assumptions
 
     extras = {
         "scores": scores,

@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager
 
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
-from segtransfer.blocks.threads import default_workers
 from segtransfer.cli.progress import progress_bars, progress_lines
+from segtransfer.tiles.threads import default_workers
 
 _MOST_ALIKE = 3
 _GRACE_SECONDS = 2.0
@@ -33,9 +33,9 @@ def session(
         else:
             show = progress_lines(notes.say)
         if memory is not None:
-            from segtransfer.blocks.volume import SWEEP_BYTES
-            from segtransfer.workflow.job_estimate import affordable_workers
-            from segtransfer.workflow.job_options import parse_memory
+            from segtransfer.jobs.estimate import affordable_workers
+            from segtransfer.jobs.options import parse_memory
+            from segtransfer.tiles.volume import SWEEP_BYTES
 
             workers = affordable_workers(workers, parse_memory(memory), SWEEP_BYTES)
         stack.enter_context(default_workers(workers))

@@ -28,10 +28,10 @@ def suggest(
     Fill in the table's label column and give it to adapt as --clicks. Rows left empty are skipped.
     """
     from segtransfer.cli.session import session
-    from segtransfer.io.clicks import write_clicks
-    from segtransfer.io.opening import open_image
-    from segtransfer.io.writers import check_destination
-    from segtransfer.workflow.model_file import load_model
+    from segtransfer.io.annotations.clicks import write_clicks
+    from segtransfer.io.images.opening import open_image
+    from segtransfer.io.outputs.writers import check_destination
+    from segtransfer.model.file import load_model
 
     with session(workers, memory) as progress:
         loaded = load_model(model)

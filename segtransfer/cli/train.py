@@ -73,10 +73,10 @@ def train(
         raise InputError("A manifest names its own images, labels and masks. Leave those out.")
 
     from segtransfer.cli.session import session
-    from segtransfer.io.manifest import read_manifest
-    from segtransfer.io.opening import open_image
-    from segtransfer.io.writers import check_destination
-    from segtransfer.workflow import training
+    from segtransfer.io.annotations.manifest import read_manifest
+    from segtransfer.io.images.opening import open_image
+    from segtransfer.io.outputs.writers import check_destination
+    from segtransfer.model import training
 
     opening: dict[str, Any] = {
         "spacing": spacing,

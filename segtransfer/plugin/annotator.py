@@ -7,14 +7,14 @@ import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array
+from segtransfer.interactive.marks import Mark
+from segtransfer.interactive.session import Session
+from segtransfer.interactive.view import Show
 from segtransfer.plugin.background import notify
 from segtransfer.plugin.gestures import Gestures
 from segtransfer.plugin.layer_source import Opened
 from segtransfer.plugin.overlays import CLASS_COLOURS, Overlays
 from segtransfer.plugin.placement import Placement
-from segtransfer.workflow.session import Session
-from segtransfer.workflow.session_marks import Mark
-from segtransfer.workflow.session_view import Show
 
 _ERASER_PIXELS = 12  # on screen
 _CONTEXT_PIXELS = 400  # of the image, around a suggested point

@@ -8,14 +8,14 @@ from napari.utils.notifications import show_info
 
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
-from segtransfer.io.labels import open_labels
+from segtransfer.interactive.reference import Reference
+from segtransfer.interactive.session import Session
+from segtransfer.io.annotations.labels import open_labels
 from segtransfer.plugin.annotator import Annotator
 from segtransfer.plugin.background import Mailbox, Task, notify
 from segtransfer.plugin.gl_context import free_layers_in_canvas_context
 from segtransfer.plugin.layer_source import LayerSource, Opened
 from segtransfer.plugin.placement import Placement
-from segtransfer.workflow.session import Session
-from segtransfer.workflow.session_fit import Reference
 
 _GEOMETRY = ("data", "scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
 

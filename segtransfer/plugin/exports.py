@@ -11,13 +11,13 @@ from napari.utils.notifications import show_info
 
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
-from segtransfer.io.clicks import read_clicks, write_clicks
-from segtransfer.io.writers import check_destination
+from segtransfer.interactive.marks import as_table, click_marks
+from segtransfer.io.annotations.clicks import read_clicks, write_clicks
+from segtransfer.io.outputs.writers import check_destination
 from segtransfer.plugin.annotator import Annotator
 from segtransfer.plugin.controller import Controller
 from segtransfer.plugin.layer_source import Opened
 from segtransfer.plugin.reader import ORIGIN, LayerData, Origin, read_layers
-from segtransfer.workflow.session_marks import as_table, click_marks
 
 RUN = "run"
 
@@ -61,7 +61,7 @@ def run(controller: Controller, annotator: Annotator, path: Path) -> None:
     session, wish = annotator.session, annotator.session.wish
 
     def work(progress: Progress) -> list[LayerData]:
-        from segtransfer.workflow.job import SegmentJob
+        from segtransfer.jobs.job import SegmentJob
 
         source = session.model_for(wish, progress).segmenter(session.image)
         SegmentJob(source, path, overwrite=True).run(progress)

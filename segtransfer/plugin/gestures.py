@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from segtransfer._types import Array
+from segtransfer.interactive.marks import line_between
 from segtransfer.plugin.placement import Placement
-from segtransfer.workflow.session_marks import line_between
 
 _LEFT, _RIGHT = 1, 2
 _STEADY_PIXELS = 4  # a press that moves further is a drag

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer.io.image import Image
-from segtransfer.io.opening import open_image
-from segtransfer.io.spacing import unit_nm
+from segtransfer.io.images.image import Image
+from segtransfer.io.images.opening import open_image
+from segtransfer.io.images.spacing import unit_nm
 from segtransfer.plugin.reader import ORIGIN, Origin, layer_axes
 
 

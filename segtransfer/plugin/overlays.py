@@ -9,9 +9,9 @@ from napari.utils.colormaps import Colormap, DirectLabelColormap
 from napari.utils.colormaps.standardize_color import transform_color
 
 from segtransfer._types import Array
+from segtransfer.interactive.marks import Marks, as_table
+from segtransfer.interactive.view import Picture
 from segtransfer.plugin.placement import Placement
-from segtransfer.workflow.session_marks import Marks, as_table
-from segtransfer.workflow.session_view import Picture
 
 # From the background on. The first ones stand out on grey and on a red fundus.
 CLASS_COLOURS = (

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from segtransfer._types import Array
-from segtransfer.workflow.session_view import View
+from segtransfer.interactive.view import View
 
 
 class Placement:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from segtransfer.io.formats.registry import reader_name
-from segtransfer.io.image import Image
-from segtransfer.io.opening import open_image
+from segtransfer.io.images.image import Image
+from segtransfer.io.images.opening import open_image
+from segtransfer.io.images.registry import reader_name
 
 LayerData = tuple[Any, dict[str, Any], str]
 ORIGIN = "segtransfer origin"

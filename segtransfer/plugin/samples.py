@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from segtransfer.examples import synthetic
 from segtransfer.plugin.reader import LayerData
-from segtransfer.workflow import synthetic
 
 
 def synthetic_em() -> list[LayerData]:

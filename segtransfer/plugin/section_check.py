@@ -4,10 +4,10 @@ from napari.layers import Image, Labels
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel, QSlider
 
+from segtransfer.interactive.session import Session
 from segtransfer.plugin.controller import Controller
 from segtransfer.plugin.controls import Choice, Section, button, caption, row
 from segtransfer.plugin.section_inputs import users_layers
-from segtransfer.workflow.session import Session
 
 _SHOWS = [
     ("Prediction", "prediction"),

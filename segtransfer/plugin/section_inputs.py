@@ -8,17 +8,17 @@ from qtpy.QtWidgets import QLineEdit
 
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
-from segtransfer.io.labels import open_labels
+from segtransfer.interactive.reference import Reference
+from segtransfer.io.annotations.labels import open_labels
+from segtransfer.model.file import BUILT_IN_MODELS, load_model
+from segtransfer.model.model import Model
+from segtransfer.model.training import train
 from segtransfer.plugin.background import notify
 from segtransfer.plugin.controller import Controller
 from segtransfer.plugin.controls import Choice, Section, ask_to_open, row
 from segtransfer.plugin.layer_source import LayerSource
 from segtransfer.plugin.overlays import is_overlay
-from segtransfer.workflow.model import Model
-from segtransfer.workflow.model_file import BUILT_IN_MODELS, load_model
-from segtransfer.workflow.recipe import BUILT_IN_RECIPES
-from segtransfer.workflow.session_fit import Reference
-from segtransfer.workflow.training import train
+from segtransfer.recipes.recipe import BUILT_IN_RECIPES
 
 _NONE, _FILE, _LAYER = "None: clicks only", "Model file…", "Labelled layer"
 

@@ -9,8 +9,8 @@ import pytest
 import tifffile
 
 from segtransfer.cli import main
-from segtransfer.workflow.demo import simulated_clicks
-from segtransfer.workflow.synthetic import em_stack, vessels
+from segtransfer.examples.demo import simulated_clicks
+from segtransfer.examples.synthetic import em_stack, vessels
 
 
 class Result(NamedTuple):

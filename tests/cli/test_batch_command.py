@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from segtransfer.workflow import batch
+from segtransfer.batch import run as batch
 
 
 def summary(folder="out"):

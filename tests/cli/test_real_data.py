@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from segtransfer import open_image
-from segtransfer.io.labels import open_labels
-from segtransfer.io.manifest import read_manifest
-from segtransfer.io.regions import whole
+from segtransfer.io.annotations.labels import open_labels
+from segtransfer.io.annotations.manifest import read_manifest
+from segtransfer.io.images.regions import whole
 from segtransfer.io.tables import write_table
 
 DATA = Path(os.environ.get("SEGTRANSFER_DATA", "")).resolve()

@@ -10,8 +10,8 @@ import tifffile
 import zarr
 
 from segtransfer import InputError, load_model, open_image
-from segtransfer.blocks.grid import TileGrid
-from segtransfer.workflow import segmenter
+from segtransfer._grid import TileGrid
+from segtransfer.model import segmenter
 
 
 @pytest.fixture

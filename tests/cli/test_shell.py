@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from segtransfer import __version__
-from segtransfer.blocks.threads import map_bounded, worker_count
 from segtransfer.cli import gui, progress
 from segtransfer.cli.reference import reference
 from segtransfer.cli.session import session
-from segtransfer.workflow.segmenter import Segmenter
+from segtransfer.model.segmenter import Segmenter
+from segtransfer.tiles.threads import map_bounded, worker_count
 
 MISTAKES = {
     "segmnet": "segment",

@@ -6,10 +6,10 @@ from scipy import ndimage
 from skimage.measure import block_reduce
 
 from segtransfer.features.diffusion import Diffusion
-from segtransfer.features.field_of_view import find_field_of_view
 from segtransfer.features.line_filters import line_responses
-from segtransfer.features.line_width import measure_lines
 from segtransfer.features.resample import axis_taps, halve, resample
+from segtransfer.preprocess.field_of_view import find_field_of_view
+from segtransfer.preprocess.line_width import measure_lines
 
 BLOCK = np.random.default_rng(0).random((6, 24, 36), np.float32)
 

@@ -10,11 +10,7 @@ import time
 import numpy as np
 import pytest
 
-from segtransfer import open_image, train
 from segtransfer.plugin.launch import has_display
-from segtransfer.workflow.synthetic import EM_SPACING_NM, em_stack
-
-SHAPE = (12, 160, 192)
 
 
 @functools.cache
@@ -25,23 +21,6 @@ def why_no_gui():
     probe = "from qtpy.QtWidgets import QApplication; QApplication([])"
     result = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True)
     return f"Qt does not start: {result.stderr.strip()[-200:]}" if result.returncode else None
-
-
-@pytest.fixture(autouse=True)
-def autosave_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("SEGTRANSFER_AUTOSAVE", str(tmp_path / "autosave"))
-    return tmp_path / "autosave"
-
-
-@pytest.fixture(scope="session")
-def target():
-    return em_stack("target", SHAPE)
-
-
-@pytest.fixture(scope="session")
-def reference():
-    stack, truth = em_stack("reference", SHAPE)
-    return train(open_image(stack, spacing=EM_SPACING_NM), truth)
 
 
 @pytest.fixture(scope="session")

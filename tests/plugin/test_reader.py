@@ -9,8 +9,8 @@ import pytest
 import tifffile
 
 from segtransfer import InputError, open_image
-from segtransfer.io.formats.registry import _READERS
-from segtransfer.io.writers import write_image
+from segtransfer.io.images.registry import _READERS
+from segtransfer.io.outputs.writers import write_image
 from segtransfer.plugin import launch, samples
 from segtransfer.plugin.layer_source import LayerSource
 from segtransfer.plugin.reader import get_reader

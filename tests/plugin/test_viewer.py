@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from segtransfer import load_model, open_image, train
-from segtransfer.io.clicks import read_clicks
-from segtransfer.io.writers import write_image
-from segtransfer.workflow.synthetic import EM_SPACING_NM, vessels
+from segtransfer.examples.synthetic import EM_SPACING_NM, vessels
+from segtransfer.io.annotations.clicks import read_clicks
+from segtransfer.io.outputs.writers import write_image
 
 NM = {"scale": EM_SPACING_NM, "units": ("nm",) * 3}
 
@@ -333,7 +333,7 @@ def test_mistakes_become_one_notification_each(started, stack_file, tmp_path):
 
 
 def test_nothing_is_read_on_the_gui_thread(user, target, reference_file, monkeypatch):
-    from segtransfer.io.image import Image
+    from segtransfer.io.images.image import Image
 
     readers, read = set(), Image.read_stored
 
@@ -356,8 +356,8 @@ def test_nothing_is_read_on_the_gui_thread(user, target, reference_file, monkeyp
 def test_closing_the_window_stops_a_run(
     make_user, stack_file, reference_file, tmp_path, monkeypatch
 ):
+    from segtransfer.jobs.job import SegmentJob
     from segtransfer.plugin.launch import open_viewer
-    from segtransfer.workflow.job import SegmentJob
 
     user = make_user(*open_viewer(str(stack_file)))
     user.wait()

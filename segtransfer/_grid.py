@@ -1,0 +1,89 @@
+"""Regular tilings of a volume, and arithmetic on regions."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from segtransfer._types import Region, Shape
+from segtransfer.io.images.regions import shape_of, whole
+
+__all__ = ["TileGrid", "grow", "intersect", "relative", "shape_of", "whole"]
+
+
+@dataclass(frozen=True)
+class TileGrid:
+    """Tiles of ``tile_shape`` from the origin, cut off at ``shape`` and numbered in C order."""
+
+    shape: Shape
+    tile_shape: Shape
+
+    @property
+    def counts(self) -> Shape:
+        """The number of tiles along each axis."""
+        return tuple(-(-n // step) for n, step in zip(self.shape, self.tile_shape, strict=True))
+
+    def __len__(self) -> int:
+        return math.prod(self.counts)
+
+    def __getitem__(self, index: int) -> Region:
+        return self.region(self.position(index))
+
+    def __iter__(self) -> Iterator[Region]:
+        return self.overlapping(whole(self.shape))
+
+    def position(self, index: int) -> Shape:
+        """Return where a tile is in the grid, counted in tiles."""
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"tile {index} of {len(self)}")
+        position = []
+        for count in reversed(self.counts):
+            index, place = divmod(index, count)
+            position.append(place)
+        return tuple(reversed(position))
+
+    def region(self, position: Sequence[int]) -> Region:
+        """Return the tile at a position in the grid."""
+        return tuple(
+            slice(place * step, min((place + 1) * step, n))
+            for place, step, n in zip(position, self.tile_shape, self.shape, strict=True)
+        )
+
+    def spans(self, region: Region) -> tuple[range, ...]:
+        """Return, along each axis, the positions of the tiles that a region meets."""
+        return tuple(
+            range(part.start // step, -(-part.stop // step)) if part.stop > part.start else range(0)
+            for part, step in zip(
+                intersect(region, whole(self.shape)), self.tile_shape, strict=True
+            )
+        )
+
+    def overlapping(self, region: Region) -> Iterator[Region]:
+        """Yield the whole tiles that share a voxel with a region, in C order."""
+        return map(self.region, itertools.product(*self.spans(region)))
+
+
+def grow(region: Region, halo: int | Sequence[int], shape: Shape) -> Region:
+    """Widen a region on both sides of each axis, but not past ``shape``."""
+    halos = halo if isinstance(halo, Sequence) else [halo] * len(region)
+    return tuple(
+        slice(max(part.start - width, 0), min(part.stop + width, n))
+        for part, width, n in zip(region, halos, shape, strict=True)
+    )
+
+
+def relative(inner: Region, outer: Region) -> Region:
+    """Return the slices that cut ``inner`` out of an array that holds ``outer``."""
+    return tuple(
+        slice(part.start - frame.start, part.stop - frame.start)
+        for part, frame in zip(inner, outer, strict=True)
+    )
+
+
+def intersect(first: Region, second: Region) -> Region:
+    """Return what two regions share, which may be empty."""
+    starts = [max(a.start, b.start) for a, b in zip(first, second, strict=True)]
+    return tuple(
+        slice(start, max(start, min(a.stop, b.stop)))
+        for start, a, b in zip(starts, first, second, strict=True)
+    )

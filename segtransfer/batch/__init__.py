@@ -1,0 +1,1 @@
+"""Segment many images, and report on them."""

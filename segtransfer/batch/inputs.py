@@ -1,0 +1,136 @@
+"""List a batch's images, and give each a name of its own for its outputs."""
+
+import glob
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from segtransfer._errors import InputError
+from segtransfer.io.annotations.manifest import read_manifest
+from segtransfer.io.faults import listed
+from segtransfer.io.images.names import files_in, folded, is_stray, natural_key, stem
+from segtransfer.io.images.registry import is_zarr
+
+logger = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class BatchInput:
+    """One image, what its outputs' names start with, and what a manifest says of it."""
+
+    path: Path
+    name: str = ""
+    spacing: str | None = None
+    axes: str | None = None
+
+
+def list_inputs(
+    sources: Iterable[PathLike],
+    folder: PathLike,
+    *,
+    stacks: bool = False,
+    data: PathLike | None = None,
+    split: str | None = None,
+) -> list[BatchInput]:
+    """Return the images in files, folders, globs and manifests, each once.
+
+    Parameters
+    ----------
+    folder
+        Where the outputs go; it is never searched for images.
+    stacks
+        A folder of images is one stack, rather than many images.
+    data, split
+        A manifest's data folder, by default its own, and its split, by default all.
+    """
+    outputs = Path(folder).resolve()
+    found: dict[Path, BatchInput] = {}
+    for source in map(Path, sources):
+        if source.suffix.lower() == ".toml":
+            entries = read_manifest(source).entries(data or source.parent, split or "all")
+            items = [BatchInput(e.image, "", e.spacing, e.axes) for e in entries]
+        else:
+            paths = (image for path in _matches(source) for image in _images(path, outputs, stacks))
+            items = [BatchInput(path) for path in paths]
+        if not items:
+            raise InputError(f"{source} holds no images. Check the path.")
+        for item in items:
+            path = Path(os.path.abspath(item.path))  # noqa: PTH100  (a link keeps its own name)
+            found.setdefault(path, replace(item, path=path))
+    names = _distinct_names(list(found))
+    return [replace(item, name=name) for item, name in zip(found.values(), names, strict=True)]
+
+
+def _matches(source: Path) -> list[Path]:
+    if source.exists() or any(parent.is_file() for parent in source.parents):  # file.h5/dataset
+        return [source]
+    paths = map(Path, glob.glob(str(source), recursive=True))  # noqa: PTH207
+    if matches := [path for path in paths if path.is_dir() or not is_stray(path)]:
+        return sorted(matches, key=natural_key)
+    raise InputError(f"There is no file or folder at {source}. Check the path.")
+
+
+def _images(path: Path, outputs: Path, stacks: bool) -> Iterator[Path]:
+    """A folder gives the images in it, or if it has none, those of its subfolders."""
+    if not path.is_dir() or is_zarr(path):
+        yield path
+        return
+    if path.resolve() == outputs:
+        raise InputError(
+            f"The outputs would go into the input {path}, where they would be taken for images "
+            "next time. Give -o a folder of its own."
+        )
+    files = files_in(path)
+    subfolders = [
+        child
+        for child in sorted(path.iterdir(), key=natural_key)
+        if child.is_dir() and not is_zarr(child) and not child.name.startswith((".", "__"))
+        if child.resolve() != outputs and not path.resolve().is_relative_to(child.resolve())
+    ]
+    if not files:
+        for child in subfolders:
+            yield from _images(child, outputs, stacks)
+        return
+    if subfolders:
+        names = listed(child.name for child in subfolders)
+        logger.info("The subfolders of %s are left out (%s). Name them to add them.", path, names)
+    yield from [path] if stacks else files
+
+
+def _distinct_names(paths: list[Path]) -> list[str]:
+    """Lengthen the names that collide, also by case alone: ``a_x``, then ``a_x_png``."""
+    choices = [_name_choices(path) for path in paths]
+    names = [options[0] for options in choices]
+    counts = Counter(map(folded, names))
+    rivals: dict[str, list[int]] = {}
+    for number, name in enumerate(names):
+        if counts[folded(name)] > 1:
+            rivals.setdefault(folded(name), []).append(number)
+    taken = set(counts)
+    for group in rivals.values():
+        levels = zip(*(choices[number][1:] for number in group), strict=False)
+        free = (level for level in levels if len(set(map(folded, level)) - taken) == len(group))
+        chosen = next(free, None) or [names[number] for number in group]
+        for number, wanted in zip(group, chosen, strict=True):
+            name, copy = wanted, 0
+            while folded(name) in taken:
+                copy += 1
+                name = f"{wanted}_{copy}"
+            taken.add(folded(name))
+            names[number] = name
+            logger.info("%s shares its name, so its outputs start with %s.", paths[number], name)
+    return names
+
+
+def _name_choices(path: Path) -> list[str]:
+    plain, full = stem(path) or path.name, path.name.replace(".", "_")
+    folders = path.parts[1:-1]
+    choices = [plain, "_".join([*folders[-1:], plain]), full, "_".join([*folders[-1:], full])]
+    for depth in range(2, len(folders) + 1):
+        choices += ["_".join([*folders[-depth:], last]) for last in (plain, full)]
+    return choices

@@ -1,1 +1,0 @@
-"""The tile grid, its execution, resumable output and stitching."""

@@ -1,0 +1,1 @@
+"""From the samples of several domains to scores, and from scores to probabilities."""

@@ -1,0 +1,74 @@
+"""The space in which samples of different domains are compared."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from segtransfer._types import Array
+from segtransfer.recipes.recipe import Learner
+from segtransfer.samples.domain import Domain
+
+_FLOOR = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Takes one domain's features to the common space: ``features @ matrix + shift``."""
+
+    matrix: Array
+    shift: Array
+
+    def __call__(self, samples: Array) -> Array:
+        return samples @ self.matrix.astype(np.float64) + self.shift
+
+    def restandardised(self, old: Array, new: Array) -> "Projection":
+        """Return the projection that does to the samples ``new`` what this one does to ``old``."""
+        deviation = new.std(axis=0, dtype=np.float64)
+        gain = old.std(axis=0) * (deviation > 1e-6) / np.maximum(deviation, 1e-6)
+        matrix = (gain[:, None] * self.matrix).astype(np.float32)
+        return Projection(matrix, (-new.mean(axis=0, dtype=np.float64) @ matrix).astype(np.float32))
+
+    def planes(self, table: Array) -> Array:
+        """Project a (features, n) table, whose last features may be left off, in float32."""
+        projected = self.matrix[: len(table)].T @ table
+        projected += self.shift[:, None]
+        return projected
+
+
+def common_space(domains: Sequence[Domain], learner: Learner) -> list[Projection]:
+    """Standardise each domain on its own; then shrink the directions in which objects vary
+    among themselves, or with the brightness of the image.
+
+    The result does not depend on the target's clicks, so projected features can be kept between
+    them. The target's samples have a total variance of 1.
+    """
+    usable = np.all([domain.deviation > 0 for domain in domains], axis=0)
+    gains = [usable / np.where(usable, domain.deviation, 1) for domain in domains]
+    pairs = list(zip(domains, gains, strict=True))
+    mixing = np.eye(len(usable))
+    everything = (domains[0].unlabelled - domains[0].mean) * gains[0]
+    if learner.selection != "paper":
+        objects = [
+            (domain.labelled.features[domain.labelled.labels > 0] - domain.mean) * gain
+            for domain, gain in pairs
+            if domain.is_dense
+        ]
+        drift = np.concatenate([domain.drift * gain for domain, gain in pairs])
+        nuisance = _covariance(np.concatenate(objects or [everything]))
+        nuisance += learner.drift * drift.T @ drift / max(len(drift), 1)
+        variances, axes = np.linalg.eigh(nuisance)
+        mixing = axes * (np.maximum(variances, 0) + _FLOOR) ** -learner.whitening
+        spread = _covariance(np.concatenate([everything, *objects]) @ mixing)
+        mixing = mixing @ np.linalg.eigh(spread)[1][:, ::-1][:, : learner.dimensions]
+    mixing /= np.sqrt((everything @ mixing).var(axis=0).sum()) or 1
+    matrices = [(gain[:, None] * mixing).astype(np.float32) for gain in gains]
+    return [
+        Projection(matrix, (-domain.mean @ matrix).astype(np.float32))
+        for domain, matrix in zip(domains, matrices, strict=True)
+    ]
+
+
+def _covariance(samples: Array) -> Array:
+    centred = samples - samples.mean(axis=0)
+    return centred.T @ centred / len(centred)

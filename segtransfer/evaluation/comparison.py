@@ -1,0 +1,120 @@
+"""Open a mask, its truth and what goes with them, and check that they belong together."""
+
+from dataclasses import dataclass
+from types import EllipsisType
+from typing import Any
+
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer._types import Array, Region, Shape
+from segtransfer.io.annotations.labels import Labels, open_labels
+from segtransfer.io.faults import by
+from segtransfer.io.images.image import Image
+from segtransfer.io.images.opening import find_stored, open_image
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Lazy inputs of one shape. Outside ``within``, the mask and the truth read as background."""
+
+    mask: Labels
+    truth: Labels
+    within: Labels | None
+    scores: Image | None
+    image: Image | None
+
+    @property
+    def shape(self) -> Shape:
+        return self.mask.spatial_shape
+
+    @property
+    def frames(self) -> int:
+        return self.mask.frames
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.truth.class_names
+
+    def counted(self, region: Region, frame: int) -> Array | EllipsisType:
+        """Return the index of the voxels that count in a block."""
+        return ... if self.within is None else self.within.read(region, frame) != 0
+
+    def read_mask(self, region: Region, frame: int) -> Array:
+        block = self.mask.read(region, frame)
+        return self.restrict(block if len(self.class_names) > 1 else block != 0, region, frame)
+
+    def read_truth(self, region: Region, frame: int) -> Array:
+        return self.restrict(self.truth.read(region, frame), region, frame)
+
+    def read_scores(self, region: Region, frame: int) -> Array:
+        """Return the score for any foreground, which with several classes is their sum."""
+        assert self.scores is not None
+        block = self.scores.read(region, frame)
+        classes = _recorded_classes(self.scores) or self.class_names
+        foreground = block[1:] if len(block) == len(classes) + 1 else block
+        return foreground.sum(axis=0, dtype=np.float32)
+
+    def restrict(self, block: Array, region: Region, frame: int) -> Array:
+        """Return labels as uint8, with 0 outside ``within``."""
+        block = block.view(np.uint8)
+        return block if self.within is None else block * (self.within.read(region, frame) != 0)
+
+
+def open_comparison(
+    mask: Any, truth: Any, *, within: Any, scores: Any, image: Any, classes: Any
+) -> Comparison:
+    """Open each input lazily, and refuse any whose shape is not the mask's."""
+    image = None if image is None else open_image(image)
+    opened_mask = open_labels(mask, image or _lender_of_axes(mask, truth))
+    mask_image = getattr(opened_mask, "image", None)
+    like = image or mask_image
+    ours = _recorded_classes(mask_image)
+    opened_truth = open_labels(truth, like, classes=classes or (ours if len(ours) > 1 else None))
+    names = opened_truth.class_names
+    if len(names) > 1 and not isinstance(mask, Labels):
+        # Our own masks number their classes in the model's order, whatever the truth's values are.
+        values = {name: ours.index(name) + 1 for name in names} if set(ours) == set(names) else None
+        opened_mask = open_labels(mask_image, classes=values or classes or names)
+
+    pair = Comparison(
+        opened_mask,
+        opened_truth,
+        None if within is None else open_labels(within, like),
+        None if scores is None else _open_scores(scores, like),
+        image,
+    )
+    expected = (pair.frames, *pair.shape)
+    for name, other in {"truth": pair.truth, "scores": pair.scores, "region": pair.within}.items():
+        if other is not None and (other.frames, *other.spatial_shape) != expected:
+            raise InputError(
+                f"The shape of the {name} is {by((other.frames, *other.spatial_shape))} (t, z, y, "
+                f"x), but the mask's is {by(expected)}; give files of the same image."
+            )
+    if len(pair.mask.class_names) > len(names) > 1:
+        raise InputError("The mask has more classes than the truth; name them all with --classes.")
+    return pair
+
+
+def _lender_of_axes(mask: Any, truth: Any) -> Image | None:
+    """Return the truth if it names its axes and the mask, of the same shape, does not."""
+    if any(isinstance(s, Labels | Image) or str(s).lower().endswith(".swc") for s in (mask, truth)):
+        return None
+    ours, theirs = find_stored(mask)[0], find_stored(truth)[0]
+    lends = "?" in ours.axes and "?" not in theirs.axes and ours.array.shape == theirs.array.shape
+    return open_image(truth) if lends else None
+
+
+def _open_scores(scores: Any, like: Image | None) -> Image:
+    """An array that has the shape of the image's labels has their axes too."""
+    if like is not None and not isinstance(scores, Image):
+        lengths = {a: n for a, n in zip(like.axes, like.shape, strict=True) if a != "c"}
+        if getattr(scores, "shape", None) == tuple(lengths.values()):
+            return open_image(scores, axes="".join(lengths))
+    return open_image(scores)
+
+
+def _recorded_classes(image: Image | None) -> tuple[str, ...]:
+    record = (image.stored.provenance if image else None) or {}
+    names = record.get("class_names") if record.get("kind") != "instances" else None
+    return tuple(map(str, names)) if isinstance(names, list) else ()

@@ -1,0 +1,1 @@
+"""Synthetic images with their truth, and the demo that uses them."""

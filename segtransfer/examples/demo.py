@@ -1,0 +1,123 @@
+"""The demo: transfer between two synthetic EM domains, and the built-in model on a real retina."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segtransfer._types import Array, Progress, no_progress
+from segtransfer.evaluation.metrics import evaluate
+from segtransfer.examples.demo_figures import draw_comparison, draw_retina
+from segtransfer.examples.synthetic import EM_SPACING_NM, DomainName, em_stack
+from segtransfer.io.annotations.clicks import write_clicks
+from segtransfer.io.images.image import Image
+from segtransfer.io.images.opening import open_image
+from segtransfer.io.outputs.writers import check_destination, write_image
+from segtransfer.jobs.job import SegmentJob
+from segtransfer.model.file import load_model
+from segtransfer.model.model import Model
+from segtransfer.model.training import train
+
+_RANDOM_CLICKS, _ROUNDS, _CLICKS_PER_ROUND = 8, 2, 2
+CLICKS = _RANDOM_CLICKS + _ROUNDS * _CLICKS_PER_ROUND
+FIGURE, RETINA_FIGURE = "comparison.png", "retina.png"
+
+_STACKS = ("reference", "target", "test")
+_METHODS = ("reference-only", "target-only", "transfer")
+_FILES = (
+    *(f"{name}{ending}.tif" for name in _STACKS for ending in ("", "_labels")),
+    *(f"{method}_mask.tif" for method in (*_METHODS, "retina")),
+    *("clicks.csv", "reference.model", "transfer.model", FIGURE, RETINA_FIGURE),
+)
+_STEPS = 7
+
+
+def run_demo(
+    folder: Path, *, seed: int = 0, overwrite: bool = False, progress: Progress = no_progress
+) -> dict[str, dict[str, Any]]:
+    """Write the demo's files and figures, and return each method's scores.
+
+    The clicks are on one stack of the target domain, and the scores come from another.
+    """
+    for name in _FILES:
+        check_destination(folder / name, overwrite=overwrite)
+    steps = iter(range(_STEPS + 1))
+
+    def step() -> None:
+        progress("Demo (a first run also compiles)", next(steps), _STEPS)
+
+    step()
+    reference, reference_truth = _write_stack(folder, "reference", "reference", seed)
+    target, target_truth = _write_stack(folder, "target", "target", seed)
+    test, test_truth = _write_stack(folder, "test", "target", seed + 1)
+    step()
+    trained = train(reference, reference_truth, "mitochondria", seed=seed)
+    trained.save(folder / "reference.model")
+    step()
+    first = simulated_clicks(target_truth, _RANDOM_CLICKS, seed)
+    alone = train(target, recipe="mitochondria", clicks=first, seed=seed)
+    models = {
+        "reference-only": trained.adapt(target, seed=seed),
+        "target-only": _guided(alone, target, target_truth, seed),
+        "transfer": _guided(trained.adapt(target, first, seed=seed), target, target_truth, seed),
+    }
+    models["transfer"].save(folder / "transfer.model")
+    write_clicks(folder / "clicks.csv", models["transfer"].clicks(target), target)
+    step()
+    masks = {}
+    for method, model in models.items():
+        masks[method] = _segment(model, test, folder / f"{method}_mask.tif")
+        step()
+    scores = {method: evaluate(mask, test_truth, objects=False) for method, mask in masks.items()}
+    draw_comparison(
+        folder / FIGURE,
+        (np.asarray(reference), reference_truth),
+        (np.asarray(test), test_truth),
+        {method: (masks[method], scores[method]["iou"]) for method in _METHODS},
+        CLICKS,
+    )
+    _show_retina(folder)
+    step()
+    return scores
+
+
+def simulated_clicks(truth: Array, count: int, seed: int = 0) -> list[tuple[int, ...]]:
+    """Return rows of ``([z,] y, x, label)``, half on the objects and half off, drawn uniformly."""
+    random = np.random.default_rng(seed)
+    return [
+        (*point, label)
+        for label in (0, 1)
+        for point in random.choice(np.argwhere(truth == label), count // 2, replace=False).tolist()
+    ]
+
+
+def _guided(model: Model, image: Image, truth: Array, seed: int) -> Model:
+    """Answer the model's own suggestions from the truth, as a user would from the image."""
+    for _ in range(_ROUNDS):
+        asked = model.suggest(image, _CLICKS_PER_ROUND, seed=seed)
+        model = model.adapt(
+            image, asked.answered(truth[*asked.points[:, 1:].T].astype(int)), seed=seed
+        )
+    return model
+
+
+def _write_stack(folder: Path, name: str, domain: DomainName, seed: int) -> tuple[Image, Array]:
+    pixels, truth = em_stack(domain, seed=seed)
+    for ending, array, kind in (("", pixels, "image"), ("_labels", truth, "mask")):
+        image = open_image(array, axes="zyx", spacing=EM_SPACING_NM)
+        write_image(folder / f"{name}{ending}.tif", image, kind=kind, overwrite=True)
+    return open_image(folder / f"{name}.tif"), truth
+
+
+def _segment(model: Model, image: Image, path: Path) -> Array:
+    SegmentJob(model.segmenter(image), path, overwrite=True).run()
+    return np.asarray(open_image(path))
+
+
+def _show_retina(folder: Path) -> None:
+    from skimage.data import retina
+
+    photograph = retina()
+    image = open_image(photograph, axes="yxc")
+    mask = _segment(load_model("retina"), image, folder / "retina_mask.tif")
+    draw_retina(folder / RETINA_FIGURE, photograph, mask)

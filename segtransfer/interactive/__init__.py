@@ -1,0 +1,1 @@
+"""A viewer's state: marks, fits and previews, with no Qt."""

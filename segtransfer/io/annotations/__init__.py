@@ -1,0 +1,1 @@
+"""Read what users say about images: clicks, labels, tracings and manifests."""

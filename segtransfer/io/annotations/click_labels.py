@@ -1,0 +1,73 @@
+"""Turn the labels that people type, numbers or names, into class numbers."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+from segtransfer._errors import InputError
+from segtransfer.io import limits
+from segtransfer.io.annotations.click_table import Row, parse_number
+from segtransfer.io.faults import listed
+from segtransfer.io.images.names import folded
+
+logger = logging.getLogger(__name__)
+BACKGROUND_NAMES = ("background", "bg")
+_ALIASES = {
+    **dict.fromkeys((*BACKGROUND_NAMES, "false", "no"), 0),
+    **dict.fromkeys(("foreground", "fg", "true", "yes"), 1),
+}
+_NOT_AN_ANSWER = re.compile(r"#.*|n/?a|nan|null|none|[\W_]+")
+
+
+def number_labels(rows: list[Row], known: Sequence[str]) -> tuple[list[int], tuple[str, ...]]:
+    """Return each row's class number, and the classes' names from 1.
+
+    New names follow the known ones in alphabetical order, so the order of rows has no effect.
+    A single new name stands for the class of a model that has only one, unless that is used too.
+    """
+    names = list(known)
+    lookup = _ALIASES | {folded(name): number for number, name in enumerate(names, 1)}
+    numbers: dict[str, int] = {}
+    new: dict[str, Row] = {}
+    for row in rows:
+        key = folded(row.label)
+        if key in numbers or key in new:
+            continue
+        value = parse_number(key)
+        if value is not None and value.is_integer() and 0 <= value <= limits.MAX_CLASSES:
+            numbers[key] = int(value)
+        elif key in lookup:
+            numbers[key] = lookup[key]
+        elif value is not None or _NOT_AN_ANSWER.fullmatch(key):
+            raise InputError(
+                f"{row.where} has the label {row.label!r}, but 0 (background), a class from 1 to "
+                f"{limits.MAX_CLASSES} or a class name is needed. Leave it empty to skip the row."
+            )
+        else:
+            new[key] = row
+    if len(new) == 1 and len(names) == 1 and not any(numbers.values()):
+        key, row = new.popitem()
+        numbers[key] = 1
+        if names[0] != "foreground":
+            logger.info("The label %r is taken for the class %r.", row.label, names[0])
+    if new and (max(numbers.values(), default=0) > len(names)):
+        row = next(iter(new.values()))
+        raise InputError(
+            f"{row.where} has the label {row.label!r}, while other rows number their classes. "
+            "Use numbers throughout, or names throughout."
+        )
+    if new and names == ["foreground"] and not any(numbers.values()):
+        names = []  # the placeholder of a model whose class was never named
+    if len(names) + len(new) > limits.MAX_CLASSES:
+        raise InputError(
+            f"The clicks have over {limits.MAX_CLASSES} labels ({listed(new, 3)}). "
+            "Check that the label column holds classes."
+        )
+    for key in sorted(new):
+        names.append(new[key].label)
+        numbers[key] = len(names)
+    if new and known:
+        logger.warning("The clicks add classes: %s.", listed(row.label for row in new.values()))
+    if len(new) > 1 and 0 not in numbers.values():
+        logger.warning("No click is background. If one class is, label it 'background' or 0.")
+    return [numbers[folded(row.label)] for row in rows], tuple(names)

@@ -1,0 +1,141 @@
+"""Dense labels and sparse scribbles, as people save them."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer._types import Array, Region, Shape
+from segtransfer.io import limits
+from segtransfer.io.annotations.clicks import Clicks
+from segtransfer.io.annotations.label_values import PaintedLabels, parse_classes
+from segtransfer.io.faults import by
+from segtransfer.io.images.image import Image
+from segtransfer.io.images.opening import find_stored, settle_axes
+
+_MOST_SCRIBBLE_VALUES = 64
+
+
+@runtime_checkable
+class Labels(Protocol):
+    """Lazy dense labels; ``class_names`` are those of the foreground classes, from 1."""
+
+    spatial_shape: Shape
+    frames: int
+    class_names: tuple[str, ...]
+
+    def read(self, region: Region, frame: int = 0) -> Array:
+        """Return a (z, y, x) region as uint8: 0 for background, 1 and up for the classes."""
+
+
+def open_labels(source: Any, image: Image | None = None, *, classes: Any = None) -> Labels:
+    """Open a mask, a label image or an SWC tracing, and check its shape against ``image``.
+
+    Parameters
+    ----------
+    classes
+        Names for the non-zero values in rising order (``"mito,er"`` or a list), or by value
+        (``"3=mito,7=er"`` or a mapping). Without them all non-zero values are one class.
+    """
+    if isinstance(source, Labels):
+        _check_shape(source, image, "The labels")
+        return source
+    names, values = parse_classes(classes)
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".swc":
+        from segtransfer.io.annotations.swc import Tracing
+
+        if image is None:
+            raise InputError(f"{source} is a tracing, which needs its image. Give the image too.")
+        return Tracing(Path(source), image, names[:1] or ("foreground",))
+    return PaintedLabels(_open_beside(source, image, "The labels"), names, values)
+
+
+def read_scribbles(source: Any, image: Image) -> Clicks:
+    """Return scribbled voxels as clicks, evenly thinned where a class has very many.
+
+    In the source 0 is unlabelled, 1 is background, and 2 and up are the classes, as in ilastik.
+    """
+    scribbles = _open_beside(source, image, "The scribbles")
+    kept: dict[int, Array] = {}
+    seen: dict[int, int] = {}
+    steps: dict[int, int] = {}
+    for points, values in _scribbled(scribbles):
+        for value in np.unique(values).tolist():
+            found, step = points[values == value], steps.get(value, 1)
+            fresh = found[-seen.get(value, 0) % step :: step]
+            seen[value] = seen.get(value, 0) + len(found)
+            merged = np.concatenate([kept.get(value, fresh[:0]), fresh])
+            while len(merged) > limits.MAX_SCRIBBLES_PER_CLASS:
+                merged, step = merged[::2], step * 2
+            kept[value], steps[value] = merged.copy(), step
+    if not kept:
+        raise InputError(
+            f"{scribbles.name or 'The scribbles'}: every value is 0, which means unlabelled. "
+            "Paint background with 1 and the object with 2."
+        )
+    points = np.concatenate(list(kept.values()))
+    labels = np.repeat([value - 1 for value in kept], [len(found) for found in kept.values()])
+    order = np.lexsort(points.T[::-1])
+    return Clicks((image.name,) * len(points), points[order], labels[order])
+
+
+def _scribbled(scribbles: Image) -> Iterator[tuple[Array, Array]]:
+    needed = "scribbles are 0 = unlabelled, 1 = background, 2 and up = classes"
+    title = scribbles.name or "The scribbles"
+    if scribbles.stored.lossy:
+        raise InputError(f"{title} is a JPEG, which alters values, but {needed}. Save it as PNG.")
+    if scribbles.stored.palette is None and scribbles.channels > 1:
+        raise InputError(f"{title} has colours or channels, but {needed}. Save it as grey values.")
+    for frame, region in scribbles.regions(2**21):
+        first = scribbles.channel or 0
+        block = scribbles.read_stored(region, frame, slice(first, first + 1))[0]
+        if not block.any():
+            continue
+        where = np.nonzero(block)
+        values = block[where].astype(np.float32)
+        valid = (values > 0) & (values <= _MOST_SCRIBBLE_VALUES) & (values == np.floor(values))
+        if not valid.all():
+            raise InputError(
+                f"{title} has the value {values[~valid][0]:g}, but {needed}. "
+                "Renumber them, or give a dense mask as labels."
+            )
+        along = (at + part.start for at, part in zip(where, region, strict=True))
+        yield np.column_stack([np.full(len(values), frame), *along]), values.astype(np.uint8)
+
+
+def _open_beside(source: Any, image: Image | None, title: str) -> Image:
+    """Open labels; where they do not name their axes, they have those of their image."""
+    if isinstance(source, Image):
+        opened = source
+    else:
+        stored, path, name = find_stored(source)
+        shape, axes = stored.array.shape, None
+        if image is not None and not stored.colour:
+            lengths = dict(zip(image.axes, image.shape, strict=True)) | {"c": 1}
+            plain = image.axes.replace("c", "")
+            ordered = "".join(axis for axis in "tzyx" if lengths.get(axis, 1) > 1)
+            # Stacks and movies are saved alike by most tools, so z and t may stand for each other.
+            loose = "?" in stored.axes or stored.axes in ("zyx", "tyx", "cyx")
+            orders = (plain, image.axes, ordered) if "?" in stored.axes else (ordered,)
+            fitting = (a for a in orders if tuple(lengths[axis] for axis in a) == shape)
+            axes = next(fitting, None) if loose else None
+        opened = Image(settle_axes(stored, axes, name or "The array"), path=path, name=name)
+    _check_shape(opened, image, f"{title} {opened.name}" if opened.name else title)
+    return opened
+
+
+def _check_shape(labels: Labels | Image, image: Image | None, title: str) -> None:
+    if image is None:
+        return
+    ours, theirs = (labels.frames, *labels.spatial_shape), (image.frames, *image.spatial_shape)
+    if ours != theirs:
+        start = next((at for at in (0, 1) if max(ours[at], theirs[at]) > 1), 2)
+        swapped = ours == (*theirs[:2], theirs[3], theirs[2])
+        raise InputError(
+            f"{title} are {by(ours[start:])} ({', '.join('tzyx'[start:])}), but "
+            f"{image.name or 'the image'} is {by(theirs[start:])}. "
+            + ("Are x and y swapped?" if swapped else "Give labels of the image's shape.")
+        )

@@ -1,0 +1,173 @@
+"""Pair images with their labels or masks by the identifier that their names share."""
+
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from pathlib import Path
+
+from segtransfer._errors import InputError
+from segtransfer.io.faults import listed
+from segtransfer.io.images.names import files_in, folded, is_stray, natural_key, stem
+from segtransfer.io.images.registry import is_zarr, read_file
+
+logger = logging.getLogger(__name__)
+PathLike = str | os.PathLike[str]
+Tokens = tuple[str, ...]
+
+
+def pair_files(
+    images: Sequence[PathLike],
+    candidates_or_folder: PathLike | Sequence[PathLike],
+    what: str = "labels",
+) -> list[Path]:
+    """Return one partner per image.
+
+    In a folder, partners are found by name alone. A list has one file per image, and is taken
+    in its order where the names say nothing. A folder of slices given for one stack is its partner.
+    """
+    paths = [Path(image) for image in images]
+    given = candidates_or_folder
+    candidates = [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
+    if len(candidates) == 1 and candidates[0].is_dir() and not is_zarr(candidates[0]):
+        folder = candidates[0]
+        if len(paths) == 1 and _is_stack_for(paths[0], folder):
+            return [folder]
+        return pair_by_name(paths, _partners_in(folder), f"{what} in {folder}")
+    if len(candidates) > len(paths):
+        return pair_by_name(paths, candidates, what)
+    if len(candidates) < len(paths):
+        raise InputError(
+            f"There are {len(paths)} images, but {what} for {len(candidates)} "
+            f"({listed(candidates, 3)}). Give one file per image, in order, or one existing folder."
+        )
+    found = _matches(paths, candidates) if len(paths) > 1 else [[]]
+    if all(not own or partner in own for own, partner in zip(found, candidates, strict=True)):
+        return candidates
+    paired = pair_by_name(paths, candidates, what)
+    logger.info("The %s are paired with the images by name, not in the order given.", what)
+    return paired
+
+
+def pair_by_name(images: list[Path], candidates: list[Path], what: str) -> list[Path]:
+    """Return each image's one partner by identifier, or refuse."""
+    owners: dict[Path, Path] = {}
+    for image, found in zip(images, _matches(images, candidates), strict=True):
+        if not found:
+            among = listed((candidate.name for candidate in candidates), 4) or "no files"
+            raise InputError(
+                f"{image.name} shares no identifier with any of the {what} ({among}). "
+                "Add its file, or give one file per image, in order."
+            )
+        if len(found) > 1:
+            raise InputError(
+                f"{image.name} fits several {what}: {listed(path.name for path in found)}. "
+                "Keep one, or give one file per image, in order."
+            )
+        if found[0] in owners:
+            raise InputError(
+                f"{owners[found[0]]} and {image} both fit {found[0].name} among the {what}. "
+                "Give one file per image, in order."
+            )
+        owners[found[0]] = image
+    return list(owners)
+
+
+def _partners_in(folder: Path) -> list[Path]:
+    others = (
+        path
+        for path in folder.iterdir()
+        if is_stray(path) and not path.name.startswith(".")
+        if path.is_dir() or path.suffix.lower() == ".swc"
+    )
+    return sorted([*files_in(folder), *others], key=natural_key)
+
+
+def _is_stack_for(image: Path, folder: Path) -> bool:
+    files = files_in(folder)
+    if len(files) < 2 or image in files or (image.exists() and image.samefile(folder)):
+        return False
+    if not image.is_file() and not is_zarr(image):
+        return _extent(files[0]) == 2
+    try:
+        return _extent(image) > 2 and _extent(files[0]) == 2
+    except InputError:  # opening the image with the user's options will say what is wrong
+        return False
+
+
+def _extent(path: Path) -> int:
+    stored = read_file(path)
+    return sum(
+        n > 1 for axis, n in zip(stored.axes, stored.array.shape, strict=True) if axis != "c"
+    )
+
+
+def _matches(images: list[Path], candidates: list[Path]) -> list[list[Path]]:
+    """Return, per image, the candidates that fit it best."""
+    own = {image.resolve() for image in images}
+    candidates = [candidate for candidate in candidates if candidate.resolve() not in own]
+    names = [_tokens(image) for image in images]
+    others = list(zip(candidates, *_with_identifiers(list(map(_tokens, candidates))), strict=True))
+    holders: dict[str, list[int]] = {}
+    for at, (_, tokens, _) in enumerate(others):
+        for token in set(tokens):
+            holders.setdefault(token, []).append(at)
+    fits: list[dict[Path, int]] = []
+    for name, identifier in zip(*_with_identifiers(names), strict=True):
+        sharing = [holders.get(token, []) for token in identifier or name]
+        near = min(filter(None, sharing), key=len, default=[])
+        fits.append({others[at][0]: _fit(name, identifier, *others[at][1:]) for at in near})
+    best_claim: Counter[Path] = Counter()
+    for scores in fits:
+        best_claim |= Counter(scores)
+    found = []
+    for scores in fits:  # cell_b_mask belongs to cell_b, and so does not compete for cell
+        free = {path: fit for path, fit in scores.items() if 0 < fit == best_claim[path]}
+        found.append([path for path, fit in free.items() if fit == max(free.values())])
+    return found
+
+
+def _tokens(path: Path) -> Tokens:
+    words = re.findall(r"\d+|[^\W\d_]+", folded(stem(path)))
+    return tuple(str(int(word)) if word.isdecimal() else word for word in words)
+
+
+def _with_identifiers(names: list[Tokens]) -> tuple[list[Tokens], list[Tokens]]:
+    """Return the names, and what is left of each without the start and end that all share."""
+
+    def shared(rows: list[Tokens]) -> int:
+        columns = enumerate(zip(*rows, strict=False))
+        return next((at for at, c in columns if len(set(c)) > 1), min(map(len, rows), default=0))
+
+    start = shared(names)
+    end = shared([name[start:][::-1] for name in names])
+    return names, [name[start : len(name) - end] for name in names]
+
+
+def _fit(name: Tokens, identifier: Tokens, other: Tokens, other_identifier: Tokens) -> int:
+    """Score how well two names agree: 0 if they contradict each other, most if they are equal."""
+    if name == other:
+        return 1000
+    if Counter(filter(str.isdecimal, other_identifier)) - Counter(name):
+        return 0
+    if _contains(other, name):
+        return len(name)
+    if not (_contains(other, identifier) and _contains(name, other_identifier)):
+        return 0
+    if len(name[-1]) == 1 and name[-1].isalpha() and name[-1] not in other:
+        return 0  # a last letter tells samples apart, as in cell_b
+    matcher = SequenceMatcher(None, name, other, autojunk=False)
+    for action, ours, _, theirs, _ in matcher.get_opcodes():
+        pair = name[ours : ours + 1] + other[theirs : theirs + 1]
+        if action == "replace" and all(t.isdecimal() or len(t) == 1 for t in pair):
+            return 0  # 01L against 02L or 01R
+    numbers = [set(filter(str.isdecimal, tokens)) for tokens in (name, other)]
+    if all(numbers) and not numbers[0] & numbers[1]:
+        return 0
+    return matcher.find_longest_match().size
+
+
+def _contains(name: Tokens, part: Tokens) -> bool:
+    return any(name[at : at + len(part)] == part for at in range(len(name) - len(part) + 1))

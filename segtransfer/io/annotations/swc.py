@@ -1,0 +1,130 @@
+"""SWC tracings, drawn onto an image's grid region by region."""
+
+import logging
+import re
+from pathlib import Path
+
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer._types import Array, Region
+from segtransfer.io.faults import by
+from segtransfer.io.images.image import Image
+from segtransfer.io.images.regions import shape_of
+from segtransfer.io.text import read_text
+
+logger = logging.getLogger(__name__)
+_LEAST_INSIDE = 0.9
+
+
+def read_swc(path: Path) -> tuple[Array, Array, Array]:
+    """Return the nodes' (n, 3) z, y and x, their radii and their parents; a root is its own."""
+    nodes: dict[float, tuple[int, list[float]]] = {}
+    for number, line in enumerate(read_text(path, "an SWC tracing").split("\n"), 1):
+        if not (content := line.partition("#")[0].strip()):
+            continue
+        cells = content.split() if len(content.split()) >= 7 else content.split(",")
+        try:
+            values = [float(re.sub(r",(?=\d)", ".", cell).rstrip(",")) for cell in cells[:7]]
+        except ValueError:
+            values = []
+        if len(values) < 7 or not all(abs(value) < 1e15 for value in values):
+            raise InputError(
+                f"{path}, line {number} is {content[:60]!r}, but a node is seven numbers: "
+                "id, type, x, y, z, radius, parent. Correct or remove the line."
+            )
+        if values[0] in nodes:
+            raise InputError(f"{path}, line {number} repeats node {values[0]:g}. Renumber it.")
+        nodes[values[0]] = number, values
+    if not nodes:
+        raise InputError(f"{path} has no nodes. Export the tracing again.")
+    position = {node: at for at, node in enumerate(nodes)}
+    parents = []
+    for node, (number, values) in nodes.items():
+        if values[6] > 0 and values[6] not in nodes:
+            raise InputError(
+                f"{path}, line {number} has the parent {values[6]:g}, which is not in the file. "
+                "Export the whole tracing, or make it a root with -1."
+            )
+        parents.append(position.get(values[6], position[node]))
+    table = np.array([values for _, values in nodes.values()])
+    return table[:, 4:1:-1], table[:, 5].clip(0), np.array(parents)
+
+
+class Tracing:
+    """Labels from an SWC file: a tapered tube per edge, never thinner than one voxel."""
+
+    def __init__(self, path: Path, image: Image, class_names: tuple[str, ...]) -> None:
+        if image.frames > 1:
+            raise InputError(f"{path} traces one stack, but the image has {image.frames} frames.")
+        self.spatial_shape, self.frames, self.class_names = image.spatial_shape, 1, class_names
+        self._aspect = np.array(image.aspect or (1, 1, 1))
+        points, radii, self._parents = read_swc(path)
+        if not image.is_3d:
+            points[:, 0] = 0
+        voxel = _voxel_in_file_units(path, points, image)
+        self._points, self._radii = points / voxel, radii / voxel[2]
+        if self._radii.max() > max(self.spatial_shape):
+            raise InputError(
+                f"{path} has a radius of {radii.max():g}, wider than the image. Check its units."
+            )
+        ends = np.stack([self._points, self._points[self._parents]])
+        reach = np.maximum(self._radii, self._radii[self._parents])[:, None] / self._aspect
+        self._low = np.floor(ends.min(axis=0) - reach).astype(np.int64)
+        self._high = np.ceil(ends.max(axis=0) + reach).astype(np.int64) + 1
+
+    def read(self, region: Region, frame: int = 0) -> Array:
+        """Return a (z, y, x) region as uint8, 1 inside the tracing."""
+        labels = np.zeros(shape_of(region), np.uint8)
+        origin = np.array([part.start for part in region])
+        low = np.maximum(self._low, origin)
+        high = np.minimum(self._high, origin + labels.shape)
+        for node in np.flatnonzero((low < high).all(axis=1)).tolist():
+            box = tuple(map(slice, low[node] - origin, high[node] - origin))
+            voxels = np.ix_(*map(np.arange, low[node], high[node]))
+            labels[box] |= self._inside_edge(node, voxels)
+        return labels
+
+    def _inside_edge(self, node: int, voxels: tuple[Array, ...]) -> Array:
+        parent = self._parents[node]
+        edge = self._points[parent] - self._points[node]
+        offsets = [at - start for at, start in zip(voxels, self._points[node], strict=True)]
+        weights = self._aspect**2
+        along = sum(o * e * w for o, e, w in zip(offsets, edge, weights, strict=True))
+        along = np.clip(along / max(float(edge**2 @ weights), 1e-12), 0, 1)
+        squared = sum(
+            w * (o - along * e) ** 2 for o, e, w in zip(offsets, edge, weights, strict=True)
+        )
+        inside = squared <= (self._radii[node] * (1 - along) + self._radii[parent] * along) ** 2
+        # The centreline takes the nearest voxel at each step along the edge's longest axis.
+        longest = int(np.abs(edge).argmax())
+        along = np.clip(offsets[longest] / (edge[longest] or 1), 0, 1)
+        on_line = np.ones(inside.shape, bool)
+        for offset, step in zip(offsets, edge, strict=True):
+            on_line &= np.floor(along * step - offset + 0.5) == 0
+        return inside | on_line
+
+
+def _voxel_in_file_units(path: Path, points: Array, image: Image) -> Array:
+    """SWC files state no unit: take the one in which the tracing fills the image best."""
+    readings = {"pixels": np.ones(3)}
+    if image.spacing_nm and image.aspect:
+        nanometres = np.array(image.aspect) * image.spacing_nm["x"]
+        readings |= {"micrometres": nanometres / 1000, "nanometres": nanometres}
+    inside = {
+        unit: ((points / voxel >= -1) & (points / voxel <= image.spatial_shape)).all(axis=1).mean()
+        for unit, voxel in readings.items()
+    }
+    fitting = [unit for unit in readings if inside[unit] >= _LEAST_INSIDE]
+    if not fitting:
+        raise InputError(
+            f"{path} spans {by(tuple(points.min(axis=0).astype(int)))} to "
+            f"{by(tuple(points.max(axis=0).astype(int)))} (z, y, x), outside the image of "
+            f"{by(image.spatial_shape)}. If it is in micrometres, give the image's --spacing."
+        )
+    unit = min(fitting, key=lambda unit: (readings[unit][2], readings[unit][0]))
+    if len(readings) > 1:
+        logger.info("%s is read in %s, in which it fits the image best.", path.name, unit)
+    if inside[unit] < 1:
+        logger.warning("%s leaves the image; the part outside is ignored.", path.name)
+    return readings[unit]

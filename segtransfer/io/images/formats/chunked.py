@@ -1,0 +1,46 @@
+"""What Zarr and HDF5 share: chunks of any shape, and attributes by convention."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segtransfer._types import Array, Region, Shape
+from segtransfer.io.faults import check_decodable
+from segtransfer.io.images.pieces import PiecewiseArray
+from segtransfer.io.images.spacing import stated_spacing
+from segtransfer.io.images.stored import Stored, known_axes
+
+_TILE_EDGE = 512
+
+
+class ChunkedArray(PiecewiseArray):
+    """Chunks wider than a tile are cached; the format's library reads smaller ones directly."""
+
+    def __init__(self, path: Path, shape: Shape, dtype: Any, chunks: Shape | None) -> None:
+        super().__init__(shape, dtype, chunks)
+        check_decodable(path, chunks or (), dtype)
+        self.path = path
+        self.cached = chunks is not None and max(chunks) > _TILE_EDGE and prod(chunks) >= 2**16
+
+    def read(self, box: Region) -> Array:
+        return super().read(box) if self.cached else self.decode(box)
+
+
+def described(array: ChunkedArray, attributes: Mapping[str, Any], names: Any = None) -> Stored:
+    """Take axes and voxel size from the attributes of ilastik, Fiji's HDF5 plugin or xarray."""
+    names = names or attributes.get("_ARRAY_DIMENSIONS") or ()
+    with suppress(KeyError, TypeError, ValueError):
+        names = [axis["key"] for axis in json.loads(attributes["axistags"])["axes"]]
+    axes = known_axes([str(name) for name in names])
+    sizes = {}
+    with suppress(KeyError, TypeError, ValueError):
+        steps = np.ravel(attributes["element_size_um"])[::-1]
+        sizes = {axis: (float(step), "um") for axis, step in zip("xyz", steps, strict=False)}
+    return Stored(
+        array, axes if len(axes) == array.ndim else "?" * array.ndim, stated_spacing(sizes)
+    )

@@ -1,0 +1,39 @@
+"""HDF5, with ilastik's ``axistags``."""
+
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from segtransfer._types import Array, Region
+from segtransfer.io.faults import reading
+from segtransfer.io.images.formats.chunked import ChunkedArray, described
+from segtransfer.io.images.stored import Series, Stored, pick_series
+
+
+def read(path: Path, series: Series) -> Stored:
+    with h5py.File(path, "r") as file:
+        found: dict[str, Any] = {}
+
+        def collect(name: str, node: Any) -> None:
+            if isinstance(node, h5py.Dataset) and node.ndim >= 2 and node.dtype.kind in "buif":
+                found[name] = node
+
+        file.visititems(collect)
+        if isinstance(series, str) and series and series in file:  # links are not visited
+            collect(series.strip("/"), file[series])
+        index = pick_series(path, [(name, node.shape) for name, node in found.items()], series)
+        name, dataset = list(found.items())[index]
+        labels = [dimension.label for dimension in dataset.dims]
+        return described(_Dataset(path, name, dataset), dataset.attrs, labels)
+
+
+class _Dataset(ChunkedArray):
+    def __init__(self, path: Path, name: str, dataset: Any) -> None:
+        super().__init__(path, dataset.shape, dataset.dtype, dataset.chunks)
+        self.name = name
+
+    def decode(self, piece: Region) -> Array:
+        with reading(self.path, "HDF5"), h5py.File(self.path, "r") as file:
+            return np.asarray(file[self.name][piece], self.dtype)

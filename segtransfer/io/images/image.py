@@ -1,0 +1,165 @@
+"""The lazy image that the rest of the package reads, whatever stores it."""
+
+import hashlib
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer._types import Array, Region, Shape
+from segtransfer.io.images.lazy import ForeignArray, LazyArray
+from segtransfer.io.images.regions import block_shape, grid, sample_regions, whole
+from segtransfer.io.images.stored import Stored
+
+
+class Image:
+    """A lazy, thread-safe and picklable image. Make one with ``open_image``.
+
+    Attributes
+    ----------
+    shape, axes, dtype
+        As in the file; ``axes`` has one of ``tczyx`` per dimension.
+    spatial_shape
+        Lengths along z, y and x. A 2D image has one slice.
+    chunks
+        The z, y and x lengths of the pieces in which it is stored, or None.
+    spacing_nm
+        Voxel size by spatial axis, or None. Where a stack gives no z step, it is that of x.
+    aspect
+        Voxel size along z, y and x relative to x, also from sizes with no unit; or None.
+    channel
+        The channel that the user picked, or None.
+    """
+
+    def __init__(
+        self,
+        stored: Stored,
+        *,
+        path: Path | None = None,
+        name: str | None = None,
+        channel: int | None = None,
+    ) -> None:
+        self.stored, self.path, self.name, self.channel = stored, path, name, channel
+        self.shape, self.dtype, self.axes = stored.array.shape, stored.array.dtype, stored.axes
+        self.spatial_shape = self._along("zyx", self.shape)
+        self.frames, self.stored_channels = self._along("tc", self.shape)
+        self.is_3d = self.spatial_shape[0] > 1
+        self.chunks = stored.array.chunks and self._along("zyx", stored.array.chunks)
+        self.spacing_nm: dict[str, float] | None = None
+        self.aspect: tuple[float, ...] | None = None
+        if sizes := stored.spacing.sizes:
+            sizes = {axis: sizes.get(axis, sizes["x"]) for axis in "zyx"}
+            self.aspect = tuple(size / sizes["x"] for size in sizes.values())
+            if stored.spacing.physical:
+                self.spacing_nm = {a: size for a, size in sizes.items() if a in self.axes}
+
+    def __repr__(self) -> str:
+        return f"<Image {self.name or 'array'}: {self.axes} {self.shape} {self.dtype}>"
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @cached_property
+    def is_rgb(self) -> bool:
+        """Whether ``read`` gives red, green and blue: not for grey saved as RGB, nor one pick."""
+        if self.channel is not None:
+            return False
+        if self.stored.palette is None and not (self.stored.colour and self.stored_channels >= 3):
+            return False
+        samples = (self._colours(region, frame) for frame, region in self.sample_regions())
+        return any(not np.array_equal(s[:2], s[1:], equal_nan=True) for s in samples)
+
+    @property
+    def channels(self) -> int:
+        """The number of channels that ``read`` gives."""
+        if self.channel is not None or self.stored.colour or self.stored.palette is not None:
+            return 3 if self.is_rgb else 1
+        return self.stored_channels
+
+    def read(self, region: Region, frame: int = 0) -> Array:
+        """Return a (z, y, x) region of one frame as (c, z, y, x), in native byte order.
+
+        Alpha is dropped, a palette gives its colours, and grey saved as RGB gives one channel.
+        """
+        first = self.channel or 0
+        channels = slice(first, first + self.channels)
+        if self.stored.palette is not None:
+            return np.ascontiguousarray(self._colours(region, frame)[channels])
+        values = self.read_stored(region, frame, channels)
+        return values.astype(np.float32) if values.dtype == np.float16 else values  # for numba
+
+    def read_stored(self, region: Region, frame: int = 0, channels: slice = slice(None)) -> Array:
+        """Return a region as (c, z, y, x) with the values as stored: indices and alpha too."""
+        if not 0 <= frame < self.frames:
+            raise IndexError(f"frame {frame} of {self.frames}")
+        parts = dict(zip("tczyx", (slice(frame, frame + 1), channels, *region), strict=True))
+        values = self.stored.array[tuple(parts[axis] for axis in self.axes)]
+        absent = [axis for axis in "tczyx" if axis not in self.axes]
+        order = [*absent, *self.axes]
+        values = values[(None,) * len(absent)].transpose([order.index(axis) for axis in "tczyx"])
+        return np.ascontiguousarray(values[0])
+
+    def regions(self, voxels: int = 2**23) -> Iterator[tuple[int, Region]]:
+        """Yield frames and regions of about ``voxels`` that cover the image, along its chunks."""
+        block = block_shape(self.spatial_shape, self.chunks, voxels)
+        for frame in range(self.frames):
+            yield from ((frame, region) for region in grid(self.spatial_shape, block))
+
+    def sample_regions(self) -> list[tuple[int, Region]]:
+        """Return the frames and regions of a bounded sample that is spread over the image."""
+        return sample_regions(self.spatial_shape, self.frames)
+
+    def fingerprint(self) -> str:
+        """Identify the content from a bounded sample, whatever its container, type or chunks."""
+        return self._fingerprint
+
+    def to_dask(self) -> Any:
+        """Return a dask array in the file's own axes, with the values as stored."""
+        return self._to_dask(self.stored.array)
+
+    @property
+    def levels(self) -> list[Any]:
+        """The pyramid as dask arrays, finest first; one level if the file has no pyramid."""
+        return [self._to_dask(level) for level in (self.stored.array, *self.stored.coarser)]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        try:
+            return np.asarray(self.stored.array.read(whole(self.shape)), dtype=dtype)
+        except MemoryError:
+            raise InputError(f"{self!r} does not fit in memory. Use its to_dask().") from None
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        digest = hashlib.sha256(repr((self.frames, self.channels, self.spatial_shape)).encode())
+        for frame, region in self.sample_regions():
+            with np.errstate(over="ignore"):
+                digest.update(self.read(region, frame).astype("<f4").data)
+        return digest.hexdigest()[:32]
+
+    def _colours(self, region: Region, frame: int) -> Array:
+        values = self.read_stored(region, frame, slice(0, 3))
+        if self.stored.palette is None:
+            return values
+        return self.stored.palette.T.take(values[0], axis=1, mode="clip")
+
+    def _along(self, axes: str, lengths: Shape) -> Shape:
+        return tuple(lengths[self.axes.index(axis)] if axis in self.axes else 1 for axis in axes)
+
+    def _to_dask(self, array: LazyArray) -> Any:
+        import dask.array as da
+
+        if isinstance(array, ForeignArray) and isinstance(array.array, da.Array):
+            return array.array
+        tile = {"t": 1, "c": self.stored_channels, "z": 1, "y": 512, "x": 512}
+        unit = array.chunks or tuple(tile[axis] for axis in self.axes)
+        return da.from_array(
+            array,
+            chunks=block_shape(array.shape, unit, 2**22),
+            name=f"image-{array.token}",
+            fancy=False,
+            meta=np.empty((0,) * array.ndim, array.dtype),
+        )

@@ -1,0 +1,190 @@
+"""``open_image``: find the reader for a source, then apply the user's overrides."""
+
+import glob
+import logging
+import os
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer.io import limits
+from segtransfer.io.faults import by
+from segtransfer.io.images.image import Image
+from segtransfer.io.images.lazy import ForeignArray
+from segtransfer.io.images.names import files_in, is_stray
+from segtransfer.io.images.registry import is_zarr, read_file, reader_name
+from segtransfer.io.images.slices import read_slices
+from segtransfer.io.images.spacing import parse_spacing
+from segtransfer.io.images.stored import Series, Stored
+
+logger = logging.getLogger(__name__)
+_COLOURS = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2}
+
+
+def open_image(
+    source: Any,
+    *,
+    axes: str | None = None,
+    spacing: Any = None,
+    channel: int | str | None = None,
+    series: Series = None,
+) -> Image:
+    """Open an image lazily: only its header is read.
+
+    Parameters
+    ----------
+    source
+        A file, ``file.h5/dataset``, a folder or glob of slices, an ``Image``, or a NumPy, dask,
+        zarr or other sliceable array.
+    axes
+        One of ``tczyx`` per dimension, in place of what the file says.
+    spacing
+        Voxel size along (z,) y and x, in place of the file's: ``"40,5,5nm"``, numbers in
+        nanometres, or ``"3,1,1px"`` for proportions alone.
+    channel
+        The one channel to use, from 0; for a photograph also ``"red"``, ``"green"`` or ``"blue"``.
+    series
+        The number or name of the image, in a file that holds several.
+
+    Raises
+    ------
+    InputError
+        If the source cannot be read, or is ambiguous.
+    """
+    if isinstance(source, Image):
+        if axes is None and spacing is None and channel is None:
+            return source
+        stored, path, name = source.stored, source.path, source.name
+        channel = source.channel if channel is None else channel
+    else:
+        stored, path, name = find_stored(source, series)
+    title = name or "The array"
+    stored = settle_axes(stored, axes, title)
+    image = Image(stored, path=path, name=name)
+    if spacing is not None:
+        stored = replace(stored, spacing=parse_spacing(spacing, "zyx" if image.is_3d else "yx"))
+    elif image.is_3d and image.spacing_nm and "z" not in stored.spacing.sizes:
+        logger.warning(
+            "%s gives no z step, so its pixel size of %g nm is assumed. Set it with --spacing.",
+            title,
+            image.spacing_nm["x"],
+        )
+    return Image(stored, path=path, name=name, channel=_pick_channel(image, channel, title))
+
+
+def find_stored(source: Any, series: Series = None) -> tuple[Stored, Path | None, str | None]:
+    """Return what a source holds, with its path and name if it has them."""
+    if isinstance(source, str | os.PathLike):
+        return _read_path(Path(os.path.expanduser(source)), series)  # noqa: PTH111
+    if type(source).__module__.startswith("h5py") and hasattr(source, "dtype"):
+        return _read_path(Path(source.file.filename), source.name)  # a handle does not pickle
+    if not all(hasattr(source, name) for name in ("shape", "dtype", "__getitem__")):
+        raise InputError(f"An image must be a path or an array, not {type(source).__name__}.")
+    if np.isnan(source.shape).any():
+        raise InputError("The dask array's shape is unknown. Call compute_chunk_sizes() first.")
+    return Stored(ForeignArray(source), "?" * len(source.shape)), None, None
+
+
+def settle_axes(stored: Stored, axes: str | None, title: str) -> Stored:
+    """Check that the pixels make an image, and name every axis, as the user says if they do."""
+    _check_pixels(stored, title)
+    return _guess_axes(stored, title) if axes is None else _set_axes(stored, axes, title)
+
+
+def _read_path(given: Path, series: Series) -> tuple[Stored, Path, str]:
+    path = Path(os.path.abspath(given))  # noqa: PTH100  (a link keeps its own name)
+    if os.path.isdir(path) and not is_zarr(path) and reader_name(path) != "zarr":  # noqa: PTH112
+        return read_slices(path, files_in(path)), path, path.name
+    if os.path.exists(path):  # noqa: PTH110  (Path.exists raises on some malformed names)
+        container = next((p for p in path.parents if p.suffix == ".zarr" and is_zarr(p)), None)
+        name = path.relative_to(container.parent).as_posix() if container else path.name
+        return read_file(path, series), path, name
+    container = next((parent for parent in path.parents if os.path.exists(parent)), path)  # noqa: PTH110
+    if container.is_file() or is_zarr(container):
+        inner = path.relative_to(container).as_posix()
+        return read_file(container, inner), container, f"{container.name}/{inner}"
+    pattern = Path(glob.escape(str(container))) / path.relative_to(container)
+    files = [Path(match) for match in glob.glob(str(pattern))]  # noqa: PTH207
+    if files := [file for file in files if not is_stray(file)]:
+        return read_slices(path, files), path, container.name
+    raise InputError(f"There is no image at {given}. Check the path.")
+
+
+def _check_pixels(stored: Stored, title: str) -> None:
+    shape, dtype = stored.array.shape, stored.array.dtype
+    if dtype.kind not in "buif":
+        raise InputError(f"{title} holds {dtype} values, but an image needs real numbers.")
+    if not 2 <= len(shape) <= 5 or min(shape) < 1:
+        raise InputError(f"{title} has shape {shape}, but an image has 2 to 5 non-empty axes.")
+    if prod(shape) > limits.MAX_VOXELS:
+        raise InputError(
+            f"{title} claims {by(shape)} values, above the limit of {limits.MAX_VOXELS:.0e}. "
+            "Its header is probably damaged: export it again."
+        )
+
+
+def _is_colour_last(stored: Stored) -> bool:
+    channels = stored.array.shape[-1]
+    return channels == 3 or (channels == 4 and stored.array.dtype == np.uint8)
+
+
+def _set_axes(stored: Stored, axes: str, title: str) -> Stored:
+    letters, shape = str(axes).lower().replace(",", "").replace("s", "c"), stored.array.shape
+    if stored.colour and "c" not in letters and len(letters) == len(shape) - 1:
+        at = stored.axes.index("c")  # "zyx" for a stack of colour slices
+        letters = f"{letters[:at]}c{letters[at:]}"
+    if not _are_valid(letters) or len(letters) != len(shape):
+        raise InputError(
+            f"The axes {axes!r} do not fit {title} of shape {by(shape)}: give {len(shape)} "
+            "different letters out of t, c, z, y and x, with y and x among them."
+        )
+    colour = stored.colour and letters.find("c") == stored.axes.find("c")
+    colour |= letters[-1] == "c" and stored.axes[-1] == "?" and _is_colour_last(stored)
+    return replace(stored, axes=letters, colour=colour)
+
+
+def _guess_axes(stored: Stored, title: str) -> Stored:
+    if _are_valid(stored.axes):
+        if stored.axes == "cyx" and (count := stored.array.shape[0]) > 4:
+            logger.warning("%s has %d channels. If they are slices, pass --axes zyx.", title, count)
+        return stored
+    shape, letters, colour = stored.array.shape, stored.axes, stored.colour
+    if set(letters) == {"?"} and len(shape) > 2:
+        # With no metadata at all, an image is not taken to be a few pixels wide.
+        colour = _is_colour_last(stored) and shape[-2] > 4
+        if colour or (shape[-1] == 1 and len(shape) > 3):
+            letters = letters[:-1] + "c"
+    for axis in "xyz":
+        if axis not in letters:
+            letters = axis.join(letters.rsplit("?", 1))
+    for at, length in enumerate(shape):
+        if letters[at] == "?" and length == 1:
+            spare = next((axis for axis in "tc" if axis not in letters), "?")
+            letters = letters[:at] + spare + letters[at + 1 :]
+    if not _are_valid(letters):
+        raise InputError(
+            f"{title} has shape {by(shape)} and does not say which axis is which. Name them with "
+            f"--axes (axes= in Python), as in {'tczyx'[-len(shape) :]}."
+        )
+    if len(shape) > 2 and (colour != stored.colour or title != "The array"):
+        logger.info("%s does not name its axes: read as %s. --axes overrides.", title, letters)
+    return replace(stored, axes=letters, colour=colour)
+
+
+def _are_valid(axes: str) -> bool:
+    return {"y", "x"} <= set(axes) <= set("tczyx") and len(set(axes)) == len(axes)
+
+
+def _pick_channel(image: Image, channel: int | str | None, title: str) -> int | None:
+    if channel is None:
+        return None
+    count, text = image.stored_channels, str(channel).strip().lower()
+    if image.stored.palette is not None or (image.stored.colour and count >= 3):
+        count, text = 3, str(_COLOURS.get(text, text))
+    if not text.isdecimal() or int(text) >= count:
+        raise InputError(f"{title} has no channel {channel!r}: pick one from 0 to {count - 1}.")
+    return int(text)

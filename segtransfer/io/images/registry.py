@@ -1,0 +1,64 @@
+"""Choose a format's reader, and import its library only then."""
+
+from importlib import import_module
+from pathlib import Path
+
+from segtransfer._errors import InputError
+from segtransfer.io.faults import reading
+from segtransfer.io.images.axis_order import with_true_names
+from segtransfer.io.images.stored import Series, Stored
+
+_READERS = {
+    suffix: reader
+    for reader, suffixes in {
+        "tiff": ".tif .tiff .btf .tf8 .tf2 .lsm .stk",
+        "picture": ".png .jpg .jpeg .gif .bmp .ppm .pgm .pbm .pnm .webp .jp2 .ppm.gz",
+        "zarr": ".zarr",
+        "hdf5": ".h5 .hdf5 .hdf .he5",
+        "mrc": ".mrc .mrcs .map .rec .st .ali .mrc.gz .map.gz",
+        "nifti": ".nii .nii.gz",
+        "npy": ".npy",
+    }.items()
+    for suffix in suffixes.split()
+}
+_SIGNATURES = {
+    "tiff": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+    "picture": (b"\x89PNG", b"\xff\xd8\xff", b"GIF8"),
+    "hdf5": (b"\x89HDF",),
+    "npy": (b"\x93NUMPY",),
+}
+
+
+def format_suffix(path: Path) -> str:
+    """Return the extension that names a known format, in lower case, or an empty string."""
+    name = path.name.lower()
+    return next((suffix for suffix in _READERS if name.endswith(suffix)), "")
+
+
+def reader_name(path: Path) -> str | None:
+    return _READERS.get(format_suffix(path))
+
+
+def is_zarr(path: Path) -> bool:
+    return any((path / marker).is_file() for marker in ("zarr.json", ".zarray", ".zgroup"))
+
+
+def read_file(path: Path, series: Series = None) -> Stored:
+    """Read the header of one file or Zarr store. Its first bytes outrank its extension."""
+    with reading(path, "an image"):
+        name = "zarr" if path.is_dir() else _sniff(path) or reader_name(path)
+        if name is None:
+            raise InputError(
+                f"{path} is not in a known image format. Save it as TIFF, OME-Zarr, HDF5, MRC, "
+                "NIfTI, .npy, PNG or JPEG."
+            )
+        stored: Stored = import_module(f"{__package__}.formats.{name}").read(path, series)
+        return stored if name == "zarr" else with_true_names(stored)
+
+
+def _sniff(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        start = file.read(8)
+    return next((name for name, marks in _SIGNATURES.items() if start.startswith(marks)), None)

@@ -1,0 +1,72 @@
+"""What a format's reader finds in a file, before the user's overrides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from segtransfer._errors import InputError
+from segtransfer._types import Array, Shape
+from segtransfer.io.faults import by, listed
+from segtransfer.io.images.lazy import LazyArray
+from segtransfer.io.images.spacing import Spacing
+
+Series = int | str | None
+PROVENANCE_KEY = "segtransfer"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Pixels and what their file says about them.
+
+    Attributes
+    ----------
+    axes
+        One of ``tczyx`` per dimension, or ``?`` where the file does not say.
+    colour
+        The channels are red, green and blue, or grey, with or without alpha after them.
+    palette
+        (n, 3) colours, where the values are indices that mean nothing without them.
+    spans_files
+        The file is one of several that each describe the whole stack.
+    coarser
+        The pyramid's further levels.
+    fiji_unit_nm
+        The unit in which Fiji measures coordinates on this file, if not in pixels.
+    provenance
+        The model and settings, in a file that we wrote.
+    """
+
+    array: LazyArray
+    axes: str
+    spacing: Spacing = field(default_factory=Spacing)
+    colour: bool = False
+    palette: Array | None = None
+    lossy: bool = False
+    spans_files: bool = False
+    coarser: tuple[LazyArray, ...] = ()
+    fiji_unit_nm: float | None = None
+    provenance: dict[str, object] | None = None
+
+
+def known_axes(names: Sequence[str]) -> str:
+    """Spell a file's axis names with our letters, and ``?`` for any other."""
+    return "".join(n.lower() if n.lower() in set("tczyx") else "?" for n in names)
+
+
+def pick_series(path: Path, images: Sequence[tuple[str, Shape]], series: Series) -> int:
+    """Return the position of the image that ``series`` names or numbers; never guess."""
+    names = [name for name, _ in images]
+    if not images:
+        raise InputError(f"{path} holds no image: an array of two or more dimensions is needed.")
+    if series is None and len(images) == 1:
+        return 0
+    wanted = str(series).strip("/")
+    if isinstance(series, str) and wanted in names:
+        return names.index(wanted)
+    if wanted.isdecimal() and int(wanted) < len(images):
+        return int(wanted)
+    choices = listed((f"{i}: {name} ({by(shape)})" for i, (name, shape) in enumerate(images)), 40)
+    problem = "holds several images" if series is None else f"has no image {series!r}"
+    raise InputError(
+        f"{path} {problem}: {choices}. Pick one with --series NUMBER or as {path.name}/{names[0]}."
+    )

@@ -1,0 +1,38 @@
+"""Summarise an image for ``info``."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from segtransfer.io.images.image import Image
+
+_MOST_SCANNED = 2**27
+
+
+def describe_image(image: Image) -> dict[str, Any]:
+    """Return what JSON can hold about an image; the range of a large one comes from a sample."""
+    sampled = prod(image.shape) > _MOST_SCANNED
+    regions = image.sample_regions() if sampled else image.regions()
+    extremes = []
+    for frame, region in regions:
+        values = image.read_stored(region, frame)
+        if values.dtype.kind == "f":
+            values = values[np.isfinite(values)]
+        if values.size:
+            extremes += [values.min().item() + 0, values.max().item() + 0]  # + 0: bool to int
+    stated = image.stored.spacing.sizes
+    return {
+        "name": image.name,
+        "shape": list(image.shape),
+        "axes": image.axes,
+        "dtype": image.dtype.name,
+        "spacing_nm": image.spacing_nm and {axis: stated.get(axis) for axis in image.spacing_nm},
+        "aspect": image.aspect and list(image.aspect),
+        "min": min(extremes, default=None),
+        "max": max(extremes, default=None),
+        "range_is_sampled": sampled,
+        "rgb": image.is_rgb,
+        "levels": 1 + len(image.stored.coarser),
+        "made_by": image.stored.provenance,
+    }

@@ -1,1 +1,0 @@
-"""One writer per output format. Each takes a temporary path and a ``WriteJob``."""

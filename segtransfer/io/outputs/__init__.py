@@ -1,0 +1,1 @@
+"""Write images, whole or not at all."""

@@ -1,0 +1,107 @@
+"""Stream to an ImageJ TIFF, which plain Fiji opens calibrated, or to OME-TIFF."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import tifffile
+
+from segtransfer.io.images.image import Image
+from segtransfer.io.images.stored import PROVENANCE_KEY
+from segtransfer.io.outputs.job import WriteJob
+from segtransfer.io.outputs.strips import strips
+
+CLASSIC_TIFF_BYTES = 2**32 - 2**27  # leaves room for the tags, and for data that deflate enlarges
+_STRIP_BYTES = 2**18
+
+
+def write(path: Path, job: WriteJob) -> None:
+    image, rgb = job.image, job.kind == "rgb"
+    depth, height, width = image.spatial_shape
+    samples, planes = (3, 1) if rgb else (1, job.channels)
+    shape = (image.frames, depth, planes, height, width, *((3,) if rgb else ()))
+    axes = "TZCYXS"[: len(shape)]
+    rows = min(height, max(1, _STRIP_BYTES // (width * samples * job.dtype.itemsize)))
+    name = job.name.lower()
+    big = prod(shape) * job.dtype.itemsize > CLASSIC_TIFF_BYTES or name.endswith(".btf")
+    ome = big or ".ome." in name
+    compressed = job.kind != "scores"  # noisy floats shrink little, and slowly
+    record = json.dumps({PROVENANCE_KEY: job.record})
+    sizes, unit = _voxel_size(image)
+    highest = 1
+
+    def encoded() -> Iterator[bytes]:
+        nonlocal highest
+        for strip in strips(job, rows, path.parent):
+            if not compressed:
+                yield strip.tobytes()
+                continue
+            top = strip.max()
+            highest = max(highest, int(top))
+            yield _deflate(strip.tobytes()) if top or strip.min() else _deflated_zeros(strip.nbytes)
+
+    options: dict[str, Any] = {}
+    if sizes and not ome:
+        options = {"resolution": (1 / sizes["x"], 1 / sizes["y"]), "resolutionunit": "NONE"}
+    if not ome:
+        options["extratags"] = tifffile.imagej_metadata_tag({"Info": record}, "<")
+    with tifffile.TiffWriter(path, bigtiff=big, byteorder="<", ome=False) as tiff:
+        tiff.write(
+            encoded(),
+            shape=(prod(shape[:3]), *shape[3:]),
+            dtype=job.dtype,
+            photometric="rgb" if rgb else "minisblack",
+            compression="zlib" if compressed else None,
+            rowsperstrip=rows,
+            software="segtransfer",
+            description="unfinished",
+            metadata=None,
+            **options,
+        )
+        # The display range is known only now.
+        if ome:
+            description = _ome_xml(job, shape, axes, record)
+        else:
+            calibration: dict[str, Any] = {"unit": unit} if sizes else {}
+            if "z" in sizes:
+                calibration["spacing"] = sizes["z"]
+            if not rgb:
+                calibration |= {"min": 0.0, "max": float(highest)}
+            description = tifffile.imagej_description(shape, axes, rgb=rgb, **calibration)
+        tiff.overwrite_description(description)
+
+
+def _deflate(data: bytes) -> bytes:
+    return bytes(imagecodecs.deflate_encode(data, level=1))
+
+
+@lru_cache(maxsize=4)
+def _deflated_zeros(count: int) -> bytes:
+    return _deflate(bytes(count))
+
+
+def _voxel_size(image: Image) -> tuple[dict[str, float], str]:
+    """Return the sizes that the source states, in the unit that reads best in Fiji."""
+    spacing = image.stored.spacing
+    if not spacing.physical:
+        return spacing.sizes, "pixel"
+    if spacing.sizes["x"] < 100:
+        return spacing.sizes, "nm"
+    return {axis: size / 1000 for axis, size in spacing.sizes.items()}, "micron"
+
+
+def _ome_xml(job: WriteJob, shape: tuple[int, ...], axes: str, record: str) -> str:
+    spacing = job.image.stored.spacing
+    sizes: dict[str, Any] = {}
+    for axis, size in spacing.sizes.items():
+        sizes[f"PhysicalSize{axis.upper()}"] = size
+        sizes[f"PhysicalSize{axis.upper()}Unit"] = "nm" if spacing.physical else "pixel"
+    stored = (prod(shape[:3]), 1, 1, shape[3], shape[4], prod(shape[5:]))
+    xml = tifffile.OmeXml(Creator="segtransfer")
+    xml.addimage(np.dtype(job.dtype), shape, stored, axes=axes, Description=record, **sizes)
+    return xml.tostring(declaration=True)

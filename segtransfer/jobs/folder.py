@@ -1,0 +1,112 @@
+"""The folder ``NAME.unfinished`` that stands beside an output until that output is complete."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from segtransfer._errors import InputError
+from segtransfer.io.atomic import atomic_path
+from segtransfer.io.outputs.writers import check_destination
+
+
+def unfinished_folder(output: Path) -> Path:
+    """Return where the work on an output is kept."""
+    return output.with_name(f"{output.name}.unfinished")
+
+
+def describe_unfinished(path: Path) -> dict[str, Any] | None:
+    """Describe the work left on an output, if any, given the output or its folder."""
+    if not path.name:
+        return None
+    output = path.with_suffix("") if path.suffix == ".unfinished" else path
+    folder = unfinished_folder(output)
+    if not folder.is_dir():
+        return None
+    tiles = sum(1 for _ in folder.glob("tiles-*/mask/*/*.tile"))
+    return {
+        "kind": "unfinished",
+        "output": str(output),
+        "folder": str(folder),
+        "saved_tiles": tiles,
+    }
+
+
+class WorkFolder:
+    """Holds an output's lock, its saved tiles and the file while it is being written.
+
+    Tiles lie in a subfolder named after the plan (model, settings and input), so those of two plans
+    cannot mix, even if a cluster's workers outlive their job. The system drops the lock of a killed
+    process. Leaving the context keeps whatever a rerun can use and removes the rest.
+    """
+
+    def __init__(self, output: Path, plan: str) -> None:
+        self.output = output
+        self.root = unfinished_folder(output)
+        self.tiles = self.root / f"tiles-{plan}"
+        self.scratch = self.root / "scratch"
+        self.staged = self.scratch / output.name
+        self._published_mark = self.root / f"published-{plan}"
+        self._lock_path = self.root / "lock"
+        self._lock = FileLock(self._lock_path, blocking=False)
+
+    def __enter__(self) -> Self:
+        self.root.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+            if not self._lock_path.exists():  # we locked the file that a finishing job removed
+                self._lock.release()
+                raise Timeout(str(self._lock_path))
+        except Timeout:
+            raise InputError(
+                f"Another job is writing {self.output}; wait for it, or choose another output."
+            ) from None
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        if not _holds_tiles(self.tiles):
+            shutil.rmtree(self.tiles, ignore_errors=True)
+        is_spent = all(entry == self._lock_path for entry in self.root.glob("*"))
+        if is_spent:
+            with suppress(OSError):  # Windows cannot, but removes it on release
+                self._lock_path.unlink()
+        self._lock.release()
+        if is_spent:
+            with suppress(OSError):
+                self.root.rmdir()
+
+    def prepare(self, overwrite: bool) -> None:
+        """Refuse an existing output or another plan's tiles, unless they may be replaced."""
+        # The mark says that this same job wrote the output, and was killed at its very end.
+        check_destination(self.output, overwrite=overwrite or self._published_mark.exists())
+        for other in self.root.glob("tiles-*"):
+            if other == self.tiles:
+                continue
+            if _holds_tiles(other) and not overwrite:
+                raise InputError(
+                    f"{self.root} holds an unfinished run with another model, settings or input "
+                    "(or the input has changed since); repeat that run's command to finish it, or "
+                    "pass --overwrite to start afresh."
+                )
+            shutil.rmtree(other)
+        self.scratch.mkdir(exist_ok=True)
+
+    def publish(self) -> None:
+        """Move the finished file to its name."""
+        self._published_mark.touch()
+        with atomic_path(self.output) as temporary:
+            self.staged.replace(temporary)
+
+    def discard(self) -> None:
+        """Forget the work, once it is no longer needed or no longer valid."""
+        shutil.rmtree(self.tiles, ignore_errors=True)
+        for mark in self.root.glob("published-*"):
+            mark.unlink()
+
+
+def _holds_tiles(folder: Path) -> bool:
+    return any(folder.glob("*/*/*.tile"))

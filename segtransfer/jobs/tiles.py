@@ -1,0 +1,116 @@
+"""The job's main stage: compute the tiles that are not on disk yet."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from segtransfer._grid import TileGrid, intersect, relative
+from segtransfer._types import Array, Region
+from segtransfer.tiles.runner import Runner
+from segtransfer.tiles.source import Layer, TileSource
+from segtransfer.tiles.store import TileStore
+
+logger = logging.getLogger(__name__)
+
+OWN_SCORES = "own-scores"
+"""Each foreground voxel's score for its class: all the table needs, and mostly zeros on disk."""
+
+
+@dataclass(frozen=True)
+class TilePlan:
+    """The tiles of the compute grid that meet a region, in every frame, numbered but not listed."""
+
+    grid: TileGrid
+    roi: Region
+    frames: int
+
+    def __len__(self) -> int:
+        return self.frames * math.prod(map(len, self.grid.spans(self.roi)))
+
+    def __getitem__(self, index: int) -> tuple[int, Region]:
+        position = []
+        for span in reversed(self.grid.spans(self.roi)):
+            index, place = divmod(index, len(span))
+            position.append(span[place])
+        return index, self.grid.region(position[::-1])
+
+
+def layer_of(source: TileSource, name: str) -> Layer:
+    """Return the type of a layer that the job saves."""
+    return Layer(np.float32) if name == OWN_SCORES else source.layers[name]
+
+
+def block_of(source: TileSource, results: Mapping[str, Array], name: str) -> Array:
+    """Return a layer that the job saves, from the results of one tile."""
+    if name != OWN_SCORES:
+        return results[name]
+    mask, scores = results["mask"], results["scores"]
+    if scores.ndim == mask.ndim:
+        return np.where(mask != 0, scores, np.float32(0))
+    own = np.zeros(mask.shape, np.float32)
+    for value, channel in enumerate(scores[-len(source.class_names) :], 1):
+        np.copyto(own, channel, where=mask == value)
+    return own
+
+
+def open_stores(
+    source: TileSource, plan: TilePlan, names: list[str], folder: Path, durable: bool
+) -> dict[str, TileStore]:
+    """Return a store for each layer, in a folder that may hold tiles already."""
+    for name in names:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    return {
+        name: TileStore(folder / name, plan.grid, layer_of(source, name), plan.roi, durable)
+        for name in names
+    }
+
+
+def compute_missing_tiles(
+    source: TileSource, plan: TilePlan, stores: dict[str, TileStore], runner: Runner
+) -> tuple[Counter[str], int]:
+    """Complete the stores. Return the sums of the tiles' notes, and how many tiles were reused."""
+    totals: Counter[str] = Counter()
+    missing = np.ones(len(plan), bool)
+    if any(stores["mask"].folder.iterdir()):
+        check = partial(_saved_notes, plan, stores)
+        saved = runner.map("Checking saved tiles", check, range(len(plan)), len(plan))
+        for index, notes in enumerate(saved):
+            missing[index] = notes is None
+            totals.update(notes)
+    reused = len(plan) - int(missing.sum())
+    if reused:
+        logger.info("Resuming: %d of %d tiles are already done.", reused, len(plan))
+    compute = partial(_compute_and_save, source, plan, stores)
+    indices = map(int, np.flatnonzero(missing))
+    for notes in runner.map("Segmenting", compute, indices, len(plan) - reused):
+        totals.update(notes)
+    return totals, reused
+
+
+def _saved_notes(
+    plan: TilePlan, stores: dict[str, TileStore], index: int
+) -> dict[str, float] | None:
+    notes = {name: store.verified_notes(*plan[index]) for name, store in stores.items()}
+    return None if None in notes.values() else notes["mask"]
+
+
+def _compute_and_save(
+    source: TileSource, plan: TilePlan, stores: dict[str, TileStore], index: int
+) -> dict[str, float]:
+    frame, tile = plan[index]
+    results = source.compute(frame, tile)
+    wanted = relative(intersect(tile, plan.roi), tile)
+    notes: dict[str, float] = {"foreground": int(np.count_nonzero(results["mask"][wanted]))}
+    if "uncertainty" in results:
+        uncertainty = results["uncertainty"][wanted]
+        notes["uncertainty"] = float(uncertainty.sum(dtype=np.float64))
+        notes["voxels_with_uncertainty"] = uncertainty.size
+    for name, store in stores.items():
+        store.write(frame, tile, block_of(source, results, name), notes)
+    return notes

@@ -1,0 +1,1 @@
+"""The model that users hold: training, adapting, suggesting, segmenting and its file."""

@@ -1,0 +1,185 @@
+"""The model file: a zip of JSON and ``.npy``, described in ``docs/model-format.md``."""
+
+import io
+import json
+import math
+import os
+import zipfile
+from dataclasses import asdict
+from importlib.resources import as_file, files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segtransfer import __version__
+from segtransfer._errors import InputError
+from segtransfer._types import Array
+from segtransfer.classifier.classifier import Machine
+from segtransfer.classifier.fitting import Settings
+from segtransfer.classifier.projection import Projection
+from segtransfer.io.atomic import atomic_path
+from segtransfer.io.faults import reading
+from segtransfer.learn.expansion import KernelExpansion
+from segtransfer.model.model import Model
+from segtransfer.preprocess.calibration import Look
+from segtransfer.recipes.fields import fill
+from segtransfer.recipes.recipe import load_recipe
+from segtransfer.samples.domain import SCRIBBLE, Domain, KnownImage, Labelled
+
+FORMAT = "segtransfer-model"
+FORMAT_VERSION = 1
+BUILT_IN_MODELS = ("retina",)
+MOST_BYTES = 512 * 2**20
+_MOST_HEADER_BYTES = 16 * 2**20
+_HEADER = "model.json"
+
+
+def save_model(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write a model; the same model gives the same bytes."""
+    machine = model._machine
+    header = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "written_by": __version__,
+        "recipe": model._recipe.to_dict(),
+        "classes": model.class_names,
+        "settings": asdict(model._settings),
+        "credits": model._credits,
+        "machine": {
+            "sigma": machine.expansion.sigma,
+            "threshold": machine.threshold,
+            "sharing": machine.sharing,
+            "resemblance": machine.resemblance,
+        },
+        "domains": [
+            {"name": d.name, "images": list(map(asdict, d.images)), "look": asdict(d.look)}
+            for d in model._domains
+        ],
+    }
+    arrays = {f"machine/{name}": array for name, array in vars(machine.projection).items()}
+    for name in ("vectors", "weights", "biases"):
+        arrays[f"machine/{name}"] = getattr(machine.expansion, name)
+    for number, domain in enumerate(model._domains):
+        columns = vars(domain.labelled) | {"unlabelled": domain.unlabelled, "drift": domain.drift}
+        arrays |= {f"domains/{number}/{name}": array for name, array in columns.items()}
+    if sum(array.nbytes for array in arrays.values()) > 0.95 * MOST_BYTES:
+        raise InputError(f"The model is over {MOST_BYTES >> 20} MiB. Use fewer domains.")
+    if Path(path).is_dir():
+        raise InputError(f"{path} is a folder, but a model is one file. Give a file name.")
+    with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        members = {_HEADER: json.dumps(header, indent=1).encode()}
+        for name, array in arrays.items():
+            np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
+            members[f"{name}.npy"] = buffer.getvalue()
+        for name, data in members.items():
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Open a model file, or the built-in reference ``"retina"``. No code in it is ever run."""
+    if path in BUILT_IN_MODELS and not Path(path).is_file():
+        with as_file(files(__package__) / "built_in" / f"{path}.model") as packaged:
+            return load_model(packaged)
+    with reading(Path(path), "a segtransfer model"), zipfile.ZipFile(path) as archive:
+        unpacked = sum(member.file_size for member in archive.infolist())
+        if unpacked > MOST_BYTES or archive.getinfo(_HEADER).file_size > _MOST_HEADER_BYTES:
+            raise InputError(
+                f"{path} unpacks to {unpacked >> 20} MiB, above the limits for a model "
+                f"({MOST_BYTES >> 20} MiB in all). Check that it is the right file."
+            )
+        header = json.loads(_member(archive, _HEADER))
+        if header["format"] != FORMAT:
+            raise ValueError("it is another program's file")
+        if header["format_version"] != FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {header['format_version']!r:.20}, but this segtransfer "
+                f"reads version {FORMAT_VERSION}. Upgrade segtransfer."
+            )
+        return _read_model(archive, header)
+
+
+def is_model_file(path: str | os.PathLike[str]) -> bool:
+    """Tell a model, even a damaged one, from an image."""
+    if not Path(path).is_file():
+        return path in BUILT_IN_MODELS
+    with reading(Path(path), "a file"), Path(path).open("rb") as file:
+        return _HEADER.encode() in file.read(64) or Path(path).suffix == ".model"
+
+
+def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
+    recipe, classes = load_recipe(dict(header["recipe"])), [str(c) for c in header["classes"]]
+    count, fitted = recipe.kind.count, header["machine"]
+    domains = [
+        _read_domain(archive, f"domains/{number}", entry, count, len(classes))
+        for number, entry in enumerate(header["domains"])
+    ]
+    matrix = _array(archive, "machine/matrix", np.float32, (count, None))
+    vectors = _array(archive, "machine/vectors", np.float32, (None, matrix.shape[1]))
+    sigma, shares = float(fitted["sigma"]), [fitted[key] for key in ("sharing", "resemblance")]
+    threshold = float(fitted["threshold"])
+    if not (0 < len(classes) < 255 and 0 < threshold < 1 and 1e-12 < sigma < 1e12 and matrix.size):
+        raise ValueError("its classes, its threshold or its kernel are out of range")
+    if any(len(values) != len(domains) - 1 for values in shares):
+        raise ValueError("its domains do not match its machine")
+    machine = Machine(
+        Projection(matrix, _array(archive, "machine/shift", np.float32, matrix.shape[1:])),
+        KernelExpansion(
+            vectors,
+            _array(archive, "machine/weights", np.float64, (len(vectors), len(classes))),
+            _array(archive, "machine/biases", np.float64, (len(classes),)),
+            sigma,
+        ),
+        threshold,
+        *(tuple(map(float, values)) for values in shares),
+    )
+    credits = [{str(k): str(v) for k, v in credit.items()} for credit in header["credits"]]
+    settings = fill(Settings, header["settings"], "settings")
+    return Model(recipe, classes, domains, settings, credits, machine)
+
+
+def _read_domain(
+    archive: zipfile.ZipFile, folder: str, entry: dict[str, Any], count: int, class_count: int
+) -> Domain:
+    features = _array(archive, f"{folder}/features", np.float32, (None, count))
+    labels, origins, places = (
+        _array(archive, f"{folder}/{name}", np.int64, (len(features), *width))
+        for name, width in (("labels", ()), ("origins", ()), ("places", (5,)))
+    )
+    images = tuple(fill(KnownImage, image, "an image") for image in entry["images"])
+    unlabelled, drift = (
+        _array(archive, f"{folder}/{name}", np.float32, (None, count))
+        for name in ("unlabelled", "drift")
+    )
+    highest = [(labels, class_count), (origins, SCRIBBLE), (places[:, 0], len(images) - 1)]
+    if not len(unlabelled) or any(((a < 0) | (a > top)).any() for a, top in highest):
+        raise ValueError(f"{folder} holds values out of range")
+    labelled = Labelled(features, labels, origins, places)
+    return Domain(
+        str(entry["name"]), images, fill(Look, entry["look"], "look"), labelled, unlabelled, drift
+    )
+
+
+def _array(
+    archive: zipfile.ZipFile, name: str, dtype: type, shape: tuple[int | None, ...]
+) -> Array:
+    """Read an array, checking its header against the bytes that are there before using it."""
+    stream = io.BytesIO(_member(archive, f"{name}.npy"))
+    np.lib.format.read_magic(stream)
+    found, fortran, stored = np.lib.format.read_array_header_1_0(stream)
+    fits = len(found) == len(shape) and all(
+        wanted in (None, length) for wanted, length in zip(shape, found, strict=True)
+    )
+    if not fits or fortran or stored.newbyteorder("=") != dtype:
+        raise ValueError(f"{name} has the wrong shape or type")
+    array: Array = (
+        np.frombuffer(stream.read(), stored, math.prod(found)).reshape(found).astype(dtype)
+    )
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} is not finite")
+    return array
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
+    with archive.open(name) as member:
+        return member.read(archive.getinfo(name).file_size)  # unpacks no more than it claims

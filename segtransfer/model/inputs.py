@@ -1,0 +1,87 @@
+"""Accept the many forms in which ``train``, ``adapt`` and ``suggest`` get images and labels."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer.io.annotations.clicks import Clicks, read_clicks
+from segtransfer.io.annotations.labels import read_scribbles
+from segtransfer.io.annotations.pairing import pair_files
+from segtransfer.io.images.image import Image
+from segtransfer.io.images.opening import open_image
+from segtransfer.io.images.registry import is_zarr
+from segtransfer.samples.domain import CLICK, SCRIBBLE, Labelled
+
+
+def open_images(sources: Any) -> list[Image]:
+    """Open one image, or a list of them."""
+    images = [open_image(source) for source in _listed(sources)]
+    if not images:
+        raise InputError("No image was given, but at least one is needed.")
+    return images
+
+
+def one_per_image(sources: Any, images: Sequence[Image], what: str) -> list[Any]:
+    """Pair files with images by name, where all have names, and anything else by order."""
+    sources, paths = _listed(sources), [image.path for image in images if image.path]
+    named = len(paths) == len(images) and all(isinstance(s, str | os.PathLike) for s in sources)
+    if named and len(sources) == 1 and _is_plain_folder(Path(sources[0])):
+        return list(pair_files(paths, sources[0], what))
+    if len(sources) != len(images):
+        raise InputError(
+            f"There are {len(images)} images and {len(sources)} {what}. Give one for each image, "
+            "or one folder."
+        )
+    return list(pair_files(paths, sources, what)) if named and len(set(paths)) > 1 else sources
+
+
+def read_points(
+    clicks: Any,
+    scribbles: Any,
+    images: Sequence[Image],
+    class_names: Sequence[str],
+    feature_count: int,
+) -> tuple[Labelled, tuple[str, ...]]:
+    """Return the clicks and scribbles, with no features yet, and the names of all classes."""
+    parts, names = [], tuple(class_names)
+    if _is_one_csv(scribbles):  # as the plugin saves them
+        scribbles = read_clicks(_listed(scribbles)[0], images, class_names=names)
+    if isinstance(scribbles, Clicks):
+        parts += [_as_points(scribbles.for_image(i), n, SCRIBBLE) for n, i in enumerate(images)]
+    elif scribbles is not None:
+        for number, source in enumerate(one_per_image(scribbles, images, "scribbles")):
+            parts.append(_as_points(read_scribbles(source, images[number]), number, SCRIBBLE))
+    if clicks is not None:
+        table = read_clicks(clicks, images, class_names=names)
+        names = table.class_names or names
+        parts += [_as_points(table.for_image(image), n, CLICK) for n, image in enumerate(images)]
+    points = Labelled.none(0).joined(*parts)
+    names = names or ("foreground",)
+    names += tuple(f"class {n}" for n in range(len(names) + 1, points.labels.max(initial=0) + 1))
+    features = np.broadcast_to(np.float32(0), (len(points), feature_count))
+    return Labelled(features, points.labels, points.origins, points.places), names
+
+
+def _as_points(clicks: Clicks, image: int, origin: int) -> Labelled:
+    count = len(clicks)
+    places = np.column_stack([np.full(count, image, np.int64), clicks.points])
+    origins = np.full(count, origin, np.int64)
+    return Labelled(np.zeros((count, 0), np.float32), clicks.labels, origins, places)
+
+
+def _listed(sources: Any) -> list[Any]:
+    return list(sources) if isinstance(sources, list | tuple) else [sources]
+
+
+def _is_one_csv(sources: Any) -> bool:
+    listed = _listed(sources)
+    is_path = len(listed) == 1 and isinstance(listed[0], str | os.PathLike)
+    return is_path and Path(listed[0]).suffix.lower() == ".csv"
+
+
+def _is_plain_folder(path: Path) -> bool:
+    return path.is_dir() and not is_zarr(path)

@@ -1,0 +1,131 @@
+"""Make a first model from labelled images."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from segtransfer._errors import InputError
+from segtransfer._types import Progress, no_progress
+from segtransfer.classifier.fitting import Settings
+from segtransfer.io.annotations.label_values import parse_classes
+from segtransfer.io.annotations.labels import open_labels
+from segtransfer.io.annotations.manifest import read_manifest
+from segtransfer.io.images.image import Image
+from segtransfer.io.images.opening import open_image
+from segtransfer.model.inputs import one_per_image, open_images, read_points
+from segtransfer.model.model import Model
+from segtransfer.model.summary import note_choices
+from segtransfer.recipes.recipe import load_recipe
+from segtransfer.samples.building import DomainBuilder
+from segtransfer.samples.dense import Annotated
+
+
+def train(
+    image: Any,
+    labels: Any = None,
+    recipe: Any = "mitochondria",
+    *,
+    mask: Any = None,
+    clicks: Any = None,
+    scribbles: Any = None,
+    classes: Any = None,
+    domain_per_image: bool = False,
+    polarity: Literal["dark", "bright"] | None = None,
+    scale: float | None = None,
+    field_of_view: bool | None = None,
+    credit: Mapping[str, str] | None = None,
+    seed: int = 0,
+    progress: Progress = no_progress,
+) -> Model:
+    """Train a model on an image, or on a list of images of one acquisition.
+
+    Parameters
+    ----------
+    image
+        A path, a NumPy, dask or zarr array, or the result of ``open_image``.
+    labels
+        Dense labels with 0 for background, or an SWC tracing: one per image, or a folder.
+    recipe
+        The name of a built-in recipe, or a TOML file.
+    mask
+        Per image, where the labels count.
+    clicks, scribbles
+        In place of ``labels``, or as well; as in ``Model.adapt``.
+    classes
+        Names for the labels' non-zero values. Without them, all are one class.
+    domain_per_image
+        Make each image a domain of its own, for a new image to be compared with.
+    polarity, scale, field_of_view
+        As in ``Model.adapt``.
+    credit
+        Text about the data's source and terms, which the model and those made from it keep.
+    """
+    if labels is None and clicks is None and scribbles is None:
+        raise InputError("Training needs labels, clicks or scribbles, but none were given.")
+    loaded, images = load_recipe(recipe), open_images(image)
+    annotations = [] if labels is None else _annotations(images, labels, mask, classes)
+    names = annotations[0].labels.class_names if annotations else parse_classes(classes)[0]
+    points, names = read_points(clicks, scribbles, images, names, loaded.kind.count)
+    builders = [DomainBuilder(images, loaded, points, annotations, seed, progress)]
+    if domain_per_image:
+        builders = [_for_one_image(builders[0], number) for number in range(len(images))]
+    choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
+    domains = [builder.new(None, **choices) for builder in builders]
+    domains = [domain for domain in domains if len(domain.labelled)]
+    if not domains:
+        raise InputError("No click or scribble has a label on the image's content. Add some.")
+    model = Model(loaded, names, domains, Settings(), [dict(credit)] if credit else [])
+    note_choices(model, images)
+    return model
+
+
+def train_from_manifest(
+    path: str | os.PathLike[str],
+    data: str | os.PathLike[str],
+    *,
+    split: str | None = None,
+    recipe: Any = None,
+    opening: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Model:
+    """Train on a data set's files. ``opening`` overrides the manifest's options for images."""
+    manifest = read_manifest(path)
+    entries = manifest.entries(data, split)
+    if not (recipe or manifest.recipe):
+        raise InputError(f"{path} names no recipe. Give one with --recipe.")
+    given = {name: value for name, value in (opening or {}).items() if value is not None}
+    images = [
+        open_image(e.image, **{"spacing": e.spacing, "axes": e.axes} | given) for e in entries
+    ]
+    masks = [entry.mask for entry in entries]
+    return train(
+        images,
+        [entry.labels for entry in entries],
+        recipe or manifest.recipe,
+        mask=masks if all(masks) else None,
+        credit={key: getattr(manifest, key) for key in ("name", "credit", "terms", "home")},
+        **options,
+    )
+
+
+def _annotations(images: Sequence[Image], labels: Any, mask: Any, classes: Any) -> list[Annotated]:
+    masks = [None] * len(images) if mask is None else one_per_image(mask, images, "masks")
+    return [
+        Annotated(
+            open_labels(source, image, classes=classes),
+            None if within is None else open_labels(within, image),
+        )
+        for image, source, within in zip(
+            images, one_per_image(labels, images, "labels"), masks, strict=True
+        )
+    ]
+
+
+def _for_one_image(builder: DomainBuilder, number: int) -> DomainBuilder:
+    points = builder.points[builder.points.places[:, 0] == number]
+    points.places[:, 0] = 0
+    one = slice(number, number + 1)
+    return replace(
+        builder, images=builder.images[one], annotations=builder.annotations[one], points=points
+    )

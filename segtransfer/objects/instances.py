@@ -1,0 +1,140 @@
+"""Number the connected objects of a mask that is read one tile at a time.
+
+Objects are joined by faces and hold one class, as with ``scipy.ndimage.label`` on each class.
+A first sweep finds how the pieces in neighbouring tiles join. After it, any tile can be labelled on
+its own. Only pieces that cross a tile's border are remembered, and never their voxels: on a border,
+the voxels that continue across it form 2D patches that both tiles see alike and number alike, so
+each tile need only say which of its pieces owns each patch.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage, sparse
+
+from segtransfer._grid import TileGrid
+from segtransfer._types import Array, Region
+from segtransfer.tiles.runner import Runner
+from segtransfer.tiles.volume import Volume
+
+CORE = (slice(1, -1),) * 3
+"""Cuts a tile out of its block with a halo of one voxel."""
+
+
+class TileKey(NamedTuple):
+    """What turns one tile's pieces into objects."""
+
+    region: Region
+    min_voxels: int
+    first_inner: int
+    """The number of the first object that lies wholly in this tile."""
+    crossing_pieces: Array
+    crossing_numbers: Array
+    """The object of each piece that crosses a border, or 0 if that object is too small."""
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """Objects within one tile are numbered from 1 in tile order, and those across tiles follow."""
+
+    keys: list[TileKey]
+    inner_count: int
+    count: int
+
+
+class _Survey(NamedTuple):
+    inner_count: int
+    crossing_pieces: Array
+    crossing_sizes: Array
+    owners: dict[tuple[int, int], Array]
+    """By axis and side: for each patch, its owner's index in ``crossing_pieces``."""
+
+
+def number_objects(
+    mask: Volume,
+    grid: TileGrid,
+    runner: Runner,
+    min_voxels: int = 1,
+    stage: str = "Finding objects",
+) -> Numbering:
+    """Sweep a mask once, and number its objects of at least ``min_voxels``."""
+    waiting: dict[tuple[int, ...], Array] = {}
+    links = [np.empty((2, 0), np.int64)]
+    sizes, tiles = [], []
+    crossing_count = inner_count = 0
+    surveys = runner.map(stage, partial(_survey, mask, min_voxels), grid, len(grid))
+    for survey, region in zip(surveys, grid, strict=True):
+        for (axis, side), owners in survey.owners.items():
+            corner = [part.start for part in region]
+            if side:
+                corner[axis] = region[axis].stop
+                waiting[axis, *corner] = owners + crossing_count
+            else:
+                links.append(np.stack([waiting.pop((axis, *corner)), owners + crossing_count]))
+        tiles.append((region, inner_count + 1, survey.crossing_pieces, crossing_count))
+        sizes.append(survey.crossing_sizes)
+        crossing_count += len(survey.crossing_pieces)
+        inner_count += survey.inner_count
+
+    first, second = np.concatenate(links, axis=1)
+    graph = sparse.coo_array((np.ones(len(first), bool), (first, second)), (crossing_count,) * 2)
+    _, objects = sparse.csgraph.connected_components(graph, directed=False)
+    kept = np.bincount(objects, np.concatenate(sizes)) >= min_voxels
+    numbers = np.where(kept, inner_count + np.cumsum(kept), 0)[objects]
+    keys = [
+        TileKey(region, min_voxels, first_inner, pieces, numbers[start : start + len(pieces)])
+        for region, first_inner, pieces, start in tiles
+    ]
+    return Numbering(keys, inner_count, inner_count + int(kept.sum()))
+
+
+def label_tile(block: Array, key: TileKey) -> tuple[Array, Array]:
+    """Return a tile's pieces, and the table whose entry for a piece is its object's number."""
+    pieces, count = _label_classes(block)
+    inner = _sizes(pieces, block, count) >= key.min_voxels
+    inner[key.crossing_pieces] = False
+    numbers = np.where(inner, key.first_inner - 1 + np.cumsum(inner), 0)
+    numbers[key.crossing_pieces] = key.crossing_numbers
+    return pieces, numbers
+
+
+def _survey(mask: Volume, min_voxels: int, region: Region) -> _Survey:
+    padded = mask.read_padded(region, 1)
+    block = np.ascontiguousarray(padded[CORE])
+    pieces, count = _label_classes(block)
+    owners = {}
+    for axis, side in np.ndindex(3, 2):
+        own = block.take(-side, axis)
+        beyond = padded[(*CORE[:axis], -side, *CORE[axis + 1 :])]
+        patches, patch_count = _label_classes(np.where(own == beyond, own, 0))
+        if patch_count:
+            owner = np.zeros(patch_count + 1, np.int64)
+            owner[patches] = pieces[(slice(None),) * axis + (-side,)]
+            owners[axis, side] = owner[1:]
+    crossing = np.unique(np.concatenate([np.empty(0, np.int64), *owners.values()]))
+    sizes = _sizes(pieces, block, count)
+    inner_count = int((np.delete(sizes, crossing) >= min_voxels).sum())
+    indices = {face: np.searchsorted(crossing, owner) for face, owner in owners.items()}
+    return _Survey(inner_count, crossing, sizes[crossing], indices)
+
+
+def _sizes(pieces: Array, block: Array, count: int) -> Array:
+    """Count each piece's voxels, and none for the background."""
+    return np.bincount(pieces[block != 0], minlength=count + 1)
+
+
+def _label_classes(block: Array) -> tuple[Array, int]:
+    top = int(block.max())
+    if top == 0:
+        return np.zeros(block.shape, np.int32), 0
+    if top == 1:
+        return ndimage.label(block)
+    pieces, count = np.zeros(block.shape, np.int32), 0
+    for value in np.unique(block[block != 0]):
+        members = block == value
+        labels, found = ndimage.label(members)
+        np.add(labels, count, out=pieces, where=members)
+        count += found
+    return pieces, count

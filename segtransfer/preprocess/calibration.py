@@ -1,0 +1,182 @@
+"""How a domain's images are brought to the form that features expect: scale, polarity, channel."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer.io.images.image import Image
+from segtransfer.preprocess.statistics import Survey, survey_image
+from segtransfer.recipes.fields import between, fill
+from segtransfer.recipes.recipe import Recipe
+from segtransfer.tiles.threads import map_bounded
+
+logger = logging.getLogger(__name__)
+
+Polarity = Literal["dark", "bright"]
+SCALES = (0.2, 64.0)
+_CLEAR_LINES = 0.3
+_MOST_SURVEYS = 32
+
+
+@dataclass(frozen=True)
+class Look:
+    """What was found for a domain; other images that it is used on are compared with this.
+
+    Attributes
+    ----------
+    scale
+        Image pixels per working pixel.
+    line_width, darkness
+        Of the lines in its images, in pixels and from -1 (bright) to 1.
+    pixel_nm, aspect
+        The pixel size where files gave one, and the distance between slices in pixels.
+    diameter
+        Of the field of view in pixels, if there is one.
+    fixed
+        The settings that the user gave, which are then never estimated.
+    """
+
+    polarity: Polarity = "dark"
+    scale: float = between(*SCALES, 1.0)
+    line_width: float | None = between(0.1, 1e3, None)
+    darkness: float = between(-1, 1, 0.0)
+    pixel_nm: float | None = between(1e-9, 1e15, None)
+    aspect: float | None = between(1e-6, 1e9, None)
+    diameter: float | None = between(1, 1e9, None)
+    channel: int | None = between(0, 10**6, None)
+    field_of_view: bool = True
+    fixed: tuple[str, ...] = ()
+
+    def flipped(self) -> "Look":
+        return replace(self, polarity="bright" if self.polarity == "dark" else "dark")
+
+    def overridden(self, **choices: Any) -> "Look":
+        """Fix those of the settings that are not None."""
+        given = {name: value for name, value in choices.items() if value is not None}
+        try:
+            return fill(
+                Look, vars(self) | given | {"fixed": sorted({*self.fixed, *given})}, "the settings"
+            )
+        except ValueError as error:
+            raise InputError(f"{error}.") from None
+
+    def survey(self, image: Image, frame: int, recipe: Recipe) -> Survey:
+        channel = self.channel if image.channels > 1 else None
+        if channel is not None and channel >= image.channels:
+            raise InputError(
+                f"The model uses channel {channel}, but {image.name or 'the image'} has "
+                f"{image.channels} channels. Pick one with --channel."
+            )
+        in_view = self.field_of_view and recipe.is_ridges
+        return survey_image(
+            image, frame, ridges=recipe.is_ridges, channel=channel, field_of_view=in_view
+        )
+
+    def scale_for(self, image: Image, survey: Survey, recipe: Recipe) -> float:
+        """Follow the pixel size where it is known, else the lines if they clearly differ."""
+        pixel_nm, scale = usable_pixel_nm(image, recipe), self.scale
+        ratio = pixel_nm / self.pixel_nm if pixel_nm and self.pixel_nm else None
+        if "scale" in self.fixed:
+            scale /= ratio or 1
+        elif pixel_nm and recipe.resolution.pixel_nm:
+            scale = recipe.resolution.pixel_nm / pixel_nm
+        elif ratio:
+            scale /= ratio
+        elif survey.lines.width and self.line_width:
+            scale *= self._magnification(survey.lines.width / self.line_width, survey)
+        return _bounded(scale)
+
+    def _magnification(self, by_width: float, survey: Survey) -> float:
+        if not (self.diameter and survey.field_of_view):
+            return _beyond_chance(by_width)
+        by_diameter = survey.field_of_view.diameter / self.diameter
+        if abs(by_diameter - 1) < 0.04:  # the same camera
+            return 1.0
+        # Cameras differ in their angle of view, and eyes in their vessels: neither cue is exact.
+        return by_diameter * math.sqrt(by_width / by_diameter)
+
+    def polarity_for(self, survey: Survey) -> Polarity:
+        """Flip for an image whose lines are clearly the negative of the domain's."""
+        inverted = survey.lines.darkness * self.darkness < 0
+        clear = min(abs(survey.lines.darkness), 3 * abs(self.darkness)) > _CLEAR_LINES
+        flip = inverted and clear and "polarity" not in self.fixed
+        return self.flipped().polarity if flip else self.polarity
+
+    def aspect_for(self, image: Image, survey: Survey) -> float:
+        alike = self.aspect is not None and 0.5 < survey.aspect / self.aspect < 2
+        return self.aspect if self.aspect and alike and not image.aspect else survey.aspect
+
+
+def choose_look(
+    images: Sequence[Image], recipe: Recipe, reference: Look | None, **choices: Any
+) -> Look:
+    """Measure a new domain. Its polarity is a first guess, which labels may overturn."""
+    picks = [image.channel for image in images if image.channel is not None]
+    look = Look(channel=picks[0] if picks else None).overridden(**choices)
+    images = images[:: math.ceil(len(images) / _MOST_SURVEYS)]
+    surveys = list(map_bounded(lambda image: look.survey(image, 0, recipe), images))
+    width = _median([survey.lines.width for survey in surveys])
+    pixel_nm = _median([usable_pixel_nm(image, recipe) for image in images])
+    darkness = float(np.median([survey.lines.darkness for survey in surveys]))
+    aspects = [s.aspect for s, image in zip(surveys, images, strict=True) if image.is_3d]
+    measured = replace(
+        look,
+        polarity="dark" if darkness >= 0 else "bright",
+        scale=_bounded(_first_scale(recipe, reference, width, pixel_nm)),
+        line_width=width,
+        darkness=darkness,
+        pixel_nm=pixel_nm,
+        aspect=_median(aspects),
+        diameter=_median([s.field_of_view.diameter for s in surveys if s.field_of_view]),
+    )
+    if (
+        reference
+        and reference.darkness * (1 if reference.polarity == "bright" else -1) > _CLEAR_LINES
+    ):
+        measured = measured.flipped()  # its objects contrast with its lines, so these will too
+    if look.channel is None and images[0].channels > 1 and not images[0].is_rgb:
+        measured = replace(measured, channel=surveys[0].channel)
+    return measured.overridden(**choices)
+
+
+def usable_pixel_nm(image: Image, recipe: Recipe) -> float | None:
+    """Return the pixel size, unless it cannot be true of what the recipe is for."""
+    if image.spacing_nm is None:
+        return None
+    pixel_nm, working_nm = image.spacing_nm["x"], recipe.resolution.pixel_nm
+    return pixel_nm if not working_nm or SCALES[0] <= working_nm / pixel_nm <= SCALES[1] else None
+
+
+def _first_scale(
+    recipe: Recipe, reference: Look | None, width: float | None, pixel_nm: float | None
+) -> float:
+    working_nm = recipe.resolution.pixel_nm
+    if working_nm and pixel_nm:
+        return working_nm / pixel_nm
+    if width is None:
+        return reference.scale if reference else 1.0
+    if working_nm and reference and reference.line_width:
+        # Membranes differ between stains, so they only overrule the reference by a clear margin.
+        return reference.scale * _beyond_chance(width / reference.line_width)
+    return width / recipe.resolution.line_width
+
+
+def _beyond_chance(ratio: float) -> float:
+    """Fade a ratio of widths to 1 where images of one kind differ as much among themselves."""
+    trust = np.interp(abs(math.log(ratio)), [math.log(1.3), math.log(1.8)], [0, 1])
+    return float(ratio**trust)
+
+
+def _bounded(scale: float) -> float:
+    # Rounded, so that the same picture in another data type gets exactly the same grid.
+    return float(f"{min(max(scale, SCALES[0]), SCALES[1]):.3g}")
+
+
+def _median(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.median(known)) if known else None

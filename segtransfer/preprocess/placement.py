@@ -1,0 +1,35 @@
+"""Place a bounded number of patches evenly over images of any size."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from segtransfer._grid import TileGrid
+from segtransfer._types import Array, Region, Shape
+
+# Multiples of these, modulo 1, fill the unit cube evenly however few are taken.
+_STEPS = 1.2207440846057594 ** -np.arange(1.0, 4.0)
+
+
+def spread_patches(shape: Shape, size: int, wanted: int, seed: int) -> Iterator[Region]:
+    """Yield square patches of one slice, well spread from the first on.
+
+    If ``wanted`` patches can cover everything, they do so once and end; else they never end.
+    """
+    grid = TileGrid(shape, (1, size, size))
+    if len(grid) <= wanted:
+        yield from grid
+        return
+    start = np.random.default_rng(seed).random(3)
+    for number in itertools.count():
+        yield patch_around((start + number * _STEPS) % 1 * shape, size, shape)
+
+
+def patch_around(centre: Sequence[float] | Array, size: int, shape: Shape) -> Region:
+    """Return the patch about a (z, y, x) point, moved to lie within the shape."""
+    region = []
+    for middle, length, side in zip(centre, shape, (1, size, size), strict=True):
+        first = max(0, min(int(middle) - side // 2, length - side))
+        region.append(slice(first, min(first + side, length)))
+    return tuple(region)

@@ -1,0 +1,161 @@
+"""A recipe names the features, the working resolution, the learner's settings and the clean-up."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal
+
+from segtransfer._errors import InputError
+from segtransfer.features.kind import FeatureKind, feature_kind
+from segtransfer.io.text import read_text
+from segtransfer.recipes.fields import between, fill
+
+BUILT_IN_RECIPES = ("mitochondria", "ridges", "paper-mitochondria", "paper-ridges")
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """The working grid. Without ``pixel_nm`` it follows the width of the image's lines."""
+
+    line_width: float = between(1, 32, 4.0)
+    pixel_nm: float | None = between(1e-3, 1e9, None)
+    slice_nm: float | None = between(1e-3, 1e9, None)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """What is drawn from dense labels, and from patches of how many cells."""
+
+    count: int = between(20, 20_000, 1500)
+    foreground_share: float = between(0.01, 0.99, 0.25)
+    patch: int = between(16, 256, 128)
+    scales: tuple[float, ...] = between(0.5, 2, (1.0,))
+    target: Literal["object", "boundary", "centreline"] = "object"
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.scales) <= 8:
+            raise ValueError("scales in [samples] needs 1 to 8 numbers")
+
+
+@dataclass(frozen=True)
+class Learner:
+    """With the paper's selection, the other settings are not used."""
+
+    selection: Literal["evidence", "paper"] = "evidence"
+    sharing: float = between(0, 1, 0.9)
+    click_cost: float = between(1e-3, 1e3, 5.0)
+    reference_cost: float = between(1e-3, 1e3, 1.0)
+    gamma: float = between(1e-3, 1e2, 0.5)
+    whitening: float = between(0, 0.5, 0.25)
+    drift: float = between(0, 1e3, 0.0)
+    dimensions: int = between(1, 512, 48)
+
+
+@dataclass(frozen=True)
+class Cleanup:
+    """How scores are smoothed and turned into probabilities. Lengths are in cells."""
+
+    strides: tuple[int, ...] = between(1, 16, ())
+    edge: float = between(1e-3, 1e3, 0.5)
+    sigma: float = between(0, 16, 0.0)
+    blend: float = between(0, 1, 0.0)
+    peak: float = between(0, 0.9, 0.0)
+    peak_radius: int = between(1, 16, 5)
+    offset: float = between(-0.99, 0.99, 0.0)
+    slope: float = between(0.1, 100, 3.0)
+
+    def __post_init__(self) -> None:
+        if len(self.strides) > 8:
+            raise ValueError("strides in [cleanup] may have up to 8 numbers")
+
+
+_SECTIONS = {"resolution": Resolution, "samples": Samples, "learner": Learner, "cleanup": Cleanup}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Make one with ``load_recipe``. The keys are explained in ``docs/recipes.md``."""
+
+    name: str
+    description: str
+    features: Mapping[str, Any]
+    resolution: Resolution
+    samples: Samples
+    learner: Learner
+    cleanup: Cleanup
+
+    @cached_property
+    def kind(self) -> FeatureKind:
+        settings = {k: v for k, v in self.features.items() if k not in ("kind", "version")}
+        return feature_kind(self.features["kind"], settings)
+
+    @property
+    def is_ridges(self) -> bool:
+        """Whether the objects are the image's lines, which then set the scale."""
+        return self.resolution.pixel_nm is None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def load_recipe(source: "str | os.PathLike[str] | Mapping[str, Any] | Recipe") -> Recipe:
+    """Return a built-in recipe by name, or one from a TOML file or a table like it."""
+    if isinstance(source, Recipe):
+        return source
+    title = "The recipe" if isinstance(source, Mapping) else f"The recipe {source}"
+    try:
+        return _from_table(dict(source) if isinstance(source, Mapping) else _read_table(source))
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{title} is wrong: {error}. See docs/recipes.md.") from None
+
+
+def _read_table(source: str | os.PathLike[str]) -> dict[str, Any]:
+    if source in BUILT_IN_RECIPES:
+        return tomllib.loads(files(__package__).joinpath(f"{source}.toml").read_text("utf-8"))
+    if not os.path.isfile(source):  # noqa: PTH113 (Path.is_file raises on overlong names)
+        raise InputError(
+            f"There is no recipe {os.fspath(source)!r}. Give a TOML file or one of: "
+            f"{', '.join(BUILT_IN_RECIPES)}."
+        )
+    return {"name": Path(source).stem, **tomllib.loads(read_text(Path(source), "a recipe"))}
+
+
+def _from_table(table: dict[str, Any]) -> Recipe:
+    if "base" in table:
+        table = _merged(table.pop("base"), table)
+    keys = ["base", "name", "description", "features", *_SECTIONS]
+    for key in table.keys() - set(keys):
+        raise ValueError(f"it has the unknown key {key!r}; its keys are {', '.join(keys)}")
+    features = table.get("features")
+    if not isinstance(features, Mapping) or not isinstance(features.get("kind"), str):
+        raise ValueError('it needs a kind under [features], or a line such as base = "ridges"')
+    sections: dict[str, Any] = {
+        key: fill(record, table.get(key, {}), f"[{key}]") for key, record in _SECTIONS.items()
+    }
+    features = dict(features)
+    name, description = str(table.get("name", "custom")), str(table.get("description", ""))
+    recipe = Recipe(name, description, features, **sections)
+    if features.setdefault("version", recipe.kind.version) != recipe.kind.version:
+        raise InputError(
+            f"Version {features['version']!r:.20} of the {features['kind']} features is asked for, "
+            f"but this segtransfer has version {recipe.kind.version}. Upgrade segtransfer."
+        )
+    return recipe
+
+
+def _merged(base: Any, changes: dict[str, Any]) -> dict[str, Any]:
+    if base not in BUILT_IN_RECIPES:
+        raise ValueError(f"base is {base!r:.40}, but must be one of {', '.join(BUILT_IN_RECIPES)}")
+    table = _read_table(base)
+    for key, value in changes.items():
+        inherits = isinstance(value, Mapping) and isinstance(table.get(key), dict)
+        if inherits and key == "features":
+            inherits = value.get("kind", table[key]["kind"]) == table[key]["kind"]
+        table[key] = table[key] | dict(value) if inherits else value
+    return table

@@ -1,1 +1,0 @@
-"""Metrics, overlays, plots and reports."""

@@ -1,0 +1,1 @@
+"""Draw labelled and unlabelled samples from images, and keep them by domain."""

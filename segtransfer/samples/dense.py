@@ -1,0 +1,158 @@
+"""Draw training samples from dense labels, reading a bounded part of the images."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer._grid import grow, relative
+from segtransfer._types import Array, Progress, Region
+from segtransfer.features.supervoxels import BOUNDARY, INSIDE, supervoxel_classes
+from segtransfer.io.annotations.labels import Labels
+from segtransfer.preprocess.placement import spread_patches
+from segtransfer.recipes.recipe import Recipe
+from segtransfer.samples.domain import DENSE, Labelled
+from segtransfer.samples.patches import Frame
+from segtransfer.tiles.threads import map_bounded
+
+_PATCHES_SCANNED = 2048
+_PATCHES_DESCRIBED = 64
+_KEPT_PER_PATCH = 256
+_IGNORED = 255
+
+
+class Annotated(NamedTuple):
+    """Dense labels, and the mask outside which they do not count."""
+
+    labels: Labels
+    within: Labels | None
+
+
+def draw_dense(
+    frames: Sequence[Frame],
+    annotations: Sequence[Annotated],
+    recipe: Recipe,
+    seed: int,
+    progress: Progress,
+) -> Labelled:
+    """Return ``recipe.samples.count`` samples, the foreground's share split among its classes."""
+    class_count = 1 + len(annotations[0].labels.class_names)
+    each = math.ceil(_PATCHES_SCANNED / len(frames))
+    places = [
+        (frame, region)
+        for frame in frames
+        for region in itertools.islice(
+            spread_patches(frame.working.shape, recipe.samples.patch, each, seed), each
+        )
+    ]
+
+    def count_classes(place: tuple[Frame, Region]) -> Array:
+        labels = _labels_at(place[0], annotations[place[0].image], place[1])
+        return np.bincount(labels.ravel(), minlength=class_count)[:class_count]
+
+    counts = np.array(list(map_bounded(count_classes, places)))
+    _require_two_classes(counts.sum(axis=0))
+    chance = _inclusion_chances(counts)
+    random = np.random.default_rng(seed)
+    chosen = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + random.random()), prepend=0))
+
+    def describe(index: int) -> list[tuple[Labelled, Array]]:
+        frame, region = places[index]
+        found = _describe(frame, annotations[frame.image], region, recipe, seed + index)
+        return [(samples, weights / chance[index]) for samples, weights in found]
+
+    parts = []
+    for done, found in enumerate(map_bounded(describe, chosen.tolist()), 1):
+        parts += found
+        progress("Reading the labelled images", done, len(chosen))
+    pool = Labelled.none(recipe.kind.count).joined(*(samples for samples, _ in parts))
+    _require_two_classes(np.bincount(pool.labels, minlength=2))
+    return _draw(pool, np.concatenate([weights for _, weights in parts]), recipe, random)
+
+
+def _inclusion_chances(counts: Array) -> Array:
+    """Favour patches that hold much of a rare class, so that sparse objects are not missed."""
+    shares = (counts / np.maximum(counts.sum(axis=0), 1)).sum(axis=1)
+    if np.count_nonzero(shares) <= _PATCHES_DESCRIBED:
+        return (shares > 0).astype(float)
+    return np.minimum(1, _PATCHES_DESCRIBED * shares / shares.sum())
+
+
+def _labels_at(frame: Frame, annotated: Annotated, region: Region, thin: bool = False) -> Array:
+    """Return the label at the centre of each cell, or with ``thin`` the objects' centrelines."""
+    working = frame.working
+    outer = grow(region, (0, 16, 16), working.shape) if thin else region
+    centres = [working.voxels_of(np.arange(s.start, s.stop), axis) for axis, s in enumerate(outer)]
+    voxels = tuple(slice(int(along[0]), int(along[-1]) + 1) for along in centres)
+    picks = np.ix_(*(along - along[0] for along in centres))
+    labels = annotated.labels.read(voxels, working.frame)[picks]
+    if thin:
+        from skimage.morphology import skeletonize
+
+        lines = np.array([skeletonize(plane > 0) for plane in labels])
+        labels = np.where(lines | (labels == 0), labels, 0).astype(np.uint8)
+    if annotated.within is not None:
+        labels[annotated.within.read(voxels, working.frame)[picks] == 0] = _IGNORED
+    return labels[relative(region, outer)]
+
+
+def _describe(
+    frame: Frame, annotated: Annotated, region: Region, recipe: Recipe, seed: int
+) -> list[tuple[Labelled, Array]]:
+    """Return some cells of each class, and how many of the patch's cells each stands for."""
+    random, working, found = np.random.default_rng(seed), frame.working, []
+    for piece in working.pieces(region):
+        labels = _labels_at(frame, annotated, piece.region, recipe.samples.target == "centreline")
+        if recipe.samples.target == "boundary":
+            labels = _boundary_labels(labels, piece.rows.columns)
+        labels[~piece.valid] = _IGNORED
+        for label in np.setdiff1d(labels, _IGNORED):
+            members = np.flatnonzero(labels == label)
+            cells = random.choice(members, min(len(members), _KEPT_PER_PATCH), replace=False)
+            corner = [part.start for part in piece.region]
+            voxels = working.voxels_of(
+                np.column_stack(np.unravel_index(cells, labels.shape)) + corner
+            )
+            samples = Labelled(
+                piece.samples(cells, recipe.kind.count),
+                np.full(len(cells), label, np.int64),
+                np.full(len(cells), DENSE, np.int64),
+                np.column_stack([np.tile([frame.image, working.frame], (len(cells), 1)), voxels]),
+            )
+            found.append((samples, np.full(len(cells), len(members) / len(cells))))
+    return found
+
+
+def _boundary_labels(labels: Array, supervoxels: Array | None) -> Array:
+    """Keep the objects' rims as foreground, and leave their insides out, as the paper does."""
+    if supervoxels is None:
+        supervoxels = np.arange(labels.size, dtype=np.int32).reshape(labels.shape)
+    numbers = np.unique(supervoxels, return_inverse=True)[1].astype(np.int32)
+    classes = supervoxel_classes(numbers, (labels > 0) & (labels != _IGNORED))[numbers]
+    ignored = (classes == INSIDE) | (labels == _IGNORED)
+    return np.where(ignored, _IGNORED, classes == BOUNDARY).astype(np.uint8)
+
+
+def _draw(pool: Labelled, weights: Array, recipe: Recipe, random: np.random.Generator) -> Labelled:
+    """Draw rare classes more often than they occur, and common ones as often."""
+    classes, rows = np.unique(pool.labels), []
+    shares = np.bincount(pool.labels, weights)[classes] / weights.sum()
+    shares[1:] = np.maximum(shares[1:], recipe.samples.foreground_share / (len(classes) - 1))
+    shares[0] = max(1 - shares[1:].sum(), 0.1)
+    for label, share in zip(classes, shares, strict=True):
+        members = np.flatnonzero(pool.labels == label)
+        wanted = round(recipe.samples.count * share / shares.sum(), 6)
+        odds = weights[members] / weights[members].sum()
+        rows.append(random.choice(members, min(len(members), math.ceil(wanted)), False, odds))
+    return pool[random.permutation(np.concatenate(rows))]
+
+
+def _require_two_classes(counts: Array) -> None:
+    if not counts[0] or not counts[1:].any():
+        raise InputError(
+            f"The labels show no {'foreground' if counts[0] else 'background'} where the image has "
+            "content, but both are needed. Check the labels, or give sparse ones as scribbles."
+        )

@@ -1,0 +1,1 @@
+"""Compute tiles on threads or a cluster, and store them."""

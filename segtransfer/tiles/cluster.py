@@ -1,0 +1,150 @@
+"""Run tiles on a ``dask.distributed`` cluster whose workers share our storage."""
+
+import logging
+import threading
+import uuid
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import cloudpickle
+import distributed
+
+from segtransfer._errors import InputError
+from segtransfer._types import Progress
+from segtransfer.tiles.runner import Item, Result, Runner
+from segtransfer.tiles.threads import single_threaded_blas
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.2
+_TILES_AHEAD_PER_THREAD = 4
+
+
+def connect(address: str) -> distributed.Client:
+    """Return a client of a running scheduler, without making it the process's default."""
+    try:
+        return distributed.Client(address, set_as_default=False, timeout=15)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No dask scheduler answers at {address!r}; give the address that it printed when it "
+            "started, such as tcp://HOST:8786, or leave out --scheduler."
+        ) from error
+
+
+class ClusterRunner(Runner):
+    """Sends each worker the function once, with the model inside it, and then only tile numbers.
+
+    ``name`` is unique to the output, so that a rerun replaces what a killed job left on the
+    workers. ``memory`` is the budget of each worker, by default its own memory limit.
+    """
+
+    def __init__(
+        self,
+        client: distributed.Client,
+        *,
+        name: str,
+        tile_bytes: int,
+        workers: int | None,
+        memory: int | None,
+        progress: Progress,
+        cancelled: threading.Event,
+    ) -> None:
+        super().__init__(workers, progress, cancelled)
+        self._client = client
+        self._name = f"segtransfer-{name}"
+        self._tile_bytes = tile_bytes
+        self._memory = memory
+
+    def parallel_tiles(self) -> int:
+        threads = max(sum(self._client.nthreads().values()), 1)
+        return min(threads, self.workers or threads)
+
+    def _results(
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Generator[Result, None, None]:
+        resident = _Resident(cloudpickle.dumps(function), self._tile_bytes, self._memory)
+        self._client.register_plugin(resident, name=self._name)
+        if not self._client.nthreads():
+            logger.info("The cluster has no workers yet; waiting for the first.")
+        remaining = iter(items)
+        pending: deque[distributed.Future[Result]] = deque()
+        try:
+            while True:
+                # Asked anew each time, because a batch queue adds and removes workers.
+                window = self.workers or _TILES_AHEAD_PER_THREAD * self.parallel_tiles()
+                for item in islice(remaining, max(window - len(pending), 0)):
+                    key = f"tile-{uuid.uuid4().hex}"
+                    pending.append(
+                        self._client.submit(_call, self._name, resident.token, item, key=key)
+                    )
+                if not pending:
+                    return
+                yield self._wait_for(pending[0])
+                pending.popleft()
+        finally:
+            if self._client.status == "running":
+                with suppress(OSError):  # the scheduler is gone, and our tasks with it
+                    self._client.cancel(list(pending))
+                    self._client.unregister_worker_plugin(self._name)
+
+    def _wait_for(self, future: "distributed.Future[Result]") -> Result:
+        try:
+            while not future.done():
+                self._stop_if_cancelled()
+                with suppress(TimeoutError):
+                    return future.result(_POLL_SECONDS)
+            return future.result()
+        except distributed.KilledWorker as error:
+            raise InputError(
+                "Several workers died on one tile, most likely for lack of memory; give them more, "
+                "then run the same command again to resume."
+            ) from error
+        except CancelledError as error:
+            raise InputError(
+                "The dask scheduler stopped or dropped the job; run the same command again to "
+                "resume."
+            ) from error
+        except FileNotFoundError as error:
+            raise InputError(
+                f"A worker cannot find {error.filename}; keep the input and the output on storage "
+                "that every worker sees under the same path."
+            ) from error
+
+
+class _Resident(distributed.WorkerPlugin):
+    """Keeps a function on each worker, those that join later included.
+
+    As a task's argument it would travel with every tile, and scattered data dies with its worker.
+    """
+
+    def __init__(self, pickled: bytes, tile_bytes: int, memory: int | None) -> None:
+        self.token = uuid.uuid4().hex
+        self._pickled = pickled
+        self._tile_bytes = tile_bytes
+        self._memory = memory
+        self._function: Callable[[Any], Any] | None = None
+
+    def setup(self, worker: distributed.Worker) -> None:
+        # Dask pauses a worker at 80 % of its limit.
+        budget = self._memory or 0.7 * (worker.memory_manager.memory_limit or 0)
+        slots = int(budget // self._tile_bytes) if budget else worker.state.nthreads
+        self._slots = threading.Semaphore(max(slots, 1))
+        self._loading = threading.Lock()
+
+    def call(self, item: Any) -> Any:
+        with self._loading:  # not in setup, where slow imports would stall the worker's heartbeat
+            if self._function is None:
+                self._function = cloudpickle.loads(self._pickled)
+        with self._slots, single_threaded_blas():
+            return self._function(item)
+
+
+def _call(name: str, token: str, item: Any) -> Any:
+    resident = distributed.get_worker().plugins.get(name)
+    if not isinstance(resident, _Resident) or resident.token != token:
+        raise RuntimeError("The job that submitted this tile has ended.")
+    return resident.call(item)

@@ -1,0 +1,62 @@
+"""Where tiles are computed, behind one call that reports progress and can be cancelled."""
+
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from typing import Self, TypeVar
+
+from segtransfer._errors import Cancelled
+from segtransfer._types import Progress, no_progress
+from segtransfer.tiles.threads import map_bounded, worker_count
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Runner:
+    """Runs tiles on this computer's threads. Leaving its context stops whatever still runs."""
+
+    def __init__(
+        self,
+        workers: int | None = None,
+        progress: Progress = no_progress,
+        cancelled: threading.Event | None = None,
+    ) -> None:
+        self.workers = workers
+        self._progress = progress
+        self._cancelled = cancelled or threading.Event()
+        self._running = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._running.close()
+
+    def map(
+        self, stage: str, function: Callable[[Item], Result], items: Iterable[Item], total: int
+    ) -> Iterator[Result]:
+        """Yield ``function(item)`` in order, with only a few items submitted at a time."""
+        self.report(stage, 0, total)
+        results = self._running.enter_context(closing(self._results(function, items)))
+        for done, result in enumerate(results, 1):
+            yield result
+            self.report(stage, done, total)
+
+    def report(self, stage: str, done: int, total: int) -> None:
+        """Pass on a progress report, and stop here if the work was cancelled."""
+        self._progress(stage, done, total)
+        self._stop_if_cancelled()
+
+    def parallel_tiles(self) -> int:
+        """Return how many tiles are computed at once."""
+        return worker_count(self.workers)
+
+    def _stop_if_cancelled(self) -> None:
+        if self._cancelled.is_set():
+            raise Cancelled
+
+    def _results(
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Generator[Result, None, None]:
+        return map_bounded(function, items, self.workers)

@@ -1,0 +1,58 @@
+"""What the tile machinery needs from whatever computes the tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from numpy.typing import DTypeLike
+
+from segtransfer._types import Array, Region, Shape
+
+if TYPE_CHECKING:
+    from segtransfer.io.images.image import Image
+
+
+class Layer(NamedTuple):
+    """The type of one result, such as the mask or the scores."""
+
+    dtype: DTypeLike
+    channels: int = 1
+
+
+class TileSource(Protocol):
+    """Computes the results for an image, one tile at a time. It can be pickled."""
+
+    @property
+    def image(self) -> Image:
+        """The input."""
+
+    @property
+    def tile_shape(self) -> Shape:
+        """The compute grid's step along z, y and x, from the origin."""
+
+    @property
+    def identity(self) -> str:
+        """A hash of the model, its settings and the input."""
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """What the outputs record of their making, as JSON values."""
+
+    @property
+    def class_names(self) -> Sequence[str]:
+        """The foreground classes: the mask's values 1 and up."""
+
+    @property
+    def layers(self) -> Mapping[str, Layer]:
+        """The results of ``compute``, out of "mask", "scores" and "uncertainty"."""
+
+    @property
+    def tile_bytes(self) -> int:
+        """The peak memory of one ``compute`` call."""
+
+    def compute(self, frame: int, region: Region) -> Mapping[str, Array]:
+        """Return each layer on one tile of the grid, as (z, y, x) or with channels (c, z, y, x).
+
+        It reads its own halo, uses one thread, and may be called from several at once.
+        """

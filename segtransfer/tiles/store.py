@@ -1,0 +1,137 @@
+"""Finished tiles on disk, so that a job can resume and can stream its results in any order.
+
+A tile is one file with one writer: a CRC-32 of the rest, the length of a JSON header, the header,
+and each plane compressed on its own. Writers ask for planes, so they decode nothing twice.
+"""
+
+import json
+import os
+import struct
+import uuid
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer._grid import TileGrid, intersect, relative, shape_of
+from segtransfer._types import Array, Region
+from segtransfer.tiles.source import Layer
+
+_WORD = struct.Struct("<I")
+_PIECE_BYTES = 1 << 22
+
+
+@dataclass(frozen=True)
+class TileStore:
+    """One layer's tiles in an existing folder.
+
+    Attributes
+    ----------
+    window
+        The part of the grid that ``read`` shows, with its own origin.
+    durable
+        Whether each tile is forced to the disk, which only pays on a long job.
+    """
+
+    folder: Path
+    grid: TileGrid
+    layer: Layer
+    window: Region
+    durable: bool = True
+
+    def write(
+        self, frame: int, tile: Region, block: Array, notes: Mapping[str, float] | None = None
+    ) -> None:
+        """Save one tile of the grid, whole or not at all, with a few numbers about it."""
+        block = np.ascontiguousarray(block, self.layer.dtype)
+        planes = block.reshape(self.layer.channels * shape_of(tile)[0], *shape_of(tile)[1:])
+        packed = [_pack(plane) for plane in planes]
+        ends = list(accumulate(map(len, packed), initial=0))
+        header = json.dumps({"ends": ends, "notes": dict(notes or {})}).encode()
+        body = b"".join([_WORD.pack(len(header)), header, *packed])
+
+        path = self._path(frame, tile)
+        # Never the parents: a worker that cannot see the job's folder must fail, not make its own.
+        path.parent.mkdir(exist_ok=True)
+        temporary = path.with_suffix(f".{uuid.uuid4().hex[:8]}")
+        try:
+            with temporary.open("wb") as file:
+                file.writelines([_WORD.pack(zlib.crc32(body)), body])
+                if self.durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+    def verified_notes(self, frame: int, tile: Region) -> dict[str, float] | None:
+        """Return what was saved with a tile, or None if the tile is missing or damaged."""
+        try:
+            file = self._path(frame, tile).open("rb")
+        except FileNotFoundError:
+            return None
+        with file:
+            recorded, checksum = file.read(_WORD.size), 0
+            while piece := file.read(_PIECE_BYTES):
+                checksum = zlib.crc32(piece, checksum)
+            if recorded != _WORD.pack(checksum) or file.tell() <= _WORD.size:
+                return None
+            return _read_header(file)["notes"]
+
+    def read(self, region: Region, frame: int = 0) -> Array:
+        """Return a region of the window, as (z, y, x) or with channels (c, z, y, x)."""
+        region = tuple(
+            slice(part.start + offset.start, part.stop + offset.start)
+            for part, offset in zip(region, self.window, strict=True)
+        )
+        block = np.zeros((self.layer.channels, *shape_of(region)), self.layer.dtype)
+        for tile in self.grid.overlapping(region):
+            shared = intersect(tile, region)
+            target = block[(slice(None), *relative(shared, region))]
+            try:
+                self._fill(target, frame, tile, relative(shared, tile))
+            except (FileNotFoundError, ValueError, struct.error, imagecodecs.ZstdError) as error:
+                raise InputError(
+                    f"The saved tile {self._path(frame, tile)} was removed or damaged during the "
+                    "job; run the same command again to compute it anew."
+                ) from error
+        return block if self.layer.channels > 1 else block[0]
+
+    def _fill(self, target: Array, frame: int, tile: Region, part: Region) -> None:
+        depth, *plane_shape = shape_of(tile)
+        with self._path(frame, tile).open("rb") as file:
+            ends = _read_header(file)["ends"]
+            start = file.tell()
+            for channel, z in np.ndindex(*target.shape[:2]):
+                index = channel * depth + part[0].start + z
+                if size := ends[index + 1] - ends[index]:
+                    file.seek(start + ends[index])
+                    plane = np.frombuffer(imagecodecs.zstd_decode(file.read(size)), target.dtype)
+                    target[channel, z] = plane.reshape(plane_shape)[part[1:]]
+
+    def _path(self, frame: int, tile: Region) -> Path:
+        z, y, x = (part.start for part in tile)
+        return self.folder / f"{frame}-{z}" / f"{y}-{x}.tile"
+
+
+def packed_size(block: Array) -> int:
+    """Return about how many bytes a block takes in a store."""
+    planes = np.ascontiguousarray(block).reshape(-1, *block.shape[-2:])
+    return sum(len(_pack(plane)) for plane in planes)
+
+
+def _pack(plane: Array) -> bytes:
+    raw = plane.tobytes()
+    return bytes(imagecodecs.zstd_encode(raw, level=1)) if plane.view(np.uint8).max() else b""
+
+
+def _read_header(file: Any) -> Any:
+    file.seek(_WORD.size)
+    (length,) = _WORD.unpack(file.read(_WORD.size))
+    return json.loads(file.read(length))

@@ -1,1 +1,0 @@
-"""Recipes and models: train, adapt, suggest and segment."""

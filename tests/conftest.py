@@ -1,0 +1,102 @@
+"""Small synthetic domains, and models trained on them once."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from segtransfer import open_image, train
+from segtransfer.examples.synthetic import EM_SPACING_NM, em_stack, vessels
+
+VIEWED_SHAPE = (12, 160, 192)
+
+
+class Case(NamedTuple):
+    pixels: np.ndarray
+    truth: np.ndarray
+    spacing: tuple | None
+
+    def open(self, pixels=None):
+        return open_image(self.pixels if pixels is None else pixels, spacing=self.spacing)
+
+    def clicks(self, count=20, seed=0, labels=(0, 1)):
+        random = np.random.default_rng(seed)
+        return [
+            (*point.tolist(), label)
+            for label in labels
+            for point in random.permutation(np.argwhere(self.truth == label))[
+                : count // len(labels)
+            ]
+        ]
+
+    def mask(self, model, pixels=None):
+        return model.segment(self.open(pixels)).compute()
+
+    def iou(self, model, pixels=None):
+        found = self.mask(model, pixels) > 0
+        return (found & self.truth).sum() / (found | self.truth).sum()
+
+    def guided(self, fit, rounds, wrong=0):
+        image, clicks = self.open(), self.clicks(10)
+        for _ in range(rounds):
+            points = fit(image, clicks).suggest(image, 10).points[:, -self.truth.ndim :]
+            labels = self.truth[tuple(points.T)] ^ (np.arange(10) < wrong)
+            clicks += [(*p, int(label)) for p, label in zip(points.tolist(), labels, strict=True)]
+        return fit(image, clicks)
+
+
+@pytest.fixture(scope="session")
+def em_source():
+    return Case(*em_stack("reference", (30, 160, 160)), EM_SPACING_NM)
+
+
+@pytest.fixture(scope="session")
+def em():
+    return Case(*em_stack("target", (30, 160, 160)), EM_SPACING_NM)
+
+
+@pytest.fixture(scope="session")
+def em_reference(em_source):
+    return train(em_source.open(), em_source.truth)
+
+
+@pytest.fixture(scope="session")
+def em_model(em_reference, em):
+    return em.guided(em_reference.adapt, 2)
+
+
+@pytest.fixture(scope="session")
+def ridge_source():
+    return Case(*vessels("reference", (256, 256)), None)
+
+
+@pytest.fixture(scope="session")
+def ridge():
+    return Case(*vessels("target", (256, 256)), None)
+
+
+@pytest.fixture(scope="session")
+def ridge_reference(ridge_source):
+    return train(ridge_source.pixels, ridge_source.truth, "ridges")
+
+
+@pytest.fixture(scope="session")
+def ridge_model(ridge_reference, ridge):
+    return ridge_reference.adapt(ridge.pixels, ridge.clicks())
+
+
+@pytest.fixture(autouse=True)
+def autosave_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEGTRANSFER_AUTOSAVE", str(tmp_path / "autosave"))
+    return tmp_path / "autosave"
+
+
+@pytest.fixture(scope="session")
+def target():
+    return em_stack("target", VIEWED_SHAPE)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    stack, truth = em_stack("reference", VIEWED_SHAPE)
+    return train(open_image(stack, spacing=EM_SPACING_NM), truth)

@@ -1,0 +1,135 @@
+"""The previewer and the session, which need no display."""
+
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from segtransfer import InputError, open_image, train
+from segtransfer.examples.synthetic import EM_SPACING_NM, vessels
+from segtransfer.interactive import session as session_module
+from segtransfer.interactive.marks import Mark, line_between
+from segtransfer.interactive.preview import Previewer
+from segtransfer.interactive.reference import Reference
+from segtransfer.interactive.session import Session
+from segtransfer.interactive.view import View
+from segtransfer.preprocess.resampled import WorkingImage
+
+REGION = (slice(5, 6), slice(13, 150), slice(40, 192))
+
+
+@pytest.fixture(scope="module")
+def image(target):
+    return open_image(target[0], spacing=EM_SPACING_NM)
+
+
+def click(label, *voxel):
+    return Mark(label, np.array([[0, *voxel]]))
+
+
+def settled(session):
+    deadline = time.monotonic() + 240
+    while session.is_busy:
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    return session
+
+
+def new_session(image, errors=None):
+    return Session(image, lambda: None, pytest.fail if errors is None else errors.append)
+
+
+def test_a_new_model_reuses_the_features_and_gives_its_own_mask(image, reference, monkeypatch):
+    previewer, second = Previewer(image), reference.adapt(image, [(5, 50, 60, 1), (5, 90, 90, 0)])
+    expected = second.segment(image)[REGION].compute()
+    previewer.view(reference.adapt(image), REGION)
+    monkeypatch.delattr(WorkingImage, "pieces")
+    rough = previewer.view(second, REGION, rough=True)["mask"]
+    np.testing.assert_array_equal(previewer.view(second, REGION)["mask"], expected)
+    assert expected.any() and (rough == expected).mean() > 0.9
+
+
+def test_a_cache_too_small_for_the_view_stays_in_bounds_and_right(image, reference):
+    previewer, model = Previewer(image, memory=2**22), reference.adapt(image)
+    mask = previewer.view(model, REGION)["mask"]
+    np.testing.assert_array_equal(mask, model.segment(image)[REGION])
+    assert 0 < previewer.cached_bytes <= 2**22
+
+
+def test_a_wide_picture_has_a_rough_view_close_to_the_exact_one():
+    picture, truth = vessels("reference", (401, 403))
+    model, image = train(picture, truth, "ridges", scale=1), open_image(picture)
+    previewer, region = Previewer(image), (slice(0, 1), slice(0, 401), slice(1, 403))
+    assert previewer.has_shortcut(model, region)
+    rough, exact = (previewer.view(model, region, rough=r)["mask"] for r in (True, False))
+    np.testing.assert_array_equal(exact[0], model.segment(image)[region[1:]])
+    assert 0.95 < (rough == exact).mean() < 1
+
+
+def test_a_result_that_a_newer_wish_outran_is_dropped(image, reference, monkeypatch):
+    session, paint, painted = new_session(image), session_module.paint, []
+    newer, published = View(0, (slice(7, 8), *REGION[1:])), []
+
+    def outrun(*arguments):
+        published.append(session.picture)
+        painted.append(paint(*arguments))
+        session.choose(view=newer)
+        return painted[-1]
+
+    monkeypatch.setattr(session_module, "paint", outrun)
+    session.choose(reference=Reference(lambda _: reference), view=View(0, REGION))
+    assert settled(session).picture.view == newer and session.picture.is_exact
+    assert painted[0].view != newer and painted[0] not in published
+
+
+def test_answers_do_not_wait_for_the_fit(image, reference, monkeypatch):
+    session, release, fitted = new_session(image), threading.Event(), Reference.fitted
+    session.choose(reference=Reference(lambda _: reference))
+    session.next_point()
+    settled(session)
+    monkeypatch.setattr(Reference, "fitted", lambda *a: release.wait(60) and fitted(*a))
+    for _ in range(4):
+        session.answer(0)
+    release.set()
+    assert len(session.marks) == 4 and settled(session).guide.point is not None
+
+
+def test_marks_are_on_disk_as_soon_as_they_are_made(image):
+    session = new_session(image)
+    session.close()  # no fitting is needed for this
+    stroke = Mark(0, line_between(np.array([0, 3, 9, 9]), np.array([0, 3, 30, 14])), True)
+    session.add_class("=1+1")
+    for mark in (
+        stroke,
+        click(1, 3, 4, 5),
+        click(1, 3, 8, 8),
+        click(2, 3, 8, 8),
+        click(0, 1, 1, 1),
+    ):
+        session.add(mark)
+    session.undo()
+    restored = new_session(image)
+    assert restored.class_names == ("background", "foreground", "=1+1")
+    assert [(m.label, m.points.tolist(), m.is_stroke) for m in restored.marks] == [
+        (0, stroke.points.tolist(), True),
+        (1, [[0, 3, 4, 5]], False),
+        (2, [[0, 3, 8, 8]], False),
+    ]
+
+
+def test_a_damaged_autosave_is_set_aside(image, autosave_folder):
+    folder, errors = new_session(image).autosave.folder, []
+    folder.mkdir(parents=True)
+    (folder / "clicks.csv").write_text("z,y,x,label\n1,2,99999,1\n")
+    assert new_session(image, errors).marks == ()
+    assert "were moved to" in str(errors[0])
+    assert "99999" in next(autosave_folder.glob("*damaged*/clicks.csv")).read_text()
+
+
+def test_an_unwritable_autosave_is_reported_and_the_click_counts(image, autosave_folder):
+    autosave_folder.write_text("a file where the folder should be")
+    session = new_session(image, errors := [])
+    session.add(click(0, 3, 4, 5))
+    assert settled(session).has_model
+    assert isinstance(errors[0], InputError) and "not being kept" in str(errors[0])

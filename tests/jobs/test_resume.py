@@ -1,0 +1,221 @@
+import errno
+import runpy
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+import tifffile
+import zarr
+
+import segtransfer
+from segtransfer import InputError, open_image
+from segtransfer._errors import Cancelled
+from segtransfer.jobs.folder import WorkFolder
+from segtransfer.jobs.job import SegmentJob, is_finished
+from segtransfer.tiles.store import TileStore
+
+SOURCE_FILE = str(Path(__file__).with_name("smoother.py"))
+_shared = runpy.run_path(SOURCE_FILE)
+Smoother, blobs = _shared["Smoother"], _shared["blobs"]
+MASK = Smoother.scores_of(blobs()) > 0.5
+
+
+@pytest.fixture(autouse=True)
+def _folder_with_input(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tifffile.imwrite("in.tif", blobs())
+
+
+def read(path):
+    return np.asarray(open_image(path))
+
+
+def names():
+    return sorted(path.name for path in Path().iterdir() if not path.name.startswith("log"))
+
+
+def interrupt(source, stage="Segmenting", error=Cancelled, **options):
+    def stop(current, done, total):
+        if current.startswith(stage) and done >= 10:
+            raise error
+
+    with pytest.raises(error):
+        SegmentJob(source, "m.tif", workers=1, **options).run(stop)
+
+
+def stalled_process():
+    """Wait for the source to reach the tile at which it stalls, and return its process's id."""
+    deadline, note = time.monotonic() + 100, Path("log.stalled")
+    while not (note.exists() and note.read_text().endswith("\n")):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return int(note.read_text())
+
+
+def test_a_killed_job_resumes_to_the_same_bytes_and_held_its_lock_until_then():
+    script = f"""
+import runpy
+from segtransfer.jobs.job import SegmentJob
+source = runpy.run_path({SOURCE_FILE!r})["Smoother"]("in.tif", log="log", stall_at=(4, 16, 0))
+SegmentJob(source, "m.tif", workers=1).run()
+"""
+    source = Smoother("in.tif")
+    with subprocess.Popen([sys.executable, "-c", script]) as process:
+        try:
+            stalled_process()
+            with pytest.raises(InputError, match="Another job"):
+                SegmentJob(source, "m.tif", overwrite=True).run()
+        finally:
+            for member in [*psutil.Process(process.pid).children(), process]:
+                member.kill()
+    assert names() == ["in.tif", "m.tif.unfinished"]
+    assert not is_finished("m.tif", source)
+
+    summary = SegmentJob(source, "m.tif").run()
+    assert (summary.tiles_reused, summary.tiles_computed) == (16, 20)
+    assert names() == ["in.tif", "m.tif"]
+    clean = SegmentJob(source, "clean.tif").run()
+    assert Path("m.tif").read_bytes() == Path("clean.tif").read_bytes()
+    assert summary.recorded() == clean.recorded()
+    assert is_finished("m.tif", source)
+
+
+def test_damaged_tiles_are_computed_again():
+    interrupt(Smoother("in.tif"), error=KeyboardInterrupt)
+    torn, zeroed, *_ = Path().rglob("*.tile")
+    torn.write_bytes(torn.read_bytes()[:-1])
+    zeroed.write_bytes(bytes(zeroed.stat().st_size))
+    assert SegmentJob(Smoother("in.tif"), "m.tif").run().tiles_reused == 8
+    assert np.array_equal(read("m.tif"), MASK)
+
+
+def test_a_full_disk_stops_cleanly_and_resumes(monkeypatch):
+    write, room = TileStore.write, iter(range(5))
+
+    def write_until_full(*arguments):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"No space.*resume"):
+        patch.setattr(TileStore, "write", write_until_full)
+        SegmentJob(Smoother("in.tif"), "m.tif", workers=1).run()
+    assert SegmentJob(Smoother("in.tif"), "m.tif").run().tiles_reused == 5
+    assert np.array_equal(read("m.tif"), MASK)
+
+
+def test_no_output_appears_while_another_is_still_being_written():
+    interrupt(Smoother("in.tif"), "Writing m.tif", scores="s.tif", table="t.csv")
+    assert names() == ["in.tif", "m.tif.unfinished"]
+    summary = SegmentJob(Smoother("in.tif"), "m.tif", scores="s.tif", table="t.csv").run()
+    assert summary.tiles_computed == 0
+    assert names() == ["in.tif", "m.tif", "s.tif", "t.csv"]
+
+
+def test_a_stop_between_two_renames_needs_no_overwrite(monkeypatch):
+    publish = WorkFolder.publish
+
+    def publish_one(folder):
+        publish(folder)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(WorkFolder, "publish", publish_one)
+        SegmentJob(Smoother("in.tif"), "m.tif", scores="s.tif").run()
+    assert "s.tif" in names()
+    assert "m.tif" not in names()
+    assert SegmentJob(Smoother("in.tif"), "m.tif", scores="s.tif").run().tiles_computed == 0
+    assert names() == ["in.tif", "m.tif", "s.tif"]
+
+
+def test_another_models_tiles_are_never_used():
+    interrupt(Smoother("in.tif", threshold=0.2))
+    with pytest.raises(InputError, match="another model"):
+        SegmentJob(Smoother("in.tif"), "m.tif").run()
+    assert SegmentJob(Smoother("in.tif"), "m.tif", overwrite=True).run().tiles_reused == 0
+    assert np.array_equal(read("m.tif"), MASK)
+    assert not is_finished("m.tif", Smoother("in.tif", threshold=0.2))
+    assert not is_finished("in.tif", Smoother("in.tif"))
+
+
+@pytest.mark.parametrize(
+    "container", ["array", "in.tif", "slices", "slices/*.tif", "in.zarr", "zarr"]
+)
+def test_a_change_that_the_fingerprint_misses_is_noticed(container):
+    pixels = blobs((40, 20, 20))
+    Path("slices").mkdir()
+    chunked = zarr.create_array("in.zarr", data=pixels, chunks=(10, 20, 20))
+
+    def save(slices):
+        tifffile.imwrite("in.tif", pixels)
+        for z in slices:
+            tifffile.imwrite(f"slices/{z}.tif", pixels[z])
+        chunked[0] = pixels[0]
+        return Smoother({"array": pixels, "zarr": chunked}.get(container, container))
+
+    before = save(range(40))
+    interrupt(before)
+    pixels[0] = 255
+    after = save([0])
+    assert after.identity == before.identity
+    with pytest.raises(InputError, match="input has changed"):
+        SegmentJob(after, "m.tif").run()
+
+
+def test_an_input_that_changes_during_the_run_gives_no_output():
+    pixels = blobs()
+    with pytest.raises(InputError, match="changed while"):
+        SegmentJob(Smoother(pixels), "m.tif").run(lambda stage, done, total: pixels[0].fill(done))
+    assert names() == ["in.tif"]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    from distributed import LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    options["scheduler_kwargs"] = {"dashboard": False}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        yield cluster
+
+
+def test_a_cluster_gets_the_model_once_and_gives_the_same_files(cluster, tmp_path):
+    source = Smoother("in.tif", log=tmp_path / "log")
+    SegmentJob(source, "m.tif", table="t.csv", scheduler=cluster.scheduler_address).run()
+    loaded = Path("log.loaded").read_text().split()
+    assert sorted(loaded) == sorted(set(Path("log.computed").read_text().split()))
+    SegmentJob(Smoother("in.tif"), "clean.tif", table="clean.csv").run()
+    assert Path("m.tif").read_bytes() == Path("clean.tif").read_bytes()
+    assert Path("t.csv").read_text() == Path("clean.csv").read_text()
+
+
+def test_a_killed_worker_does_not_change_the_mask(cluster, tmp_path):
+    from distributed import Client
+
+    source = Smoother("in.tif", log=tmp_path / "log", stall_at=(4, 16, 0))
+    with Client(cluster), ThreadPoolExecutor(1) as thread:
+        running = thread.submit(SegmentJob(source, "m.tif").run)
+        worker = stalled_process()
+        assert worker in {nanny.pid for nanny in cluster.workers.values()}
+        psutil.Process(worker).kill()
+        running.result(100)
+    assert np.array_equal(read("m.tif"), MASK)
+
+
+def test_the_slurm_script_runs_on_a_local_cluster_in_slurms_place(cluster, monkeypatch):
+    pytest.importorskip("dask_jobqueue")
+    model = SimpleNamespace(segmenter=lambda image, layers: Smoother(image))
+    monkeypatch.setitem(vars(segtransfer), "load_model", lambda path: model)
+    monkeypatch.setattr(sys, "argv", ["slurm.py", "model", "in.tif", "m.tif", "--table", "t.csv"])
+    script = runpy.run_path(str(Path(__file__).parents[2] / "pipelines" / "slurm.py"))
+    local = SimpleNamespace(get_client=cluster.get_client, adapt=lambda **jobs: None)
+    script["segment"].__globals__["SLURMCluster"] = lambda **options: nullcontext(local)
+    script["segment"](script["parse_arguments"]())
+    assert np.array_equal(read("m.tif"), MASK)

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from segtransfer import InputError
+from segtransfer._grid import TileGrid
+from segtransfer.tiles.source import Layer
+from segtransfer.tiles.store import TileStore
+
+VALUES = np.random.default_rng(0).random((2, 5, 7, 9), np.float32)
+VALUES[:, 1] = 0
+
+
+@pytest.fixture
+def store(tmp_path):
+    grid = TileGrid((5, 7, 9), (2, 4, 4))
+    store = TileStore(tmp_path, grid, Layer(np.float32, 2), np.s_[1:5, 2:7, 0:9])
+    for tile in grid:
+        store.write(3, tile, VALUES[:, *tile], {"z": tile[0].start})
+    return store
+
+
+def test_any_region_of_the_window_reads_back(store):
+    assert np.array_equal(store.read(np.s_[0:4, 1:4, 3:9], 3), VALUES[:, 1:5, 3:6, 3:9])
+    assert store.verified_notes(3, store.grid[-1]) == {"z": 4}
+    assert store.verified_notes(0, store.grid[-1]) is None
+
+
+def test_every_truncation_and_every_changed_byte_is_noticed(store, tmp_path):
+    path = tmp_path / "3-4" / "4-8.tile"
+    good = path.read_bytes()
+    for n in range(len(good)):
+        for damaged in (good[:n], good[:n] + bytes([good[n] ^ 1]) + good[n + 1 :], bytes(n)):
+            path.write_bytes(damaged)
+            assert store.verified_notes(3, store.grid[-1]) is None
+
+
+def test_a_missing_tile_is_never_read_as_background(store, tmp_path):
+    (tmp_path / "3-4" / "4-8.tile").unlink()
+    with pytest.raises(InputError, match="removed or damaged"):
+        store.read(np.s_[0:4, 0:5, 0:9], 3)
