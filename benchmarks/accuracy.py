@@ -19,10 +19,10 @@ import numpy as np
 from accuracy_report import write_report
 from protocol import PAIRS, guided, part, whole
 
-from segtransfer import Model, train
+from segtransfer import train
+from segtransfer._cache import CACHE
 from segtransfer.interactive.preview import Previewer
 from segtransfer.recipes.recipe import load_recipe
-from segtransfer.samples import patches
 
 COUNTS = (10, 20, 40, 80)
 WITHOUT = {
@@ -47,18 +47,18 @@ def reference_model(name, features=None):
 
 
 def changed(model, recipe=None, labels=None):
-    """Return the reference with another recipe for its learner and clean-up, or other labels."""
-    domain = model._domains[0]
+    """Return the reference with another learner and clean-up, or other labels, to adapt from."""
+    domain = model.domains[0]
     if labels is not None:
         domain = replace(domain, labelled=replace(domain.labelled, labels=labels))
-    return Model(recipe or model._recipe, model.class_names, [domain], model._settings)
+    return replace(model, recipe=recipe or model.recipe, domains=(domain,))
 
 
 def models(method, source, pool, counts, seed):
     """Yield ``(clicks, model)``. Each method is guided by its own suggestions."""
     reference = reference_model(source, "paper" if method == "the paper's features" else None)
     if method == "shuffled reference":
-        labels = np.random.default_rng(seed).permutation(reference._domains[0].labelled.labels)
+        labels = np.random.default_rng(seed).permutation(reference.domains[0].labelled.labels)
         reference = changed(reference, labels=labels)
     elif method in WITHOUT:
         reference = changed(reference, load_recipe({"base": pool.recipe, **WITHOUT[method]}))
@@ -117,7 +117,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--development", action="store_true")
     options = parser.parse_args()
-    patches._RECENT.limit = 2**31  # every method samples the same images
+    CACHE.resize(10 * 2**30)  # every method samples the same images
     logging.disable(logging.WARNING)
     path = Path("results", "development.json" if options.development else "accuracy.json")
     path.parent.mkdir(exist_ok=True)

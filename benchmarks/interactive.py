@@ -110,11 +110,11 @@ class Stopwatch:
             mark = Mark(label, np.array([[0, *voxel]]))
             clicks.append(self.until_shown(lambda mark=mark: self.session.add(mark)))
 
-        start, guide = time.perf_counter(), self.session.guide
+        start, suggestions = time.perf_counter(), self.session.suggestions
         self.session.next_point()
         for _ in range(ANSWERS):
-            self.wait(lambda: guide.point is not None and self.controller.mailbox.is_empty)
-            self.session.answer(int(truth[tuple(guide.point[1:] % truth.shape)] > 0))
+            self.wait(lambda: suggestions.point is not None and self.controller.mailbox.is_empty)
+            self.session.answer(int(truth[tuple(suggestions.point[1:] % truth.shape)] > 0))
         self.session.stop_asking()
         self.wait()
         click = [statistics.median(column) for column in zip(*clicks, strict=True)]

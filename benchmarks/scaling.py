@@ -20,7 +20,7 @@ import psutil
 import tifffile
 
 from segtransfer import load_model, open_image, train
-from segtransfer.examples.demo import simulated_clicks
+from segtransfer.examples import simulated_clicks
 
 TENTH = (288, 1280, 1152)
 ORIGIN = (13, 101, 57)  # keeps the tiles' borders off the mirror planes

@@ -13,11 +13,11 @@ from segtransfer import open_image
 from segtransfer.tiles.threads import single_threaded_blas
 
 STAGES = {
-    "survey": ("survey.py", "_best_survey"),
-    "reading and resampling": ("working.py", "_pixels"),
+    "image statistics": ("statistics.py", "_best_channel"),
+    "reading and resampling": ("resampled.py", "pixels"),
     "features": (None, "extract"),
-    "projection": ("metric.py", "planes"),
-    "scoring": ("machine.py", "score"),
+    "projection": ("projection.py", "planes"),
+    "scoring": ("classifier.py", "score"),
     "clean-up": ("cleanup.py", "log_odds"),
     "full resolution": ("segmenter.py", "_at_full_resolution"),
 }
@@ -32,9 +32,9 @@ def profile(model, path):
         image = open_image(path)
         segmenter = model.segmenter(image)
         segmenter.compute(0, whole(image))
-        return np.prod(segmenter.working(0).shape)
+        return np.prod(segmenter.resampled(0).shape)
 
-    cells, profiler = segment(), cProfile.Profile()
+    grid_points, profiler = segment(), cProfile.Profile()
     profiler.runcall(segment)
     stats = pstats.Stats(profiler)
     times = {
@@ -45,7 +45,7 @@ def profile(model, path):
         )
         for stage, (module, name) in STAGES.items()
     }
-    return cells, times, stats.total_tt
+    return grid_points, times, stats.total_tt
 
 
 def main():
@@ -57,11 +57,11 @@ def main():
         print(f"One core: GEMM {gemm / 1e9:.0f} GFLOP/s, memory copy {bandwidth / 1e9:.0f} GB/s")
         for source, target in (("cdeep3m", "epfl"), ("chase", "stare")):
             model = adapted(part(source), part(target))
-            cells, times, total = profile(model, part(target).entries[0].image)
+            grid_points, times, total = profile(model, part(target).entries[0].image)
             shares = ", ".join(f"{stage} {taken / total:.0%}" for stage, taken in times.items())
-            flops = 2 * cells * model._machine.expansion.vectors.size / times["scoring"]
-            written = 4 * cells * model._recipe.kind.count / times["features"]
-            print(f"{model._recipe.name}, {total:.2f} s: {shares}")
+            flops = 2 * grid_points * model.classifier.expansion.vectors.size / times["scoring"]
+            written = 4 * grid_points * model.recipe.kind.count / times["features"]
+            print(f"{model.recipe.name}, {total:.2f} s: {shares}")
             print(f"  scoring: {flops / gemm:.0%} of the GEMM rate")
             print(f"  features: their table comes at {written / bandwidth:.0%} of the bandwidth")
 

@@ -17,7 +17,7 @@ def subset(data, numbers):
 def scores(references, held_out):
     """Score one image with the references weighed, pooled, and combined but not adapted."""
     image, model = held_out.images[0], references[0].combine(*references[1:])
-    models = [model.adapt(image, references=start) for start in STARTS[:2]]
+    models = [model.adapt(image, weighting=start) for start in STARTS[:2]]
     masks = [m.segmenter(image).compute(0, whole(image))["mask"] > 0 for m in (*models, model)]
     return [held_out.score([mask]) for mask in masks]
 

@@ -12,21 +12,22 @@ import logging
 import sys
 from pathlib import Path
 
-from segtransfer import InputError, load_model
-from segtransfer.batch.inputs import list_inputs
-from segtransfer.batch.item import BatchSettings
-from segtransfer.batch.run import run_batch
-from segtransfer.io.tables import write_table
+from segtransfer import InputError, run_batch
 
 
-def joined_tables(folder, outcomes):
-    """Return every stack's objects, with the stack's name in front."""
+def join_tables(folder, outcomes):
+    """Write every stack's objects to one file, with the stack's name in front."""
     rows = []
     for outcome in outcomes:
+        # The apostrophe keeps a spreadsheet from taking a name for a formula.
+        name = f"'{outcome.name}" if outcome.name.lstrip()[:1] in "=+-@" else outcome.name
         with (folder / f"{outcome.name}_objects.csv").open(encoding="utf-8", newline="") as file:
-            rows += [{"stack": outcome.name, **row} for row in csv.DictReader(file)]
+            rows += [{"stack": name, **row} for row in csv.DictReader(file)]
     header = list(dict.fromkeys(["stack", *(column for row in rows for column in row)]))
-    return header, [[row.get(column) for column in header] for row in rows]
+    with (folder / "mitochondria.csv").open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, header)
+        writer.writeheader()
+        writer.writerows(rows)
 
 
 def main():
@@ -42,22 +43,21 @@ def main():
     arguments = parser.parse_args()
     logging.basicConfig(format="%(message)s")
 
-    settings = BatchSettings(
-        extras=("instances", "table"),
-        extension="ome.zarr",
-        min_size=arguments.min_size,
-        opening={"spacing": arguments.spacing},
-    )
     outcomes = run_batch(
-        load_model(arguments.model),
-        list_inputs(arguments.inputs, arguments.output, stacks=arguments.stacks),
+        arguments.model,
+        arguments.inputs,
         arguments.output,
-        settings,
+        stacks=arguments.stacks,
+        instances=True,
+        table=True,
+        format="ome.zarr",
+        min_size=arguments.min_size,
+        spacing=arguments.spacing,
         memory=arguments.memory,
         scheduler=arguments.scheduler,
     )
     finished = [outcome for outcome in outcomes if not outcome.error]
-    write_table(arguments.output / "mitochondria.csv", *joined_tables(arguments.output, finished))
+    join_tables(arguments.output, finished)
     for outcome in outcomes:
         print(f"{outcome.name}:", outcome.error or f"{outcome.summary['objects']} mitochondria")
     return int(len(finished) < len(outcomes))

@@ -11,11 +11,7 @@ import logging
 import sys
 from pathlib import Path
 
-from segtransfer import InputError, load_model, open_image
-from segtransfer.batch.inputs import list_inputs
-from segtransfer.batch.item import BatchSettings
-from segtransfer.batch.run import run_batch
-from segtransfer.io.annotations.clicks import read_clicks
+from segtransfer import InputError, list_inputs, load_model, open_image, read_clicks, run_batch
 
 
 def adapted(model, inputs, clicks):
@@ -43,10 +39,15 @@ def main():
     model, inputs = load_model(arguments.model), list_inputs(arguments.inputs, arguments.output)
     if arguments.clicks:
         model = adapted(model, inputs, arguments.clicks)
-    settings = BatchSettings(
-        extras=("centrelines", "table"), extension="png", overwrite=arguments.overwrite
+    outcomes = run_batch(
+        model,
+        inputs,
+        arguments.output,
+        centrelines=True,
+        table=True,
+        format="png",
+        overwrite=arguments.overwrite,
     )
-    outcomes = run_batch(model, inputs, arguments.output, settings)
     for outcome in outcomes:
         share = outcome.summary.get("foreground_fraction")
         print(f"{outcome.name}:", outcome.error or f"{share:.1%} of the pixels are vessel")

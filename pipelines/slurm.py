@@ -15,8 +15,7 @@ from dask_jobqueue import SLURMCluster
 from rich.console import Console
 from rich.progress import Progress
 
-from segtransfer import InputError, load_model, open_image
-from segtransfer.jobs.job import SegmentJob
+from segtransfer import InputError, load_model
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -53,17 +52,7 @@ def start_cluster(arguments: argparse.Namespace) -> SLURMCluster:
 
 
 def segment(arguments: argparse.Namespace) -> None:
-    image = open_image(arguments.image, spacing=arguments.spacing)
-    layers = ("mask", "scores") if arguments.table else ("mask",)
-    source = load_model(arguments.model).segmenter(image, layers=layers)
-    job = SegmentJob(
-        source,
-        arguments.mask,
-        instances=arguments.instances,
-        table=arguments.table,
-        min_size=arguments.min_size,
-        overwrite=arguments.overwrite,
-    )
+    model = load_model(arguments.model)
     with (
         start_cluster(arguments) as cluster,
         cluster.get_client(),  # the job uses the current client
@@ -72,10 +61,17 @@ def segment(arguments: argparse.Namespace) -> None:
         # Adaptive, so that jobs which reach their wall time are replaced.
         cluster.adapt(minimum_jobs=arguments.jobs, maximum_jobs=arguments.jobs)
         bar = bars.add_task("Starting")
-        summary = job.run(
-            lambda stage, done, total: bars.update(
+        summary = model.segment_to_file(
+            arguments.image,
+            arguments.mask,
+            instances=arguments.instances,
+            table=arguments.table,
+            min_size=arguments.min_size,
+            spacing=arguments.spacing,
+            overwrite=arguments.overwrite,
+            progress=lambda stage, done, total: bars.update(
                 bar, description=stage, completed=done, total=total
-            )
+            ),
         )
     print(summary)
 

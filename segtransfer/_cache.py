@@ -1,31 +1,88 @@
-"""A cache of computed arrays with a bound on its bytes."""
+"""The one cache of this process: decoded pieces of files, image statistics, features and scores."""
 
+import hashlib
 import threading
-from collections import OrderedDict
-from collections.abc import Hashable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from cachetools import LRUCache
+
+from segtransfer._types import Array
 
 _Value = TypeVar("_Value")
 
+USUAL_BYTES = 512 * 2**20
+_BYTES_PER_ENTRY = 512  # its key and its place in the cache
 
-class BoundedCache(Generic[_Value]):
-    """Thread-safe; what was used longest ago leaves first."""
+
+class BoundedCache:
+    """Thread-safe; what was used longest ago leaves first. A key starts with what it is for."""
 
     def __init__(self, limit: int) -> None:
-        self.limit, self.size = limit, 0
-        self._entries: OrderedDict[Hashable, tuple[_Value, int]] = OrderedDict()
         self._lock = threading.Lock()
+        self._entries = _entries(limit)
 
-    def get(self, key: Hashable) -> _Value | None:
-        with self._lock:
-            if key not in self._entries:
-                return None
-            self._entries.move_to_end(key)
-            return self._entries[key][0]
+    @property
+    def limit(self) -> int:
+        return int(self._entries.maxsize)
 
-    def put(self, key: Hashable, value: _Value, size: int) -> None:
+    @property
+    def size(self) -> int:
+        return int(self._entries.currsize)
+
+    def get(self, key: Hashable) -> Any:
+        """Return what is kept for a key, or None."""
         with self._lock:
-            self.size += size - self._entries.pop(key, (value, 0))[1]
-            self._entries[key] = (value, size)
-            while self.size > self.limit:
-                self.size -= self._entries.popitem(last=False)[1][1]
+            return self._entries.get(key, (None, 0))[0]
+
+    def put(self, key: Hashable, value: object, size: int) -> None:
+        """Keep a value of ``size`` bytes, unless it is larger than the whole cache."""
+        with self._lock:
+            if size + _BYTES_PER_ENTRY <= self.limit:
+                self._entries[key] = (value, size + _BYTES_PER_ENTRY)
+
+    def computed(
+        self, key: Hashable, compute: Callable[[], _Value], size: Callable[[_Value], int]
+    ) -> _Value:
+        """Return what is kept for a key, or else compute and keep it."""
+        if (value := self.get(key)) is None:
+            value = compute()
+            self.put(key, value, size(value))
+        return value
+
+    def resize(self, limit: int) -> None:
+        with self._lock:
+            older, self._entries = self._entries, _entries(limit)
+            while older:
+                key, entry = older.popitem()
+                if entry[1] <= limit:
+                    self._entries[key] = entry
+
+    @contextmanager
+    def limited_to(self, limit: int) -> Iterator[None]:
+        """Hold at most ``limit`` bytes for a while."""
+        before = self.limit
+        if limit >= before:
+            yield
+            return
+        self.resize(limit)
+        try:
+            yield
+        finally:
+            self.resize(before)
+
+
+def _entries(limit: int) -> LRUCache[Hashable, tuple[Any, int]]:
+    return LRUCache(limit, getsizeof=lambda entry: entry[1])
+
+
+def arrays_digest(*arrays: Array) -> str:
+    """Return a key for the values of some arrays."""
+    digest = hashlib.sha256(repr([array.shape for array in arrays]).encode())
+    for array in arrays:
+        digest.update(array.tobytes())
+    return digest.hexdigest()[:32]
+
+
+CACHE = BoundedCache(USUAL_BYTES)

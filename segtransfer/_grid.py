@@ -6,9 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from segtransfer._types import Region, Shape
-from segtransfer.io.images.regions import shape_of, whole
 
-__all__ = ["TileGrid", "grow", "intersect", "relative", "shape_of", "whole"]
+
+def whole(shape: Shape) -> Region:
+    """Return the region that covers a shape."""
+    return tuple(slice(0, n) for n in shape)
+
+
+def shape_of(region: Region) -> Shape:
+    """Return a region's lengths."""
+    return tuple(part.stop - part.start for part in region)
 
 
 @dataclass(frozen=True)
@@ -86,4 +93,18 @@ def intersect(first: Region, second: Region) -> Region:
     return tuple(
         slice(start, max(start, min(a.stop, b.stop)))
         for start, a, b in zip(starts, first, second, strict=True)
+    )
+
+
+def overlap(first: Region, second: Region) -> tuple[Region, Region]:
+    """Return what two regions share, relative to the first and to the second."""
+    shared = intersect(first, second)
+    return relative(shared, first), relative(shared, second)
+
+
+def aligned(region: Region, steps: Sequence[int], shape: Shape) -> Region:
+    """Widen a region to multiples of ``steps``, but not past ``shape``."""
+    return tuple(
+        slice(part.start - part.start % step, min(part.stop + -part.stop % step, n))
+        for part, step, n in zip(region, steps, shape, strict=True)
     )

@@ -1,7 +1,8 @@
 """The vocabulary that the packages share. A 2D image is a stack of one slice."""
 
+import os
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -12,6 +13,19 @@ Region: TypeAlias = tuple[slice, ...]
 """Slices along z, y and x, each with a start and a stop and no step."""
 Progress: TypeAlias = Callable[[str, int, int], None]
 """Called with a stage's name, the units done and their total. It may raise ``Cancelled``."""
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+class Sliceable(Protocol):
+    """A NumPy, dask, zarr, h5py or xarray array, or anything else that can be sliced like one."""
+
+    @property
+    def shape(self) -> Any: ...
+
+    @property
+    def dtype(self) -> Any: ...
+
+    def __getitem__(self, key: Any, /) -> Any: ...
 
 
 def no_progress(stage: str, done: int, total: int) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from segtransfer import open_image, train
-from segtransfer.examples.synthetic import EM_SPACING_NM, em_stack, vessels
+from segtransfer.examples import EM_SPACING_NM, em_stack, vessels
 
 VIEWED_SHAPE = (12, 160, 192)
 

@@ -1,9 +1,13 @@
 """The manual's Python examples run, and its links lead somewhere."""
 
+import doctest
+import inspect
 import re
 from pathlib import Path
 
 import pytest
+
+import segtransfer
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -14,12 +18,59 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run_and_check_their_results(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "example"}
-    for example in examples(page):
-        exec(compile(example, page.name, "exec"), namespace)
-    assert len(namespace) > 2
+    code = "\n".join(examples(page))
+    assert "\nassert " in code
+    exec(compile(code, page.name, "exec"), {"__name__": "example"})
+
+
+def public_objects():
+    modules = (segtransfer, segtransfer.examples)
+    found = {name: getattr(module, name) for module in modules for name in module.__all__}
+    found |= {f"Model.{name}": item for name, item in vars(segtransfer.Model).items()}
+    return {name: item for name, item in found.items() if callable(item) and "._" not in name}
+
+
+@pytest.mark.parametrize("name", public_objects())
+def test_a_public_name_is_documented_with_an_example_that_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    item = public_objects()[name]
+    if inspect.isfunction(item):
+        signature = inspect.signature(item)
+        described = item.__doc__ + segtransfer.Model.__doc__ * ("." in name)
+        missing = [
+            p
+            for p in signature.parameters
+            if p not in ("self", "opening", *re.findall(r"\w+", described))
+        ]
+        assert missing == []
+        assert ("Returns" in item.__doc__) == (signature.return_annotation not in (None, "None"))
+    test = doctest.DocTestParser().get_doctest(
+        item.__doc__, vars(inspect.getmodule(item)), name, None, 0
+    )
+    failed, attempted = doctest.DocTestRunner().run(test)
+    assert (failed, attempted > 0) == (0, True)
+
+
+def test_users_examples_import_only_public_names():
+    scripts = [*ROOT.glob("pipelines/batch_*.py"), ROOT / "pipelines" / "slurm.py"]
+    texts = [
+        path.read_text("utf-8") for path in (*PAGES, *ROOT.glob("notebooks/*.ipynb"), *scripts)
+    ]
+    modules = set(re.findall(r"(?:from|import) (segtransfer[\w.]*)", "".join(texts)))
+    assert modules <= {"segtransfer", "segtransfer.examples", "segtransfer.rivals"}
+
+
+def test_results_show_themselves_in_a_notebook_as_text(ridge, tmp_path):
+    model = segtransfer.train(ridge.pixels, ridge.truth, "ridges", classes="<b>")
+    summary = model.segment_to_file(ridge.pixels, tmp_path / "m.tif", table=tmp_path / "t.csv")
+    assert "1 = &lt;b&gt;" in model._repr_html_()
+    assert f"<td>{summary.objects}</td>" in summary._repr_html_()
+    assert "1.000" in segtransfer.evaluate(ridge.truth, ridge.truth)._repr_html_()
+    assert (
+        "done" in segtransfer.run_batch(model, tmp_path / "m.tif", tmp_path / "out")._repr_html_()
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

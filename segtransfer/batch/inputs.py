@@ -9,14 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from segtransfer._errors import InputError
+from segtransfer._types import PathLike
 from segtransfer.io.annotations.manifest import read_manifest
 from segtransfer.io.faults import listed
 from segtransfer.io.images.names import files_in, folded, is_stray, natural_key, stem
 from segtransfer.io.images.registry import is_zarr
 
 logger = logging.getLogger(__name__)
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class BatchInput:
 
 
 def list_inputs(
-    sources: Iterable[PathLike],
+    sources: PathLike | Iterable[PathLike | BatchInput],
     folder: PathLike,
     *,
     stacks: bool = False,
@@ -41,17 +40,35 @@ def list_inputs(
 
     Parameters
     ----------
+    sources
+        One of those, or several.
     folder
         Where the outputs go; it is never searched for images.
     stacks
         A folder of images is one stack, rather than many images.
     data, split
         A manifest's data folder, by default its own, and its split, by default all.
+
+    Returns
+    -------
+    list
+        For each image, its ``path`` and the ``name`` that its outputs start with.
+
+    Examples
+    --------
+    >>> from segtransfer import list_inputs
+    >>> for name in ("10.tif", "2.tif", "notes.txt"):
+    ...     open(name, "x").close()
+    >>> [item.name for item in list_inputs(".", "results")]
+    ['2', '10']
     """
     outputs = Path(folder).resolve()
     found: dict[Path, BatchInput] = {}
-    for source in map(Path, sources):
-        if source.suffix.lower() == ".toml":
+    for given in [sources] if isinstance(sources, str | os.PathLike) else sources:
+        source = given.path if isinstance(given, BatchInput) else Path(given)
+        if isinstance(given, BatchInput):
+            items = [given]
+        elif source.suffix.lower() == ".toml":
             entries = read_manifest(source).entries(data or source.parent, split or "all")
             items = [BatchInput(e.image, "", e.spacing, e.axes) for e in entries]
         else:
@@ -63,7 +80,10 @@ def list_inputs(
             path = Path(os.path.abspath(item.path))  # noqa: PTH100  (a link keeps its own name)
             found.setdefault(path, replace(item, path=path))
     names = _distinct_names(list(found))
-    return [replace(item, name=name) for item, name in zip(found.values(), names, strict=True)]
+    return [
+        replace(item, name=item.name or name)
+        for item, name in zip(found.values(), names, strict=True)
+    ]
 
 
 def _matches(source: Path) -> list[Path]:

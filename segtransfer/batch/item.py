@@ -7,19 +7,28 @@ from pathlib import Path
 from typing import Any
 
 from segtransfer._errors import Cancelled, InputError
+from segtransfer._grid import whole
 from segtransfer._types import Progress, no_progress
 from segtransfer.batch.inputs import BatchInput
-from segtransfer.batch.report import Outcome
+from segtransfer.batch.ledger import FOLDER, Ledger, read_ledger, write_ledger
+from segtransfer.batch.report import Outcome, recorded_outcome
 from segtransfer.batch.thumbnail import thumbnail
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
-from segtransfer.jobs.job import SegmentJob, Summary, finished_summary, is_finished
-from segtransfer.jobs.options import parse_min_size
+from segtransfer.jobs.record import (
+    WORK_KEYS,
+    Summary,
+    digest,
+    is_same_work,
+    provenance,
+    recorded_in,
+)
 from segtransfer.model.model import Model
-from segtransfer.model.summary import note_assumptions
-from segtransfer.tiles.source import TileSource
+from segtransfer.objects.sizes import parse_min_size
 
 logger = logging.getLogger(__name__)
+
+_OF_OBJECTS = {"instances", "table"}
 
 
 @dataclass(frozen=True)
@@ -37,13 +46,13 @@ class BatchSettings:
     opening
         Options for ``open_image``.
     overwrite
-        Replace the results of another model or input. Finished ones are kept either way.
+        Replace edited results, and those of another model or input.
     """
 
     extras: tuple[str, ...] = ()
     extension: str = "tif"
     ome_zarr_version: str = "0.5"
-    min_size: str | None = None
+    min_size: str | float | None = None
     threshold: float | None = None
     adapt: bool = False
     choices: Mapping[str, Any] = field(default_factory=dict)
@@ -84,7 +93,7 @@ class ItemSegmenter:
         image: Image | None = None,
         **resources: Any,
     ) -> Outcome:
-        """Never raises for a fault of the image. ``resources`` are those of ``SegmentJob``."""
+        """Never raises for a fault of the image. ``resources`` are as for ``segment_to_file``."""
         try:
             return self._segment(item, image or self._open(item), progress, resources)
         except Cancelled:
@@ -102,48 +111,105 @@ class ItemSegmenter:
         settings, model, outputs = self.settings, self.model, self.outputs(item)
         if settings.adapt or settings.choices:
             model = model.adapt(image, seed=settings.seed, progress=progress, **settings.choices)
-        layers = ["mask", "uncertainty"] + ["scores"] * bool({"scores", "table"} & set(outputs))
-        source = model.segmenter(image, layers=layers, threshold=settings.threshold)
-        summary = finished_summary(outputs["mask"], source)
-        is_complete = summary is not None and self._has_extras(outputs, source, summary)
-        if summary is None or not is_complete:
-            note_assumptions(model, image)
-            summary = SegmentJob(
-                source,
-                outputs["mask"],
-                **{name: outputs[name] for name in settings.extras},  # type: ignore[arg-type]
-                min_size=settings.min_size,
-                ridges=model._recipe.is_ridges,
-                overwrite=settings.overwrite or summary is not None,  # the same mask again
+        origin = provenance(
+            model.segmenter(image, threshold=settings.threshold), whole(image.spatial_shape)
+        )
+        work = _Work(
+            origin, parse_min_size(settings.min_size, image), read_ledger(self.folder, item.name)
+        )
+        due = work.due(outputs, settings.overwrite)
+        if due:
+            # A mask that stays is computed again for the other outputs, but in a place of its own.
+            spare = self.folder / FOLDER / f"{item.name}_mask.tif"
+            extras: dict[str, Any] = {name: due[name] for name in due.keys() - {"mask"}}
+            has_objects = bool(due.keys() & _OF_OBJECTS)
+            summary = model.segment_to_file(
+                image,
+                due.get("mask", spare),
+                **extras,
+                min_size=settings.min_size if has_objects else None,
+                threshold=settings.threshold,
+                mean_uncertainty=True,
                 ome_zarr_version=settings.ome_zarr_version,
+                overwrite=settings.overwrite
+                or any(path.exists() for path in (spare, *due.values())),
+                progress=progress,
                 **resources,
-            ).run(progress)
-        return Outcome(
-            item.name,
-            item.path,
-            "skipped" if is_complete else "done",
-            outputs["mask"].name,
-            summary.recorded(),
-            thumbnail=thumbnail(image, open_image(outputs["mask"])),
-        )
+            )
+            spare.unlink(missing_ok=True)
+            work.note_written(due, summary, outputs["mask"])
+        ledger = work.ledger
+        ledger.image, ledger.mask = str(item.path), outputs["mask"].name
+        if due or not ledger.thumbnail:
+            ledger.thumbnail = thumbnail(image, open_image(outputs["mask"]))
+            write_ledger(self.folder, item.name, ledger)
+        return recorded_outcome(item.name, ledger, "done" if due else "skipped")
 
-    def _has_extras(
-        self, outputs: Mapping[str, Path], source: TileSource, summary: Summary
-    ) -> bool:
-        if summary.mean_uncertainty is None:
+
+@dataclass(frozen=True)
+class _Work:
+    """Decides which of an image's files are to be written."""
+
+    origin: dict[str, Any]
+    min_voxels: int
+    ledger: Ledger
+
+    def due(self, outputs: Mapping[str, Path], overwrite: bool) -> dict[str, Path]:
+        """Return the missing and the outdated files, but never one that may have been edited."""
+        ledger, due = self.ledger, {}
+        for name, path in outputs.items():
+            if not path.exists():
+                due[name] = path
+                continue
+            is_untouched = ledger.is_untouched(path)
+            if ledger.made_with(path) == self._digest(name):
+                if overwrite and not is_untouched:
+                    due[name] = path
+                elif not is_untouched:
+                    logger.info("%s has changed since it was written, so it is kept.", path.name)
+            elif not is_untouched and self._is_recorded(name, path, outputs["mask"]):
+                continue
+            elif overwrite or (is_untouched and name != "mask"):
+                due[name] = path
+            else:
+                reason = "was made with another model, input or settings"
+                raise InputError(
+                    f"{path} {reason if is_untouched else f'{reason}, or has been edited'}. "
+                    "Choose another folder, or pass --overwrite to replace it."
+                )
+        return due
+
+    def note_written(self, written: Mapping[str, Path], summary: Summary, mask: Path) -> None:
+        is_same_mask = "mask" not in written or self.ledger.made_with(mask) == self._digest("mask")
+        found = summary.recorded()
+        earlier = self.ledger.summary if is_same_mask else {}
+        self.ledger.summary = {
+            key: earlier.get(key) if value is None else value for key, value in found.items()
+        }
+        for name, path in written.items():
+            self.ledger.note(path, self._digest(name))
+
+    def _digest(self, name: str) -> str:
+        work = [self.origin[key] for key in WORK_KEYS]
+        return digest([work, self.min_voxels if name in _OF_OBJECTS else None])
+
+    def _is_recorded(self, name: str, path: Path, mask: Path) -> bool:
+        """Ask a file that the ledger does not know, or for a table its mask, what made it."""
+        if name == "table" and self.ledger.made_with(path):
             return False
-        if outputs.keys() & {"instances", "table"}:
-            record = open_image(outputs["mask"]).stored.provenance or {}
-            min_voxels = parse_min_size(self.settings.min_size, source.image)
-            if summary.objects is None or record.get("min_voxels") != min_voxels:
-                return False
-        return all(
-            outputs[name].exists() if name == "table" else is_finished(outputs[name], source)
-            for name in self.settings.extras
-        )
+        record = recorded_in(mask if name == "table" else path)
+        if not is_same_work(record, self.origin):
+            return False
+        if name in _OF_OBJECTS and (
+            record["summary"]["objects"] is None or record["min_voxels"] != self.min_voxels
+        ):
+            return False
+        if name == "mask":
+            self.ledger.summary = record["summary"]
+        return True
 
 
 def _failure(item: BatchInput, error: Exception) -> Outcome:
     logger.debug("%s failed.", item.path, exc_info=error)
-    reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    reason = error.args[0] if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     return Outcome(item.name, item.path, "failed", error=" ".join(reason.split()))

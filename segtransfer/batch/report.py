@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from segtransfer import __version__
+from segtransfer._wording import html_table
+from segtransfer.batch.ledger import Ledger
 from segtransfer.io.atomic import atomic_path
-from segtransfer.io.tables import write_table
+from segtransfer.io.tables import read_table, write_table
 
 _MEASURES = ("foreground_fraction", "mean_uncertainty", "objects")
 _RIDGE_MEASURES = ("length", "mean_width", "branch_points", "length_density", "unit")
@@ -19,7 +21,26 @@ _MARKS = (b"image,status,mask,", b'name="generator" content="segtransfer')
 
 @dataclass(frozen=True)
 class Outcome:
-    """How one image went: its mask's name and what the job found, or the error."""
+    """How one image of a batch went.
+
+    Attributes
+    ----------
+    name, image
+        What the names of its outputs start with, and its own path.
+    status
+        "skipped" means that it was finished already.
+    mask, summary
+        The name of its mask, and the values of its ``Summary``.
+    error
+        Why it failed.
+
+    Examples
+    --------
+    >>> from segtransfer import load_model, run_batch
+    >>> _ = open("broken.tif", "x").close()
+    >>> run_batch(load_model("retina"), ["broken.tif"], "results")[0].status
+    'failed'
+    """
 
     name: str
     image: Path
@@ -28,6 +49,21 @@ class Outcome:
     summary: Mapping[str, Any] = field(default_factory=dict)
     thumbnail: bytes = field(default=b"", repr=False)
     error: str | None = None
+
+
+class Outcomes(list[Outcome]):
+    """A list that shows itself as a table."""
+
+    def _repr_html_(self) -> str:
+        rows = (
+            [o.name, o.status, *(o.summary.get(key, "") for key in _MEASURES), o.error or ""]
+            for o in self
+        )
+        return html_table([["image", "status", *_MEASURES, "error"], *rows])
+
+
+def recorded_outcome(name: str, ledger: Ledger, status: Literal["done", "skipped"]) -> Outcome:
+    return Outcome(name, Path(ledger.image), status, ledger.mask, ledger.summary, ledger.thumbnail)
 
 
 def is_batch_file(path: Path) -> bool:
@@ -40,18 +76,32 @@ def is_batch_file(path: Path) -> bool:
 
 
 def write_summary(path: Path, outcomes: Sequence[Outcome]) -> None:
-    """Write one row per image, in the order given."""
+    """Write one row per image. The rows of other images, and columns that a user added, stay."""
     ridges = _RIDGE_MEASURES if any(o.summary.get("ridges") for o in outcomes) else ()
-    rows = (
-        [
-            *(outcome.image, outcome.status, outcome.mask),
-            *map(outcome.summary.get, _MEASURES),
-            *map((outcome.summary.get("ridges") or {}).get, ridges),
-            outcome.error,
-        ]
-        for outcome in outcomes
-    )
-    write_table(path, ["image", "status", "mask", *_MEASURES, *ridges, "error"], rows)
+    header, earlier = read_table(path) if is_batch_file(path) else ([], [])
+    rows: dict[str, dict[str, Any]] = {row["image"]: row for row in earlier}
+    for outcome in outcomes:
+        image = str(outcome.image).encode(errors="backslashreplace").decode()
+        rows.setdefault(image, {}).update(
+            {
+                "image": image,
+                "status": outcome.status,
+                "mask": outcome.mask,
+                "error": outcome.error,
+            },
+            **{key: outcome.summary.get(key) for key in _MEASURES},
+            **{key: (outcome.summary.get("ridges") or {}).get(key) for key in _RIDGE_MEASURES},
+        )
+    ours = [
+        "image",
+        "status",
+        "mask",
+        *_MEASURES,
+        *(_RIDGE_MEASURES if "length" in header else ridges),
+        "error",
+    ]
+    header = list(dict.fromkeys([*ours, *header]))
+    write_table(path, header, ([row.get(column) for column in header] for row in rows.values()))
 
 
 def write_report(path: Path, outcomes: Sequence[Outcome], model: Mapping[str, Any]) -> None:
@@ -67,7 +117,7 @@ def write_report(path: Path, outcomes: Sequence[Outcome], model: Mapping[str, An
         model=model,
         counts=Counter(outcome.status for outcome in outcomes),
         failures=[outcome for outcome in outcomes if outcome.status == "failed"],
-        finished=sorted(finished, key=lambda outcome: -outcome.summary["mean_uncertainty"]),
+        finished=sorted(finished, key=lambda outcome: -(outcome.summary["mean_uncertainty"] or 0)),
     )
     with (
         atomic_path(path) as temporary,

@@ -1,26 +1,39 @@
 """Segment many images: small ones side by side, then large ones one at a time on all cores."""
 
-import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._types import Progress, no_progress
-from segtransfer.batch.inputs import BatchInput
+from segtransfer._types import PathLike, Progress, no_progress
+from segtransfer._wording import for_caller
+from segtransfer.batch.inputs import BatchInput, list_inputs
 from segtransfer.batch.item import BatchSettings, ItemSegmenter
-from segtransfer.batch.report import Outcome, is_batch_file, write_report, write_summary
-from segtransfer.io.images.opening import open_image
+from segtransfer.batch.ledger import names_in, read_ledger
+from segtransfer.batch.report import (
+    Outcome,
+    Outcomes,
+    is_batch_file,
+    recorded_outcome,
+    write_report,
+    write_summary,
+)
+from segtransfer.io.atomic import local_path
+from segtransfer.io.images.opening import Opening, open_image
 from segtransfer.io.images.spacing import parse_spacing
-from segtransfer.io.outputs.writers import check_destination
-from segtransfer.jobs.job import digest
-from segtransfer.jobs.options import parse_memory
-from segtransfer.jobs.runner import open_runner
-from segtransfer.model.model import Model
-from segtransfer.preprocess.calibration import Look
+from segtransfer.io.outputs.destinations import check_destination
+from segtransfer.jobs.record import digest
+from segtransfer.model.model import Model, load_model
+from segtransfer.preprocess.calibration import Calibration, Polarity
+from segtransfer.tiles.budget import parse_memory
+from segtransfer.tiles.scheduling import open_runner
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 SUMMARY, REPORT = "summary.csv", "report.html"
 
@@ -30,51 +43,145 @@ _BYTES_PER_SMALL_IMAGE = 400 << 20
 
 
 def run_batch(
-    model: Model,
-    inputs: Sequence[BatchInput],
-    folder: str | Path,
-    settings: BatchSettings | None = None,
+    model: Model | PathLike,
+    inputs: PathLike | Iterable[PathLike | BatchInput],
+    output: PathLike,
     *,
+    stacks: bool = False,
+    data: PathLike | None = None,
+    split: str | None = None,
+    format: Literal["tif", "ome.tif", "ome.zarr", "png"] = "tif",
+    scores: bool = False,
+    uncertainty: bool = False,
+    centrelines: bool = False,
+    instances: bool = False,
+    table: bool = False,
+    min_size: str | float | None = None,
+    threshold: float | None = None,
+    adapt: bool = False,
+    polarity: Polarity | None = None,
+    scale: float | None = None,
+    field_of_view: bool | None = None,
+    seed: int = 0,
+    ome_zarr_version: str = "0.5",
     workers: int | None = None,
     memory: str | int | None = None,
-    scheduler: Any = None,
+    scheduler: "str | Client | None" = None,
+    overwrite: bool = False,
     progress: Progress = no_progress,
+    **opening: Unpack[Opening],
 ) -> list[Outcome]:
-    """Write each image's results, a summary table and a report; return the outcomes in order.
+    """Segment many images, and write ``summary.csv`` and ``report.html`` beside their results.
 
-    ``inputs`` come from ``list_inputs``. ``workers``, ``memory`` and ``scheduler`` are as for
-    ``SegmentJob``. An image that fails is reported, and does not stop the others.
+    An image that is finished is skipped. One that fails is reported, and does not stop the others.
+
+    Parameters
+    ----------
+    model
+        A model, or what ``load_model`` takes.
+    inputs
+        Files, globs, folders of images and manifests, or the result of ``list_inputs``.
+    output
+        The folder for the results.
+    stacks, data, split
+        As in ``list_inputs``.
+    format
+        The extension of the images to write.
+    scores, uncertainty, centrelines, instances, table
+        Whether to write these too.
+    min_size, threshold, adapt, polarity, scale, field_of_view, seed, ome_zarr_version
+        As in ``Model.segment_to_file``, for each image.
+    workers, memory, scheduler, progress
+        Likewise. Small images run side by side.
+    overwrite
+        Replace results that were edited, or made with another model or input.
+    **opening
+        Keywords of ``open_image``, such as ``spacing``.
+
+    Returns
+    -------
+    list of Outcome
+        One per image, in order.
+
+    Examples
+    --------
+    >>> import tifffile
+    >>> from segtransfer import examples, run_batch
+    >>> for seed in (1, 2):
+    ...     _ = tifffile.imwrite(f"eye{seed}.tif", examples.vessels("reference", seed=seed)[0])
+    >>> [outcome.mask for outcome in run_batch("retina", "eye*.tif", "results")]
+    ['eye1_mask.tif', 'eye2_mask.tif']
     """
-    folder = Path(folder).resolve()
-    segmenter = ItemSegmenter(model, folder, settings or BatchSettings())
+    extras = {
+        "scores": scores,
+        "uncertainty": uncertainty,
+        "centrelines": centrelines,
+        "instances": instances,
+        "table": table,
+    }
+    choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
+    settings = BatchSettings(
+        extras=tuple(name for name, is_wanted in extras.items() if is_wanted),
+        extension=format,
+        ome_zarr_version=ome_zarr_version,
+        min_size=min_size,
+        threshold=threshold,
+        adapt=adapt,
+        choices={name: value for name, value in choices.items() if value is not None},
+        opening=opening,
+        seed=seed,
+        overwrite=overwrite,
+    )
+    model = model if isinstance(model, Model) else load_model(model)
+    segmenter = ItemSegmenter(model, local_path(output), settings)
+    items = list_inputs(inputs, output, stacks=stacks, data=data, split=split)
+    return _run(segmenter, items, workers, memory, scheduler, progress)
+
+
+def _run(
+    segmenter: ItemSegmenter,
+    inputs: Sequence[BatchInput],
+    workers: int | None,
+    memory: str | int | None,
+    scheduler: Any,
+    progress: Progress,
+) -> Outcomes:
+    model, folder = segmenter.model, segmenter.folder
     _check_settings(model, segmenter.settings)
     _check_outputs(segmenter, inputs)
     budget = None if memory is None else parse_memory(memory)
+    small, done = [], 0
     with open_runner(
         scheduler,
         name=digest(str(folder)),
         tile_bytes=_BYTES_PER_SMALL_IMAGE,
         workers=workers,
         memory=budget,
-        progress=no_progress,
-        cancelled=threading.Event(),
+        progress=lambda *_: progress("Images", done, len(inputs)),
     ) as runner:
         most_voxels = _SMALL_VOXELS if len(inputs) > 1 else 0
         work = partial(segmenter.on_one_core, most_voxels=most_voxels)
-        small, done = [], 0
-        progress("Images", done, len(inputs))
         for outcome in runner.map("Images", work, inputs, len(inputs)):
             small.append(outcome)
             done += outcome is not None
-            progress("Images", done, len(inputs))
     resources: dict[str, Any] = {"workers": workers, "memory": budget, "scheduler": scheduler}
-    outcomes = []
+    outcomes = Outcomes()
     for number, (item, outcome) in enumerate(zip(inputs, small, strict=True), 1):
         named = partial(_report_for, progress, f"{item.name} ({number}/{len(inputs)})")
-        outcomes.append(outcome or segmenter.segment(item, named, **resources))
+        outcome = outcome or segmenter.segment(item, named, **resources)
+        outcomes.append(replace(outcome, error=outcome.error and for_caller(outcome.error)))
     write_summary(folder / SUMMARY, outcomes)
-    write_report(folder / REPORT, outcomes, model.describe())
+    write_report(folder / REPORT, [*outcomes, *_earlier(folder, outcomes)], model.describe())
     return outcomes
+
+
+def _earlier(folder: Path, outcomes: Sequence[Outcome]) -> Iterator[Outcome]:
+    """Yield the images that other runs finished in this folder."""
+    current = {outcome.name for outcome in outcomes}
+    for name in (name for name in names_in(folder) if name not in current):
+        ledger = read_ledger(folder, name)
+        if ledger.mask and (folder / ledger.mask).exists():
+            yield recorded_outcome(name, ledger, "skipped")
 
 
 def _report_for(progress: Progress, image: str, stage: str, done: int, total: int) -> None:
@@ -84,7 +191,7 @@ def _report_for(progress: Progress, image: str, stage: str, done: int, total: in
 def _check_settings(model: Model, settings: BatchSettings) -> None:
     """Refuse once what would fail on every image."""
     model.segmenter(open_image(np.zeros((1, 1))), threshold=settings.threshold)
-    Look().overridden(**settings.choices)
+    Calibration().overridden(**settings.choices)
     if (spacing := settings.opening.get("spacing")) is not None:
         parse_spacing(spacing, "yx")
     if settings.min_size is not None and not {"instances", "table"} & set(settings.extras):

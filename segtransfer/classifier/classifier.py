@@ -8,7 +8,7 @@ from segtransfer.learn.expansion import KernelExpansion
 
 
 @dataclass(frozen=True, eq=False)
-class Machine:
+class Classifier:
     """Gives one score per foreground class, positive within it.
 
     Attributes
@@ -26,6 +26,11 @@ class Machine:
     threshold: float
     sharing: tuple[float, ...]
     resemblance: tuple[float, ...]
+
+    def arrays(self) -> dict[str, Array]:
+        """Return the fitted numbers, under their names in the model file."""
+        names = ("vectors", "weights", "biases")
+        return vars(self.projection) | {name: getattr(self.expansion, name) for name in names}
 
     def score(self, planes: Array) -> Array:
         """Return the (classes, n) scores of (dimensions, n) projected features."""

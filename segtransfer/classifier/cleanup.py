@@ -1,4 +1,4 @@
-"""From the machine's scores per cell to smooth log-odds, and from those to the written layers."""
+"""Turn scores on the working grid into smooth log-odds, and those into the written layers."""
 
 import math
 from collections.abc import Collection
@@ -17,7 +17,7 @@ _PEAK_BLUR = 0.3  # of its radius
 
 
 def cleanup_halo(cleanup: Cleanup, depth: float | None) -> Shape:
-    """Return how many cells beyond its own a cleaned score depends on."""
+    """Return how many grid points beyond its own a cleaned score depends on."""
     diffused = np.sum([(0, 0, 0), *_strides(cleanup, depth)], axis=0)
     smoothed = [gaussian_radius(sigma, _TRUNCATE) for sigma in _sigmas(cleanup, depth)]
     radius = cleanup.peak_radius
@@ -30,7 +30,7 @@ def log_odds(
 ) -> Array:
     """Return each class's log-odds against the background, from (classes, z, y, x) scores.
 
-    Scores are squashed first, so that a few very sure cells do not outvote their neighbours.
+    Scores are squashed first, so that a few very sure grid points do not outvote their neighbours.
     """
     diffuse = Diffusion(guide, _strides(cleanup, depth), cleanup.edge)
     result = np.tanh(scores, dtype=np.float32)

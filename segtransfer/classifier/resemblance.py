@@ -1,10 +1,10 @@
 """Compare domains by their unlabelled features alone, for marginal transfer."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 
+from segtransfer._cache import CACHE, arrays_digest
 from segtransfer._types import Array
 from segtransfer.learn.embedding import DomainDistances, domain_similarity
 from segtransfer.samples.domain import Domain
@@ -17,18 +17,13 @@ def resemblances(domains: Sequence[Domain]) -> Array:
 
     Features are scaled alike for all, since standardising each would hide how they differ.
     """
-    return _resemblances(
-        *(_thinned(domain.unlabelled).tobytes() for domain in domains), width=len(domains[0].mean)
-    )
+    samples = [d.unlabelled[:: max(1, len(d.unlabelled) // _ROWS)] for d in domains]
+    key = ("resemblances", arrays_digest(*samples))  # clicks do not change them
+    return CACHE.computed(key, lambda: _resemblances(samples), lambda matrix: matrix.nbytes)
 
 
-def _thinned(samples: Array) -> Array:
-    return samples[:: max(1, len(samples) // _ROWS)]
-
-
-@lru_cache(maxsize=4)  # clicks do not change it
-def _resemblances(*tables: bytes, width: int) -> Array:
-    samples = [np.frombuffer(table, np.float32).reshape(-1, width) for table in tables]
+def _resemblances(samples: Sequence[Array]) -> Array:
+    width = samples[0].shape[1]
     deviation = np.concatenate(samples).std(axis=0) + 1e-6
     squared = DomainDistances([table / deviation for table in samples], np.sqrt(width)).among
     between = np.sqrt(np.maximum(squared[np.triu_indices(len(samples), 1)], 0))

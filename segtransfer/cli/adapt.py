@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from segtransfer.cli import options
 from segtransfer.cli.options import option
-from segtransfer.cli.text import model_summary
+from segtransfer.cli.text import model_line
 
 
 def adapt(
@@ -23,13 +23,17 @@ def adapt(
         float | None,
         option("S", "From 0, the clicks alone, to 1, pooled with the references.", "--sharing"),
     ] = None,
-    references: Annotated[
+    weighting: Annotated[
         Literal["marginal", "pooled"] | None,
         option(
             "marginal|pooled",
             "Weigh references by resemblance, or (default) all alike.",
-            "--references",
+            "--weighting",
         ),
+    ] = None,
+    references: Annotated[
+        Literal["marginal", "pooled"] | None,
+        option("marginal|pooled", "Another name for --weighting.", "--references", hidden=True),
     ] = None,
     threshold: options.Threshold = None,
     polarity: options.Polarity = None,
@@ -52,8 +56,8 @@ def adapt(
     """
     from segtransfer.cli.session import session
     from segtransfer.io.images.opening import open_image
-    from segtransfer.io.outputs.writers import check_destination
-    from segtransfer.model.file import load_model
+    from segtransfer.io.outputs.destinations import check_destination
+    from segtransfer.model.model import load_model
 
     with session(workers, memory) as progress:
         start = load_model(model)
@@ -74,9 +78,9 @@ def adapt(
             polarity=polarity,
             scale=scale,
             field_of_view=field_of_view,
-            references=references,
+            weighting=weighting or references,
             seed=seed,
             progress=progress,
         )
         adapted.save(output)
-    print(f"Wrote {output} ({model_summary(adapted.describe())}).")
+    print(f"Wrote {output} ({model_line(adapted.describe())}).")

@@ -10,6 +10,7 @@ from typer.core import TyperCommand
 
 from segtransfer import __version__
 from segtransfer._errors import InputError
+from segtransfer._wording import showing_flags
 from segtransfer.cli import adapt, batch, demo, evaluate, gui, info, segment, suggest, train
 
 MISTAKE = 2
@@ -66,6 +67,7 @@ def segtransfer(
         print(context.get_help())
 
 
+@showing_flags()
 def main(args: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the console's encoding

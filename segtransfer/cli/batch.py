@@ -10,7 +10,6 @@ import typer
 from segtransfer._errors import InputError
 from segtransfer.cli import options
 from segtransfer.cli.options import flag, option
-from segtransfer.cli.start_up import load_numba_without_blas
 
 _MOST_FAILURES_SHOWN = 20
 
@@ -64,43 +63,41 @@ def batch(
     if not sources:
         raise InputError("No input was given. Give images, folders or --manifest FILE.")
 
-    from segtransfer.batch.inputs import list_inputs
-    from segtransfer.batch.item import BatchSettings
-    from segtransfer.batch.run import REPORT, SUMMARY, run_batch
+    import segtransfer
+    from segtransfer.batch.run import REPORT, SUMMARY
     from segtransfer.cli.session import session
-    from segtransfer.model.file import load_model
 
-    wanted = {
-        "scores": scores,
-        "uncertainty": uncertainty,
-        "centrelines": centrelines,
-        "instances": instances,
-        "table": table,
-    }
-    choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
-    settings = BatchSettings(
-        extras=tuple(name for name, is_wanted in wanted.items() if is_wanted),
-        extension=extension,
-        ome_zarr_version=ome_zarr_version,
-        min_size=min_size,
-        threshold=threshold,
-        adapt=adapt,
-        choices={name: value for name, value in choices.items() if value is not None},
-        opening={"spacing": spacing, "axes": axes, "channel": channel, "series": series},
-        seed=seed,
-        overwrite=overwrite,
-    )
-    load_numba_without_blas()
     with session(workers) as progress:
-        outcomes = run_batch(
-            load_model(model),
-            list_inputs(sources, output, stacks=stacks, data=data, split=split),
+        outcomes = segtransfer.run_batch(
+            model,
+            sources,
             output,
-            settings,
+            format=extension,
+            stacks=stacks,
+            data=data,
+            split=split,
+            scores=scores,
+            uncertainty=uncertainty,
+            centrelines=centrelines,
+            instances=instances,
+            table=table,
+            min_size=min_size,
+            threshold=threshold,
+            adapt=adapt,
+            polarity=polarity,
+            scale=scale,
+            field_of_view=field_of_view,
+            seed=seed,
+            ome_zarr_version=ome_zarr_version,
             workers=workers,
             memory=memory,
             scheduler=scheduler,
+            overwrite=overwrite,
             progress=progress,
+            spacing=spacing,
+            axes=axes,
+            channel=channel,
+            series=series,
         )
     failures = [outcome for outcome in outcomes if outcome.status == "failed"]
     for failure in failures[:_MOST_FAILURES_SHOWN]:

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 from typer import Argument
 
+from segtransfer._wording import counted
 from segtransfer.cli import options
-from segtransfer.cli.text import counted, print_json, print_rows
+from segtransfer.cli.text import print_json, print_rows
 
 
 def info(
@@ -27,12 +28,13 @@ def info(
     """
     from segtransfer.cli.session import session
     from segtransfer.io.images.opening import open_image
-    from segtransfer.io.images.summary import describe_image
-    from segtransfer.jobs.folder import describe_unfinished
-    from segtransfer.model.file import is_model_file, load_model
+    from segtransfer.io.images.summary import image_summary
+    from segtransfer.jobs.folder import unfinished_summary
+    from segtransfer.model.file import is_model_file
+    from segtransfer.model.model import load_model
 
     with session():
-        unfinished = describe_unfinished(Path(file))
+        unfinished = unfinished_summary(Path(file))
         if unfinished and not Path(unfinished["output"]).exists():
             description = unfinished
         elif is_model_file(file):
@@ -40,13 +42,13 @@ def info(
         else:
             source = unfinished["output"] if unfinished else file
             image = open_image(source, spacing=spacing, axes=axes, channel=channel, series=series)
-            description = {"kind": "image", **describe_image(image), "unfinished": unfinished}
+            description = {"kind": "image", **image_summary(image), "unfinished": unfinished}
     printers = {"image": _print_image, "model": _print_model, "unfinished": _print_unfinished}
     (print_json if json else printers[description["kind"]])(description)
 
 
 def _print_image(image: Mapping[str, Any]) -> None:
-    from segtransfer.io.faults import by
+    from segtransfer.io.faults import shape_text
 
     sizes = [f"{axis} {size:g} nm" for axis, size in (image["spacing_nm"] or {}).items() if size]
     values = "none finite" if image["min"] is None else f"{image['min']:g} to {image['max']:g}"
@@ -55,7 +57,7 @@ def _print_image(image: Mapping[str, Any]) -> None:
     print_rows(
         [
             ("image", image["name"]),
-            ("shape", f"{by(image['shape'])} ({image['axes']})"),
+            ("shape", f"{shape_text(image['shape'])} ({image['axes']})"),
             ("type", image["dtype"] + ", colour" * image["rgb"]),
             ("spacing", ", ".join(sizes) or "not given"),
             ("values", values + " in a sample" * image["range_is_sampled"]),
@@ -69,31 +71,9 @@ def _print_image(image: Mapping[str, Any]) -> None:
 
 
 def _print_model(model: Mapping[str, Any]) -> None:
-    target, *references = model["domains"]
-    look = f"polarity {target['polarity']}, scale {target['scale']:g}"
-    rows = [
-        ("model", model["id"]),
-        ("recipe", model["recipe"]),
-        ("classes", ", ".join(f"{n} = {name}" for n, name in enumerate(model["classes"], 1))),
-        (
-            "settings",
-            f"threshold {model['threshold']:g}, {look}",
-        ),
-        ("fitted to", f"{target['name']}: {_labels_of(target)}"),
-    ]
-    for domain in sorted(references, key=lambda domain: -domain["resemblance"]):
-        weights = f"resemblance {domain['resemblance']:.2f}, sharing {domain['sharing']:.2f}"
-        rows.append(("reference", f"{domain['name']}: {weights}, {_labels_of(domain)}"))
-    if len(references) > 1:
-        rows.append(("most resembles", ", ".join(model["resembles"][:3])))
-    rows += [("data", "; ".join(filter(None, credit.values()))) for credit in model["credits"]]
-    print_rows(rows)
+    from segtransfer.model.summary import model_rows
 
-
-def _labels_of(domain: Mapping[str, Any]) -> str:
-    dense = sum(domain["samples"].values()) - domain["clicks"] - domain["scribbled"]
-    counts = {"click": domain["clicks"], "scribbled point": domain["scribbled"], "sample": dense}
-    return ", ".join(counted(n, noun) for noun, n in counts.items() if n) or "no labels"
+    print_rows(model_rows(model))
 
 
 def _print_unfinished(work: Mapping[str, Any]) -> None:

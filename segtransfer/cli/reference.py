@@ -40,7 +40,7 @@ def _section(name: str, command: Any) -> Iterator[str]:
     usage = " ".join(["segtransfer", name, *needed, *["[OPTIONS]"] * has_options])
     yield from (f"## {name}", "", "```text", usage, "```", "", inspect.cleandoc(command.help), "")
     yield from ("| argument | meaning |", "|---|---|")
-    for parameter in command.params:
+    for parameter in (p for p in command.params if not getattr(p, "hidden", False)):
         shown = not _is_argument(parameter) and parameter.metavar and parameter.default is not None
         default = f" Default: {parameter.default}." if shown else ""
         cells = (f"`{_spelled(parameter)}`", parameter.help + default)

@@ -2,17 +2,16 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
 from segtransfer.cli import options
 from segtransfer.cli.options import flag, option
-from segtransfer.cli.start_up import load_numba_without_blas
 from segtransfer.cli.text import print_json, print_rows
 
 if TYPE_CHECKING:
-    from segtransfer.jobs.job import Estimate, Summary
+    from segtransfer.jobs.record import Estimate, Summary
 
 
 def segment(
@@ -61,53 +60,50 @@ def segment(
     --field-of-view imply --adapt.
     """
     from segtransfer.cli.session import session
-    from segtransfer.io.images.opening import open_image
-    from segtransfer.jobs.job import SegmentJob
-    from segtransfer.jobs.outputs import check_paths
-    from segtransfer.model.file import load_model
-    from segtransfer.model.summary import note_assumptions
+    from segtransfer.io.outputs.destinations import check_destination
+    from segtransfer.model.model import load_model
 
-    extras = {
-        "scores": scores,
-        "uncertainty": uncertainty,
-        "centrelines": centrelines,
-        "instances": instances,
-        "table": table,
-    }
-    paths = {name: path for name, path in {"mask": output, **extras}.items() if path}
-    choices: dict[str, Any] = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
-    load_numba_without_blas()
+    paths = [path for path in (output, scores, uncertainty, centrelines, instances, table) if path]
     with session(workers) as progress:
         loaded = load_model(model)
-        opened = open_image(image, spacing=spacing, axes=axes, channel=channel, series=series)
-        check_paths(paths, inputs=[model, opened], overwrite=overwrite or dry_run)
-        if adapt or any(choice is not None for choice in choices.values()):
-            loaded = loaded.adapt(
-                opened, threshold=threshold, seed=seed, progress=progress, **choices
-            )
-        layers = ["mask"] + ["scores"] * bool(scores or table) + ["uncertainty"] * bool(uncertainty)
-        job = SegmentJob(
-            loaded.segmenter(opened, layers=layers, threshold=threshold),
+        for path in paths:
+            check_destination(path, inputs=[model], overwrite=True)
+        result = loaded.segment_to_file(
+            image,
             output,
-            **extras,
+            scores=scores,
+            uncertainty=uncertainty,
+            centrelines=centrelines,
+            instances=instances,
+            table=table,
             min_size=min_size,
-            ridges=loaded.describe()["ridges"],
             roi=roi,
+            threshold=threshold,
+            adapt=adapt,
+            polarity=polarity,
+            scale=scale,
+            field_of_view=field_of_view,
+            seed=seed,
+            ome_zarr_version=ome_zarr_version,
             workers=workers,
             memory=memory,
             scheduler=scheduler,
             overwrite=overwrite,
-            ome_zarr_version=ome_zarr_version,
+            dry_run=dry_run,
+            progress=progress,
+            spacing=spacing,
+            axes=axes,
+            channel=channel,
+            series=series,
         )
-        note_assumptions(loaded, opened)
-        result = job.estimate() if dry_run else job.run(progress)
     if json:
-        print_json(asdict(result))
-    elif dry_run:
-        _print_estimate(result)  # type: ignore[arg-type]
+        tiles = {"tiles_computed": result.tiles_computed, "tiles_reused": result.tiles_reused}
+        print_json(asdict(result.estimate) if result.estimate else result.recorded() | tiles)
+    elif result.estimate:
+        _print_estimate(result.estimate)
     else:
-        print(f"Wrote {', '.join(map(str, paths.values()))}.")
-        _print_summary(result)  # type: ignore[arg-type]
+        print(f"Wrote {', '.join(map(str, paths))}.")
+        _print_summary(result)
 
 
 def _print_estimate(estimate: "Estimate") -> None:

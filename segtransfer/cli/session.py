@@ -33,11 +33,10 @@ def session(
         else:
             show = progress_lines(notes.say)
         if memory is not None:
-            from segtransfer.jobs.estimate import affordable_workers
-            from segtransfer.jobs.options import parse_memory
+            from segtransfer.tiles.budget import parse_memory, within_memory
             from segtransfer.tiles.volume import SWEEP_BYTES
 
-            workers = affordable_workers(workers, parse_memory(memory), SWEEP_BYTES)
+            workers = stack.enter_context(within_memory(workers, parse_memory(memory), SWEEP_BYTES))
         stack.enter_context(default_workers(workers))
 
         def progress(stage: str, done: int, total: int) -> None:

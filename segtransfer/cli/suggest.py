@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
+from segtransfer._wording import counted
 from segtransfer.cli import options
 from segtransfer.cli.options import option
-from segtransfer.cli.text import counted
 
 
 def suggest(
@@ -30,8 +30,8 @@ def suggest(
     from segtransfer.cli.session import session
     from segtransfer.io.annotations.clicks import write_clicks
     from segtransfer.io.images.opening import open_image
-    from segtransfer.io.outputs.writers import check_destination
-    from segtransfer.model.file import load_model
+    from segtransfer.io.outputs.destinations import check_destination
+    from segtransfer.model.model import load_model
 
     with session(workers, memory) as progress:
         loaded = load_model(model)

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from segtransfer._wording import counted
+
 
 def print_json(result: Mapping[str, Any]) -> None:
     print(json.dumps(result, indent=1))
@@ -17,12 +19,7 @@ def print_rows(rows: Iterable[Sequence[object]]) -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def counted(number: int, noun: str) -> str:
-    """Spell ``1 click`` or ``2 clicks``."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def model_summary(description: Mapping[str, Any]) -> str:
+def model_line(description: Mapping[str, Any]) -> str:
     """Say on one line what a model was fitted to."""
     target, *references = description["domains"]
     samples = ", ".join(f"{count:,} {name}" for name, count in target["samples"].items())

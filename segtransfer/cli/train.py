@@ -8,7 +8,7 @@ from typer import Argument
 from segtransfer._errors import InputError
 from segtransfer.cli import options
 from segtransfer.cli.options import flag, option
-from segtransfer.cli.text import model_summary
+from segtransfer.cli.text import model_line
 
 _RECIPES = "mitochondria, ridges, paper-mitochondria, paper-ridges, or a TOML file"
 
@@ -75,7 +75,7 @@ def train(
     from segtransfer.cli.session import session
     from segtransfer.io.annotations.manifest import read_manifest
     from segtransfer.io.images.opening import open_image
-    from segtransfer.io.outputs.writers import check_destination
+    from segtransfer.io.outputs.destinations import check_destination
     from segtransfer.model import training
 
     opening: dict[str, Any] = {
@@ -101,7 +101,7 @@ def train(
             opened = [open_image(image, **opening) for image in images or ()]
             inputs += [*opened, *(labels or ()), *(mask or ())]
             check_destination(output, inputs=inputs, overwrite=overwrite)
-            model = training.train(opened, labels, recipe, mask=mask, **settings)
+            model = training.train(opened, labels, str(recipe), mask=mask, **settings)
         else:
             data = data or manifest.parent
             entries = read_manifest(manifest).entries(data, split)
@@ -111,4 +111,4 @@ def train(
                 manifest, data, split=split, recipe=recipe, opening=opening, **settings
             )
         model.save(output)
-    print(f"Wrote {output} ({model_summary(model.describe())}).")
+    print(f"Wrote {output} ({model_line(model.describe())}).")

@@ -8,8 +8,9 @@ import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region, Shape
+from segtransfer.io.annotations.label_values import parse_classes
 from segtransfer.io.annotations.labels import Labels, open_labels
-from segtransfer.io.faults import by
+from segtransfer.io.faults import shape_text
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import find_stored, open_image
 
@@ -72,10 +73,8 @@ def open_comparison(
     ours = _recorded_classes(mask_image)
     opened_truth = open_labels(truth, like, classes=classes or (ours if len(ours) > 1 else None))
     names = opened_truth.class_names
-    if len(names) > 1 and not isinstance(mask, Labels):
-        # Our own masks number their classes in the model's order, whatever the truth's values are.
-        values = {name: ours.index(name) + 1 for name in names} if set(ours) == set(names) else None
-        opened_mask = open_labels(mask_image, classes=values or classes or names)
+    if not isinstance(mask, Labels) and (own := _mask_classes(opened_mask, ours, names, classes)):
+        opened_mask = open_labels(mask_image, classes=own)
 
     pair = Comparison(
         opened_mask,
@@ -88,12 +87,25 @@ def open_comparison(
     for name, other in {"truth": pair.truth, "scores": pair.scores, "region": pair.within}.items():
         if other is not None and (other.frames, *other.spatial_shape) != expected:
             raise InputError(
-                f"The shape of the {name} is {by((other.frames, *other.spatial_shape))} (t, z, y, "
-                f"x), but the mask's is {by(expected)}; give files of the same image."
+                f"The shape of the {name} is {shape_text((other.frames, *other.spatial_shape))} "
+                f"(t, z, y, x), but the mask's is {shape_text(expected)}; give files of the same "
+                "image."
             )
     if len(pair.mask.class_names) > len(names) > 1:
         raise InputError("The mask has more classes than the truth; name them all with --classes.")
     return pair
+
+
+def _mask_classes(mask: Any, ours: tuple[str, ...], names: tuple[str, ...], classes: Any) -> Any:
+    """Return the classes to read the mask with, or None where all its values are the one class."""
+    if len(ours) > 1 and set(names) <= set(ours):
+        # Our own masks number their classes in the model's order, whatever the truth's values are.
+        return {name: ours.index(name) + 1 for name in names}
+    if len(names) > 1:
+        return classes or names
+    picks_a_value = parse_classes(classes)[1] is not None
+    has_several = len(ours) > 1 or (picks_a_value and not ours and mask.has_object_ids)
+    return classes if picks_a_value and has_several else None
 
 
 def _lender_of_axes(mask: Any, truth: Any) -> Image | None:

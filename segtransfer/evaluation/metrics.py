@@ -1,65 +1,27 @@
 """Score a mask against the truth, one tile at a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._types import Array, Progress, Region, no_progress
-from segtransfer.evaluation.comparison import Comparison, open_comparison
+from segtransfer._types import Array, Progress, Region
+from segtransfer.evaluation.comparison import Comparison
 from segtransfer.evaluation.curve import ScoreCounts
 from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.volume import Volume, sweep_grid
 
 
-def evaluate(
-    mask: Any,
-    truth: Any,
-    *,
-    within: Any = None,
-    scores: Any = None,
-    image: Any = None,
-    classes: Any = None,
-    false_positive_rate: float = 0.02,
-    objects: bool = True,
-    workers: int | None = None,
-    progress: Progress = no_progress,
+def compare(
+    pair: Comparison,
+    false_positive_rate: float,
+    objects: bool,
+    workers: int | None,
+    progress: Progress,
 ) -> dict[str, Any]:
-    """Compare a mask with the truth, streaming both.
-
-    Parameters
-    ----------
-    mask, truth
-        Paths, arrays or images of one shape, with 0 for background.
-    within
-        A mask of the voxels that count, such as a retina's field of view.
-    scores
-        Higher for foreground: probabilities, or any other scale.
-    image
-        Only lends its axes to arrays and files that do not name theirs.
-    classes
-        Names for the truth's values, as for ``train``. Without them, a mask that we wrote lends its
-        own; otherwise all non-zero values are one class.
-    objects
-        Whether to match connected objects too, which takes three more passes.
-
-    Returns
-    -------
-    dict
-        JSON values. ``tp fp fn tn precision recall f1 iou`` set all foreground against background.
-        ``classes`` has the same for each of several classes. ``objects`` has ``tp fp fn precision
-        recall f1`` for objects matched at an IoU above 0.5. Scores add ``average_precision``,
-        ``curve``, and ``at_false_positive_rate``, with the lowest ``threshold`` that keeps
-        ``score >= threshold`` within that rate. A ratio of 0 to 0 is 0, except that an empty mask
-        scores 1 against an empty truth.
-    """
-    if not 0 <= false_positive_rate <= 1:
-        raise InputError(
-            f"The false-positive rate is {false_positive_rate}, but a fraction from 0 to 1 is "
-            "needed; write 2 % as 0.02."
-        )
-    pair = open_comparison(mask, truth, within=within, scores=scores, image=image, classes=classes)
+    """Return the scores that ``evaluate`` describes."""
     grid, size = sweep_grid(pair.shape), len(pair.class_names) + 1
     confusion, ranked = np.zeros((size, size), np.int64), ScoreCounts()
     with Runner(workers, progress) as runner:
@@ -80,7 +42,7 @@ def evaluate(
             }
         if objects:
             result["objects"] = _object_scores(pair, runner)
-    if scores is not None:
+    if pair.scores is not None:
         result |= _ranking_scores(ranked, result, false_positive_rate)
     return result
 
@@ -126,11 +88,17 @@ def _scores(tp: int, fp: int, fn: int, tn: int) -> dict[str, Any]:
 
 
 def _object_scores(pair: Comparison, runner: Runner) -> dict[str, Any]:
-    from segtransfer.evaluation.matching import match_objects
+    from segtransfer.evaluation.matching import Objects, match_objects
+
+    def objects_of(labels: Any, read: Callable[[Region, int], Array], frame: int) -> Objects:
+        has_ids = getattr(labels, "has_object_ids", False)
+        ids = Volume(labels.read_ids, pair.shape, frame) if has_ids else None
+        return Objects(Volume(read, pair.shape, frame), ids)
 
     counts = np.zeros(3, int)
     for frame in range(pair.frames):
-        mask, truth = (Volume(r, pair.shape, frame) for r in (pair.read_mask, pair.read_truth))
+        mask = objects_of(pair.mask, pair.read_mask, frame)
+        truth = objects_of(pair.truth, pair.read_truth, frame)
         counts += match_objects(mask, truth, runner)
     matched, found, true = counts.tolist()
     scores = _scores(matched, found - matched, true - matched, 0)

@@ -10,14 +10,13 @@ import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid, shape_of, whole
-from segtransfer._types import Array, Progress, Region, no_progress
+from segtransfer._types import Array, PathLike, Progress, Region, no_progress
 from segtransfer.evaluation.comparison import Comparison, open_comparison
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.regions import sample_regions
 from segtransfer.io.images.spacing import Spacing
+from segtransfer.io.outputs.raster import Raster
 from segtransfer.io.outputs.writers import check_output, write_image
-from segtransfer.tiles.computed import computed_image
-from segtransfer.tiles.source import Layer
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +58,7 @@ def overlay_colours(
 
 
 def write_overlay(
-    path: str | Path,
+    path: PathLike,
     mask: Any,
     truth: Any,
     *,
@@ -100,9 +99,7 @@ def write_overlay(
             return painter.paint((slice(z, z + 1), *region[1:]), frame)
 
     axes = "t" * (frames > 1) + "z" * (shape[0] > 1) + "yx"
-    picture = computed_image(
-        reader, Layer(np.uint8, 3), shape, frames=frames, axes=axes, spacing=spacing, colour=True
-    )
+    picture = Raster(reader, shape, np.uint8, axes, frames, channels=3, spacing=spacing)
     write_image(path, picture, kind="rgb", metadata=record, overwrite=overwrite, progress=progress)
 
 

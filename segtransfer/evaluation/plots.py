@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from segtransfer._errors import InputError
+from segtransfer._types import PathLike
 from segtransfer.io.atomic import atomic_path
 
 _FORMATS = ("png", "svg", "pdf")
 
 
-def check_plot_path(path: str | Path, *, overwrite: bool = False) -> None:
+def check_plot_path(path: PathLike, *, overwrite: bool = False) -> None:
     """Refuse a plot's path before any work is done."""
     path = Path(path)
     if path.suffix.lower()[1:] not in _FORMATS:
@@ -19,7 +20,7 @@ def check_plot_path(path: str | Path, *, overwrite: bool = False) -> None:
         raise InputError(f"{path} already exists; choose another name or pass --overwrite.")
 
 
-def write_curve(path: str | Path, result: Mapping[str, Any], *, overwrite: bool = False) -> None:
+def write_curve(path: PathLike, result: Mapping[str, Any], *, overwrite: bool = False) -> None:
     """Plot the precision-recall curve of ``evaluate``'s result, with its two operating points."""
     from matplotlib.figure import Figure
 

@@ -1,21 +1,19 @@
 """The demo: transfer between two synthetic EM domains, and the built-in model on a real retina."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from segtransfer._types import Array, Progress, no_progress
-from segtransfer.evaluation.metrics import evaluate
+from segtransfer.evaluation.evaluating import Scores, evaluate
 from segtransfer.examples.demo_figures import draw_comparison, draw_retina
-from segtransfer.examples.synthetic import EM_SPACING_NM, DomainName, em_stack
+from segtransfer.examples.synthetic import EM_SPACING_NM, DomainName, em_stack, simulated_clicks
 from segtransfer.io.annotations.clicks import write_clicks
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
-from segtransfer.io.outputs.writers import check_destination, write_image
-from segtransfer.jobs.job import SegmentJob
-from segtransfer.model.file import load_model
-from segtransfer.model.model import Model
+from segtransfer.io.outputs.destinations import check_destination
+from segtransfer.io.outputs.writers import write_image
+from segtransfer.model.model import Model, load_model
 from segtransfer.model.training import train
 
 _RANDOM_CLICKS, _ROUNDS, _CLICKS_PER_ROUND = 8, 2, 2
@@ -34,7 +32,7 @@ _STEPS = 7
 
 def run_demo(
     folder: Path, *, seed: int = 0, overwrite: bool = False, progress: Progress = no_progress
-) -> dict[str, dict[str, Any]]:
+) -> dict[str, Scores]:
     """Write the demo's files and figures, and return each method's scores.
 
     The clicks are on one stack of the target domain, and the scores come from another.
@@ -81,16 +79,6 @@ def run_demo(
     return scores
 
 
-def simulated_clicks(truth: Array, count: int, seed: int = 0) -> list[tuple[int, ...]]:
-    """Return rows of ``([z,] y, x, label)``, half on the objects and half off, drawn uniformly."""
-    random = np.random.default_rng(seed)
-    return [
-        (*point, label)
-        for label in (0, 1)
-        for point in random.choice(np.argwhere(truth == label), count // 2, replace=False).tolist()
-    ]
-
-
 def _guided(model: Model, image: Image, truth: Array, seed: int) -> Model:
     """Answer the model's own suggestions from the truth, as a user would from the image."""
     for _ in range(_ROUNDS):
@@ -110,7 +98,7 @@ def _write_stack(folder: Path, name: str, domain: DomainName, seed: int) -> tupl
 
 
 def _segment(model: Model, image: Image, path: Path) -> Array:
-    SegmentJob(model.segmenter(image), path, overwrite=True).run()
+    model.segment_to_file(image, path, overwrite=True)
     return np.asarray(open_image(path))
 
 

@@ -45,9 +45,28 @@ _STAINS = {
 def em_stack(
     domain: DomainName, shape: Shape = (48, 192, 192), seed: int = 0
 ) -> tuple[Array, Array]:
-    """Return a uint8 stack like an electron micrograph, and where its mitochondria are.
+    """Make a stack like an electron micrograph, with voxels of 10 nm.
 
     The mitochondria are 200 to 500 nm across and lie among membranes and clusters of vesicles.
+
+    Parameters
+    ----------
+    domain
+        "reference", or "target" for more noise, paler mitochondria and darker vesicles.
+    shape, seed
+        Its lengths along z, y and x, and the seed of its content.
+
+    Returns
+    -------
+    image, truth
+        The uint8 stack, and where its mitochondria are.
+
+    Examples
+    --------
+    >>> from segtransfer import examples
+    >>> stack, truth = examples.em_stack("reference", (16, 96, 96))
+    >>> stack.shape, bool(truth.any())
+    ((16, 96, 96), True)
     """
     stain = _STAINS[domain]
     random = np.random.default_rng([seed, domain == "target"])
@@ -73,9 +92,26 @@ def em_stack(
 
 
 def vessels(domain: DomainName, shape: Shape = (256, 256), seed: int = 0) -> tuple[Array, Array]:
-    """Return a uint8 picture of dark, branching vessels, and where they are.
+    """Make a picture of dark, branching vessels.
 
-    The target's are wider and fainter, with more noise, uneven light and dark spots.
+    Parameters
+    ----------
+    domain
+        "reference", or "target" for wider, fainter vessels with noise, uneven light and dark spots.
+    shape, seed
+        Its height and width, and the seed of its content.
+
+    Returns
+    -------
+    image, truth
+        The uint8 picture, and where its vessels are.
+
+    Examples
+    --------
+    >>> from segtransfer import examples
+    >>> picture, truth = examples.vessels("target")
+    >>> bool(picture[truth].mean() < picture.mean())
+    True
     """
     is_target = domain == "target"
     random = np.random.default_rng([seed, is_target])
@@ -91,6 +127,35 @@ def vessels(domain: DomainName, shape: Shape = (256, 256), seed: int = 0) -> tup
         darkness = np.maximum(darkness, np.clip(_smooth_noise(shape, 3.0, random) - 1.8, 0, 1))
     light = 0.62 + shading * _smooth_noise(shape, 30.0, random)
     return _to_uint8(light - contrast * darkness + noise * random.standard_normal(shape)), truth
+
+
+def simulated_clicks(truth: Array, count: int, seed: int = 0) -> list[tuple[int, ...]]:
+    """Draw clicks uniformly, half on the objects and half off them.
+
+    Parameters
+    ----------
+    truth
+        1 on the objects and 0 elsewhere.
+    count, seed
+        The number of clicks, and the seed of the draw.
+
+    Returns
+    -------
+    list
+        Rows of ``([z,] y, x, label)``.
+
+    Examples
+    --------
+    >>> from segtransfer import examples
+    >>> [click[-1] for click in examples.simulated_clicks(examples.vessels("target")[1], 4)]
+    [0, 0, 1, 1]
+    """
+    random = np.random.default_rng(seed)
+    return [
+        (*point, label)
+        for label in (0, 1)
+        for point in random.choice(np.argwhere(truth == label), count // 2, replace=False).tolist()
+    ]
 
 
 def _to_uint8(image: Array) -> Array:

@@ -2,53 +2,44 @@
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from segtransfer._cache import BoundedCache
+from segtransfer._cache import CACHE, arrays_digest
 from segtransfer._grid import TileGrid, intersect, relative, shape_of
 from segtransfer._types import Array, Progress, Region, no_progress
-from segtransfer.classifier.classifier import Machine
+from segtransfer.classifier.classifier import Classifier
 from segtransfer.classifier.cleanup import cleanup_halo
-from segtransfer.features.kind import Rows
+from segtransfer.features.extractor import FeatureTable
 from segtransfer.io.images.image import Image
-from segtransfer.model.segmenter import LAYERS
-from segtransfer.preprocess.resampled import Piece, WorkingImage
+from segtransfer.model.model import Model
+from segtransfer.model.segmenter import LAYERS, Segmenter
+from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
 from segtransfer.tiles.threads import map_bounded
 
-if TYPE_CHECKING:
-    from segtransfer.model.model import Model
-
-_SIDE = 128  # cells
-_MOST_CELLS = 1_200_000
+_SIDE = 128  # grid points
+_MOST_POINTS = 1_200_000
 _MOST_VOXELS = 2**23
-_ROUGH_CELLS = 100_000  # in a slice; above this, a rough view scores one cell in four
+_ROUGH_POINTS = 100_000  # in a slice; above this, a rough view scores one grid point in four
 
 
 class Previewer:
-    """Gives what ``segment`` would, for regions of one image, within ``memory`` bytes of cache."""
+    """Gives what ``segment`` would, for regions of one image."""
 
-    def __init__(self, image: Image, memory: int = 2**30) -> None:
+    def __init__(self, image: Image) -> None:
         self.image = image
-        self._pieces: BoundedCache[Piece] = BoundedCache(memory - memory // 16)
-        self._scores: BoundedCache[Array] = BoundedCache(memory // 16)
 
-    @property
-    def cached_bytes(self) -> int:
-        return self._pieces.size + self._scores.size
-
-    def bounded(self, model: "Model", region: Region, frame: int = 0) -> Region:
+    def bounded(self, model: Model, region: Region, frame: int = 0) -> Region:
         """Return the region, or its middle if the whole would be slow or overflow the cache."""
-        working = model.segmenter(self.image).working(frame)
-        halo = np.multiply(cleanup_halo(model._recipe.cleanup, working.depth), 2)
-        cell_bytes = 4 * model._machine.projection.matrix.shape[1] + 5
-        most_cells = min(_MOST_CELLS, self._pieces.limit / cell_bytes / 2)
+        resampled = model.segmenter(self.image).resampled(frame)
+        halo = np.multiply(cleanup_halo(model.recipe.cleanup, resampled.depth), 2)
+        point_bytes = 4 * model.classifier.projection.matrix.shape[1] + 5
+        most_points = min(_MOST_POINTS, CACHE.limit / point_bytes / 2)
         longest = max(shape_of(region))
         while True:
             lengths = np.minimum(shape_of(region), longest)
-            cells = np.maximum(lengths / np.array(working.step) + halo, (1, _SIDE, _SIDE))
-            fits = np.minimum(cells, working.shape).prod() <= most_cells
+            grid_points = np.maximum(lengths / np.array(resampled.step) + halo, (1, _SIDE, _SIDE))
+            fits = np.minimum(grid_points, resampled.shape).prod() <= most_points
             if longest <= _SIDE or (fits and math.prod(lengths.tolist()) <= _MOST_VOXELS):
                 break
             longest = int(longest * 0.95)
@@ -57,15 +48,15 @@ class Previewer:
             for part, length in zip(region, lengths.tolist(), strict=True)
         )
 
-    def has_shortcut(self, model: "Model", region: Region, frame: int = 0) -> bool:
+    def has_shortcut(self, model: Model, region: Region, frame: int = 0) -> bool:
         """Tell whether a rough view of the region would be much quicker than the exact one."""
-        working = model.segmenter(self.image).working(frame)
-        reaches_slices = cleanup_halo(model._recipe.cleanup, working.depth)[0] > 0
-        return shape_of(region)[0] == 1 and (reaches_slices or _is_wide(working, region))
+        resampled = model.segmenter(self.image).resampled(frame)
+        reaches_slices = cleanup_halo(model.recipe.cleanup, resampled.depth)[0] > 0
+        return shape_of(region)[0] == 1 and (reaches_slices or _is_wide(resampled, region))
 
     def view(
         self,
-        model: "Model",
+        model: Model,
         region: Region,
         frame: int = 0,
         layers: Sequence[str] = LAYERS,
@@ -76,39 +67,45 @@ class Previewer:
         """Return the layers on a (z, y, x) region of voxels. ``progress`` may cancel the work.
 
         A ``rough`` view is a first look at one slice: its scores stand in for those of the slices
-        around it, and in a wide region each score stands for four cells.
+        around it, and in a wide region each score stands for four grid points.
         """
         segmenter = model.segmenter(self.image, layers=layers)
-        machine = segmenter.machine
-        space = hash((machine.projection.matrix.tobytes(), machine.projection.shift.tobytes()))
+        classifier = segmenter.classifier
+        space = arrays_digest(classifier.projection.matrix, classifier.projection.shift)
 
-        def scored(working: WorkingImage, cells: Region) -> Iterator[tuple[Piece, Array]]:
-            slices = range(cells[0].start, cells[0].stop)
-            nearest = int(working.cells_of(np.array([region[0].start, 0, 0]))[0])
-            stride = 2 if rough and _is_wide(working, region) else 1
-            features = (working.key, space)
+        def scored(
+            resampled: ResampledImage, grid_points: Region
+        ) -> Iterator[tuple[FeatureBlock, Array]]:
+            slices = range(grid_points[0].start, grid_points[0].stop)
+            nearest = int(resampled.grid_points_of(np.array([region[0].start, 0, 0]))[0])
+            stride = 2 if rough and _is_wide(resampled, region) else 1
+            features = ("preview", resampled.key, model.extractor.digest, space)
 
-            def score_column(column: Region) -> list[tuple[Piece, Array]]:
+            def score_column(column: Region) -> list[tuple[FeatureBlock, Array]]:
                 progress("Previewing", 0, len(columns))
                 results = []
                 wanted = [nearest] if rough else slices
-                for piece in self._column(working, machine, features, wanted, column):
-                    part = intersect(piece.region, cells)
-                    inner = relative(part, piece.region)
-                    key = (features, model._digest, stride, *((s.start, s.stop) for s in part))
-                    if (scores := self._scores.get(key)) is None:
-                        scores = _score(machine, piece, inner, stride)
-                        self._scores.put(key, scores, scores.nbytes)
-                    cropped = piece._replace(
-                        region=part, guide=piece.guide[inner], valid=piece.valid[inner]
+                for block in self._column(resampled, segmenter, features, wanted, column):
+                    part = intersect(block.region, grid_points)
+                    inner = relative(part, block.region)
+                    key = (features, model.digest, stride, *((s.start, s.stop) for s in part))
+                    if (scores := CACHE.get(key)) is None:
+                        scores = _score(classifier, block, inner, stride)
+                        CACHE.put(key, scores, scores.nbytes)
+                    cropped = block._replace(
+                        region=part, guide=block.guide[inner], valid=block.valid[inner]
                     )
                     results.append((cropped, scores))
                 if rough:  # the one slice is broadcast over all
-                    return [(p._replace(region=(cells[0], *p.region[1:])), s) for p, s in results]
+                    return [
+                        (p._replace(region=(grid_points[0], *p.region[1:])), s) for p, s in results
+                    ]
                 return results
 
-            side = (working.kind.grid or (1, _SIDE, _SIDE))[1:]
-            columns = list(TileGrid(working.shape, (working.shape[0], *side)).overlapping(cells))
+            side = (model.extractor.grid or (1, _SIDE, _SIDE))[1:]
+            columns = list(
+                TileGrid(resampled.shape, (resampled.shape[0], *side)).overlapping(grid_points)
+            )
             for done, parts in enumerate(map_bounded(score_column, columns), 1):
                 progress("Previewing", done, len(columns))
                 yield from parts
@@ -117,41 +114,45 @@ class Previewer:
 
     def _column(
         self,
-        working: WorkingImage,
-        machine: Machine,
+        resampled: ResampledImage,
+        segmenter: Segmenter,
         features: Hashable,
         slices: Sequence[int],
         column: Region,
-    ) -> list[Piece]:
+    ) -> list[FeatureBlock]:
         """Return one tile's projected features, slice by slice, computing those not cached."""
         keys = {z: (features, z, column[1].start, column[2].start) for z in slices}
-        pieces = {z: self._pieces.get(key) for z, key in keys.items()}
-        if missing := [z for z, piece in pieces.items() if piece is None]:
-            for piece in working.pieces((slice(missing[0], missing[-1] + 1), *column[1:])):
-                planes = piece.per_cell(machine.projection.planes(piece.rows.table))
-                for z, part in _by_slice(piece, planes):
-                    pieces[z] = part
-                    size = part.rows.table.nbytes + part.guide.nbytes + part.valid.nbytes
-                    self._pieces.put(keys[z], part, size)
-        return [piece for piece in pieces.values() if piece is not None]
+        feature_blocks = {z: CACHE.get(key) for z, key in keys.items()}
+        if missing := [z for z, block in feature_blocks.items() if block is None]:
+            for block in resampled.feature_blocks(
+                segmenter.extractor, (slice(missing[0], missing[-1] + 1), *column[1:])
+            ):
+                planes = block.per_point(
+                    segmenter.classifier.projection.planes(block.features.table)
+                )
+                for z, part in _by_slice(block, planes):
+                    feature_blocks[z] = part
+                    size = part.features.table.nbytes + part.guide.nbytes + part.valid.nbytes
+                    CACHE.put(keys[z], part, size)
+        return [block for block in feature_blocks.values() if block is not None]
 
 
-def _is_wide(working: WorkingImage, region: Region) -> bool:
-    return math.prod(shape_of(region)[1:]) / math.prod(working.step[1:]) > _ROUGH_CELLS
+def _is_wide(resampled: ResampledImage, region: Region) -> bool:
+    return math.prod(shape_of(region)[1:]) / math.prod(resampled.step[1:]) > _ROUGH_POINTS
 
 
-def _by_slice(piece: Piece, planes: Array) -> Iterator[tuple[int, Piece]]:
-    for at, z in enumerate(range(piece.region[0].start, piece.region[0].stop)):
-        rows = Rows(1, np.ascontiguousarray(planes[:, at]).reshape(len(planes), -1))
-        region = (slice(z, z + 1), *piece.region[1:])
+def _by_slice(block: FeatureBlock, planes: Array) -> Iterator[tuple[int, FeatureBlock]]:
+    for at, z in enumerate(range(block.region[0].start, block.region[0].stop)):
+        rows = FeatureTable(1, np.ascontiguousarray(planes[:, at]).reshape(len(planes), -1))
+        region = (slice(z, z + 1), *block.region[1:])
         one = slice(at, at + 1)
-        yield z, Piece(region, rows, piece.guide[one], piece.valid[one], piece.near_blanks)
+        yield z, FeatureBlock(region, rows, block.guide[one], block.valid[one], block.near_blanks)
 
 
-def _score(machine: Machine, piece: Piece, inner: Region, stride: int) -> Array:
-    planes = piece.per_cell(piece.rows.table)[:, *inner]
+def _score(classifier: Classifier, block: FeatureBlock, inner: Region, stride: int) -> Array:
+    planes = block.per_point(block.features.table)[:, *inner]
     chosen = np.ascontiguousarray(planes[..., ::stride, ::stride])
-    scores = machine.score(chosen.reshape(len(chosen), -1)).reshape(-1, *chosen.shape[1:])
+    scores = classifier.score(chosen.reshape(len(chosen), -1)).reshape(-1, *chosen.shape[1:])
     if stride == 1:
         return scores
     height, width = planes.shape[2:]

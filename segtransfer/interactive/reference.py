@@ -1,6 +1,5 @@
 """The model for a reference and a set of marks: what ``adapt`` or ``train`` makes of them."""
 
-import copy
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -43,9 +42,9 @@ class Reference:
 
 def finished(model: Model, threshold: float | None, names: Mapping[int, str]) -> Model:
     """Return the model with a threshold and with names for added classes; neither needs a fit."""
-    result = copy.copy(model)
-    result.class_names = tuple(names.get(n, name) for n, name in enumerate(model.class_names, 1))
-    if threshold is not None:
-        result._settings = replace(model._settings, threshold=threshold)
-        result._machine = replace(model._machine, threshold=threshold)
-    return result
+    named = tuple(names.get(n, name) for n, name in enumerate(model.class_names, 1))
+    if threshold is None:
+        return replace(model, class_names=named)
+    settings = replace(model.settings, threshold=threshold)
+    classifier = replace(model.classifier, threshold=threshold)
+    return replace(model, class_names=named, settings=settings, classifier=classifier)

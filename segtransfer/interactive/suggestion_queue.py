@@ -5,7 +5,7 @@ import threading
 from segtransfer._types import Array
 
 
-class Guide:
+class SuggestionQueue:
     """Thread-safe. Points are (t, z, y, x); ``seen`` are those asked about so far."""
 
     AHEAD = 6

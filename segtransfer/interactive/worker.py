@@ -1,4 +1,4 @@
-"""A thread that always works towards the newest wish, and drops the ones that it outran."""
+"""A thread that always works towards the newest request, and drops the ones that it outran."""
 
 import threading
 from collections.abc import Callable
@@ -7,15 +7,15 @@ from segtransfer._errors import Cancelled
 
 
 class LatestWorker:
-    """Calls ``serve`` once after any number of ``wake`` calls, and ``rested`` when none is left."""
+    """Calls ``serve`` once after any number of ``wake`` calls, and ``on_idle`` at the end."""
 
     def __init__(
         self,
         serve: Callable[[], None],
         failed: Callable[[Exception], None],
-        rested: Callable[[], None],
+        on_idle: Callable[[], None],
     ) -> None:
-        self._serve, self._failed, self._rested = serve, failed, rested
+        self._serve, self._failed, self._on_idle = serve, failed, on_idle
         self._lock = threading.Lock()
         self._is_wanted = self.is_busy = self.is_closed = False
 
@@ -32,16 +32,16 @@ class LatestWorker:
         self.is_closed = True
 
     def _run(self) -> None:
-        while self._take_wish():
+        while self._take_request():
             try:
                 self._serve()
             except Cancelled:
                 pass
             except Exception as error:
                 self._failed(error)
-        self._rested()
+        self._on_idle()
 
-    def _take_wish(self) -> bool:
+    def _take_request(self) -> bool:
         with self._lock:
             self.is_busy, self._is_wanted = self._is_wanted and not self.is_closed, False
             return self.is_busy

@@ -1,6 +1,7 @@
 """Write a file or a folder so that it appears whole or not at all."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,6 +9,19 @@ from pathlib import Path
 from uuid import uuid4
 
 from segtransfer._errors import InputError
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:+(\w+:)?[/\\]")  # a Path keeps only one of the slashes
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """Return the real place of an output: writing to a link must not replace the link."""
+    text = os.fspath(path)
+    if _URL.match(text):
+        raise InputError(
+            f"The output {text} is a URL, but outputs go to this computer's folders. Give a path, "
+            "and upload the result afterwards."
+        )
+    return Path(os.path.realpath(text))
 
 
 @contextmanager
@@ -17,12 +31,13 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     Missing folders are made. After any failure the sibling is gone and ``path`` is as it was.
     A failure of the disk is raised as ``InputError``.
     """
-    target = Path(os.path.realpath(path))  # writing to a link must not replace the link
+    target = local_path(path)
     temporary = target.with_name(f".partial-{uuid4().hex[:8]}-{target.name[-80:]}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
-        _replace(temporary, target)
+        _sync(temporary)
+        move_into_place(temporary, target)
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror or error}. Check the free space and the "
@@ -32,20 +47,39 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         _remove(temporary)
 
 
-def _replace(temporary: Path, target: Path) -> None:
-    if temporary.is_file():
-        with temporary.open("r+b") as file:
+def move_into_place(finished: Path, target: Path) -> None:
+    """Rename a file or folder, so that the new name also survives a power cut."""
+    if finished.is_dir() and target.exists():
+        older = target.rename(finished.with_name(f".older{finished.name}"))  # folders cannot swap
+        try:
+            finished.rename(target)
+        except BaseException:
+            older.rename(target)
+            raise
+        _remove(older)
+    else:
+        finished.replace(target)
+    _sync_folder(target.parent)
+
+
+def _sync(path: Path) -> None:
+    """Force a file, or a folder with all that is in it, to the disk."""
+    if path.is_dir():
+        for child in path.iterdir():
+            _sync(child)
+        _sync_folder(path)
+    else:
+        with path.open("r+b") as file:
             os.fsync(file.fileno())
-    if not (temporary.is_dir() and target.exists()):
-        temporary.replace(target)
-        return
-    older = target.rename(temporary.with_name(f".older{temporary.name}"))  # folders cannot swap
-    try:
-        temporary.rename(target)
-    except BaseException:
-        older.rename(target)
-        raise
-    _remove(older)
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # Windows and some network file systems cannot
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _remove(path: Path) -> None:

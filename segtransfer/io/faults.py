@@ -35,12 +35,12 @@ def check_decodable(path: Path, shape: Shape, dtype: Any) -> None:
     """Refuse a piece too large to decode whole, before anything is allocated for it."""
     if prod(shape) * np.dtype(dtype).itemsize > limits.MAX_DECODED_BYTES:
         raise InputError(
-            f"{path} stores {by(shape)} values in one piece, above the limit of "
+            f"{path} stores {shape_text(shape)} values in one piece, above the limit of "
             f"{limits.MAX_DECODED_BYTES / 2**30:g} GiB. Save it as a tiled TIFF or as OME-Zarr."
         )
 
 
-def by(shape: Shape) -> str:
+def shape_text(shape: Shape) -> str:
     """Spell a shape as ``20x512x512``."""
     return "x".join(map(str, shape))
 

@@ -9,8 +9,6 @@ MAX_SCRIBBLES_PER_CLASS = 100_000
 MAX_CLASSES = 254
 MAX_TEXT_BYTES = 128 * 2**20
 """A clicks table, a manifest or an SWC tracing."""
-CACHE_BYTES = 256 * 2**20
-"""Decoded pieces kept in memory, for all images of one process together."""
 SPILL_BYTES = 64 * 2**30
 """Decoded pieces kept in temporary storage; never more than half of the free space."""
 WRITE_BUFFER_BYTES = 64 * 2**20

@@ -1,11 +1,15 @@
 """CSV tables in which users' text stays text when a spreadsheet opens them."""
 
 import csv
+import io
 import os
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 from segtransfer.io.atomic import atomic_path
+from segtransfer.io.text import read_text
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 
@@ -31,3 +35,15 @@ def _as_text(cell: object) -> object:
 def original_text(cell: str) -> str:
     """Remove the apostrophe that ``write_table`` puts before text that looks like a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def read_table(path: Path) -> tuple[list[str], list[dict[str, Any]]]:
+    """Return the header and rows of a table of ours, as ``write_table`` takes them."""
+    reader = csv.DictReader(io.StringIO(read_text(path, "a CSV table")), restval="")
+    rows = [{key: _as_value(cell) for key, cell in row.items() if key} for row in reader]
+    return list(reader.fieldnames or ()), rows
+
+
+def _as_value(cell: str) -> str | float:
+    """A negative number must not be written back as text."""
+    return float(cell) if re.fullmatch(r"-[\d.]+(e[-+]?\d+)?", cell) else original_text(cell)

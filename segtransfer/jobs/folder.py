@@ -8,8 +8,9 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from segtransfer._errors import InputError
-from segtransfer.io.atomic import atomic_path
-from segtransfer.io.outputs.writers import check_destination
+from segtransfer.io.atomic import move_into_place
+from segtransfer.io.images.stamps import files_stamp
+from segtransfer.io.outputs.destinations import check_destination
 
 
 def unfinished_folder(output: Path) -> Path:
@@ -17,7 +18,7 @@ def unfinished_folder(output: Path) -> Path:
     return output.with_name(f"{output.name}.unfinished")
 
 
-def describe_unfinished(path: Path) -> dict[str, Any] | None:
+def unfinished_summary(path: Path) -> dict[str, Any] | None:
     """Describe the work left on an output, if any, given the output or its folder."""
     if not path.name:
         return None
@@ -49,6 +50,7 @@ class WorkFolder:
         self.scratch = self.root / "scratch"
         self.staged = self.scratch / output.name
         self._published_mark = self.root / f"published-{plan}"
+        self.was_begun = self.root.exists()
         self._lock_path = self.root / "lock"
         self._lock = FileLock(self._lock_path, blocking=False)
 
@@ -79,10 +81,19 @@ class WorkFolder:
             with suppress(OSError):
                 self.root.rmdir()
 
+    @property
+    def holds_own_output(self) -> bool:
+        """Whether this same job put the output there, and was stopped before it had tidied up."""
+        mark = self._published_mark
+        return (
+            mark.exists()
+            and self.output.exists()
+            and mark.read_text() == files_stamp([self.output])
+        )
+
     def prepare(self, overwrite: bool) -> None:
         """Refuse an existing output or another plan's tiles, unless they may be replaced."""
-        # The mark says that this same job wrote the output, and was killed at its very end.
-        check_destination(self.output, overwrite=overwrite or self._published_mark.exists())
+        check_destination(self.output, overwrite=overwrite or self.holds_own_output)
         for other in self.root.glob("tiles-*"):
             if other == self.tiles:
                 continue
@@ -97,9 +108,8 @@ class WorkFolder:
 
     def publish(self) -> None:
         """Move the finished file to its name."""
-        self._published_mark.touch()
-        with atomic_path(self.output) as temporary:
-            self.staged.replace(temporary)
+        self._published_mark.write_text(files_stamp([self.staged]))
+        move_into_place(self.staged, self.output)
 
     def discard(self) -> None:
         """Forget the work, once it is no longer needed or no longer valid."""

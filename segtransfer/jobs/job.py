@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import math
 import shutil
-import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -15,27 +12,34 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid, shape_of
-from segtransfer._types import Progress, Region, no_progress
+from segtransfer._types import PathLike, Progress, Region, no_progress
+from segtransfer.io.atomic import local_path
 from segtransfer.io.tables import write_table
-from segtransfer.jobs.estimate import BASE_BYTES, Estimate, sample_tile
 from segtransfer.jobs.folder import WorkFolder
-from segtransfer.jobs.options import parse_memory, parse_min_size, parse_roi, spacing_um
 from segtransfer.jobs.outputs import check_outputs, write_layer, write_side_by_side
-from segtransfer.jobs.record import Summary, finished_summary, is_finished, provenance
-from segtransfer.jobs.runner import open_runner
-from segtransfer.jobs.tiles import OWN_SCORES, TilePlan, compute_missing_tiles, open_stores
+from segtransfer.jobs.record import Estimate, Summary, digest, is_same_work, provenance, recorded_in
+from segtransfer.jobs.roi import parse_roi
+from segtransfer.jobs.tiles import (
+    OWN_SCORES,
+    TilePlan,
+    compute_missing_tiles,
+    open_stores,
+    sample_tile,
+)
+from segtransfer.objects.sizes import parse_min_size, spacing_um
 from segtransfer.objects.table import ObjectTable, derived_store, thin_mask
+from segtransfer.tiles.budget import BASE_BYTES, parse_memory
 from segtransfer.tiles.runner import Runner
+from segtransfer.tiles.scheduling import open_runner
 from segtransfer.tiles.source import TileSource
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.volume import SWEEP_BYTES
 
 if TYPE_CHECKING:
     from distributed import Client
-
-__all__ = ["Estimate", "SegmentJob", "Summary", "finished_summary", "is_finished"]
 
 # Below this, waiting for the disk would take longer than computing a lost tile again.
 _DURABLE_VOXELS = 1 << 24
@@ -44,43 +48,23 @@ _DURABLE_VOXELS = 1 << 24
 class SegmentJob:
     """Writes a source's results to files, in bounded memory, resuming where a past run stopped.
 
-    Parameters
-    ----------
-    source
-        From ``model.segmenter(image, layers=...)``. It needs the layer "scores" for ``scores`` and
-        for the table's mean score, and "uncertainty" for ``uncertainty`` and the summary's mean.
-    output, scores, uncertainty, centrelines, instances
-        Image files, in the format of their extension. ``output`` is the mask; it appears last.
-    table
-        A CSV file with one row per object.
-    min_size
-        Smaller objects are left out of ``instances`` and ``table``, but stay in the mask:
-        ``"0.01um3"``, ``"500vx"``, or a number in the table's unit.
-    ridges
-        Add length, mean width, branch points and density to the table and the summary.
-    roi
-        ``"z0:z1,y0:y1,x0:x1"`` or slices. The outputs are this crop of the whole image's.
-    workers, memory
-        The most tiles at once, and the budget (``"2GB"`` or bytes) that may lower that number. On a
-        cluster the budget is each worker's. Neither changes the result.
-    scheduler
-        A dask scheduler's address or a ``Client``; by default the current client, if there is one.
-    overwrite
-        Replace existing outputs, and unfinished work that another model or input left.
+    The arguments are those of ``Model.segment_to_file``, which makes and runs a job. The source
+    needs the layer "scores" for the table's mean score, and "uncertainty" for the summary's mean.
+    ``ridges`` overrides whether the source's objects are measured as lines.
     """
 
     def __init__(
         self,
         source: TileSource,
-        output: str | Path,
+        output: PathLike,
         *,
-        scores: str | Path | None = None,
-        uncertainty: str | Path | None = None,
-        centrelines: str | Path | None = None,
-        instances: str | Path | None = None,
-        table: str | Path | None = None,
+        scores: PathLike | None = None,
+        uncertainty: PathLike | None = None,
+        centrelines: PathLike | None = None,
+        instances: PathLike | None = None,
+        table: PathLike | None = None,
         min_size: str | float | None = None,
-        ridges: bool = False,
+        ridges: bool | None = None,
         roi: str | Region | None = None,
         workers: int | None = None,
         memory: str | int | None = None,
@@ -98,24 +82,28 @@ class SegmentJob:
         }
         image = source.image
         self.source = source
-        self.outputs = {n: Path(path).resolve() for n, path in named.items() if path is not None}
+        self.outputs = {n: local_path(path) for n, path in named.items() if path is not None}
         self._min_voxels = parse_min_size(min_size, image)
         self._memory = None if memory is None else parse_memory(memory)
         self._workers, self._scheduler = workers, scheduler
         self._overwrite, self._ome_zarr_version = overwrite, ome_zarr_version
-        self._cancelled = threading.Event()
         self._plan = TilePlan(
             TileGrid(image.spatial_shape, source.tile_shape), parse_roi(roi, image), image.frames
         )
         self._voxels = image.frames * math.prod(shape_of(self._plan.roi))
+        self._is_one_tile = len(self._plan) == 1
         self._has_objects = instances is not None or table is not None
-        self._has_ridge_table = ridges and table is not None
+        self._has_ridge_table = table is not None and (
+            source.is_ridges if ridges is None else ridges
+        )
 
         self._layers = [name for name in self.outputs if name in ("scores", "uncertainty", "mask")]
         if absent := [name for name in self._layers if name not in source.layers]:
             raise InputError(f"The segmenter does not compute {absent[0]!r}; add it to its layers.")
         if table is not None and "scores" in source.layers:
             self._layers.insert(0, OWN_SCORES)
+        if ome_zarr_version not in ("0.4", "0.5"):
+            raise InputError(f"OME-Zarr {ome_zarr_version} cannot be written; choose 0.4 or 0.5.")
         if workers is not None and workers < 1:
             raise InputError(f"Got {workers} workers, but at least 1 is needed; raise --workers.")
         if min_size is not None and not self._has_objects:
@@ -123,13 +111,9 @@ class SegmentJob:
                 "--min-size filters objects, not the mask; add --instances or --table."
             )
 
-    def cancel(self) -> None:
-        """From any thread: make ``run`` raise ``Cancelled`` soon. A new job resumes the work."""
-        self._cancelled.set()
-
     def estimate(self) -> Estimate:
         """Check the outputs and forecast the cost from one tile. Nothing is written."""
-        check_outputs(self.outputs, self.source, self._plan.roi, self._ome_zarr_version)
+        self._check_outputs()
         copies = Counter(self._layers)
         copies["mask"] += (
             1 + 2 * ("centrelines" in self.outputs) + 4 * ("instances" in self.outputs)
@@ -138,37 +122,61 @@ class SegmentJob:
         for name in self.outputs.keys() & {"scores", "uncertainty"}:  # float32, hardly compressed
             disk += 4 * self.source.layers[name].channels * self._voxels
         with self._runner(no_progress) as runner:
-            workers = min(runner.parallel_tiles(), len(self._plan))
+            workers, cache_bytes = min(runner.parallel_tiles(), len(self._plan)), CACHE.limit
         folder = next(parent for parent in self.outputs["mask"].parents if parent.exists())
         return Estimate(
             tiles=len(self._plan),
             voxels=self._voxels,
             workers=workers,
             seconds=seconds / workers,
-            memory_bytes=BASE_BYTES + workers * self._tile_bytes,
+            memory_bytes=BASE_BYTES + cache_bytes + workers * self._tile_bytes,
             disk_bytes=disk,
             free_disk_bytes=shutil.disk_usage(folder).free,
         )
 
     def run(self, progress: Progress = no_progress) -> Summary:
         """Compute what is missing and write the outputs. None appears before all are complete."""
-        check_outputs(self.outputs, self.source, self._plan.roi, self._ome_zarr_version)
+        self._check_outputs()
         origin = provenance(self.source, self._plan.roi)
         plan_name = digest([origin, self._plan.grid.shape, self._plan.grid.tile_shape])
         with _storage_errors(self.outputs["mask"]), ExitStack() as stack:
-            folders = {
-                name: stack.enter_context(WorkFolder(path, plan_name))
-                for name, path in self.outputs.items()
-            }
-            for folder in folders.values():
-                folder.prepare(self._overwrite)
-            with self._runner(progress) as runner:
-                summary = self._stage_outputs(folders, origin, runner)
-            for folder in folders.values():
-                folder.publish()
+            folders = {name: WorkFolder(path, plan_name) for name, path in self.outputs.items()}
+            for folder in reversed(folders.values()):  # so that the mask's is the last to go
+                stack.enter_context(folder)
+            summary = self._summary_if_published(folders["mask"], origin)
+            if summary is None:
+                for folder in folders.values():
+                    folder.prepare(self._overwrite)
+                with self._runner(progress) as runner:
+                    summary = self._stage_outputs(folders, origin, runner)
+                for folder in folders.values():
+                    folder.publish()
             for folder in folders.values():
                 folder.discard()
         return summary
+
+    def _check_outputs(self) -> None:
+        check_outputs(
+            self.outputs,
+            [self.source.image],
+            overwrite=True,
+            shape=(self._plan.frames, *shape_of(self._plan.roi)),
+            class_count=len(self.source.class_names),
+        )
+
+    def _summary_if_published(self, work: WorkFolder, origin: dict[str, Any]) -> Summary | None:
+        """Recognise this same job, stopped while it tidied up after its last output."""
+        if self._overwrite or not work.was_begun:
+            return None
+        record = recorded_in(work.output)
+        same = is_same_work(record, origin) and record.get("outputs") == self._outputs_digest
+        if not (same and all(path.exists() for path in self.outputs.values())):
+            return None
+        return Summary(**record["summary"], tiles_reused=len(self._plan))
+
+    @property
+    def _outputs_digest(self) -> str:
+        return digest([sorted(self.outputs), self._min_voxels])
 
     def _stage_outputs(
         self, folders: dict[str, WorkFolder], origin: dict[str, Any], runner: Runner
@@ -193,6 +201,7 @@ class SegmentJob:
             tiles_reused=reused,
         )
         record = {**origin, "min_voxels": self._min_voxels, "summary": summary.recorded()}
+        record["outputs"] = self._outputs_digest
         names = sorted(self.outputs.keys() - {"table"})
 
         def write(name: str, progress: Progress) -> None:
@@ -244,6 +253,10 @@ class SegmentJob:
         tile = math.prod(shape_of(self._plan.grid[0]))
         saving = tile * max(4 * layer.channels for layer in self.source.layers.values())
         computing = self.source.tile_bytes + (saving if len(self._layers) > 1 else tile)
+        image = self.source.image  # a stored piece is held both packed and decoded
+        computing += (
+            2 * math.prod(image.chunks or (0,)) * image.stored_channels * image.dtype.itemsize
+        )
         sweeps = self._has_objects or "centrelines" in self.outputs
         return max(computing, min(SWEEP_BYTES, 32 * self._voxels) if sweeps else 1)
 
@@ -252,16 +265,10 @@ class SegmentJob:
             self._scheduler,
             name=digest(str(self.outputs["mask"])),
             tile_bytes=self._tile_bytes,
-            workers=self._workers,
+            workers=1 if self._is_one_tile else self._workers,
             memory=self._memory,
             progress=progress,
-            cancelled=self._cancelled,
         )
-
-
-def digest(value: object) -> str:
-    """Return a short name for a JSON value."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 @contextmanager

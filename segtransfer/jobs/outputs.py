@@ -1,6 +1,5 @@
 """Check a job's output paths, and stream its saved tiles into them."""
 
-import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -10,11 +9,12 @@ import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._grid import shape_of
-from segtransfer._types import Progress, Region
-from segtransfer.io.images.axis_order import in_order_of
-from segtransfer.io.outputs.writers import check_destination, check_output, write_image
+from segtransfer._types import Progress, Shape
+from segtransfer.io.atomic import local_path
+from segtransfer.io.outputs.destinations import check_destination
+from segtransfer.io.outputs.raster import Raster
+from segtransfer.io.outputs.writers import check_output, write_image
 from segtransfer.jobs.folder import unfinished_folder
-from segtransfer.tiles.computed import computed_image
 from segtransfer.tiles.source import TileSource
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.threads import map_bounded
@@ -22,23 +22,20 @@ from segtransfer.tiles.threads import map_bounded
 _KINDS = {"uncertainty": "scores", "centrelines": "mask"}
 
 
-def check_paths(outputs: Mapping[str, Path], *, inputs: Sequence[Any], overwrite: bool) -> None:
-    """Refuse what needs no look at the pixels. The job itself judges an output that it began."""
-    for name, path in outputs.items():
-        check = check_destination if name == "table" else check_output
-        is_begun = unfinished_folder(path.resolve()).exists()
-        check(path, inputs=inputs, overwrite=overwrite or is_begun)
-
-
 def check_outputs(
-    outputs: Mapping[str, Path], source: TileSource, roi: Region, ome_zarr_version: str
+    outputs: Mapping[str, Path],
+    inputs: Sequence[Any],
+    *,
+    overwrite: bool,
+    shape: Shape | None = None,
+    class_count: int = 1,
 ) -> None:
-    """Refuse paths that could never be written. Whether they exist already is not looked at."""
-    if ome_zarr_version not in ("0.4", "0.5"):
-        raise InputError(f"OME-Zarr {ome_zarr_version} cannot be written; choose 0.4 or 0.5.")
-    image = source.image
+    """Refuse paths that results of a (t, z, y, x) shape cannot or must not go to.
+
+    Whether an output that was begun may be replaced is left to its work folder.
+    """
     # Folded, because Windows and macOS ignore case.
-    places = {name: Path(os.path.realpath(path).casefold()) for name, path in outputs.items()}
+    places = {name: Path(str(local_path(path)).casefold()) for name, path in outputs.items()}
     for name, path in outputs.items():
         for other, place in places.items():
             if other != name and places[name].is_relative_to(place):
@@ -46,18 +43,14 @@ def check_outputs(
                     f"The {name} and the {other} would both go to {outputs[other]}; give each its "
                     "own name."
                 )
+        may_replace = overwrite or unfinished_folder(local_path(path)).exists()
         if name == "table":
-            check_destination(path, inputs=[image], overwrite=True)
+            check_destination(path, inputs=inputs, overwrite=may_replace)
             if path.suffix.lower() not in (".csv", ".txt"):
                 raise InputError(f"The table {path} is written as CSV; end its name in .csv.")
-            continue
-        check_output(path, inputs=[image], overwrite=True)
-        channels = source.layers[name].channels if name in source.layers else 1
-        if path.suffix.lower() == ".png" and max(shape_of(roi)[0], image.frames, channels) > 1:
-            raise InputError(
-                f"{path} is a PNG, which holds one plane, but the {name} has several; end its "
-                "name in .tif or .ome.zarr."
-            )
+        else:
+            planes = shape and (shape[0] * (class_count if name == "scores" else 1), *shape[1:])
+            check_output(path, inputs=inputs, overwrite=may_replace, shape=planes)
 
 
 def write_side_by_side(
@@ -92,23 +85,23 @@ def write_layer(
     progress: Progress,
 ) -> None:
     """Write one layer with the input's axes and spacing."""
-    layer = store.layer
+    dtype, image = store.layer.dtype, source.image
     if name == "instances" and record["summary"]["objects"] <= np.iinfo(np.uint16).max:
-        layer = layer._replace(dtype=np.uint16)  # which every viewer opens
-    image = computed_image(
+        dtype = np.uint16  # which every viewer opens
+    raster = Raster(
         store.read,
-        layer,
         shape_of(store.window),
-        frames=source.image.frames,
-        axes=source.image.axes,
-        spacing=source.image.stored.spacing,
+        dtype,
+        image.axes,
+        image.frames,
+        store.layer.channels,
+        image.stored.spacing,
     )
-    image, order = in_order_of(image, source.image.axes)
     write_image(
         path,
-        image,
+        raster,
         kind=_KINDS.get(name, name),
-        metadata={**record, **order},
+        metadata=record,
         ome_zarr_version=ome_zarr_version,
         progress=progress,
     )

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from segtransfer._grid import TileGrid, intersect, relative
+from segtransfer._grid import TileGrid, intersect, relative, shape_of, whole
 from segtransfer._types import Array, Region
 from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.source import Layer, TileSource
-from segtransfer.tiles.store import TileStore
+from segtransfer.tiles.store import TileStore, packed_size
+from segtransfer.tiles.threads import single_threaded_blas
 
 logger = logging.getLogger(__name__)
 
@@ -34,11 +36,10 @@ class TilePlan:
         return self.frames * math.prod(map(len, self.grid.spans(self.roi)))
 
     def __getitem__(self, index: int) -> tuple[int, Region]:
-        position = []
-        for span in reversed(self.grid.spans(self.roi)):
-            index, place = divmod(index, len(span))
-            position.append(span[place])
-        return index, self.grid.region(position[::-1])
+        spans = self.grid.spans(self.roi)
+        frame, *places = np.unravel_index(index, (self.frames, *map(len, spans)))
+        position = [span[place] for span, place in zip(spans, places, strict=True)]
+        return int(frame), self.grid.region(position)
 
 
 def layer_of(source: TileSource, name: str) -> Layer:
@@ -114,3 +115,25 @@ def _compute_and_save(
     for name, store in stores.items():
         store.write(frame, tile, block_of(source, results, name), notes)
     return notes
+
+
+def sample_tile(source: TileSource, plan: TilePlan, copies: Mapping[str, int]) -> tuple[float, int]:
+    """Return one worker's seconds and the bytes on disk, scaled from the region's central tile.
+
+    ``copies`` says how many files' worth of each layer are on disk at the peak.
+    """
+    spans = plan.grid.spans(plan.roi)
+    tile = plan.grid.region([span[(len(span) - 1) // 2] for span in spans])
+    with single_threaded_blas():
+        source.compute(0, tile)  # the first call also loads or compiles kernels
+        start = time.perf_counter()
+        results = source.compute(0, tile)
+        seconds = time.perf_counter() - start
+    size = sum(n * packed_size(block_of(source, results, name)) for name, n in copies.items())
+    covered = tuple(
+        slice(span.start * step, span.stop * step)
+        for span, step in zip(spans, plan.grid.tile_shape, strict=True)
+    )
+    computed = math.prod(shape_of(intersect(covered, whole(plan.grid.shape))))
+    scale = plan.frames * computed / math.prod(shape_of(tile))
+    return seconds * scale, math.ceil(size * scale)

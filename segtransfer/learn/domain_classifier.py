@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -61,7 +62,17 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         y : (n,) array of class labels
         domain : (n,) array of integers, optional
             0 is the target and any other number a reference. By default all rows are the target.
+
+        Returns
+        -------
+        self
         """
+        return self._fit(X, y, domain, self._solve)
+
+    def _fit(
+        self, X: Any, y: Any, domain: Any, solve: Callable[..., list[BinaryFit]], **per_row: Array
+    ) -> Self:
+        """``per_row`` arrays reach ``solve`` in the order of its samples."""
         require_positive(self, "sigma", besides=[None])
         X, y = validate_data(self, X, y, dtype=np.float64)
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
@@ -77,7 +88,8 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         order = np.argsort(-index, kind="stable")
         ordered = X[np.ix_(order, order)] if self.kernel == "precomputed" else X[order]
         problems = one_against_rest(labels[order], len(self.classes_))
-        fits = self._solve(ordered, labels[order], problems, index[order])
+        in_order = {name: values[order] for name, values in per_row.items()}
+        fits = solve(ordered, labels[order], problems, index[order], **in_order)
 
         weights = np.stack([fit.weights for fit in fits], axis=-1)[:, np.argsort(order)]
         self.support_ = np.flatnonzero(weights.any(axis=(0, 2)))

@@ -77,6 +77,13 @@ class MarginalSVC(ClassifierMixin, BaseEstimator):
     coupling_ : (T, T) array
         The kernel between the fitted domains.
     converged_, n_iter_ : bool, int
+
+    Examples
+    --------
+    >>> from segtransfer import MarginalSVC
+    >>> X, y = [[0.0], [2.0], [0.2], [2.2]], ["cell", "wall", "cell", "wall"]
+    >>> MarginalSVC().fit(X, y, domain=[1, 1, 2, 2]).predict([[0.1], [2.1]]).tolist()
+    ['cell', 'wall']
     """
 
     def __init__(

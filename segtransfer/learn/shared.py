@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from segtransfer._errors import InputError
 from segtransfer._types import Array
 from segtransfer.learn.domain_classifier import BinaryFit, DomainClassifier
 from segtransfer.learn.dual import Bias, DualSolution
@@ -52,6 +54,11 @@ class SharedSVC(DomainClassifier):
         Threads for RBF scoring; all cores by default.
     random_state : int
         Seeds the folds of "auto".
+    coupling : (T, T) array, optional
+        How much a sample of one domain counts in another, in the order of ``domains_``. It takes
+        the place of `lambda1` and `lambda2`, so that each reference can have a share of its own.
+    shared_bias : bool
+        Fit one bias for all domains, which is steadier when the target has few samples.
 
     Attributes
     ----------
@@ -72,7 +79,9 @@ class SharedSVC(DomainClassifier):
     (['cell'], ['wall'])
     """
 
-    _bias: Bias = "domain"
+    # Also the values of estimators that were pickled without these parameters.
+    coupling: ArrayLike | None = None
+    shared_bias = False
 
     def __init__(
         self,
@@ -91,6 +100,8 @@ class SharedSVC(DomainClassifier):
         warm_start: bool = False,
         workers: int | None = None,
         random_state: int = 0,
+        coupling: ArrayLike | None = None,
+        shared_bias: bool = False,
     ) -> None:
         self.C = C
         self.lambda1 = lambda1
@@ -106,8 +117,60 @@ class SharedSVC(DomainClassifier):
         self.warm_start = warm_start
         self.workers = workers
         self.random_state = random_state
+        self.coupling = coupling
+        self.shared_bias = shared_bias
 
-    def _solve(self, X: Array, labels: Array, problems: Array, domain: Array) -> list[BinaryFit]:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        domain: ArrayLike | None = None,
+        cost: ArrayLike | None = None,
+    ) -> Self:
+        """Fit all domains jointly.
+
+        Parameters
+        ----------
+        X : (n, d) array
+            Samples, or their (n, n) Gram matrix for a precomputed kernel.
+        y : (n,) array of class labels
+        domain : (n,) array of integers, optional
+            0 is the target and any other number a reference. By default all rows are the target.
+        cost : (n,) array, optional
+            Each sample's own cost of a margin violation, in place of its domain's share of `C`.
+
+        Returns
+        -------
+        self
+        """
+        if cost is None:
+            return self._fit(X, y, domain, self._solve)
+        costs = np.asarray(cost, np.float64)
+        if costs.shape != np.shape(y)[:1] or not (np.isfinite(costs) & (costs >= 0)).all():
+            raise InputError("cost needs one finite number of 0 or more for each row.")
+        return self._fit(X, y, domain, self._solve, cost=costs)
+
+    @property
+    def _bias(self) -> Bias:
+        return "shared" if self.shared_bias else "domain"
+
+    def _coupling_of(self, domain: Array) -> Array:
+        count = len(self.domains_)
+        if self.coupling is None:
+            coupling = shared_coupling(count, self.lambda1, self.lambda2_)
+            return np.ones_like(coupling) if domain.min() == domain.max() else coupling
+        given = np.asarray(self.coupling, np.float64)
+        is_symmetric = given.shape == (count, count) and np.allclose(given, given.T)
+        if not is_symmetric or np.linalg.eigvalsh(given).min() < -1e-6:
+            raise InputError(
+                f"coupling must be a symmetric, positive semi-definite {count} x {count} matrix, "
+                "with the target first."
+            )
+        return given
+
+    def _solve(
+        self, X: Array, labels: Array, problems: Array, domain: Array, cost: Array | None = None
+    ) -> list[BinaryFit]:
         require_positive(self, "C", "lambda2", besides=["auto"])
         require_positive(self, "lambda1", "tol", "max_iter", "cache_mb")
         require_choice(self, "solver", ("smo", "osqp"))
@@ -118,10 +181,8 @@ class SharedSVC(DomainClassifier):
             if self.lambda2 == "auto"
             else self.lambda2
         )
-        coupling = shared_coupling(len(self.domains_), self.lambda1, self.lambda2_)
-        if domain.min() == domain.max():
-            coupling = np.ones_like(coupling)
-        upper = split_cost(self.C_, domain)
+        coupling = self._coupling_of(domain)
+        upper = split_cost(self.C_, domain) if cost is None else cost
 
         starts: dict[int, Array] = {}
         cache = KernelCache()

@@ -1,5 +1,6 @@
 """The model file: a zip of JSON and ``.npy``, described in ``docs/model-format.md``."""
 
+import hashlib
 import io
 import json
 import math
@@ -7,7 +8,7 @@ import os
 import zipfile
 from dataclasses import asdict
 from importlib.resources import as_file, files
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -15,52 +16,52 @@ import numpy as np
 from segtransfer import __version__
 from segtransfer._errors import InputError
 from segtransfer._types import Array
-from segtransfer.classifier.classifier import Machine
+from segtransfer.classifier.classifier import Classifier
 from segtransfer.classifier.fitting import Settings
 from segtransfer.classifier.projection import Projection
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import reading
 from segtransfer.learn.expansion import KernelExpansion
-from segtransfer.model.model import Model
-from segtransfer.preprocess.calibration import Look
+from segtransfer.model.contents import Contents
+from segtransfer.preprocess.calibration import Calibration
 from segtransfer.recipes.fields import fill
 from segtransfer.recipes.recipe import load_recipe
 from segtransfer.samples.domain import SCRIBBLE, Domain, KnownImage, Labelled
 
 FORMAT = "segtransfer-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUILT_IN_MODELS = ("retina",)
 MOST_BYTES = 512 * 2**20
 _MOST_HEADER_BYTES = 16 * 2**20
 _HEADER = "model.json"
 
 
-def save_model(model: Model, path: str | os.PathLike[str]) -> None:
+def write_model(model: Contents, path: str | os.PathLike[str]) -> None:
     """Write a model; the same model gives the same bytes."""
-    machine = model._machine
+    classifier = model.classifier
     header = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "written_by": __version__,
-        "recipe": model._recipe.to_dict(),
+        "stored_id": model.stored_id,
+        "recipe": model.recipe.to_dict(),
         "classes": model.class_names,
-        "settings": asdict(model._settings),
-        "credits": model._credits,
+        "settings": asdict(model.settings),
+        "credits": model.credits,
         "machine": {
-            "sigma": machine.expansion.sigma,
-            "threshold": machine.threshold,
-            "sharing": machine.sharing,
-            "resemblance": machine.resemblance,
+            "sigma": classifier.expansion.sigma,
+            "threshold": classifier.threshold,
+            "sharing": classifier.sharing,
+            "resemblance": classifier.resemblance,
         },
         "domains": [
-            {"name": d.name, "images": list(map(asdict, d.images)), "look": asdict(d.look)}
-            for d in model._domains
+            {"name": d.name, "images": list(map(asdict, d.images)), "look": asdict(d.calibration)}
+            for d in model.domains
         ],
     }
-    arrays = {f"machine/{name}": array for name, array in vars(machine.projection).items()}
-    for name in ("vectors", "weights", "biases"):
-        arrays[f"machine/{name}"] = getattr(machine.expansion, name)
-    for number, domain in enumerate(model._domains):
+    arrays = {f"machine/{name}": array for name, array in classifier.arrays().items()}
+    arrays |= {f"extractor/{name}": array for name, array in model.extractor.arrays().items()}
+    for number, domain in enumerate(model.domains):
         columns = vars(domain.labelled) | {"unlabelled": domain.unlabelled, "drift": domain.drift}
         arrays |= {f"domains/{number}/{name}": array for name, array in columns.items()}
     if sum(array.nbytes for array in arrays.values()) > 0.95 * MOST_BYTES:
@@ -76,11 +77,11 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
 
 
-def load_model(path: str | os.PathLike[str]) -> Model:
-    """Open a model file, or the built-in reference ``"retina"``. No code in it is ever run."""
+def read_model(path: str | os.PathLike[str]) -> Contents:
+    """Read a model file of any released format, or a built-in model."""
     if path in BUILT_IN_MODELS and not Path(path).is_file():
         with as_file(files(__package__) / "built_in" / f"{path}.model") as packaged:
-            return load_model(packaged)
+            return read_model(packaged)
     with reading(Path(path), "a segtransfer model"), zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
         if unpacked > MOST_BYTES or archive.getinfo(_HEADER).file_size > _MOST_HEADER_BYTES:
@@ -91,10 +92,10 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         header = json.loads(_member(archive, _HEADER))
         if header["format"] != FORMAT:
             raise ValueError("it is another program's file")
-        if header["format_version"] != FORMAT_VERSION:
+        if header["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise InputError(
                 f"{path} has format version {header['format_version']!r:.20}, but this segtransfer "
-                f"reads version {FORMAT_VERSION}. Upgrade segtransfer."
+                f"reads up to version {FORMAT_VERSION}. Upgrade segtransfer."
             )
         return _read_model(archive, header)
 
@@ -107,9 +108,12 @@ def is_model_file(path: str | os.PathLike[str]) -> bool:
         return _HEADER.encode() in file.read(64) or Path(path).suffix == ".model"
 
 
-def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
-    recipe, classes = load_recipe(dict(header["recipe"])), [str(c) for c in header["classes"]]
-    count, fitted = recipe.kind.count, header["machine"]
+def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Contents:
+    is_first_format = header["format_version"] == 1
+    recipe = load_recipe(header["recipe"] | ({"normalisation": 1} if is_first_format else {}))
+    classes = tuple(str(name) for name in header["classes"])
+    extractor = recipe.specification.load(_arrays_in(archive, "extractor"))
+    count, fitted = extractor.count, header["machine"]
     domains = [
         _read_domain(archive, f"domains/{number}", entry, count, len(classes))
         for number, entry in enumerate(header["domains"])
@@ -122,7 +126,7 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
         raise ValueError("its classes, its threshold or its kernel are out of range")
     if any(len(values) != len(domains) - 1 for values in shares):
         raise ValueError("its domains do not match its machine")
-    machine = Machine(
+    classifier = Classifier(
         Projection(matrix, _array(archive, "machine/shift", np.float32, matrix.shape[1:])),
         KernelExpansion(
             vectors,
@@ -135,7 +139,31 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Model:
     )
     credits = [{str(k): str(v) for k, v in credit.items()} for credit in header["credits"]]
     settings = fill(Settings, header["settings"], "settings")
-    return Model(recipe, classes, domains, settings, credits, machine)
+    stored_id = _id_of_format_1(header, classifier) if is_first_format else header["stored_id"]
+    return Contents(
+        recipe,
+        classes,
+        tuple(domains),
+        settings,
+        tuple(credits),
+        extractor,
+        classifier,
+        stored_id and str(stored_id),
+    )
+
+
+def _id_of_format_1(header: dict[str, Any], classifier: Classifier) -> str:
+    """Return the id that outputs of such a model record, so that they still count as finished."""
+
+    def with_tuples(table: dict[str, Any]) -> dict[str, Any]:
+        return {key: tuple(value) if type(value) is list else value for key, value in table.items()}
+
+    sections = ("samples", "cleanup")
+    recipe = header["recipe"] | {key: with_tuples(header["recipe"][key]) for key in sections}
+    look = (f"{key}={value!r}" for key, value in with_tuples(header["domains"][0]["look"]).items())
+    text = f"({recipe!r}, Look({', '.join(look)}), {classifier.expansion.sigma!r})"
+    numbers = b"".join(array.tobytes() for array in classifier.arrays().values())
+    return hashlib.sha256(text.encode() + numbers).hexdigest()[:16]
 
 
 def _read_domain(
@@ -156,17 +184,33 @@ def _read_domain(
         raise ValueError(f"{folder} holds values out of range")
     labelled = Labelled(features, labels, origins, places)
     return Domain(
-        str(entry["name"]), images, fill(Look, entry["look"], "look"), labelled, unlabelled, drift
+        str(entry["name"]),
+        images,
+        fill(Calibration, entry["look"], "look"),
+        labelled,
+        unlabelled,
+        drift,
     )
 
 
+def _arrays_in(archive: zipfile.ZipFile, folder: str) -> dict[str, Array]:
+    """Read all float32 arrays of a folder. Whoever uses them checks their shapes."""
+    names = (PurePosixPath(name) for name in archive.namelist())
+    return {
+        name.stem: _array(archive, f"{folder}/{name.stem}", np.float32, None)
+        for name in names
+        if str(name.parent) == folder
+    }
+
+
 def _array(
-    archive: zipfile.ZipFile, name: str, dtype: type, shape: tuple[int | None, ...]
+    archive: zipfile.ZipFile, name: str, dtype: type, shape: tuple[int | None, ...] | None
 ) -> Array:
     """Read an array, checking its header against the bytes that are there before using it."""
     stream = io.BytesIO(_member(archive, f"{name}.npy"))
     np.lib.format.read_magic(stream)
     found, fortran, stored = np.lib.format.read_array_header_1_0(stream)
+    shape = found if shape is None else shape
     fits = len(found) == len(shape) and all(
         wanted in (None, length) for wanted, length in zip(shape, found, strict=True)
     )

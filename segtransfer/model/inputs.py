@@ -3,23 +3,26 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 
 from segtransfer._errors import InputError
+from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.io.annotations.clicks import Clicks, read_clicks
 from segtransfer.io.annotations.labels import read_scribbles
 from segtransfer.io.annotations.pairing import pair_files
 from segtransfer.io.images.image import Image
-from segtransfer.io.images.opening import open_image
+from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.io.images.registry import is_zarr
 from segtransfer.samples.domain import CLICK, SCRIBBLE, Labelled
 
+Images: TypeAlias = ImageSource | Sequence[ImageSource]
 
-def open_images(sources: Any) -> list[Image]:
+
+def open_images(sources: Images, **opening: Unpack[Opening]) -> list[Image]:
     """Open one image, or a list of them."""
-    images = [open_image(source) for source in _listed(sources)]
+    images = [open_image(source, **opening) for source in _listed(sources)]
     if not images:
         raise InputError("No image was given, but at least one is needed.")
     return images
@@ -50,6 +53,7 @@ def read_points(
     parts, names = [], tuple(class_names)
     if _is_one_csv(scribbles):  # as the plugin saves them
         scribbles = read_clicks(_listed(scribbles)[0], images, class_names=names)
+        names = scribbles.class_names or names
     if isinstance(scribbles, Clicks):
         parts += [_as_points(scribbles.for_image(i), n, SCRIBBLE) for n, i in enumerate(images)]
     elif scribbles is not None:
@@ -60,7 +64,7 @@ def read_points(
         names = table.class_names or names
         parts += [_as_points(table.for_image(image), n, CLICK) for n, image in enumerate(images)]
     points = Labelled.none(0).joined(*parts)
-    names = names or ("foreground",)
+    names = names or (UNNAMED,)
     names += tuple(f"class {n}" for n in range(len(names) + 1, points.labels.max(initial=0) + 1))
     features = np.broadcast_to(np.float32(0), (len(points), feature_count))
     return Labelled(features, points.labels, points.origins, points.places), names

@@ -1,89 +1,85 @@
-"""The model: a recipe, its domains' samples, and the machine fitted for the newest of them."""
+"""``Model`` and ``load_model``: everything that a user does with a trained model."""
 
-import hashlib
-import logging
+from __future__ import annotations
+
 import math
-import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 
-from segtransfer import __version__
 from segtransfer._errors import InputError
-from segtransfer._types import Array, Progress, no_progress
-from segtransfer.classifier.classifier import Machine
-from segtransfer.classifier.fitting import Settings, fit_machine
-from segtransfer.io.annotations.clicks import Clicks, image_keys
-from segtransfer.io.images.image import Image
-from segtransfer.io.images.opening import open_image
-from segtransfer.model.inputs import open_images, read_points
-from segtransfer.model.segmenter import LAYERS, Segmenter
+from segtransfer._types import PathLike, Progress, Region, no_progress
+from segtransfer._wording import html_table
+from segtransfer.io.annotations.clicks import Clicks, ClicksSource, image_keys
+from segtransfer.io.images.opening import ImageSource, Opening, open_image
+from segtransfer.jobs.job import SegmentJob
+from segtransfer.jobs.outputs import check_outputs
+from segtransfer.jobs.record import Summary
+from segtransfer.model.adapting import adapted, refitted
+from segtransfer.model.combining import combined_domains, combined_names
+from segtransfer.model.contents import Contents
+from segtransfer.model.file import read_model, write_model
+from segtransfer.model.inputs import Images, open_images, read_points
+from segtransfer.model.segmenter import Segmenter, segmenter_for
 from segtransfer.model.suggesting import suggest_points
-from segtransfer.model.summary import describe_model, note_assumptions, note_choices
-from segtransfer.preprocess.resampled import WorkingImage
-from segtransfer.recipes.fields import fill
-from segtransfer.recipes.recipe import Recipe
+from segtransfer.model.summary import model_rows, model_summary, note_assumptions, note_choices
+from segtransfer.preprocess.calibration import Polarity
 from segtransfer.samples.building import DomainBuilder
-from segtransfer.samples.domain import CLICK, DENSE, Domain
-from segtransfer.samples.patches import domain_statistics, sample_patches, sampled_frames
+from segtransfer.samples.domain import CLICK
 
 if TYPE_CHECKING:
     import dask.array as da
-
-logger = logging.getLogger(__name__)
+    from distributed import Client
 
 MOST_SUGGESTIONS = 1000
-_FEWEST_VOXELS = 2**18  # for statistics of their own
 
 
-class Model:
+class Model(Contents):
     """Made by ``train`` or ``load_model``, and never changed: ``adapt`` returns a new one.
 
-    Wherever a method takes an image, that is a path, a NumPy, dask or zarr array, or the result of
-    ``open_image``, which is how to give a spacing, axes or a channel.
+    Wherever a method takes an image, that is a path, a NumPy, dask, zarr or xarray array, or the
+    result of ``open_image``. That function's keywords, such as ``spacing``, may be given too.
+    A ``progress`` function is called with a stage's name, the units done and their total.
 
     Attributes
     ----------
     class_names
         The foreground classes, which a mask numbers from 1.
+
+    Examples
+    --------
+    >>> from segtransfer import load_model
+    >>> load_model("retina").describe()["recipe"]
+    'ridges'
     """
 
-    def __init__(
-        self,
-        recipe: Recipe,
-        class_names: Sequence[str],
-        domains: Sequence[Domain],
-        settings: Settings,
-        credits: Sequence[Mapping[str, str]] = (),
-        machine: Machine | None = None,
-    ) -> None:
-        self.class_names = tuple(class_names)
-        self._recipe, self._domains, self._settings = recipe, tuple(domains), settings
-        self._credits = tuple(credits)
-        self._machine = machine or fit_machine(domains, len(class_names), recipe, settings)
-
     def __repr__(self) -> str:
-        return f"<Model {self._recipe.name}: {', '.join(d.name for d in self._domains)}>"
+        return f"<Model {self.recipe.name}: {', '.join(d.name for d in self.domains)}>"
+
+    def _repr_html_(self) -> str:
+        return html_table(model_rows(self.describe()))
 
     def adapt(
         self,
-        image: Any,
-        clicks: Any = None,
+        image: Images,
+        clicks: ClicksSource | None = None,
         *,
-        scribbles: Any = None,
+        scribbles: Images | Clicks | None = None,
         sharing: float | None = None,
         threshold: float | None = None,
-        polarity: Literal["dark", "bright"] | None = None,
+        polarity: Polarity | None = None,
         scale: float | None = None,
         field_of_view: bool | None = None,
+        weighting: Literal["marginal", "pooled"] | None = None,
         references: Literal["marginal", "pooled"] | None = None,
         seed: int = 0,
         progress: Progress = no_progress,
-    ) -> "Model":
-        """Return the model fitted to an image, or to a list of images of one acquisition.
+        **opening: Unpack[Opening],
+    ) -> Model:
+        """Fit the model to an image, or to a list of images of one acquisition.
 
         Images that the model knows get the new clicks added, and keep their earlier settings.
         Others become a new domain, for which all earlier ones are references. A setting left at
@@ -91,8 +87,11 @@ class Model:
 
         Parameters
         ----------
+        image
+            One image, or a list.
         clicks
-            A CSV file, or rows of ``([image,] [t,] [z,] y, x, label)``; label 0 is background.
+            A CSV file, a DataFrame, or rows of ``([image,] [t,] [z,] y, x, label)``. Label 0 is
+            background.
         scribbles
             One sparse label image per image: 0 unlabelled, 1 background, 2 and up the classes.
             Or the CSV file of scribbled points that the napari plugin saves.
@@ -103,204 +102,386 @@ class Model:
         polarity
             Whether the objects are darker or brighter than what is around them.
         scale
-            Image pixels per working pixel. Raising it suits larger objects.
+            How much the image is shrunk before it is filtered. Raising it suits larger objects.
         field_of_view
             False keeps a dark surround from being taken for the rim of a camera's view.
+        weighting
+            Weigh several references by how they resemble the image, or (the default) all alike.
         references
-            With several: weigh them by how they resemble the image, or (the default) all alike.
-        """
-        images = open_images(image)
-        points, names = read_points(
-            clicks, scribbles, images, self.class_names, self._recipe.kind.count
-        )
-        builder = DomainBuilder(images, self._recipe, points, (), seed, progress)
-        choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
-        known = self._domain_of(images)
-        given = {"sharing": sharing, "threshold": threshold, "references": references}
-        settings = _changed(self._settings if known is self._domains[0] else Settings(), given)
-        others = [d for d in self._domains if d is not known and len(d.labelled)]
-        if known is None:
-            target = builder.new(self._domains[0].look, **choices)
-        else:
-            target = builder.extend(known, **choices)
-        model = Model(self._recipe, names, [target, *others], settings, self._credits)
-        note_choices(model, images)
-        return model
+            Another name for ``weighting``.
+        seed
+            Seeds the random choices.
 
-    def combine(self, *others: "Model") -> "Model":
-        """Return this model with the domains of other models as further references."""
-        domains, credits = list(self._domains), list(self._credits)
-        for other in others:
-            if other._recipe.features != self._recipe.features or (
-                other._recipe.resolution != self._recipe.resolution
-            ):
-                raise InputError(
-                    f"The recipes {self._recipe.name} and {other._recipe.name} have different "
-                    "features or resolutions. Train the models with one recipe."
-                )
-            if (
-                other.class_names != self.class_names
-                and len(other.class_names + self.class_names) > 2
-            ):
-                raise InputError(
-                    f"The models have the classes {self.class_names} and {other.class_names}. "
-                    "Train them with the same classes in the same order."
-                )
-            known = [domain.images for domain in domains]
-            domains += [d for d in other._domains if len(d.labelled) and d.images not in known]
-            credits += [credit for credit in other._credits if credit not in credits]
-        return Model(self._recipe, self.class_names, domains, self._settings, credits)
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> from segtransfer import examples, load_model
+        >>> picture, truth = examples.vessels("target")
+        >>> model = load_model("retina").adapt(picture, examples.simulated_clicks(truth, 20))
+        >>> len(model.clicks(picture))
+        20
+        """
+        images = open_images(image, **opening)
+        points, names = read_points(
+            clicks, scribbles, images, self.class_names, self.extractor.count
+        )
+        builder = DomainBuilder(images, self.recipe, self.extractor, points, (), seed, progress)
+        choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
+        settings = {
+            "sharing": sharing,
+            "threshold": threshold,
+            "references": weighting or references,
+        }
+        model = adapted(self, builder, names, choices, settings)
+        note_choices(model, images)
+        return as_model(model)
+
+    def combine(self, *others: Model) -> Model:
+        """Add the domains of other models as further references.
+
+        Parameters
+        ----------
+        *others
+            Models of the same recipe and classes. Labels on the same images are merged.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> from segtransfer import examples, train
+        >>> first = train(*examples.vessels("reference"), recipe="ridges")
+        >>> second = train(*examples.vessels("target"), recipe="ridges")
+        >>> len(first.combine(second).describe()["domains"])
+        2
+        """
+        models = [self, *others]
+        credits = {tuple(credit.items()): credit for model in models for credit in model.credits}
+        start = replace(self, credits=tuple(credits.values()))
+        return as_model(
+            refitted(start, combined_names(models), combined_domains(models), self.settings)
+        )
 
     def suggest(
         self,
-        image: Any,
+        image: Images,
         n: int = 10,
         *,
-        skip: Any = None,
+        skip: ClicksSource | None = None,
         seed: int = 0,
         progress: Progress = no_progress,
+        **opening: Unpack[Opening],
     ) -> Clicks:
-        """Return the ``n`` points most worth labelling in an image, or in a list of them.
+        """Find the points that are most worth labelling.
 
-        The result has ``image``, ``points`` (t, z, y, x) and ``labels``, which are -1. Given to
-        ``adapt`` after ``answered(labels)``, it serves as clicks. Points that were clicked, and
-        those in ``skip``, are never suggested.
+        Parameters
+        ----------
+        image
+            One image, or a list.
+        n
+            How many points, up to 1,000.
+        skip
+            Points never to suggest, besides those that were clicked.
+        seed
+            Seeds the random choices.
+
+        Returns
+        -------
+        Clicks
+            With ``points`` as (t, z, y, x). After ``answered(labels)`` it serves as clicks.
+
+        Examples
+        --------
+        >>> from segtransfer import examples, load_model
+        >>> picture, _ = examples.vessels("target")
+        >>> load_model("retina").suggest(picture, 5).points.shape
+        (5, 4)
         """
         if not 1 <= n <= MOST_SUGGESTIONS:
             raise InputError(f"{n} points were asked for. Ask for 1 to {MOST_SUGGESTIONS}.")
-        images = open_images(image)
-        domain = self._domain_of(images)
-        model = self if domain is self._domains[0] else self.adapt(images, progress=progress)
-        target = model._domains[0]
-        taken = model._places(images)
-        if skip is not None:
-            if isinstance(skip, Clicks):
-                skip = Clicks(skip.image, skip.points, np.zeros(len(skip)))
-            taken = np.r_[taken, read_points(skip, None, images, (), 0)[0].places]
-        frames = sampled_frames(images, self._recipe, target.look)
-        # A fresh sample now and then, so that a long session sees more of a large volume.
-        patches = sample_patches(frames, self._recipe, len(taken) // 40, progress)
-        seen = target.labelled.features[target.labelled.origins != DENSE]
-        places = suggest_points(
-            frames, patches, self._recipe, model._machine, (taken, seen), n, seed
-        )
+        images = open_images(image, **opening)
+        is_fitted = self.domain_of(images) is self.target
+        model = self if is_fitted else self.adapt(images, progress=progress)
+        if isinstance(skip, Clicks):
+            skip = skip.answered(np.zeros(len(skip)))
+        skipped = read_points(skip, None, images, (), 0)[0].places
+        places = suggest_points(model, images, skipped, n, seed, progress)
         keys = image_keys(images)
         names = tuple(keys[number] for number in places[:, 0])
         return Clicks(names, places[:, 1:], np.full(len(places), -1), self.class_names)
 
     def segment(
         self,
-        image: Any,
+        image: ImageSource,
         *,
         layer: Literal["mask", "scores", "uncertainty"] = "mask",
         threshold: float | None = None,
-    ) -> "da.Array":
-        """Return the mask, the probabilities or the uncertainty as a lazy dask array."""
+        **opening: Unpack[Opening],
+    ) -> da.Array:
+        """Segment an image lazily, on whatever scheduler dask uses.
+
+        Parameters
+        ----------
+        image
+            An image of any size.
+        layer
+            The mask, the probabilities or the uncertainty.
+        threshold
+            In place of the model's. Raising it shrinks the mask.
+
+        Returns
+        -------
+        dask.array.Array
+            With the image's axes. Scores of several classes have a channel axis.
+
+        Examples
+        --------
+        >>> from segtransfer import examples, load_model
+        >>> picture, _ = examples.vessels("reference")
+        >>> load_model("retina").segment(picture).compute().shape
+        (256, 256)
+        """
         from segtransfer.tiles.lazy import lazy_layer
 
-        source = self.segmenter(image, layers=[layer], threshold=threshold)
+        source = segmenter_for(self, open_image(image, **opening), [layer], threshold)
         note_assumptions(self, source.image)
         return lazy_layer(source, layer)
 
-    def segmenter(
-        self, image: Any, *, layers: Sequence[str] = ("mask",), threshold: float | None = None
-    ) -> Segmenter:
-        """Return the source of tiles that a job writes to files."""
-        if not layers or not set(layers) <= set(LAYERS):
-            raise InputError(f"The layers are {list(layers)}. Use {', '.join(LAYERS)}.")
-        opened, look = open_image(image), self._domains[0].look
-        threshold = _changed(self._settings, {"threshold": threshold}).threshold
-        threshold = threshold or self._machine.threshold
-        geometry = (opened.axes, opened.spacing_nm, opened.aspect, opened.channel)
-        identity = repr((self._digest, threshold, opened.fingerprint(), geometry))
-        metadata = {
-            "segtransfer": __version__,
-            "model": self._digest,
-            "recipe": self._recipe.name,
-            "class_names": list(self.class_names),
-            "threshold": threshold,
-            "image": opened.name,
+    def segment_to_file(
+        self,
+        image: ImageSource,
+        output: PathLike,
+        *,
+        scores: PathLike | None = None,
+        uncertainty: PathLike | None = None,
+        centrelines: PathLike | None = None,
+        instances: PathLike | None = None,
+        table: PathLike | None = None,
+        min_size: str | float | None = None,
+        roi: str | Region | None = None,
+        threshold: float | None = None,
+        adapt: bool = False,
+        polarity: Polarity | None = None,
+        scale: float | None = None,
+        field_of_view: bool | None = None,
+        seed: int = 0,
+        mean_uncertainty: bool = False,
+        ome_zarr_version: str = "0.5",
+        workers: int | None = None,
+        memory: str | int | None = None,
+        scheduler: str | Client | None = None,
+        overwrite: bool = False,
+        dry_run: bool = False,
+        progress: Progress = no_progress,
+        **opening: Unpack[Opening],
+    ) -> Summary:
+        """Segment an image of any size to files. After an interruption, the same call resumes.
+
+        Parameters
+        ----------
+        image
+            An image of any size.
+        output, scores, uncertainty, centrelines, instances
+            Files that end in ``.tif``, ``.ome.tif``, ``.ome.zarr`` or ``.png``. ``output`` is the
+            mask. None appears before all are complete.
+        table
+            A CSV file with one row per object.
+        min_size
+            Smaller objects are left out of ``instances`` and ``table``, but stay in the mask:
+            ``"0.01um3"``, ``"500vx"``, or a number in the table's unit.
+        roi
+            ``"z0:z1,y0:y1,x0:x1"`` or slices. The outputs are this crop of the whole image's.
+        threshold
+            In place of the model's. Raising it shrinks the mask.
+        adapt
+            Adapt the model to the image first, without clicks.
+        polarity, scale, field_of_view, seed
+            As in ``adapt``, which the first three imply.
+        mean_uncertainty
+            Report the mean uncertainty, even if its file is not written.
+        ome_zarr_version
+            "0.4" or "0.5".
+        workers, memory
+            The most tiles at once, and the budget (``"2GB"`` or bytes) that may lower that number.
+            On a cluster the budget is each worker's. Neither changes the result.
+        scheduler
+            A dask scheduler's address or a ``Client``; by default the current client, if any.
+        overwrite
+            Replace existing outputs, and unfinished work that another model or input left.
+        dry_run
+            Write nothing, but forecast the cost from one tile, as the summary's ``estimate``.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> from segtransfer import examples, load_model
+        >>> picture, _ = examples.vessels("reference")
+        >>> result = load_model("retina").segment_to_file(picture, "mask.tif", table="vessels.csv")
+        >>> result.ridges["length"] > 500
+        True
+        """
+        extras: dict[str, Any] = {
+            "scores": scores,
+            "uncertainty": uncertainty,
+            "centrelines": centrelines,
+            "instances": instances,
+            "table": table,
         }
-        return Segmenter(
-            opened,
-            self._recipe,
-            look,
-            self._machine_for(opened),
-            threshold,
-            self.class_names,
-            tuple(dict.fromkeys(layers)),
-            hashlib.sha256(identity.encode()).hexdigest()[:32],
-            metadata,
+        model, opened = self, open_image(image, **opening)
+        paths = {name: Path(path) for name, path in {"mask": output, **extras}.items() if path}
+        check_outputs(paths, [opened], overwrite=overwrite or dry_run)
+        choices: dict[str, Any] = {
+            "polarity": polarity,
+            "scale": scale,
+            "field_of_view": field_of_view,
+        }
+        if adapt or any(choice is not None for choice in choices.values()):
+            model = self.adapt(opened, seed=seed, progress=progress, **choices)
+        wanted = {
+            "mask": True,
+            "scores": scores or table,
+            "uncertainty": uncertainty or mean_uncertainty,
+        }
+        job = SegmentJob(
+            segmenter_for(model, opened, [name for name in wanted if wanted[name]], threshold),
+            output,
+            **extras,
+            min_size=min_size,
+            roi=roi,
+            workers=workers,
+            memory=memory,
+            scheduler=scheduler,
+            overwrite=overwrite,
+            ome_zarr_version=ome_zarr_version,
+        )
+        note_assumptions(model, opened)
+        return (
+            Summary(math.nan, None, None, None, estimate=job.estimate())
+            if dry_run
+            else job.run(progress)
         )
 
-    def clicks(self, image: Any) -> Clicks:
-        """Return the clicks that the model holds for an image, or for a list of them."""
-        images, rows = open_images(image), []
-        keys = image_keys(images)
-        for domain in self._domains:
-            clicked = domain.labelled[domain.labelled.origins == CLICK]
-            for key, opened in zip(keys, images, strict=True):
-                here = clicked[clicked.places[:, 0] == domain.index_of(opened.fingerprint())]
-                rows += [(key, *pair) for pair in zip(here.places[:, 1:], here.labels, strict=True)]
-        names, points, labels = zip(*rows, strict=True) if rows else ((), (), ())
-        return Clicks(names, np.array(points), np.array(labels), self.class_names)
+    def segmenter(
+        self,
+        image: ImageSource,
+        *,
+        layers: Sequence[str] = ("mask",),
+        threshold: float | None = None,
+    ) -> Segmenter:
+        """Make a picklable source of tiles, for code that schedules them itself.
+
+        Parameters
+        ----------
+        image
+            An image of any size.
+        layers
+            Out of "mask", "scores" and "uncertainty".
+        threshold
+            In place of the model's.
+
+        Returns
+        -------
+        Segmenter
+            Its ``compute(frame, region)`` gives each layer on slices along z, y and x.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from segtransfer import examples, load_model
+        >>> source = load_model("retina").segmenter(examples.vessels("reference")[0])
+        >>> source.compute(0, np.s_[0:1, 0:50, 0:80])["mask"].shape
+        (1, 50, 80)
+        """
+        return segmenter_for(self, open_image(image), layers, threshold)
+
+    def clicks(self, image: Images) -> Clicks:
+        """List the clicks that the model holds.
+
+        Parameters
+        ----------
+        image
+            One image, or a list.
+
+        Returns
+        -------
+        Clicks
+
+        Examples
+        --------
+        >>> from segtransfer import examples, train
+        >>> picture, _ = examples.vessels("target")
+        >>> train(picture, recipe="ridges", clicks=[(40, 60, 1)]).clicks(picture).points.tolist()
+        [[0, 0, 40, 60]]
+        """
+        images = open_images(image)
+        first, *others = (
+            d.renumbered(d.labelled[d.labelled.origins == CLICK], images) for d in self.domains
+        )
+        held, keys = first.joined(*others), image_keys(images)
+        names = tuple(keys[number] for number in held.places[:, 0])
+        return Clicks(names, held.places[:, 1:], held.labels, self.class_names)
 
     def describe(self) -> dict[str, Any]:
-        """Return what ``segtransfer info --json`` prints."""
-        return describe_model(self)
+        """Summarise the model.
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model file, whole or not at all."""
-        from segtransfer.model.file import save_model
+        Returns
+        -------
+        dict
+            What ``segtransfer info --json`` prints.
 
-        save_model(self, path)
+        Examples
+        --------
+        >>> from segtransfer import load_model
+        >>> load_model("retina").describe()["ridges"]
+        True
+        """
+        return model_summary(self)
 
-    @cached_property
-    def _digest(self) -> str:
-        """Identifies everything that decides a mask."""
-        expansion, projection = self._machine.expansion, self._machine.projection
-        described = (self._recipe.to_dict(), self._domains[0].look, expansion.sigma)
-        digest = hashlib.sha256(repr(described).encode())
-        for array in (*vars(projection).values(), expansion.vectors, expansion.weights):
-            digest.update(np.ascontiguousarray(array).data)
-        digest.update(expansion.biases.tobytes())
-        return digest.hexdigest()[:16]
+    def save(self, path: PathLike) -> None:
+        """Write the model to a file, whole or not at all.
 
-    def _machine_for(self, image: Image) -> Machine:
-        """Standardise anew for another voxel size, at which noise and fine texture differ."""
-        recipe, target = self._recipe, self._domains[0]
-        if recipe.is_ridges or math.prod(image.spatial_shape) < _FEWEST_VOXELS:
-            return self._machine
-        working, look = WorkingImage(image, 0, recipe, target.look), target.look
-        aspect = look.aspect_for(image, working.survey) if image.is_3d else 1e9
-        ratios = np.array([working.scale / look.scale, aspect / (look.aspect or 1e9)])
-        if np.abs(np.log(ratios)).max() < 0.25 or self._domain_of([image]) is target:
-            return self._machine
-        if not working.survey.lines.texture.any():  # blank
-            return self._machine
-        own, _ = domain_statistics(sampled_frames([image], recipe, look), recipe)
-        projection = self._machine.projection.restandardised(target.unlabelled, own)
-        return replace(self._machine, projection=projection)
+        Parameters
+        ----------
+        path
+            The file, which is replaced if it exists.
 
-    def _domain_of(self, images: Sequence[Image]) -> Domain | None:
-        for domain in self._domains:
-            if any(domain.index_of(image.fingerprint()) is not None for image in images):
-                return domain
-        return None
-
-    def _places(self, images: Sequence[Image]) -> Array:
-        """Return the target's clicked and scribbled places, numbered by these images."""
-        target = self._domains[0]
-        places = target.labelled.places[target.labelled.origins != DENSE]
-        parts = [places[places[:, 0] == target.index_of(i.fingerprint())] for i in images]
-        for number, part in enumerate(parts):
-            part[:, 0] = number
-        return np.concatenate(parts)
+        Examples
+        --------
+        >>> from segtransfer import load_model
+        >>> load_model("retina").save("copy.model")
+        >>> load_model("copy.model").describe()["recipe"]
+        'ridges'
+        """
+        write_model(self, path)
 
 
-def _changed(settings: Settings, given: Mapping[str, Any]) -> Settings:
-    changes = {name: value for name, value in given.items() if value is not None}
-    try:
-        return fill(Settings, vars(settings) | changes, "the settings")
-    except ValueError as error:
-        raise InputError(f"{error}.") from None
+def as_model(contents: Contents) -> Model:
+    return Model(*(getattr(contents, item.name) for item in fields(contents)))
+
+
+def load_model(path: PathLike) -> Model:
+    """Open a model. No code in its file is ever run.
+
+    Parameters
+    ----------
+    path
+        A model file, or ``"retina"`` for the built-in model.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> from segtransfer import load_model
+    >>> load_model("retina").describe()["recipe"]
+    'ridges'
+    """
+    return as_model(read_model(path))

@@ -1,47 +1,58 @@
-"""Apply a fitted machine to any region of an image: features, scores, clean-up, full resolution."""
+"""Segment any region of an image: features, scores, clean-up, then full resolution."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from segtransfer import __version__
+from segtransfer._errors import InputError
 from segtransfer._grid import grow, relative, shape_of
 from segtransfer._types import Array, Region, Shape
-from segtransfer.classifier.classifier import Machine
+from segtransfer.classifier.classifier import Classifier
 from segtransfer.classifier.cleanup import cleanup_halo, log_odds, result_layers
+from segtransfer.features.extractor import Extractor
 from segtransfer.features.resample import Taps, axis_taps, resample
+from segtransfer.io.faults import listed
 from segtransfer.io.images.image import Image
-from segtransfer.preprocess.calibration import Look
-from segtransfer.preprocess.resampled import Piece, WorkingImage
+from segtransfer.model.contents import Contents
+from segtransfer.preprocess.calibration import Calibration
+from segtransfer.preprocess.normalisation import normalisation_of
+from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
+from segtransfer.recipes.fields import changed
 from segtransfer.recipes.recipe import Recipe
+from segtransfer.samples.patches import domain_statistics, sampled_frames
 from segtransfer.tiles.source import Layer
 
 LAYERS = ("mask", "scores", "uncertainty")
-_CELLS_3D, _CELLS_2D = (32, 160, 160), (1, 800, 800)
+_POINTS_3D, _POINTS_2D = (32, 160, 160), (1, 800, 800)
 _LARGEST_TILE = (160, 640, 640)
 _LARGEST_SIDE_2D = 4096
+_FEWEST_VOXELS = 2**18  # for statistics of their own
 
-Scored = Callable[[WorkingImage, Region], Iterable[tuple[Piece, Array]]]
-"""Gives the pieces that cover a region of cells, each with its (classes, z, y, x) scores."""
+Scored = Callable[[ResampledImage, Region], Iterable[tuple[FeatureBlock, Array]]]
+"""Gives the pieces that cover a region of grid points, each with its (classes, z, y, x) scores."""
 
 
 @dataclass(frozen=True, eq=False)
 class Segmenter:
-    """A ``TileSource``. Make one with ``Model.segmenter``."""
+    """A ``TileSource``. Make one with ``segmenter_for``."""
 
     image: Image
     recipe: Recipe
-    look: Look
-    machine: Machine
+    calibration: Calibration
+    extractor: Extractor
+    classifier: Classifier
     threshold: float
     class_names: Sequence[str]
     layer_names: Sequence[str]
     identity: str
     metadata: Mapping[str, Any]
-    _frames: dict[int, WorkingImage] = field(default_factory=dict)
+    _frames: dict[int, ResampledImage] = field(default_factory=dict)
 
     @property
     def layers(self) -> dict[str, Layer]:
@@ -49,15 +60,19 @@ class Segmenter:
         known = {"mask": Layer(np.uint8), "scores": scores, "uncertainty": Layer(np.float32)}
         return {name: known[name] for name in self.layer_names}
 
+    @property
+    def is_ridges(self) -> bool:
+        return self.recipe.is_ridges
+
     @cached_property
     def tile_shape(self) -> Shape:
         """Tiles of equal size, as large as memory allows, since each pays for its halo."""
-        working = self.working(0)
-        halo = working.kind.halo(working.depth)
-        cells, limits = tuple(np.maximum(_CELLS_3D, np.multiply(halo, 4))), _LARGEST_TILE
+        resampled = self.resampled(0)
+        halo = self.extractor.halo(resampled.depth)
+        grid_points, limits = tuple(np.maximum(_POINTS_3D, np.multiply(halo, 4))), _LARGEST_TILE
         if not self.image.is_3d:
-            cells, limits = _CELLS_2D, (1, _LARGEST_SIDE_2D, _LARGEST_SIDE_2D)
-        sides = np.minimum(np.multiply(cells, working.step), limits)
+            grid_points, limits = _POINTS_2D, (1, _LARGEST_SIDE_2D, _LARGEST_SIDE_2D)
+        sides = np.minimum(np.multiply(grid_points, resampled.step), limits)
         return tuple(
             min(length, 16 * math.ceil(length / math.ceil(length / side) / 16))
             for length, side in zip(self.image.spatial_shape, sides, strict=True)
@@ -65,56 +80,58 @@ class Segmenter:
 
     @property
     def tile_bytes(self) -> int:
-        working = self.working(0)
-        halo = np.add(working.kind.halo(working.depth), self._halo(working))
+        resampled = self.resampled(0)
+        halo = np.add(self.extractor.halo(resampled.depth), self._halo(resampled))
         depth, height, width = np.minimum(
-            np.divide(self.tile_shape, working.step) + 2 * halo, working.shape
+            np.divide(self.tile_shape, resampled.step) + 2 * halo, resampled.shape
         )
-        per_cell = 20 * working.kind.pool**2 + 32 + 12 * len(self.class_names)
-        features = 4 * working.kind.count * (8 if self.image.is_3d else 3)
+        per_point = 20 * resampled.pool**2 + 32 + 12 * len(self.class_names)
+        features = self.extractor.bytes_per_point(resampled.depth)
         per_voxel = sum(np.dtype(kind).itemsize * count for kind, count in self.layers.values())
         voxels = math.prod(self.tile_shape)
-        return int(height * width * (depth * per_cell + features) + (per_voxel + 1) * voxels)
+        return int(height * width * (depth * per_point + features) + (per_voxel + 1) * voxels)
 
-    def working(self, frame: int) -> WorkingImage:
+    def resampled(self, frame: int) -> ResampledImage:
         if frame not in self._frames:
-            self._frames[frame] = WorkingImage(self.image, frame, self.recipe, self.look)
+            self._frames[frame] = ResampledImage(self.image, frame, self.recipe, self.calibration)
         return self._frames[frame]
 
     def compute(self, frame: int, region: Region, scored: Scored | None = None) -> dict[str, Array]:
         """Return the layers on any region of voxels; ``scored`` lets a viewer reuse features."""
-        working = self.working(frame)
+        resampled = self.resampled(frame)
         taps = [
             axis_taps(part, 1 / step, length)
-            for part, step, length in zip(region, working.step, working.shape, strict=True)
+            for part, step, length in zip(region, resampled.step, resampled.shape, strict=True)
         ]
-        cells = tuple(along.source for along in taps)
-        outer = grow(cells, self._halo(working), working.shape)
+        grid_points = tuple(along.source for along in taps)
+        outer = grow(grid_points, self._halo(resampled), resampled.shape)
         scores = np.empty((len(self.class_names), *shape_of(outer)), np.float32)
         guide, valid = np.empty(scores.shape[1:], np.float32), np.empty(scores.shape[1:], bool)
         near_blanks = False
-        for piece, values in (scored or self._scored)(working, outer):
-            place = relative(piece.region, outer)
-            scores[:, *place], guide[place], valid[place] = values, piece.guide, piece.valid
-            near_blanks |= piece.near_blanks
-        odds = log_odds(scores, guide, valid, self.recipe.cleanup, working.depth)
-        inner = relative(cells, outer)
+        for block, values in (scored or self._scored)(resampled, outer):
+            place = relative(block.region, outer)
+            scores[:, *place], guide[place], valid[place] = values, block.guide, block.valid
+            near_blanks |= block.near_blanks
+        odds = log_odds(scores, guide, valid, self.recipe.cleanup, resampled.depth)
+        inner = relative(grid_points, outer)
         odds, valid = odds[:, *inner], valid[inner]
         odds[:, ~valid] = np.minimum(odds[:, ~valid], -2 * self.recipe.cleanup.slope)
         layers = self._at_full_resolution(odds, taps)
         for z in range(region[0].start, region[0].stop) if near_blanks else ():
-            blank = working.blank((slice(z, z + 1), *region[1:]))[0]
+            blank = resampled.blank((slice(z, z + 1), *region[1:]))[0]
             for values in layers.values():
                 values[..., z - region[0].start, :, :][..., blank] = 0
         return layers
 
-    def _halo(self, working: WorkingImage) -> Shape:
-        return cleanup_halo(self.recipe.cleanup, working.depth)
+    def _halo(self, resampled: ResampledImage) -> Shape:
+        return cleanup_halo(self.recipe.cleanup, resampled.depth)
 
-    def _scored(self, working: WorkingImage, region: Region) -> Iterable[tuple[Piece, Array]]:
-        for piece in working.pieces(region):
-            planes = self.machine.projection.planes(piece.rows.table)
-            yield piece, piece.per_cell(self.machine.score(planes))
+    def _scored(
+        self, resampled: ResampledImage, region: Region
+    ) -> Iterable[tuple[FeatureBlock, Array]]:
+        for block in resampled.feature_blocks(self.extractor, region):
+            planes = self.classifier.projection.planes(block.features.table)
+            yield block, block.per_point(self.classifier.score(planes))
 
     def _at_full_resolution(self, odds: Array, taps: Sequence[Taps]) -> dict[str, Array]:
         """Interpolate a slice at a time, so that only the finished layers take a tile's memory."""
@@ -138,3 +155,54 @@ class Segmenter:
             for name, values in result_layers(plane, self.threshold, layers).items():
                 layers[name][..., z, :, :] = values
         return layers
+
+
+def segmenter_for(
+    model: Contents, image: Image, layers: Sequence[str], threshold: float | None
+) -> Segmenter:
+    """Return the source of a model's tiles on an image."""
+    if not layers or not set(layers) <= set(LAYERS):
+        raise InputError(f"There is no layer {listed(layers)}. Choose from {listed(LAYERS)}.")
+    threshold = changed(model.settings, threshold=threshold).threshold or model.classifier.threshold
+    geometry = (image.axes, image.spacing_nm, image.aspect, image.channel)
+    identity = repr((model.digest, threshold, image.fingerprint(), geometry))
+    metadata = {
+        "segtransfer": __version__,
+        "model": model.digest,
+        "recipe": model.recipe.name,
+        "class_names": list(model.class_names),
+        "threshold": threshold,
+        "image": image.name,
+    }
+    return Segmenter(
+        image,
+        model.recipe,
+        model.target.calibration,
+        model.extractor,
+        _classifier_for(model, image),
+        threshold,
+        model.class_names,
+        tuple(dict.fromkeys(layers)),
+        hashlib.sha256(identity.encode()).hexdigest()[:32],
+        metadata,
+    )
+
+
+def _classifier_for(model: Contents, image: Image) -> Classifier:
+    """Standardise anew for another voxel size, at which noise and fine texture differ."""
+    recipe, target, classifier = model.recipe, model.target, model.classifier
+    if normalisation_of(recipe).as_ridges or math.prod(image.spatial_shape) < _FEWEST_VOXELS:
+        return classifier
+    calibration = target.calibration
+    resampled = ResampledImage(image, 0, recipe, calibration)
+    aspect = calibration.aspect_for(image, resampled.statistics) if image.is_3d else 1e9
+    ratios = np.array([resampled.scale / calibration.scale, aspect / (calibration.aspect or 1e9)])
+    if np.abs(np.log(ratios)).max() < 0.25 or model.domain_of([image]) is target:
+        return classifier
+    if not resampled.statistics.lines.texture.any():  # blank
+        return classifier
+    frames = sampled_frames([image], recipe, calibration)
+    own, _ = domain_statistics(frames, recipe, model.extractor)
+    return replace(
+        classifier, projection=classifier.projection.restandardised(target.unlabelled, own)
+    )

@@ -1,47 +1,77 @@
 """Tell the user what a model holds, what was chosen for them and what was assumed."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from segtransfer._wording import counted, for_caller
 from segtransfer.io.images.image import Image
+from segtransfer.model.contents import Contents
 from segtransfer.preprocess.calibration import usable_pixel_nm
-from segtransfer.preprocess.resampled import WorkingImage
+from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.samples.domain import CLICK, SCRIBBLE, Domain
-
-if TYPE_CHECKING:
-    from segtransfer.model.model import Model
 
 logger = logging.getLogger(__name__)
 
 
-def describe_model(model: "Model") -> dict[str, Any]:
+def model_summary(model: Contents) -> dict[str, Any]:
     """Return a model's contents as JSON values. The first domain is the target."""
-    machine, names = model._machine, ("background", *model.class_names)
-    domains = [_describe_domain(domain, names) for domain in model._domains]
+    classifier, names = model.classifier, ("background", *model.class_names)
+    domains = [_domain_summary(domain, names) for domain in model.domains]
     domains[0]["role"] = "target"
-    for domain, *values in zip(domains[1:], machine.sharing, machine.resemblance, strict=True):
+    for domain, *values in zip(
+        domains[1:], classifier.sharing, classifier.resemblance, strict=True
+    ):
         domain |= {"role": "reference", "sharing": values[0], "resemblance": values[1]}
     ranked = sorted(domains[1:], key=lambda domain: -domain["resemblance"])
     return {
         "kind": "model",
-        "id": model._digest,
-        "recipe": model._recipe.name,
-        "features": dict(model._recipe.features),
-        "ridges": model._recipe.is_ridges,
+        "id": model.digest,
+        "recipe": model.recipe.name,
+        "features": dict(model.recipe.features),
+        "ridges": model.recipe.is_ridges,
         "classes": list(model.class_names),
-        "threshold": machine.threshold,
-        "support_vectors": len(machine.expansion.vectors),
+        "threshold": classifier.threshold,
+        "support_vectors": len(classifier.expansion.vectors),
         "domains": domains,
         "resembles": [domain["name"] for domain in ranked],
-        "credits": [dict(credit) for credit in model._credits],
+        "credits": [dict(credit) for credit in model.credits],
     }
 
 
-def _describe_domain(domain: Domain, names: Sequence[str]) -> dict[str, Any]:
+def model_rows(model: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Return a summary as rows for people to read."""
+    target, *references = model["domains"]
+    calibration = f"polarity {target['polarity']}, scale {target['scale']:g}"
+    rows = [
+        ("model", model["id"]),
+        ("recipe", model["recipe"]),
+        ("classes", ", ".join(f"{n} = {name}" for n, name in enumerate(model["classes"], 1))),
+        (
+            "settings",
+            f"threshold {model['threshold']:g}, {calibration}",
+        ),
+        ("fitted to", f"{target['name']}: {_labels_of(target)}"),
+    ]
+    for domain in sorted(references, key=lambda domain: -domain["resemblance"]):
+        weights = f"resemblance {domain['resemblance']:.2f}, sharing {domain['sharing']:.2f}"
+        rows.append(("reference", f"{domain['name']}: {weights}, {_labels_of(domain)}"))
+    if len(references) > 1:
+        rows.append(("most resembles", ", ".join(model["resembles"][:3])))
+    rows += [("data", "; ".join(filter(None, credit.values()))) for credit in model["credits"]]
+    return rows
+
+
+def _labels_of(domain: Mapping[str, Any]) -> str:
+    dense = sum(domain["samples"].values()) - domain["clicks"] - domain["scribbled"]
+    counts = {"click": domain["clicks"], "scribbled point": domain["scribbled"], "sample": dense}
+    return ", ".join(counted(n, noun) for noun, n in counts.items() if n) or "no labels"
+
+
+def _domain_summary(domain: Domain, names: Sequence[str]) -> dict[str, Any]:
     labelled = domain.labelled
     counts = np.bincount(labelled.labels, minlength=len(names)).tolist()
     return {
@@ -50,28 +80,28 @@ def _describe_domain(domain: Domain, names: Sequence[str]) -> dict[str, Any]:
         "samples": dict(zip(names, counts, strict=True)),
         "clicks": int((labelled.origins == CLICK).sum()),
         "scribbled": int((labelled.origins == SCRIBBLE).sum()),
-        **asdict(domain.look),
+        **asdict(domain.calibration),
     }
 
 
-def note_choices(model: "Model", images: Sequence[Image]) -> None:
+def note_choices(model: Contents, images: Sequence[Image]) -> None:
     """Log what fitting the model to these images chose, with the option that overrides each."""
-    target, machine = model._domains[0], model._machine
-    working = WorkingImage(images[0], 0, model._recipe, target.look)
+    target, classifier = model.domains[0], model.classifier
+    resampled = ResampledImage(images[0], 0, model.recipe, target.calibration)
     choices = [
-        f"polarity {target.look.polarity}",
-        f"scale {target.look.scale:g}",
-        f"threshold {machine.threshold:g}",
+        f"polarity {target.calibration.polarity}",
+        f"scale {target.calibration.scale:g}",
+        f"threshold {classifier.threshold:g}",
     ]
-    if model._recipe.is_ridges:
-        choices.append(f"field of view {'found' if working.survey.field_of_view else 'none'}")
-    if machine.sharing:
-        low, high = min(machine.sharing), max(machine.sharing)
+    if resampled.normalisation.as_ridges:
+        choices.append(f"field of view {'found' if resampled.statistics.field_of_view else 'none'}")
+    if classifier.sharing:
+        low, high = min(classifier.sharing), max(classifier.sharing)
         choices.append(f"sharing {high:.2g}" if low == high else f"sharing {low:.2g} to {high:.2g}")
-    logger.info("Chose %s. Each has an option of its name.", ", ".join(choices))
+    logger.info("Chose %s. An option of the same name overrides each.", ", ".join(choices))
     note_assumptions(model, images[0])
-    for reference, sharing in zip(model._domains[1:], machine.sharing, strict=True):
-        if sharing == 0 and model._settings.sharing is None:
+    for reference, sharing in zip(model.domains[1:], classifier.sharing, strict=True):
+        if sharing == 0 and model.settings.sharing is None:
             logger.warning(
                 "The reference %s did not help: its labels do not fit these images. It is unused.",
                 reference.name,
@@ -83,24 +113,29 @@ def note_choices(model: "Model", images: Sequence[Image]) -> None:
         logger.warning("Nothing here is labelled %s. A few clicks on that will help.", missing)
 
 
-def note_assumptions(model: "Model", image: Image) -> None:
+def note_assumptions(model: Contents, image: Image) -> None:
     """Log what stands in for a voxel size or a channel that was not given."""
-    recipe, title = model._recipe, image.name or "The image"
-    working = WorkingImage(image, 0, recipe, model._domains[0].look)
+    recipe, title = model.recipe, image.name or "The image"
+    resampled = ResampledImage(image, 0, recipe, model.domains[0].calibration)
     if usable_pixel_nm(image, recipe) is None:
         if recipe.resolution.pixel_nm:
-            assumed = f"pixels of {recipe.resolution.pixel_nm / working.scale:.3g} nm"
+            assumed = f"pixels of {recipe.resolution.pixel_nm / resampled.scale:.3g} nm"
         else:
-            assumed = f"ridges {recipe.resolution.line_width * working.scale:.2g} pixels wide"
-        if working.depth and not image.aspect:
-            apart = working.depth * working.step[2] / working.step[0]
+            assumed = f"ridges {recipe.resolution.line_width * resampled.scale:.2g} pixels wide"
+        if resampled.depth and not image.aspect:
+            apart = resampled.depth * resampled.step[2] / resampled.step[0]
             assumed += f" and slices {apart:.2g} pixels apart"
         given = "no" if image.spacing_nm is None else "an implausible"
         logger.info(
-            "%s gives %s pixel size; assumed %s. Set --spacing or --scale if that is wrong.",
+            for_caller(
+                "%s gives %s pixel size; assumed %s. Set --spacing or --scale if that is wrong."
+            ),
             *(title, given, assumed),
         )
-    if image.channels > 1 and not (image.is_rgb and working.survey.field_of_view):
-        channel = working.survey.channel
+    if image.channels > 1 and not (image.is_rgb and resampled.statistics.field_of_view):
+        channel = resampled.statistics.channel
         used = "their mean" if channel is None else f"channel {channel}"
-        logger.info("%s has %d channels; using %s. See --channel.", title, image.channels, used)
+        note = "%s has %d channels; using %s. Use --channel to pick another."
+        logger.info(for_caller(note), title, image.channels, used)
+    if resampled.statistics.has_blanks and resampled.statistics.field_of_view is None:
+        logger.info("%s has blank parts (padding or NaN); they are background.", title)

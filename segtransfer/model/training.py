@@ -1,35 +1,38 @@
 """Make a first model from labelled images."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from segtransfer._errors import InputError
-from segtransfer._types import Progress, no_progress
-from segtransfer.classifier.fitting import Settings
-from segtransfer.io.annotations.label_values import parse_classes
-from segtransfer.io.annotations.labels import open_labels
+from segtransfer._types import Array, Progress, no_progress
+from segtransfer.classifier.fitting import Settings, fit_classifier
+from segtransfer.io.annotations.clicks import Clicks, ClicksSource
+from segtransfer.io.annotations.label_values import ClassesSource, parse_classes
+from segtransfer.io.annotations.labels import Labels, open_label_set, open_labels
 from segtransfer.io.annotations.manifest import read_manifest
 from segtransfer.io.images.image import Image
-from segtransfer.io.images.opening import open_image
-from segtransfer.model.inputs import one_per_image, open_images, read_points
+from segtransfer.io.images.opening import Opening, open_image
+from segtransfer.model.inputs import Images, one_per_image, open_images, read_points
 from segtransfer.model.model import Model
 from segtransfer.model.summary import note_choices
-from segtransfer.recipes.recipe import load_recipe
+from segtransfer.preprocess.calibration import calibrate
+from segtransfer.recipes.recipe import Recipe, RecipeSource, load_recipe
 from segtransfer.samples.building import DomainBuilder
 from segtransfer.samples.dense import Annotated
+from segtransfer.samples.patches import pixel_patches, sampled_frames
 
 
 def train(
-    image: Any,
-    labels: Any = None,
-    recipe: Any = "mitochondria",
+    image: Images,
+    labels: Images | Labels | None = None,
+    recipe: RecipeSource = "mitochondria",
     *,
-    mask: Any = None,
-    clicks: Any = None,
-    scribbles: Any = None,
-    classes: Any = None,
+    mask: Images | None = None,
+    clicks: ClicksSource | None = None,
+    scribbles: Images | Clicks | None = None,
+    classes: ClassesSource | None = None,
     domain_per_image: bool = False,
     polarity: Literal["dark", "bright"] | None = None,
     scale: float | None = None,
@@ -37,13 +40,14 @@ def train(
     credit: Mapping[str, str] | None = None,
     seed: int = 0,
     progress: Progress = no_progress,
+    **opening: Unpack[Opening],
 ) -> Model:
     """Train a model on an image, or on a list of images of one acquisition.
 
     Parameters
     ----------
     image
-        A path, a NumPy, dask or zarr array, or the result of ``open_image``.
+        A path, a NumPy, dask, zarr or xarray array, or the result of ``open_image``.
     labels
         Dense labels with 0 for background, or an SWC tracing: one per image, or a folder.
     recipe
@@ -60,22 +64,42 @@ def train(
         As in ``Model.adapt``.
     credit
         Text about the data's source and terms, which the model and those made from it keep.
+    seed
+        Seeds the random choices.
+    progress
+        Called with a stage's name, the units done and their total.
+    **opening
+        Keywords of ``open_image``, such as ``spacing``.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> from segtransfer import examples, train
+    >>> picture, labels = examples.vessels("reference")
+    >>> train(picture, labels, recipe="ridges", classes="vessel").class_names
+    ('vessel',)
     """
     if labels is None and clicks is None and scribbles is None:
         raise InputError("Training needs labels, clicks or scribbles, but none were given.")
-    loaded, images = load_recipe(recipe), open_images(image)
+    loaded, images = load_recipe(recipe), open_images(image, **opening)
     annotations = [] if labels is None else _annotations(images, labels, mask, classes)
     names = annotations[0].labels.class_names if annotations else parse_classes(classes)[0]
-    points, names = read_points(clicks, scribbles, images, names, loaded.kind.count)
-    builders = [DomainBuilder(images, loaded, points, annotations, seed, progress)]
+    choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
+    extractor = loaded.specification.fit(_patches(images, loaded, choices))
+    points, names = read_points(clicks, scribbles, images, names, extractor.count)
+    builders = [DomainBuilder(images, loaded, extractor, points, annotations, seed, progress)]
     if domain_per_image:
         builders = [_for_one_image(builders[0], number) for number in range(len(images))]
-    choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
     domains = [builder.new(None, **choices) for builder in builders]
     domains = [domain for domain in domains if len(domain.labelled)]
     if not domains:
         raise InputError("No click or scribble has a label on the image's content. Add some.")
-    model = Model(loaded, names, domains, Settings(), [dict(credit)] if credit else [])
+    classifier = fit_classifier(domains, len(names), loaded, Settings())
+    credits = (dict(credit),) if credit else ()
+    model = Model(loaded, names, tuple(domains), Settings(), credits, extractor, classifier)
     note_choices(model, images)
     return model
 
@@ -92,18 +116,19 @@ def train_from_manifest(
     """Train on a data set's files. ``opening`` overrides the manifest's options for images."""
     manifest = read_manifest(path)
     entries = manifest.entries(data, split)
-    if not (recipe or manifest.recipe):
+    recipe = recipe or manifest.recipe
+    if not recipe:
         raise InputError(f"{path} names no recipe. Give one with --recipe.")
     given = {name: value for name, value in (opening or {}).items() if value is not None}
     images = [
         open_image(e.image, **{"spacing": e.spacing, "axes": e.axes} | given) for e in entries
     ]
-    masks = [entry.mask for entry in entries]
+    masks = [entry.mask for entry in entries if entry.mask]
     return train(
         images,
         [entry.labels for entry in entries],
-        recipe or manifest.recipe,
-        mask=masks if all(masks) else None,
+        recipe,
+        mask=masks if len(masks) == len(entries) else None,
         credit={key: getattr(manifest, key) for key in ("name", "credit", "terms", "home")},
         **options,
     )
@@ -111,15 +136,19 @@ def train_from_manifest(
 
 def _annotations(images: Sequence[Image], labels: Any, mask: Any, classes: Any) -> list[Annotated]:
     masks = [None] * len(images) if mask is None else one_per_image(mask, images, "masks")
+    opened = open_label_set(one_per_image(labels, images, "labels"), images, classes=classes)
     return [
-        Annotated(
-            open_labels(source, image, classes=classes),
-            None if within is None else open_labels(within, image),
-        )
-        for image, source, within in zip(
-            images, one_per_image(labels, images, "labels"), masks, strict=True
-        )
+        Annotated(dense, None if within is None else open_labels(within, image))
+        for image, dense, within in zip(images, opened, masks, strict=True)
     ]
+
+
+def _patches(
+    images: Sequence[Image], recipe: Recipe, choices: Mapping[str, Any]
+) -> Iterator[Array]:
+    """Nothing is read unless the features learn from it."""
+    frames = sampled_frames(images, recipe, calibrate(images, recipe, None, **choices))
+    yield from pixel_patches(frames, recipe.samples.patch)
 
 
 def _for_one_image(builder: DomainBuilder, number: int) -> DomainBuilder:

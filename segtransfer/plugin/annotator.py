@@ -71,11 +71,11 @@ class Annotator:
 
     def refresh(self) -> None:
         """Bring the canvas up to date with the session, and the session with the canvas."""
-        session, point = self.session, self.session.guide.point
+        session, point = self.session, self.session.suggestions.point
         if point is not None and point is not self._asked:
             # Only the first point sets the zoom; after that it is the user's.
             self.placement.fly_to(point, _CONTEXT_PIXELS if self._asked is None else None)
-        if point is not None or not session.guide.is_on:
+        if point is not None or not session.suggestions.is_on:
             self._asked = point
         self.label = min(self.label, len(session.class_names) - 1)
         self.overlays.show_picture(session.picture)
@@ -90,7 +90,7 @@ class Annotator:
         self.overlays.remove()
 
     def _toggle(self, show: Show) -> None:
-        self.session.choose(show="prediction" if self.session.wish.show == show else show)
+        self.session.choose(show="prediction" if self.session.state.show == show else show)
 
     def _click(self, voxel: Array) -> None:
         self.session.add(Mark(self.label, voxel[None]))
@@ -104,7 +104,7 @@ class Annotator:
 
     def _erase(self, voxel: Array) -> None:
         """Remove the nearest mark on this slice, if it is under the pointer."""
-        view, marks = self.placement.visible(), self.session.wish.marks
+        view, marks = self.placement.visible(), self.session.state.marks
         if view is None or not marks:
             return
         flat = [True, *(part.stop - part.start == 1 for part in view.region)]

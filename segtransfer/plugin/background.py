@@ -1,11 +1,11 @@
 """Run work off the GUI thread, and bring its results and errors back to it."""
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
+from napari.qt.threading import FunctionWorker
 from napari.utils.notifications import notification_manager, show_error
-from qtpy.QtCore import QObject, Qt, Signal  # type: ignore[attr-defined]
+from qtpy.QtCore import QObject, Qt, QThreadPool, Signal  # type: ignore[attr-defined]
 
 from segtransfer._errors import Cancelled, InputError
 from segtransfer._types import Progress
@@ -50,7 +50,7 @@ class Mailbox(QObject):
 
 
 class Task:
-    """One piece of work on its own thread. Once it is cancelled, its result is dropped.
+    """One piece of work on one of napari's threads. Once it is cancelled, its result is dropped.
 
     ``progress`` is the latest stage, units done and total; ``changed`` is told when it moves on.
     """
@@ -65,7 +65,13 @@ class Task:
         self.progress = ("Starting", 0, 0)
         self.is_running, self.is_cancelled = True, False
         self._mailbox, self._done, self._changed = mailbox, done, changed
-        threading.Thread(target=self._run, args=(work,), name="segtransfer task").start()
+        self._worker = FunctionWorker(work, self._report)
+        self._worker.returned.connect(self._returned)
+        self._worker.errored.connect(self._failed)
+        self._worker.finished.connect(self._end)
+        pool = QThreadPool.globalInstance()  # on few cores, a long run must not hold up the rest
+        pool.setMaxThreadCount(max(pool.maxThreadCount(), pool.activeThreadCount() + 2))
+        self._worker.start()
 
     def cancel(self) -> None:
         self.is_cancelled = True
@@ -76,17 +82,13 @@ class Task:
         self.progress = (stage, done, total)
         self._mailbox.post(self._changed)
 
-    def _run(self, work: Callable[[Progress], Any]) -> None:
-        try:
-            result = work(self._report)
-            self._mailbox.post(lambda: self.is_cancelled or self._done(result))
-        except Cancelled:
-            pass
-        except Exception as error:
-            if not self.is_cancelled:
-                self._mailbox.post_error(error)
-        self._mailbox.post(self._end)
+    def _returned(self, result: Any) -> None:
+        self._mailbox.post(lambda: self.is_cancelled or self._done(result))
+
+    def _failed(self, error: Exception) -> None:
+        if not self.is_cancelled and not isinstance(error, Cancelled):
+            self._mailbox.post_error(error)
 
     def _end(self) -> None:
+        self._mailbox.post(self._changed)
         self.is_running = False
-        self._changed()

@@ -6,6 +6,7 @@ from typing import Any
 
 from napari.utils.notifications import show_info
 
+from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
 from segtransfer.interactive.reference import Reference
@@ -17,6 +18,7 @@ from segtransfer.plugin.gl_context import free_layers_in_canvas_context
 from segtransfer.plugin.layer_source import LayerSource, Opened
 from segtransfer.plugin.placement import Placement
 
+_CACHE_BYTES = 3 * 2**29  # the features of a full screen, and of the patches for suggestions
 _GEOMETRY = ("data", "scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
 
 
@@ -40,6 +42,7 @@ class Controller:
         ]
         for event in self._events:
             event.connect(self.changed)
+        CACHE.resize(max(CACHE.limit, _CACHE_BYTES))
         free_layers_in_canvas_context(viewer)
         if (logger := logging.getLogger("segtransfer")).level == logging.NOTSET:
             logger.setLevel(logging.INFO)  # the panel shows what a fit had to assume
@@ -94,7 +97,7 @@ class Controller:
             opened, session = result
             placement = Placement(self.viewer, layer, source.axes, source.shape)
             self.annotator = Annotator(session, opened, placement, self.changed)
-            if count := len(session.wish.marks):
+            if count := len(session.state.marks):
                 show_info(f"Restored your {count} earlier marks on {source.name}.")
             session.choose(reference=self._reference, view=placement.visible())
             self.set_truth(self._truth)
@@ -113,7 +116,7 @@ class Controller:
             return
         session = self.annotator.session
         if layer is None:
-            show = session.wish.show
+            show = session.state.show
             session.choose(truth=None, show="prediction" if show == "errors" else show)
             return
         data = layer.data[0] if layer.multiscale else layer.data

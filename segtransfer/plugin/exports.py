@@ -13,7 +13,7 @@ from segtransfer._errors import InputError
 from segtransfer._types import Progress
 from segtransfer.interactive.marks import as_table, click_marks
 from segtransfer.io.annotations.clicks import read_clicks, write_clicks
-from segtransfer.io.outputs.writers import check_destination
+from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.plugin.annotator import Annotator
 from segtransfer.plugin.controller import Controller
 from segtransfer.plugin.layer_source import Opened
@@ -27,7 +27,7 @@ def load_clicks(annotator: Annotator, path: Path) -> None:
     table = read_clicks(path, session.image, class_names=session.class_names[1:])
     for name in table.class_names[len(session.class_names) - 1 :]:
         session.add_class(name)
-    session.set_marks(session.wish.marks + click_marks(table))
+    session.set_marks(session.state.marks + click_marks(table))
     show_info(f"Added {len(table)} clicks from {path.name}.")
 
 
@@ -47,24 +47,22 @@ def save_clicks(annotator: Annotator, path: Path) -> None:
 def save_model(
     controller: Controller, annotator: Annotator, path: Path, then: Callable[[], None] | None = None
 ) -> None:
-    session, wish = annotator.session, annotator.session.wish
+    session, state = annotator.session, annotator.session.state
     check_destination(path, inputs=[session.image], overwrite=True)
     controller.start(
         f"save {path}",
-        lambda progress: session.model_for(wish, progress).save(path),
+        lambda progress: session.model_for(state, progress).save(path),
         lambda _: then() if then else show_info(f"Saved the model to {path}."),
     )
 
 
 def run(controller: Controller, annotator: Annotator, path: Path) -> None:
     """Segment the whole image with the model as it is now, and show the file when it is done."""
-    session, wish = annotator.session, annotator.session.wish
+    session, state = annotator.session, annotator.session.state
 
     def work(progress: Progress) -> list[LayerData]:
-        from segtransfer.jobs.job import SegmentJob
-
-        source = session.model_for(wish, progress).segmenter(session.image)
-        SegmentJob(source, path, overwrite=True).run(progress)
+        model = session.model_for(state, progress)
+        model.segment_to_file(session.image, path, overwrite=True, progress=progress)
         return read_layers(str(path), as_labels=True)
 
     def done(layers: list[LayerData]) -> None:

@@ -12,7 +12,7 @@ from qtpy.QtGui import QOpenGLContext
 
 def free_layers_in_canvas_context(viewer: Any) -> None:
     with suppress(AttributeError):  # these are private, so another version may not have them
-        canvas = viewer.window._qt_viewer.canvas._scene_canvas
+        canvas = viewer.window._qt_viewer.canvas._scene_canvas  # noqa: SLF001
         context, widget = canvas.context, canvas.native
 
         def finish() -> None:

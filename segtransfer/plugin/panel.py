@@ -75,17 +75,17 @@ def _status(controller: Controller) -> str:
         return f"{session.stage or 'Working'}…"
     if not session.has_model:
         return "Pick a reference, or start clicking."
-    if session.wish.view is None:
+    if session.state.view is None:
         return "The preview needs a 2D view of the image."
-    if session.wish.show == "before":
+    if session.state.show == "before":
         return "Showing the reference alone." if session.picture else "There is no reference."
     return "Up to date."
 
 
 def _for_panel(notes: list[str]) -> list[str]:
-    """Reword the library's notes, which name the command line's options."""
-    kept = (note for note in notes if "has an option" not in note)
+    """Reword the library's notes, which name Python's keywords."""
+    kept = (note for note in notes if not note.startswith("Chose "))
     return [
-        re.sub(r" See --\w+\.", "", note).replace("--spacing or --scale", "the voxel size")
+        re.sub(r" Use \w+= .*", "", note).replace("spacing= or scale=", "the voxel size")
         for note in kept
     ]

@@ -54,11 +54,11 @@ class CheckSection(Section):
             return
         session = controller.annotator.session
         self.shown.offer(_SHOWS + [("Errors against the truth", "errors")] * bool(self._truth))
-        self.shown.select(session.wish.show)
+        self.shown.select(session.state.show)
         self.threshold.blockSignals(True)
         self.threshold.setValue(round(100 * session.threshold))
         self.threshold.blockSignals(False)
-        self.automatic.setEnabled(session.wish.threshold is not None)
+        self.automatic.setEnabled(session.state.threshold is not None)
         self._number.setText(f"{session.threshold:.2f}")
         self.scores.setText("\n".join(_scores(session)))
         self.scores.setVisible(bool(self.scores.text()))
@@ -70,10 +70,12 @@ class CheckSection(Section):
 
 def _scores(session: Session) -> list[str]:
     lines = []
-    if foreseen := session.foreseen:
-        line = f"Predicted before learning: {sum(foreseen)} of {len(foreseen)} clicks"
-        if len(foreseen) > _RECENT:
-            line += f", {sum(foreseen[-_RECENT:])} of the last {_RECENT}"
+    if predicted_clicks := session.predicted_clicks:
+        line = (
+            f"Predicted before learning: {sum(predicted_clicks)} of {len(predicted_clicks)} clicks"
+        )
+        if len(predicted_clicks) > _RECENT:
+            line += f", {sum(predicted_clicks[-_RECENT:])} of the last {_RECENT}"
         lines.append(f"{line}.")
     if (picture := session.picture) is not None:
         if picture.iou is not None:

@@ -10,8 +10,8 @@ from segtransfer._errors import InputError
 from segtransfer._types import Progress
 from segtransfer.interactive.reference import Reference
 from segtransfer.io.annotations.labels import open_labels
-from segtransfer.model.file import BUILT_IN_MODELS, load_model
-from segtransfer.model.model import Model
+from segtransfer.model.file import BUILT_IN_MODELS
+from segtransfer.model.model import Model, load_model
 from segtransfer.model.training import train
 from segtransfer.plugin.background import notify
 from segtransfer.plugin.controller import Controller

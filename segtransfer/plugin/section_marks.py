@@ -6,6 +6,7 @@ from functools import partial
 from qtpy.QtGui import QColor, QIcon, QPixmap
 from qtpy.QtWidgets import QInputDialog, QPushButton, QVBoxLayout
 
+from segtransfer._wording import counted
 from segtransfer.plugin.annotator import Annotator
 from segtransfer.plugin.controller import Controller
 from segtransfer.plugin.controls import Section, button, caption, row
@@ -38,7 +39,7 @@ class MarksSection(Section):
     def refresh(self) -> None:
         annotator = self._controller.annotator
         self.setEnabled(annotator is not None)
-        is_asking = annotator is not None and annotator.session.guide.is_on
+        is_asking = annotator is not None and annotator.session.suggestions.is_on
         self.next.setText("Skip this point  (N)" if is_asking else "Next point  (N)")
         if annotator is None:
             return
@@ -46,12 +47,12 @@ class MarksSection(Section):
         counts = Counter((mark.label, mark.is_stroke) for mark in session.marks)
         texts = []
         for label, name in enumerate(session.class_names):
-            text = f"{name}:  {_counted(counts[label, False], 'click')}"
+            text = f"{name}:  {counted(counts[label, False], 'click')}"
             strokes = counts[label, True]
-            texts.append(f"{text}, {_counted(strokes, 'stroke')}" if strokes else text)
+            texts.append(f"{text}, {counted(strokes, 'stroke')}" if strokes else text)
         self._list_classes(texts, annotator.label)
         self.undo.setEnabled(session.can_undo)
-        self.clear.setEnabled(bool(session.wish.marks))
+        self.clear.setEnabled(bool(session.state.marks))
         if not annotator.is_active:
             self.hint.setText("Another layer is selected. Press a class above to go on clicking.")
         elif is_asking:
@@ -92,7 +93,3 @@ class MarksSection(Section):
         if accepted:
             annotator.session.add_class(name)
             annotator.label = len(annotator.session.class_names) - 1
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -4,14 +4,15 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer.io.images.image import Image
-from segtransfer.preprocess.statistics import Survey, survey_image
-from segtransfer.recipes.fields import between, fill
+from segtransfer.preprocess.normalisation import normalisation_of
+from segtransfer.preprocess.statistics import ImageStatistics, image_statistics
+from segtransfer.recipes.fields import between, changed
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.tiles.threads import map_bounded
 
@@ -20,11 +21,11 @@ logger = logging.getLogger(__name__)
 Polarity = Literal["dark", "bright"]
 SCALES = (0.2, 64.0)
 _CLEAR_LINES = 0.3
-_MOST_SURVEYS = 32
+_MOST_MEASURED = 32
 
 
 @dataclass(frozen=True)
-class Look:
+class Calibration:
     """What was found for a domain; other images that it is used on are compared with this.
 
     Attributes
@@ -42,42 +43,38 @@ class Look:
     """
 
     polarity: Polarity = "dark"
-    scale: float = between(*SCALES, 1.0)
-    line_width: float | None = between(0.1, 1e3, None)
-    darkness: float = between(-1, 1, 0.0)
-    pixel_nm: float | None = between(1e-9, 1e15, None)
-    aspect: float | None = between(1e-6, 1e9, None)
-    diameter: float | None = between(1, 1e9, None)
-    channel: int | None = between(0, 10**6, None)
+    scale: Annotated[float, between(*SCALES)] = 1.0
+    line_width: Annotated[float, between(0.1, 1e3)] | None = None
+    darkness: Annotated[float, between(-1, 1)] = 0.0
+    pixel_nm: Annotated[float, between(1e-9, 1e15)] | None = None
+    aspect: Annotated[float, between(1e-6, 1e9)] | None = None
+    diameter: Annotated[float, between(1, 1e9)] | None = None
+    channel: Annotated[int, between(0, 10**6)] | None = None
     field_of_view: bool = True
     fixed: tuple[str, ...] = ()
 
-    def flipped(self) -> "Look":
+    def flipped(self) -> "Calibration":
         return replace(self, polarity="bright" if self.polarity == "dark" else "dark")
 
-    def overridden(self, **choices: Any) -> "Look":
+    def overridden(self, **choices: Any) -> "Calibration":
         """Fix those of the settings that are not None."""
-        given = {name: value for name, value in choices.items() if value is not None}
-        try:
-            return fill(
-                Look, vars(self) | given | {"fixed": sorted({*self.fixed, *given})}, "the settings"
-            )
-        except ValueError as error:
-            raise InputError(f"{error}.") from None
+        given = (name for name, value in choices.items() if value is not None)
+        return changed(self, **choices, fixed=sorted({*self.fixed, *given}))
 
-    def survey(self, image: Image, frame: int, recipe: Recipe) -> Survey:
+    def statistics(self, image: Image, frame: int, recipe: Recipe) -> ImageStatistics:
         channel = self.channel if image.channels > 1 else None
         if channel is not None and channel >= image.channels:
             raise InputError(
                 f"The model uses channel {channel}, but {image.name or 'the image'} has "
                 f"{image.channels} channels. Pick one with --channel."
             )
-        in_view = self.field_of_view and recipe.is_ridges
-        return survey_image(
-            image, frame, ridges=recipe.is_ridges, channel=channel, field_of_view=in_view
+        rules = normalisation_of(recipe)
+        in_view = self.field_of_view and rules.as_ridges
+        return image_statistics(
+            image, frame, ridges=rules.as_ridges, channel=channel, field_of_view=in_view
         )
 
-    def scale_for(self, image: Image, survey: Survey, recipe: Recipe) -> float:
+    def scale_for(self, image: Image, statistics: ImageStatistics, recipe: Recipe) -> float:
         """Follow the pixel size where it is known, else the lines if they clearly differ."""
         pixel_nm, scale = usable_pixel_nm(image, recipe), self.scale
         ratio = pixel_nm / self.pixel_nm if pixel_nm and self.pixel_nm else None
@@ -87,60 +84,62 @@ class Look:
             scale = recipe.resolution.pixel_nm / pixel_nm
         elif ratio:
             scale /= ratio
-        elif survey.lines.width and self.line_width:
-            scale *= self._magnification(survey.lines.width / self.line_width, survey)
+        elif statistics.lines.width and self.line_width:
+            scale *= self._magnification(statistics.lines.width / self.line_width, statistics)
         return _bounded(scale)
 
-    def _magnification(self, by_width: float, survey: Survey) -> float:
-        if not (self.diameter and survey.field_of_view):
+    def _magnification(self, by_width: float, statistics: ImageStatistics) -> float:
+        if not (self.diameter and statistics.field_of_view):
             return _beyond_chance(by_width)
-        by_diameter = survey.field_of_view.diameter / self.diameter
+        by_diameter = statistics.field_of_view.diameter / self.diameter
         if abs(by_diameter - 1) < 0.04:  # the same camera
             return 1.0
         # Cameras differ in their angle of view, and eyes in their vessels: neither cue is exact.
         return by_diameter * math.sqrt(by_width / by_diameter)
 
-    def polarity_for(self, survey: Survey) -> Polarity:
+    def polarity_for(self, statistics: ImageStatistics) -> Polarity:
         """Flip for an image whose lines are clearly the negative of the domain's."""
-        inverted = survey.lines.darkness * self.darkness < 0
-        clear = min(abs(survey.lines.darkness), 3 * abs(self.darkness)) > _CLEAR_LINES
+        inverted = statistics.lines.darkness * self.darkness < 0
+        clear = min(abs(statistics.lines.darkness), 3 * abs(self.darkness)) > _CLEAR_LINES
         flip = inverted and clear and "polarity" not in self.fixed
         return self.flipped().polarity if flip else self.polarity
 
-    def aspect_for(self, image: Image, survey: Survey) -> float:
-        alike = self.aspect is not None and 0.5 < survey.aspect / self.aspect < 2
-        return self.aspect if self.aspect and alike and not image.aspect else survey.aspect
+    def aspect_for(self, image: Image, statistics: ImageStatistics) -> float:
+        alike = self.aspect is not None and 0.5 < statistics.aspect / self.aspect < 2
+        return self.aspect if self.aspect and alike and not image.aspect else statistics.aspect
 
 
-def choose_look(
-    images: Sequence[Image], recipe: Recipe, reference: Look | None, **choices: Any
-) -> Look:
+def calibrate(
+    images: Sequence[Image], recipe: Recipe, reference: Calibration | None, **choices: Any
+) -> Calibration:
     """Measure a new domain. Its polarity is a first guess, which labels may overturn."""
     picks = [image.channel for image in images if image.channel is not None]
-    look = Look(channel=picks[0] if picks else None).overridden(**choices)
-    images = images[:: math.ceil(len(images) / _MOST_SURVEYS)]
-    surveys = list(map_bounded(lambda image: look.survey(image, 0, recipe), images))
-    width = _median([survey.lines.width for survey in surveys])
+    calibration = Calibration(channel=picks[0] if picks else None).overridden(**choices)
+    images = images[:: math.ceil(len(images) / _MOST_MEASURED)]
+    all_statistics = list(
+        map_bounded(lambda image: calibration.statistics(image, 0, recipe), images)
+    )
+    width = _median([statistics.lines.width for statistics in all_statistics])
     pixel_nm = _median([usable_pixel_nm(image, recipe) for image in images])
-    darkness = float(np.median([survey.lines.darkness for survey in surveys]))
-    aspects = [s.aspect for s, image in zip(surveys, images, strict=True) if image.is_3d]
+    darkness = float(np.median([statistics.lines.darkness for statistics in all_statistics]))
+    aspects = [s.aspect for s, image in zip(all_statistics, images, strict=True) if image.is_3d]
     measured = replace(
-        look,
+        calibration,
         polarity="dark" if darkness >= 0 else "bright",
         scale=_bounded(_first_scale(recipe, reference, width, pixel_nm)),
         line_width=width,
         darkness=darkness,
         pixel_nm=pixel_nm,
         aspect=_median(aspects),
-        diameter=_median([s.field_of_view.diameter for s in surveys if s.field_of_view]),
+        diameter=_median([s.field_of_view.diameter for s in all_statistics if s.field_of_view]),
     )
     if (
         reference
         and reference.darkness * (1 if reference.polarity == "bright" else -1) > _CLEAR_LINES
     ):
         measured = measured.flipped()  # its objects contrast with its lines, so these will too
-    if look.channel is None and images[0].channels > 1 and not images[0].is_rgb:
-        measured = replace(measured, channel=surveys[0].channel)
+    if calibration.channel is None and images[0].channels > 1 and not images[0].is_rgb:
+        measured = replace(measured, channel=all_statistics[0].channel)
     return measured.overridden(**choices)
 
 
@@ -153,7 +152,7 @@ def usable_pixel_nm(image: Image, recipe: Recipe) -> float | None:
 
 
 def _first_scale(
-    recipe: Recipe, reference: Look | None, width: float | None, pixel_nm: float | None
+    recipe: Recipe, reference: Calibration | None, width: float | None, pixel_nm: float | None
 ) -> float:
     working_nm = recipe.resolution.pixel_nm
     if working_nm and pixel_nm:

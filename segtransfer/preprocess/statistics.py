@@ -1,13 +1,12 @@
 """Measure an image from a bounded sample of it: grey values, blank parts, lines, field of view."""
 
 import itertools
-import logging
 import math
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from segtransfer._cache import CACHE
 from segtransfer._grid import whole
 from segtransfer._types import Array
 from segtransfer.features.resample import axis_taps, resample
@@ -16,8 +15,6 @@ from segtransfer.preprocess.blank import blank_voxels
 from segtransfer.preprocess.field_of_view import find_field_of_view
 from segtransfer.preprocess.line_width import Lines, measure_lines
 from segtransfer.preprocess.placement import spread_patches
-
-logger = logging.getLogger(__name__)
 
 _THUMBNAIL_SIDE = 384
 _LARGEST_PHOTOGRAPH = 2**26  # pixels; finding a field of view reads the whole image
@@ -45,7 +42,7 @@ class FieldOfView:
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class ImageStatistics:
     """What one frame looks like. All of it follows a linear change of the grey values.
 
     Attributes
@@ -70,31 +67,33 @@ class Survey:
     field_of_view: FieldOfView | None
     lines: Lines
     aspect: float
+    has_blanks: bool
 
 
-_SURVEYS: WeakKeyDictionary[Image, dict[tuple[object, ...], Survey]] = WeakKeyDictionary()
-
-
-def survey_image(
+def image_statistics(
     image: Image, frame: int, *, ridges: bool, channel: int | None, field_of_view: bool
-) -> Survey:
+) -> ImageStatistics:
     """Measure one frame. With ``ridges``, the channel is the one that shows lines best."""
-    known, key = _SURVEYS.setdefault(image, {}), (frame, ridges, channel, field_of_view)
-    if key not in known:
-        known[key] = _best_survey(image, *key)
-    return known[key]
+    options = (frame, ridges, channel, field_of_view)
+    return CACHE.computed(
+        ("image statistics", image.identity, *options),
+        lambda: _best_channel(image, *options),
+        lambda found: found.field_of_view.share.nbytes if found.field_of_view else 0,
+    )
 
 
-def _best_survey(
+def _best_channel(
     image: Image, frame: int, ridges: bool, channel: int | None, field_of_view: bool
-) -> Survey:
+) -> ImageStatistics:
     view = _field_of_view(image, frame) if field_of_view else None
     if channel is not None or not ridges or image.channels == 1:
-        return _survey(image, frame, channel, view, ridges)
+        return _measure(image, frame, channel, view, ridges)
     if image.is_rgb and view is not None:
-        return _survey(image, frame, 1, view, ridges)  # blood absorbs green most
-    surveys = [_survey(image, frame, index, view, ridges) for index in range(image.channels)]
-    return max(surveys, key=lambda s: s.lines.energy * (s.spread**2 if image.is_rgb else 1))
+        return _measure(image, frame, 1, view, ridges)  # blood absorbs green most
+    all_statistics = [
+        _measure(image, frame, index, view, ridges) for index in range(image.channels)
+    ]
+    return max(all_statistics, key=lambda s: s.lines.energy * (s.spread**2 if image.is_rgb else 1))
 
 
 def grey_values(block: Array, channel: int | None) -> Array:
@@ -117,15 +116,15 @@ def _field_of_view(image: Image, frame: int) -> FieldOfView | None:
     return None if share is None else FieldOfView(share, step)
 
 
-def _survey(
+def _measure(
     image: Image, frame: int, channel: int | None, view: FieldOfView | None, ridges: bool
-) -> Survey:
+) -> ImageStatistics:
     patches, natural, has_blanks = _sample(image, frame, channel, view)
-    if has_blanks and view is None:
-        logger.info("%s has blank parts (padding or NaN); they are background.", _title(image))
     values = _finite([_without_specks(patch[::3]) for patch in patches])
     if len(values) == 0:
-        return Survey(channel, 0.0, 1.0, (-1.0, 1.0), (), view, measure_lines([]), 1.0)
+        return ImageStatistics(
+            channel, 0.0, 1.0, (-1.0, 1.0), (), view, measure_lines([]), 1.0, has_blanks
+        )
     low, high = map(float, np.quantile(values, [1e-4, 1 - 1e-4]))
     margin = (high - low) / 4 or abs(high) or 1.0
     limits = (low - margin, high + margin)
@@ -133,7 +132,9 @@ def _survey(
     patches = [(np.clip(patch, *limits) - centre) / spread for patch in patches]
     aspect = image.aspect[0] if image.aspect else _measure_aspect(image, frame, channel, limits)
     lines = measure_lines(patches, finest=not ridges)
-    return Survey(channel, centre, spread, limits, natural, view, lines, aspect)
+    return ImageStatistics(
+        channel, centre, spread, limits, natural, view, lines, aspect, has_blanks
+    )
 
 
 def _measure_aspect(
@@ -214,7 +215,3 @@ def _without_specks(rows: Array) -> Array:
 
 def _finite(arrays: list[Array]) -> Array:
     return np.concatenate([array[np.isfinite(array)] for array in arrays])
-
-
-def _title(image: Image) -> str:
-    return image.name or "The image"

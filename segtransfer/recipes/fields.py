@@ -1,18 +1,20 @@
 """Check what a recipe or a model file holds against the dataclass that it should fill."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import MISSING, field, fields
-from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from dataclasses import MISSING, fields
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from segtransfer._errors import InputError
 
 _Record = TypeVar("_Record")
-_NOUNS = {float: "a number", int: "a whole number", str: "text", bool: "true or false"}
 
 
-def between(low: float, high: float, default: Any = MISSING) -> Any:
-    """Declare a field whose numbers must lie in a range."""
-    return field(default=default, metadata={"range": (low, high)})
+def between(low: float, high: float) -> msgspec.Meta:
+    """Annotate a number that must lie in a range."""
+    return msgspec.Meta(ge=low, le=high)
 
 
 def fill(record: type[_Record], table: Any, where: str) -> _Record:
@@ -24,29 +26,40 @@ def fill(record: type[_Record], table: Any, where: str) -> _Record:
         raise ValueError(f"{where} has the unknown key {key!r}; its keys are {', '.join(known)}")
     values = {}
     for key, item in known.items():
-        if key in table:
-            limits = item.metadata.get("range", (-math.inf, math.inf))
-            values[key] = _checked(table[key], item.type, limits, f"{key} in {where}")
-        elif item.default is MISSING:
-            raise ValueError(f"{where} lacks {key!r}")
+        if key not in table:
+            if item.default is MISSING:
+                raise ValueError(f"{where} lacks {key!r}")
+            continue
+        try:
+            plain = msgspec.to_builtins(table[key], enc_hook=lambda number: number.tolist())
+            values[key] = msgspec.convert(plain, item.type)
+        except (msgspec.ValidationError, AttributeError):
+            needed = _needed(inspect.type_info(item.type))
+            raise ValueError(
+                f"{key} in {where} is {table[key]!r:.40}, but must be {needed}"
+            ) from None
     return record(**values)
 
 
-def _checked(value: Any, kind: Any, limits: tuple[float, float], where: str) -> Any:
-    options = get_args(kind)
-    if get_origin(kind) is UnionType and NoneType in options:
-        return None if value is None else _checked(value, options[0], limits, where)
-    if get_origin(kind) is Literal:
-        if value not in options:
-            raise ValueError(f"{where} is {value!r:.40}, but must be one of {', '.join(options)}")
-        return value
-    if get_origin(kind) is tuple:
-        if not isinstance(value, list | tuple):
-            raise ValueError(f"{where} is {value!r:.40}, but must be a list")
-        return tuple(_checked(item, options[0], limits, where) for item in value)
-    allowed = (int, float) if kind is float else kind
-    if not isinstance(value, allowed) or (isinstance(value, bool) and kind is not bool):
-        raise ValueError(f"{where} is {value!r:.40}, but must be {_NOUNS[kind]}")
-    if kind in (int, float) and not (limits[0] <= value <= limits[1] and abs(value) < 1e300):
-        raise ValueError(f"{where} is {value!r:.40}, but must be from {limits[0]} to {limits[1]}")
-    return kind(value)
+def changed(record: _Record, **choices: Any) -> _Record:
+    """Return a dataclass with those of a user's choices that are not None."""
+    given = {name: value for name, value in choices.items() if value is not None}
+    try:
+        return fill(type(record), vars(record) | given, "the settings")
+    except ValueError as error:
+        raise InputError(f"The {error}.") from None
+
+
+def _needed(kind: inspect.Type) -> str:
+    match kind:
+        case inspect.UnionType():
+            return _needed(kind.types[0])
+        case inspect.LiteralType():
+            return f"one of {', '.join(map(str, kind.values))}"
+        case inspect.VarTupleType():
+            return f"a list, each item {_needed(kind.item_type)}"
+        case inspect.FloatType():
+            return f"a number from {kind.ge:g} to {kind.le:g}"
+        case inspect.IntType():
+            return f"a whole number from {kind.ge} to {kind.le}"
+    return "true or false" if isinstance(kind, inspect.BoolType) else "text"

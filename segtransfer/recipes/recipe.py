@@ -7,33 +7,36 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 from segtransfer._errors import InputError
-from segtransfer.features.kind import FeatureKind, feature_kind
+from segtransfer.features.extractor import Specification
+from segtransfer.features.registry import feature_specification, newest_version
 from segtransfer.io.text import read_text
 from segtransfer.recipes.fields import between, fill
 
 BUILT_IN_RECIPES = ("mitochondria", "ridges", "paper-mitochondria", "paper-ridges")
+NORMALISATIONS = (1, 2)
+"""The released versions; ``preprocess/normalisation.py`` says what each does."""
 
 
 @dataclass(frozen=True)
 class Resolution:
     """The working grid. Without ``pixel_nm`` it follows the width of the image's lines."""
 
-    line_width: float = between(1, 32, 4.0)
-    pixel_nm: float | None = between(1e-3, 1e9, None)
-    slice_nm: float | None = between(1e-3, 1e9, None)
+    line_width: Annotated[float, between(1, 32)] = 4.0
+    pixel_nm: Annotated[float, between(1e-3, 1e9)] | None = None
+    slice_nm: Annotated[float, between(1e-3, 1e9)] | None = None
 
 
 @dataclass(frozen=True)
 class Samples:
-    """What is drawn from dense labels, and from patches of how many cells."""
+    """What is drawn from dense labels, and from patches of how many grid points."""
 
-    count: int = between(20, 20_000, 1500)
-    foreground_share: float = between(0.01, 0.99, 0.25)
-    patch: int = between(16, 256, 128)
-    scales: tuple[float, ...] = between(0.5, 2, (1.0,))
+    count: Annotated[int, between(20, 20_000)] = 1500
+    foreground_share: Annotated[float, between(0.01, 0.99)] = 0.25
+    patch: Annotated[int, between(16, 256)] = 128
+    scales: tuple[Annotated[float, between(0.5, 2)], ...] = (1.0,)
     target: Literal["object", "boundary", "centreline"] = "object"
 
     def __post_init__(self) -> None:
@@ -46,27 +49,27 @@ class Learner:
     """With the paper's selection, the other settings are not used."""
 
     selection: Literal["evidence", "paper"] = "evidence"
-    sharing: float = between(0, 1, 0.9)
-    click_cost: float = between(1e-3, 1e3, 5.0)
-    reference_cost: float = between(1e-3, 1e3, 1.0)
-    gamma: float = between(1e-3, 1e2, 0.5)
-    whitening: float = between(0, 0.5, 0.25)
-    drift: float = between(0, 1e3, 0.0)
-    dimensions: int = between(1, 512, 48)
+    sharing: Annotated[float, between(0, 1)] = 0.9
+    click_cost: Annotated[float, between(1e-3, 1e3)] = 5.0
+    reference_cost: Annotated[float, between(1e-3, 1e3)] = 1.0
+    gamma: Annotated[float, between(1e-3, 1e2)] = 0.5
+    whitening: Annotated[float, between(0, 0.5)] = 0.25
+    drift: Annotated[float, between(0, 1e3)] = 0.0
+    dimensions: Annotated[int, between(1, 512)] = 48
 
 
 @dataclass(frozen=True)
 class Cleanup:
-    """How scores are smoothed and turned into probabilities. Lengths are in cells."""
+    """How scores are smoothed and turned into probabilities. Lengths are in grid points."""
 
-    strides: tuple[int, ...] = between(1, 16, ())
-    edge: float = between(1e-3, 1e3, 0.5)
-    sigma: float = between(0, 16, 0.0)
-    blend: float = between(0, 1, 0.0)
-    peak: float = between(0, 0.9, 0.0)
-    peak_radius: int = between(1, 16, 5)
-    offset: float = between(-0.99, 0.99, 0.0)
-    slope: float = between(0.1, 100, 3.0)
+    strides: tuple[Annotated[int, between(1, 16)], ...] = ()
+    edge: Annotated[float, between(1e-3, 1e3)] = 0.5
+    sigma: Annotated[float, between(0, 16)] = 0.0
+    blend: Annotated[float, between(0, 1)] = 0.0
+    peak: Annotated[float, between(0, 0.9)] = 0.0
+    peak_radius: Annotated[int, between(1, 16)] = 5
+    offset: Annotated[float, between(-0.99, 0.99)] = 0.0
+    slope: Annotated[float, between(0.1, 100)] = 3.0
 
     def __post_init__(self) -> None:
         if len(self.strides) > 8:
@@ -87,22 +90,25 @@ class Recipe:
     samples: Samples
     learner: Learner
     cleanup: Cleanup
+    normalisation: int
 
     @cached_property
-    def kind(self) -> FeatureKind:
-        settings = {k: v for k, v in self.features.items() if k not in ("kind", "version")}
-        return feature_kind(self.features["kind"], settings)
+    def specification(self) -> Specification:
+        return feature_specification(self.features)
 
     @property
     def is_ridges(self) -> bool:
-        """Whether the objects are the image's lines, which then set the scale."""
-        return self.resolution.pixel_nm is None
+        """Whether the objects are lines, such as vessels."""
+        return self.specification.is_ridges
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
 
-def load_recipe(source: "str | os.PathLike[str] | Mapping[str, Any] | Recipe") -> Recipe:
+RecipeSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Recipe
+
+
+def load_recipe(source: RecipeSource) -> Recipe:
     """Return a built-in recipe by name, or one from a TOML file or a table like it."""
     if isinstance(source, Recipe):
         return source
@@ -129,7 +135,7 @@ def _read_table(source: str | os.PathLike[str]) -> dict[str, Any]:
 def _from_table(table: dict[str, Any]) -> Recipe:
     if "base" in table:
         table = _merged(table.pop("base"), table)
-    keys = ["base", "name", "description", "features", *_SECTIONS]
+    keys = ["base", "name", "description", "normalisation", "features", *_SECTIONS]
     for key in table.keys() - set(keys):
         raise ValueError(f"it has the unknown key {key!r}; its keys are {', '.join(keys)}")
     features = table.get("features")
@@ -138,15 +144,16 @@ def _from_table(table: dict[str, Any]) -> Recipe:
     sections: dict[str, Any] = {
         key: fill(record, table.get(key, {}), f"[{key}]") for key, record in _SECTIONS.items()
     }
-    features = dict(features)
+    features = {**features, "version": features.get("version", newest_version(features["kind"]))}
+    feature_specification(features)  # so that a mistake shows now
     name, description = str(table.get("name", "custom")), str(table.get("description", ""))
-    recipe = Recipe(name, description, features, **sections)
-    if features.setdefault("version", recipe.kind.version) != recipe.kind.version:
+    normalisation = table.get("normalisation", NORMALISATIONS[-1])
+    if normalisation not in NORMALISATIONS:
         raise InputError(
-            f"Version {features['version']!r:.20} of the {features['kind']} features is asked for, "
-            f"but this segtransfer has version {recipe.kind.version}. Upgrade segtransfer."
+            f"Version {normalisation!r:.20} of the normalisation is asked for, but this "
+            f"segtransfer has version {NORMALISATIONS[-1]} at most. Upgrade segtransfer."
         )
-    return recipe
+    return Recipe(name, description, features, normalisation=int(normalisation), **sections)
 
 
 def _merged(base: Any, changes: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,9 @@ class MultiTaskSVC(SharedSVC):
     It takes the same parameters, and splits C between the domains in the same way.
     """
 
-    _bias: Bias = "none"
+    @property
+    def _bias(self) -> Bias:
+        return "none"
 
 
 class DualTaskSVC(SharedSVC):

@@ -10,16 +10,17 @@ import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
+from segtransfer.features.extractor import Extractor
 from segtransfer.io.images.image import Image
-from segtransfer.preprocess.calibration import Look, choose_look, usable_pixel_nm
-from segtransfer.preprocess.resampled import WorkingImage
+from segtransfer.preprocess.calibration import Calibration, calibrate, usable_pixel_nm
+from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.dense import Annotated, draw_dense
 from segtransfer.samples.domain import DENSE, Domain, KnownImage, Labelled
 from segtransfer.samples.patches import Frame, domain_statistics, sampled_frames
 from segtransfer.samples.points import (
-    WorkingImages,
-    describe_points,
+    ResampledImages,
+    compute_point_features,
     merge_points,
     thin_points,
 )
@@ -36,17 +37,18 @@ class DomainBuilder:
 
     images: Sequence[Image]
     recipe: Recipe
+    extractor: Extractor
     points: Labelled
     annotations: Sequence[Annotated]
     seed: int
     progress: Progress
 
-    def new(self, reference: Look | None, **choices: Any) -> Domain:
-        look = choose_look(self.images, self.recipe, reference, **choices)
+    def new(self, reference: Calibration | None, **choices: Any) -> Domain:
+        calibration = calibrate(self.images, self.recipe, reference, **choices)
         known = tuple(KnownImage(image.fingerprint(), image.name) for image in self.images)
         name = known[0].name or "array"
         name += f" and {len(known) - 1} more" if len(known) > 1 else ""
-        return self._with_polarity_checked(self._described(name, known, look))
+        return self.with_polarity_checked(self.with_features(name, known, calibration))
 
     def extend(self, domain: Domain, **choices: Any) -> Domain:
         """Add the points, and any further images, to a domain that has some of these images."""
@@ -63,18 +65,20 @@ class DomainBuilder:
         dense = domain.labelled.origins == DENSE
         old = domain.labelled[~dense]
 
-        look = domain.look.overridden(**choices)
-        if len(known) == 1 and _has_other_pixel_size(self.images[0], look, self.recipe):
-            fixed = {name: getattr(look, name) for name in look.fixed}
-            look = choose_look(self.images, self.recipe, look, **fixed)
-        same_look = replace(look, fixed=()) == replace(domain.look, fixed=())
-        if same_look:
-            working = _working_images(by_number, self.recipe, look)
-            new = describe_points(thin_points(new, working, self.seed), working, self.progress)
+        calibration = domain.calibration.overridden(**choices)
+        if len(known) == 1 and _has_other_pixel_size(self.images[0], calibration, self.recipe):
+            fixed = {name: getattr(calibration, name) for name in calibration.fixed}
+            calibration = calibrate(self.images, self.recipe, calibration, **fixed)
+        same_calibration = replace(calibration, fixed=()) == replace(domain.calibration, fixed=())
+        if same_calibration:
+            resampled = _resampled_images(by_number, self.recipe, calibration)
+            new = compute_point_features(
+                thin_points(new, resampled, self.seed), resampled, self.extractor, self.progress
+            )
             labelled = domain.labelled[dense].joined(merge_points(old, _usable(new)))
-            domain = replace(domain, look=look, labelled=labelled)
-        if len(by_number) < len(known) or dense.any():  # it cannot be described anew
-            if not same_look:
+            domain = replace(domain, calibration=calibration, labelled=labelled)
+        if len(by_number) < len(known) or dense.any():  # it cannot be computed anew
+            if not same_calibration:
                 raise InputError(
                     "Changing the spacing, scale, polarity or field of view needs all images of "
                     "the domain, and its dense labels if it had any. Give them all, or train again."
@@ -82,46 +86,54 @@ class DomainBuilder:
             return domain
         images = [by_number[number] for number in range(len(known))]
         whole = replace(self, images=images, points=old.joined(new))
-        if not same_look:
-            domain = whole._described(domain.name, domain.images, look)
-        return whole._with_polarity_checked(domain)
+        if not same_calibration:
+            domain = whole.with_features(domain.name, domain.images, calibration)
+        return whole.with_polarity_checked(domain)
 
-    def _described(self, name: str, known: tuple[KnownImage, ...], look: Look) -> Domain:
-        frames = sampled_frames(self.images, self.recipe, look)
-        unlabelled, drift = domain_statistics(frames, self.recipe, self.progress)
-        working = _working_images(dict(enumerate(self.images)), self.recipe, look)
-        labelled = Labelled.none(self.recipe.kind.count)
-        points = merge_points(labelled, thin_points(self.points, working, self.seed))
+    def with_features(
+        self, name: str, known: tuple[KnownImage, ...], calibration: Calibration
+    ) -> Domain:
+        frames = sampled_frames(self.images, self.recipe, calibration)
+        unlabelled, drift = domain_statistics(frames, self.recipe, self.extractor, self.progress)
+        resampled = _resampled_images(dict(enumerate(self.images)), self.recipe, calibration)
+        labelled = Labelled.none(self.extractor.count)
+        points = merge_points(labelled, thin_points(self.points, resampled, self.seed))
         if self.annotations:
             # Objects are larger or smaller in other tissue, so they are shown in several sizes.
             sizes = [
-                Frame(number, WorkingImage(one.image, one.frame, self.recipe, look, zoom))
+                Frame(number, ResampledImage(one.image, one.frame, self.recipe, calibration, zoom))
                 for zoom in self.recipe.samples.scales
                 for number, one in frames
             ]
-            labelled = draw_dense(sizes, self.annotations, self.recipe, self.seed, self.progress)
-        labelled = labelled.joined(_usable(describe_points(points, working, self.progress)))
-        return Domain(name, known, look, labelled, unlabelled, drift)
+            labelled = draw_dense(
+                sizes, self.annotations, self.recipe, self.extractor, self.seed, self.progress
+            )
+        labelled = labelled.joined(
+            _usable(compute_point_features(points, resampled, self.extractor, self.progress))
+        )
+        return Domain(name, known, calibration, labelled, unlabelled, drift)
 
-    def _with_polarity_checked(self, domain: Domain) -> Domain:
-        """Describe the domain anew if the first class's samples are clearly not the dark ones."""
-        darkness = self.recipe.kind.darkness
+    def with_polarity_checked(self, domain: Domain) -> Domain:
+        """Compute the features anew if the first class's samples are clearly not the dark ones."""
+        darkness = self.extractor.darkness
         everywhere = darkness(domain.unlabelled)
         objects = darkness(domain.labelled.features[domain.labelled.labels == 1])
         votes = 2 * (objects[:, None] > everywhere[::8]).mean(axis=1) - 1
-        if "polarity" in domain.look.fixed or votes.sum() > -max(1.5, 0.3 * len(votes)):
+        if "polarity" in domain.calibration.fixed or votes.sum() > -max(1.5, 0.3 * len(votes)):
             return domain
-        return self._described(domain.name, domain.images, domain.look.flipped())
+        return self.with_features(domain.name, domain.images, domain.calibration.flipped())
 
 
-def _has_other_pixel_size(image: Image, look: Look, recipe: Recipe) -> bool:
+def _has_other_pixel_size(image: Image, calibration: Calibration, recipe: Recipe) -> bool:
     """Notice that the user has corrected the spacing of an image that the model knows."""
     pixel_nm = usable_pixel_nm(image, recipe)
-    return pixel_nm is not None and pixel_nm != look.pixel_nm
+    return pixel_nm is not None and pixel_nm != calibration.pixel_nm
 
 
-def _working_images(images: dict[Any, Image], recipe: Recipe, look: Look) -> WorkingImages:
-    return cache(lambda number, frame: WorkingImage(images[number], frame, recipe, look))
+def _resampled_images(
+    images: dict[Any, Image], recipe: Recipe, calibration: Calibration
+) -> ResampledImages:
+    return cache(lambda number, frame: ResampledImage(images[number], frame, recipe, calibration))
 
 
 def _usable(points: Labelled) -> Labelled:

@@ -10,6 +10,7 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._grid import grow, relative
 from segtransfer._types import Array, Progress, Region
+from segtransfer.features.extractor import Extractor
 from segtransfer.features.supervoxels import BOUNDARY, INSIDE, supervoxel_classes
 from segtransfer.io.annotations.labels import Labels
 from segtransfer.preprocess.placement import spread_patches
@@ -19,7 +20,7 @@ from segtransfer.samples.patches import Frame
 from segtransfer.tiles.threads import map_bounded
 
 _PATCHES_SCANNED = 2048
-_PATCHES_DESCRIBED = 64
+_PATCHES_COMPUTED = 64
 _KEPT_PER_PATCH = 256
 _IGNORED = 255
 
@@ -35,6 +36,7 @@ def draw_dense(
     frames: Sequence[Frame],
     annotations: Sequence[Annotated],
     recipe: Recipe,
+    extractor: Extractor,
     seed: int,
     progress: Progress,
 ) -> Labelled:
@@ -45,7 +47,7 @@ def draw_dense(
         (frame, region)
         for frame in frames
         for region in itertools.islice(
-            spread_patches(frame.working.shape, recipe.samples.patch, each, seed), each
+            spread_patches(frame.resampled.shape, recipe.samples.patch, each, seed), each
         )
     ]
 
@@ -59,16 +61,18 @@ def draw_dense(
     random = np.random.default_rng(seed)
     chosen = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + random.random()), prepend=0))
 
-    def describe(index: int) -> list[tuple[Labelled, Array]]:
+    def compute_features(index: int) -> list[tuple[Labelled, Array]]:
         frame, region = places[index]
-        found = _describe(frame, annotations[frame.image], region, recipe, seed + index)
+        found = _patch_samples(
+            frame, annotations[frame.image], region, recipe, extractor, seed + index
+        )
         return [(samples, weights / chance[index]) for samples, weights in found]
 
     parts = []
-    for done, found in enumerate(map_bounded(describe, chosen.tolist()), 1):
+    for done, found in enumerate(map_bounded(compute_features, chosen.tolist()), 1):
         parts += found
         progress("Reading the labelled images", done, len(chosen))
-    pool = Labelled.none(recipe.kind.count).joined(*(samples for samples, _ in parts))
+    pool = Labelled.none(extractor.count).joined(*(samples for samples, _ in parts))
     _require_two_classes(np.bincount(pool.labels, minlength=2))
     return _draw(pool, np.concatenate([weights for _, weights in parts]), recipe, random)
 
@@ -76,53 +80,62 @@ def draw_dense(
 def _inclusion_chances(counts: Array) -> Array:
     """Favour patches that hold much of a rare class, so that sparse objects are not missed."""
     shares = (counts / np.maximum(counts.sum(axis=0), 1)).sum(axis=1)
-    if np.count_nonzero(shares) <= _PATCHES_DESCRIBED:
+    if np.count_nonzero(shares) <= _PATCHES_COMPUTED:
         return (shares > 0).astype(float)
-    return np.minimum(1, _PATCHES_DESCRIBED * shares / shares.sum())
+    return np.minimum(1, _PATCHES_COMPUTED * shares / shares.sum())
 
 
 def _labels_at(frame: Frame, annotated: Annotated, region: Region, thin: bool = False) -> Array:
-    """Return the label at the centre of each cell, or with ``thin`` the objects' centrelines."""
-    working = frame.working
-    outer = grow(region, (0, 16, 16), working.shape) if thin else region
-    centres = [working.voxels_of(np.arange(s.start, s.stop), axis) for axis, s in enumerate(outer)]
+    """Return the label at each grid point, or with ``thin`` the objects' centrelines."""
+    resampled = frame.resampled
+    outer = grow(region, (0, 16, 16), resampled.shape) if thin else region
+    centres = [
+        resampled.voxels_of(np.arange(s.start, s.stop), axis) for axis, s in enumerate(outer)
+    ]
     voxels = tuple(slice(int(along[0]), int(along[-1]) + 1) for along in centres)
     picks = np.ix_(*(along - along[0] for along in centres))
-    labels = annotated.labels.read(voxels, working.frame)[picks]
+    labels = annotated.labels.read(voxels, resampled.frame)[picks]
     if thin:
         from skimage.morphology import skeletonize
 
         lines = np.array([skeletonize(plane > 0) for plane in labels])
-        labels = np.where(lines | (labels == 0), labels, 0).astype(np.uint8)
+        labels = np.where(lines | (labels == 0), labels, _IGNORED).astype(np.uint8)
     if annotated.within is not None:
-        labels[annotated.within.read(voxels, working.frame)[picks] == 0] = _IGNORED
+        labels[annotated.within.read(voxels, resampled.frame)[picks] == 0] = _IGNORED
     return labels[relative(region, outer)]
 
 
-def _describe(
-    frame: Frame, annotated: Annotated, region: Region, recipe: Recipe, seed: int
+def _patch_samples(
+    frame: Frame,
+    annotated: Annotated,
+    region: Region,
+    recipe: Recipe,
+    extractor: Extractor,
+    seed: int,
 ) -> list[tuple[Labelled, Array]]:
-    """Return some cells of each class, and how many of the patch's cells each stands for."""
-    random, working, found = np.random.default_rng(seed), frame.working, []
-    for piece in working.pieces(region):
-        labels = _labels_at(frame, annotated, piece.region, recipe.samples.target == "centreline")
+    """Return some samples of each class, and how many of the patch's points each stands for."""
+    random, resampled, found = np.random.default_rng(seed), frame.resampled, []
+    for block in resampled.feature_blocks(extractor, region):
+        labels = _labels_at(frame, annotated, block.region, recipe.samples.target == "centreline")
         if recipe.samples.target == "boundary":
-            labels = _boundary_labels(labels, piece.rows.columns)
-        labels[~piece.valid] = _IGNORED
+            labels = _boundary_labels(labels, block.features.columns)
+        labels[~block.valid] = _IGNORED
         for label in np.setdiff1d(labels, _IGNORED):
             members = np.flatnonzero(labels == label)
-            cells = random.choice(members, min(len(members), _KEPT_PER_PATCH), replace=False)
-            corner = [part.start for part in piece.region]
-            voxels = working.voxels_of(
-                np.column_stack(np.unravel_index(cells, labels.shape)) + corner
+            grid_points = random.choice(members, min(len(members), _KEPT_PER_PATCH), replace=False)
+            corner = [part.start for part in block.region]
+            voxels = resampled.voxels_of(
+                np.column_stack(np.unravel_index(grid_points, labels.shape)) + corner
             )
             samples = Labelled(
-                piece.samples(cells, recipe.kind.count),
-                np.full(len(cells), label, np.int64),
-                np.full(len(cells), DENSE, np.int64),
-                np.column_stack([np.tile([frame.image, working.frame], (len(cells), 1)), voxels]),
+                block.samples(grid_points, extractor.count),
+                np.full(len(grid_points), label, np.int64),
+                np.full(len(grid_points), DENSE, np.int64),
+                np.column_stack(
+                    [np.tile([frame.image, resampled.frame], (len(grid_points), 1)), voxels]
+                ),
             )
-            found.append((samples, np.full(len(cells), len(members) / len(cells))))
+            found.append((samples, np.full(len(grid_points), len(members) / len(grid_points))))
     return found
 
 

@@ -1,12 +1,14 @@
 """What a model keeps of one domain: enough to refit it without its images."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
 
 from segtransfer._types import Array
-from segtransfer.preprocess.calibration import Look
+from segtransfer.io.images.image import Image
+from segtransfer.preprocess.calibration import Calibration
 
 DENSE, CLICK, SCRIBBLE = range(3)
 
@@ -39,13 +41,13 @@ class Labelled:
         return len(self.labels)
 
     def __getitem__(self, rows: Array | slice) -> "Labelled":
-        return Labelled(*(column[rows] for column in self._columns()))
+        return Labelled(*(column[rows] for column in self.columns()))
 
     def joined(self, *others: "Labelled") -> "Labelled":
-        columns = zip(*(part._columns() for part in (self, *others)), strict=True)
+        columns = zip(*(part.columns() for part in (self, *others)), strict=True)
         return Labelled(*map(np.concatenate, columns))
 
-    def _columns(self) -> list[Array]:
+    def columns(self) -> list[Array]:
         return [getattr(self, item.name) for item in fields(self)]
 
 
@@ -66,7 +68,7 @@ class Domain:
 
     name: str
     images: tuple[KnownImage, ...]
-    look: Look
+    calibration: Calibration
     labelled: Labelled
     unlabelled: Array
     drift: Array
@@ -88,3 +90,10 @@ class Domain:
     def index_of(self, fingerprint: str) -> int | None:
         known = [image.fingerprint for image in self.images]
         return known.index(fingerprint) if fingerprint in known else None
+
+    def renumbered(self, samples: Labelled, images: Sequence[Image]) -> Labelled:
+        """Return those of its samples that lie on these images, with places that number these."""
+        parts = [samples[samples.places[:, 0] == self.index_of(i.fingerprint())] for i in images]
+        for number, part in enumerate(parts):
+            part.places[:, 0] = number
+        return parts[0].joined(*parts[1:])

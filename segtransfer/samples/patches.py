@@ -1,19 +1,20 @@
-"""A bounded sample of a domain's cells with their features, for statistics and suggestions."""
+"""A bounded sample of a domain's features, for statistics and suggestions."""
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from segtransfer._cache import BoundedCache
+from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Progress, Region, no_progress
+from segtransfer.features.extractor import Extractor
 from segtransfer.io.images.image import Image
-from segtransfer.preprocess.calibration import Look
+from segtransfer.preprocess.calibration import Calibration
 from segtransfer.preprocess.placement import spread_patches
-from segtransfer.preprocess.resampled import Piece, WorkingImage
+from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.tiles.threads import map_bounded
 
@@ -21,97 +22,126 @@ _PATCHES = 24
 _MOST_FRAMES = 64
 _UNLABELLED = 3000
 _DRIFT_STEP = 0.5  # standard deviations
-_RECENT: BoundedCache[list["Patch"]] = BoundedCache(384 * 2**20)
-_RECENT_STATISTICS: BoundedCache[tuple[Array, Array]] = BoundedCache(32 * 2**20)
 
 
 class Frame(NamedTuple):
-    """A working image, and the number of its image among those given."""
+    """A resampled image, and the number of its image among those given."""
 
     image: int
-    working: WorkingImage
+    resampled: ResampledImage
 
 
 class Patch(NamedTuple):
     """``frame`` counts the frames that were sampled."""
 
     frame: int
-    piece: Piece
+    block: FeatureBlock
 
 
-def sampled_frames(images: Sequence[Image], recipe: Recipe, look: Look) -> list[Frame]:
+def sampled_frames(
+    images: Sequence[Image], recipe: Recipe, calibration: Calibration
+) -> list[Frame]:
     """Return all frames of the images, or a bounded number at even intervals."""
     ends = np.cumsum([image.frames for image in images])
 
     def frame_at(position: int) -> Frame:
         number = int(np.searchsorted(ends, position, side="right"))
         frame = int(position - ends[number] + images[number].frames)
-        return Frame(number, WorkingImage(images[number], frame, recipe, look))
+        return Frame(number, ResampledImage(images[number], frame, recipe, calibration))
 
     positions = np.linspace(0, ends[-1] - 1, min(ends[-1], _MOST_FRAMES)).round().astype(int)
     return list(map_bounded(frame_at, positions))
 
 
+def pixel_patches(frames: Sequence[Frame], size: int) -> Iterator[Array]:
+    """Yield the normalised pixels of patches spread over the frames."""
+    each = math.ceil(_PATCHES / len(frames))
+    for number, (_, resampled) in enumerate(frames):
+        for region in itertools.islice(spread_patches(resampled.shape, size, each, number), each):
+            yield resampled.pixels(region).values
+
+
 def sample_patches(
-    frames: Sequence[Frame], recipe: Recipe, seed: int = 0, progress: Progress = no_progress
+    frames: Sequence[Frame],
+    recipe: Recipe,
+    extractor: Extractor,
+    seed: int = 0,
+    progress: Progress = no_progress,
 ) -> list[Patch]:
     """Compute the features of patches spread over the frames, passing over blank ones."""
-    key = (tuple(frame.working.key for frame in frames), recipe.samples.patch, seed)
-    patches = _RECENT.get(key)
-    if patches is None:
-        patches = _compute(frames, recipe.samples.patch, seed, progress)
-        _RECENT.put(key, patches, sum(patch.piece.rows.table.nbytes for patch in patches))
-    return patches
+    return CACHE.computed(
+        (
+            "patches",
+            extractor.digest,
+            *(frame.resampled.key for frame in frames),
+            recipe.samples.patch,
+            seed,
+        ),
+        lambda: _compute(frames, extractor, recipe.samples.patch, seed, progress),
+        lambda patches: sum(patch.block.features.table.nbytes for patch in patches),
+    )
 
 
 def domain_statistics(
-    frames: Sequence[Frame], recipe: Recipe, progress: Progress = no_progress
+    frames: Sequence[Frame], recipe: Recipe, extractor: Extractor, progress: Progress = no_progress
 ) -> tuple[Array, Array]:
     """Return a domain's ``unlabelled`` and ``drift``. They are kept, as each click asks again."""
-    key = (*(frame.working.key for frame in frames), recipe.samples.patch, recipe.learner.drift)
-    found = _RECENT_STATISTICS.get(key)
-    if found is None:
-        patches = sample_patches(frames, recipe, progress=progress)
-        found = _unlabelled(patches, recipe.kind.count), _drift(frames, patches, recipe)
-        _RECENT_STATISTICS.put(key, found, sum(array.nbytes for array in found))
-    return found
+
+    def compute() -> tuple[Array, Array]:
+        patches = sample_patches(frames, recipe, extractor, progress=progress)
+        return _unlabelled(patches, extractor.count), _drift(frames, patches, recipe, extractor)
+
+    images = (frame.resampled.key for frame in frames)
+    key = (
+        "domain statistics",
+        extractor.digest,
+        *images,
+        recipe.samples.patch,
+        recipe.learner.drift,
+    )
+    return CACHE.computed(key, compute, lambda found: sum(array.nbytes for array in found))
 
 
 def _unlabelled(patches: Sequence[Patch], count: int) -> Array:
-    """Return the features of cells drawn evenly from the patches."""
+    """Return the features of grid points drawn evenly from the patches."""
     random = np.random.default_rng(0)
-    share = min(1, _UNLABELLED / sum(int(patch.piece.valid.sum()) for patch in patches))
+    share = min(1, _UNLABELLED / sum(int(patch.block.valid.sum()) for patch in patches))
     samples = []
-    for _, piece in patches:
-        cells = np.flatnonzero(piece.valid)
-        chosen = random.choice(cells, math.ceil(share * len(cells)), replace=False)
-        samples.append(piece.samples(chosen, count))
+    for _, block in patches:
+        grid_points = np.flatnonzero(block.valid)
+        chosen = random.choice(grid_points, math.ceil(share * len(grid_points)), replace=False)
+        samples.append(block.samples(chosen, count))
     return np.concatenate(samples)
 
 
-def _drift(frames: Sequence[Frame], patches: Sequence[Patch], recipe: Recipe) -> Array:
-    """Return how the features of dark cells change with brightness, if the recipe asks for that."""
-    kind = recipe.kind
+def _drift(
+    frames: Sequence[Frame], patches: Sequence[Patch], recipe: Recipe, extractor: Extractor
+) -> Array:
+    """Return how the features of dark points change with brightness, if the recipe asks."""
 
     def change(patch: Patch) -> Array:
-        cells = np.flatnonzero(patch.piece.valid)[::16]
-        before = patch.piece.samples(cells, kind.count)
-        (brighter,) = frames[patch.frame].working.pieces(patch.piece.region, _DRIFT_STEP)
-        darkest = np.argsort(kind.darkness(before), kind="stable")[-len(cells) // 6 :]
-        return (brighter.samples(cells, kind.count) - before)[darkest]
+        grid_points = np.flatnonzero(patch.block.valid)[::16]
+        before = patch.block.samples(grid_points, extractor.count)
+        (brighter,) = frames[patch.frame].resampled.feature_blocks(
+            extractor, patch.block.region, _DRIFT_STEP
+        )
+        darkest = np.argsort(extractor.darkness(before), kind="stable")[-len(grid_points) // 6 :]
+        return (brighter.samples(grid_points, extractor.count) - before)[darkest]
 
     changes = map_bounded(change, patches[:2] if recipe.learner.drift else ())
-    return np.concatenate([np.zeros((0, kind.count), np.float32), *changes])
+    return np.concatenate([np.zeros((0, extractor.count), np.float32), *changes])
 
 
-def _compute(frames: Sequence[Frame], size: int, seed: int, progress: Progress) -> list[Patch]:
-    def describe(place: tuple[int, Region]) -> list[Patch]:
-        pieces = frames[place[0]].working.pieces(place[1])
-        return [Patch(place[0], piece) for piece in pieces if piece.valid.any()]
+def _compute(
+    frames: Sequence[Frame], extractor: Extractor, size: int, seed: int, progress: Progress
+) -> list[Patch]:
+    def compute_features(place: tuple[int, Region]) -> list[Patch]:
+        feature_blocks = frames[place[0]].resampled.feature_blocks(extractor, place[1])
+        return [Patch(place[0], block) for block in feature_blocks if block.valid.any()]
 
     each = math.ceil(_PATCHES / len(frames))
     streams = [
-        spread_patches(frame.working.shape, size, each, seed * len(frames) + number)
+        spread_patches(frame.resampled.shape, size, each, seed * len(frames) + number)
         for number, frame in enumerate(frames)
     ]
     patches: list[Patch] = []
@@ -121,14 +151,14 @@ def _compute(frames: Sequence[Frame], size: int, seed: int, progress: Progress) 
             for number, stream in enumerate(streams)
             for region in itertools.islice(stream, each)
         ]
-        for done, found in enumerate(map_bounded(describe, places), 1):
+        for done, found in enumerate(map_bounded(compute_features, places), 1):
             patches += found
             progress("Sampling features", done, len(places))
-        if sum(patch.piece.valid.sum() for patch in patches) > _PATCHES * size**2 / 3:
+        if sum(patch.block.valid.sum() for patch in patches) > _PATCHES * size**2 / 3:
             break
     if not patches:
         raise InputError(
-            f"{frames[0].working.image.name or 'The image'} is blank wherever it was sampled, "
+            f"{frames[0].resampled.image.name or 'The image'} is blank wherever it was sampled, "
             "but an image with content is needed. Check the file and its channel."
         )
     return patches

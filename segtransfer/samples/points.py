@@ -6,53 +6,55 @@ from collections.abc import Callable
 
 import numpy as np
 
-from segtransfer._cache import BoundedCache
+from segtransfer._cache import CACHE
 from segtransfer._types import Array, Progress
-from segtransfer.preprocess.resampled import WorkingImage
+from segtransfer.features.extractor import Extractor
+from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.samples.domain import CLICK, SCRIBBLE, Labelled
 from segtransfer.tiles.threads import map_bounded
 
 logger = logging.getLogger(__name__)
 
 MOST_CLICKS = 5000
-_SCRIBBLE_SPACING = 6  # cells
+_SCRIBBLE_SPACING = 6  # grid points
 _SCRIBBLES_PER_CLASS = 150
 _NEIGHBOURHOOD = (1, 96, 96)  # points within one are computed together
-_RECENT: BoundedCache[Array] = BoundedCache(32 * 2**20)
 
-WorkingImages = Callable[[int, int], WorkingImage]
-"""Gives the working image for an image's number and a frame."""
+ResampledImages = Callable[[int, int], ResampledImage]
+"""Gives the resampled image for an image's number and a frame."""
 
 
-def describe_points(points: Labelled, working: WorkingImages, progress: Progress) -> Labelled:
+def compute_point_features(
+    points: Labelled, resampled: ResampledImages, extractor: Extractor, progress: Progress
+) -> Labelled:
     """Compute the features at the points' places. Those on blank parts get NaN."""
-    count = points.features.shape[1]
+    count = extractor.count
     features = np.full((len(points), count), np.nan, np.float32)
-    cells, keys = _cells(points, working), []
+    grid_points, keys = _grid_points(points, resampled), []
     groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
-    for row, (image, frame, *cell) in enumerate(cells.tolist()):
-        keys.append((working(image, frame).key, *cell))
-        if (known := _RECENT.get(keys[row])) is not None:
+    for row, (image, frame, *grid_point) in enumerate(grid_points.tolist()):
+        keys.append(("point", extractor.digest, resampled(image, frame).key, *grid_point))
+        if (known := CACHE.get(keys[row])) is not None:
             features[row] = known
         else:
-            box = working(image, frame).kind.grid or _NEIGHBOURHOOD
-            key = (image, frame, *np.floor_divide(cell, box).tolist())
+            box = extractor.grid or _NEIGHBOURHOOD
+            key = (image, frame, *np.floor_divide(grid_point, box).tolist())
             groups[key].append(row)
 
-    def describe(rows: list[int]) -> None:
-        places = cells[rows, 2:]
+    def compute_features(rows: list[int]) -> None:
+        places = grid_points[rows, 2:]
         region = tuple(map(slice, places.min(axis=0).tolist(), (places.max(axis=0) + 1).tolist()))
-        image, frame = cells[rows[0], :2].tolist()
-        for piece in working(image, frame).pieces(region):
-            local = places - [part.start for part in piece.region]
-            here = np.asarray(((local >= 0) & (local < piece.valid.shape)).all(axis=1))
-            flat = np.ravel_multi_index(tuple(local[here].T), piece.valid.shape)
-            valid = piece.valid.ravel()[flat]
-            features[np.array(rows)[here][valid]] = piece.samples(flat[valid], count)
+        image, frame = grid_points[rows[0], :2].tolist()
+        for block in resampled(image, frame).feature_blocks(extractor, region):
+            local = places - [part.start for part in block.region]
+            here = np.asarray(((local >= 0) & (local < block.valid.shape)).all(axis=1))
+            flat = np.ravel_multi_index(tuple(local[here].T), block.valid.shape)
+            valid = block.valid.ravel()[flat]
+            features[np.array(rows)[here][valid]] = block.samples(flat[valid], count)
         for row in rows:
-            _RECENT.put(keys[row], features[row].copy(), features[row].nbytes + 512)
+            CACHE.put(keys[row], features[row].copy(), features[row].nbytes)
 
-    for done, _ in enumerate(map_bounded(describe, groups.values()), 1):
+    for done, _ in enumerate(map_bounded(compute_features, groups.values()), 1):
         progress("Reading around the clicks", done, len(groups))
     return Labelled(features, points.labels, points.origins, points.places)
 
@@ -73,7 +75,7 @@ def merge_points(old: Labelled, new: Labelled) -> Labelled:
     return both[kept]
 
 
-def thin_points(points: Labelled, working: WorkingImages, seed: int) -> Labelled:
+def thin_points(points: Labelled, resampled: ResampledImages, seed: int) -> Labelled:
     """Keep all clicks up to a bound, and of scribbles a few well-spaced points per stroke."""
     random = np.random.default_rng(seed)
     clicks = np.flatnonzero(points.origins == CLICK)
@@ -84,15 +86,21 @@ def thin_points(points: Labelled, working: WorkingImages, seed: int) -> Labelled
     for label in np.unique(points.labels[points.origins == SCRIBBLE]):
         rows = np.flatnonzero((points.origins == SCRIBBLE) & (points.labels == label))
         rows = random.permutation(rows)
-        boxes = _cells(points[rows], working) // [1, 1, 1, _SCRIBBLE_SPACING, _SCRIBBLE_SPACING]
+        boxes = _grid_points(points[rows], resampled) // [
+            1,
+            1,
+            1,
+            _SCRIBBLE_SPACING,
+            _SCRIBBLE_SPACING,
+        ]
         first = np.sort(np.unique(boxes, axis=0, return_index=True)[1])
         kept.append(rows[first[:_SCRIBBLES_PER_CLASS]])
     return points[np.concatenate(kept[::-1])]  # clicks last, so that they overrule scribbles
 
 
-def _cells(points: Labelled, working: WorkingImages) -> Array:
-    cells = points.places.copy()
-    for image, frame in np.unique(cells[:, :2], axis=0).tolist():
-        rows = (cells[:, 0] == image) & (cells[:, 1] == frame)
-        cells[rows, 2:] = working(image, frame).cells_of(cells[rows, 2:])
-    return cells
+def _grid_points(points: Labelled, resampled: ResampledImages) -> Array:
+    grid_points = points.places.copy()
+    for image, frame in np.unique(grid_points[:, :2], axis=0).tolist():
+        rows = (grid_points[:, 0] == image) & (grid_points[:, 1] == frame)
+        grid_points[rows, 2:] = resampled(image, frame).grid_points_of(grid_points[rows, 2:])
+    return grid_points

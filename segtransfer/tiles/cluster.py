@@ -13,8 +13,10 @@ from typing import Any
 import cloudpickle
 import distributed
 
+from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
+from segtransfer.tiles.budget import cache_bytes
 from segtransfer.tiles.runner import Item, Result, Runner
 from segtransfer.tiles.threads import single_threaded_blas
 
@@ -51,9 +53,8 @@ class ClusterRunner(Runner):
         workers: int | None,
         memory: int | None,
         progress: Progress,
-        cancelled: threading.Event,
     ) -> None:
-        super().__init__(workers, progress, cancelled)
+        super().__init__(workers, progress)
         self._client = client
         self._name = f"segtransfer-{name}"
         self._tile_bytes = tile_bytes
@@ -94,7 +95,7 @@ class ClusterRunner(Runner):
     def _wait_for(self, future: "distributed.Future[Result]") -> Result:
         try:
             while not future.done():
-                self._stop_if_cancelled()
+                self.report(*self._latest)
                 with suppress(TimeoutError):
                     return future.result(_POLL_SECONDS)
             return future.result()
@@ -131,7 +132,10 @@ class _Resident(distributed.WorkerPlugin):
     def setup(self, worker: distributed.Worker) -> None:
         # Dask pauses a worker at 80 % of its limit.
         budget = self._memory or 0.7 * (worker.memory_manager.memory_limit or 0)
-        slots = int(budget // self._tile_bytes) if budget else worker.state.nthreads
+        slots = worker.state.nthreads
+        if budget:
+            CACHE.resize(cache_bytes(budget))
+            slots = int((budget - CACHE.limit) // self._tile_bytes)
         self._slots = threading.Semaphore(max(slots, 1))
         self._loading = threading.Lock()
 

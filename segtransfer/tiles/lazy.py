@@ -26,7 +26,9 @@ def lazy_layer(source: TileSource, name: str) -> da.Array:
     chunks = da.core.normalize_chunks(
         tuple(steps[axis] for axis in axes), tuple(lengths[axis] for axis in axes)
     )
-    token = tokenize(source.identity, source.tile_shape, chunks, axes, list(source.layers))
+    token = tokenize(
+        source.identity, image.identity, source.tile_shape, chunks, axes, list(source.layers)
+    )
     return da.map_blocks(
         _compute_block,
         delayed(source, name=f"segmenter-{token}", traverse=False),

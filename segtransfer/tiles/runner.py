@@ -1,11 +1,9 @@
 """Where tiles are computed, behind one call that reports progress and can be cancelled."""
 
-import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from typing import Self, TypeVar
 
-from segtransfer._errors import Cancelled
 from segtransfer._types import Progress, no_progress
 from segtransfer.tiles.threads import map_bounded, worker_count
 
@@ -20,11 +18,10 @@ class Runner:
         self,
         workers: int | None = None,
         progress: Progress = no_progress,
-        cancelled: threading.Event | None = None,
     ) -> None:
         self.workers = workers
         self._progress = progress
-        self._cancelled = cancelled or threading.Event()
+        self._latest = ("", 0, 0)
         self._running = ExitStack()
 
     def __enter__(self) -> Self:
@@ -44,17 +41,13 @@ class Runner:
             self.report(stage, done, total)
 
     def report(self, stage: str, done: int, total: int) -> None:
-        """Pass on a progress report, and stop here if the work was cancelled."""
+        """Pass on a progress report, which is the caller's chance to cancel."""
+        self._latest = (stage, done, total)
         self._progress(stage, done, total)
-        self._stop_if_cancelled()
 
     def parallel_tiles(self) -> int:
         """Return how many tiles are computed at once."""
         return worker_count(self.workers)
-
-    def _stop_if_cancelled(self) -> None:
-        if self._cancelled.is_set():
-            raise Cancelled
 
     def _results(
         self, function: Callable[[Item], Result], items: Iterable[Item]

@@ -33,7 +33,7 @@ class TileSource(Protocol):
 
     @property
     def identity(self) -> str:
-        """A hash of the model, its settings and the input."""
+        """A hash of the model, its settings and the input's fingerprint, which outputs record."""
 
     @property
     def metadata(self) -> Mapping[str, Any]:
@@ -42,6 +42,10 @@ class TileSource(Protocol):
     @property
     def class_names(self) -> Sequence[str]:
         """The foreground classes: the mask's values 1 and up."""
+
+    @property
+    def is_ridges(self) -> bool:
+        """Whether the objects are lines, whose table has lengths and branch points."""
 
     @property
     def layers(self) -> Mapping[str, Layer]:

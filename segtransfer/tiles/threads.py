@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import sys
 import threading
 from collections import deque
@@ -15,13 +14,6 @@ from threadpoolctl import ThreadpoolController
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-
-
-def usable_cores() -> int:
-    """Count the cores that this process may use: on a cluster, fewer than the node has."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 _defaults: list[int | None] = [None]
@@ -38,9 +30,15 @@ def default_workers(workers: int | None) -> Iterator[None]:
         _defaults.pop()
 
 
+def _usable_cores() -> int:
+    from dask.system import CPU_COUNT  # within a container's quota, or a cluster's allocation
+
+    return int(CPU_COUNT)
+
+
 def worker_count(workers: int | None = None) -> int:
     """Return ``workers``, or the default; that is 1 on a thread that is already one of several."""
-    return workers or getattr(_in_pool, "workers", None) or _defaults[-1] or usable_cores()
+    return workers or getattr(_in_pool, "workers", None) or _defaults[-1] or _usable_cores()
 
 
 @functools.lru_cache(maxsize=1)

@@ -9,8 +9,7 @@ import pytest
 import tifffile
 
 from segtransfer.cli import main
-from segtransfer.examples.demo import simulated_clicks
-from segtransfer.examples.synthetic import em_stack, vessels
+from segtransfer.examples import em_stack, simulated_clicks, vessels
 
 
 class Result(NamedTuple):

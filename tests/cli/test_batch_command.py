@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tifffile
 
 from segtransfer.batch import run as batch
@@ -109,3 +110,42 @@ def test_the_retina_pipeline_adapts_to_the_clicked_photographs(run, monkeypatch)
     run("adapt retina new.png --clicks lines.csv -o a.model")
     run("segment a.model new.png -o m.png")
     assert run("evaluate out/new_mask.png --truth m.png --json").json["iou"] == 1
+
+
+@pytest.mark.parametrize("edited", ["new_objects.csv", "new_instances.tif", "new_mask.tif"])
+def test_an_edited_result_is_replaced_only_when_asked(run, edited):
+    command, path = "batch lines.model new.png -o out --table --instances", Path("out", edited)
+    run(command)
+    original = path.read_bytes()
+    if path.suffix == ".csv":
+        path.write_text("my corrections")
+    else:
+        tifffile.imwrite(path, tifffile.imread(path)[::-1])
+    corrected = path.read_bytes()
+    run(command)
+    run(f"{command} --scores")
+    assert Path("out/new_scores.tif").exists()
+    run(f"{command} --min-size 50px", code=int("mask" not in edited))
+    assert path.read_bytes() == corrected
+    run(f"{command} --overwrite")
+    assert path.read_bytes() != corrected
+    assert "mask" in edited or path.suffix == ".tif" or path.read_bytes() == original
+
+
+def test_a_table_of_other_settings_is_not_taken_for_finished(run):
+    command = "batch lines.model new.png -o out"
+    run(f"{command} --table --threshold 0.1")
+    run(f"{command} --instances --threshold 0.8 --overwrite")
+    run(f"{command} --instances --table --threshold 0.8")
+    run("segment lines.model new.png -o m.tif --table t.csv --threshold 0.8")
+    assert Path("out/new_objects.csv").read_text() == Path("t.csv").read_text()
+
+
+def test_a_run_on_one_image_keeps_the_others_rows(run):
+    run("batch lines.model ref.png new.png -o out --table")
+    header, *rows = Path("out/summary.csv").read_text().splitlines()
+    Path("out/summary.csv").write_text("\n".join([f"{header},dose", *(f"{r},-1.5" for r in rows)]))
+    first = summary()
+    run("batch lines.model new.png -o out")
+    assert summary() == [first[0], first[1] | {"status": "skipped"}]
+    assert "ref_mask.tif" in Path("out/report.html").read_text()

@@ -7,7 +7,7 @@ import numpy as np
 import PIL.Image
 import tifffile
 
-from segtransfer.examples.synthetic import vessels
+from segtransfer.examples import vessels
 
 MANIFESTS = Path(__file__).parents[2] / "data_manifests"
 

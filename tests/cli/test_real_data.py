@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from segtransfer import open_image
+from segtransfer._grid import whole
 from segtransfer.io.annotations.labels import open_labels
 from segtransfer.io.annotations.manifest import read_manifest
-from segtransfer.io.images.regions import whole
 from segtransfer.io.tables import write_table
 
 DATA = Path(os.environ.get("SEGTRANSFER_DATA", "")).resolve()
@@ -60,9 +60,11 @@ def write_random_clicks(entries, count=40):
     [
         ("vnc", "epfl", "paper-mitochondria", "iou", 0.2),
         ("chase", "stare", "paper-ridges", "f1", 0.55),
+        ("cdeep3m", "epfl", "mitochondria", "iou", 0.55),
+        ("chase", "stare", "ridges", "f1", 0.74),
     ],
 )
-def test_the_papers_recipes_with_forty_simulated_clicks(
+def test_accuracy_with_forty_random_simulated_clicks(
     run, record_testsuite_property, reference, target, recipe, score, floor
 ):
     manifest = read_manifest(MANIFESTS / f"{target}.toml")
@@ -70,9 +72,19 @@ def test_the_papers_recipes_with_forty_simulated_clicks(
     write_random_clicks(clicked)
     train(run, reference, f"--recipe {recipe}")
     run(f"adapt {reference}.model --clicks clicks.csv -o a.model", *(e.image for e in clicked))
+    value = scored(run, "a.model", manifest, score)
+    record_testsuite_property(score, value)
+    assert value > floor
+
+
+def test_accuracy_of_the_built_in_retina(run):
+    assert scored(run, "retina", read_manifest(MANIFESTS / "stare.toml"), "f1") > 0.77
+
+
+def scored(run, model, manifest, score):
     counts = np.zeros(3)
     for number, entry in enumerate(manifest.entries(DATA, "test")):
-        run(f"segment a.model -o {number}.tif", entry.image)
+        run(f"segment {model} -o {number}.tif", entry.image)
         files = ["--truth", entry.labels, "--image", entry.image]
         files += ["--mask", entry.mask] if entry.mask else []
         result = run(
@@ -80,6 +92,4 @@ def test_the_papers_recipes_with_forty_simulated_clicks(
         ).json
         counts += result["tp"], result["fp"], result["fn"]
     iou = counts[0] / counts.sum()
-    value = iou if score == "iou" else 2 * iou / (1 + iou)
-    record_testsuite_property(score, value)
-    assert value > floor
+    return iou if score == "iou" else 2 * iou / (1 + iou)

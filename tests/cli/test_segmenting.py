@@ -145,3 +145,65 @@ def test_workers_chunks_and_a_cluster_do_not_change_the_mask(run, small_tiles):
     assert expected.any()
     for name in ("three", "tight", "odd", "flat", "cluster", "ref_mask"):
         assert np.array_equal(tifffile.imread(f"{name}.tif"), expected), name
+
+
+def test_the_second_file_of_an_input_is_never_replaced(run):
+    stack, names = tifffile.imread("ref.tif")[:2], ["p0.ome.tif", "p1.ome.tif"]
+    planes = "".join(
+        f'<TiffData FirstZ="{z}" PlaneCount="1">'
+        f'<UUID FileName="{name}">urn:uuid:{z}</UUID></TiffData>'
+        for z, name in enumerate(names)
+    )
+    for z, name in enumerate(names):
+        description = (
+            '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
+            f'UUID="urn:uuid:{z}"><Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYZCT" '
+            'Type="uint8" SizeX="112" SizeY="96" SizeZ="2" SizeC="1" SizeT="1">'
+            f'<Channel ID="Channel:0:0" SamplesPerPixel="1"/>{planes}</Pixels></Image></OME>'
+        )
+        tifffile.imwrite(name, stack[z], description=description, metadata=None)
+    image, raw = open_image("p0.ome.tif"), Path("p1.ome.tif").read_bytes()
+    assert np.array_equal(image, stack)
+    for command in (
+        "segment em.model p0.ome.tif -o",
+        "evaluate p0.ome.tif --truth ref.tif --overlay",
+    ):
+        assert "change the input" in run(f"{command} p1.ome.tif --overwrite", code=2).err
+    assert Path("p1.ome.tif").read_bytes() == raw
+    stamp = image.stamp()
+    Path("p1.ome.tif").write_bytes(raw + b"\0")
+    assert image.stamp() != stamp
+
+
+def test_a_zarr_group_with_other_data_is_never_replaced(run):
+    zarr.create_group("experiment.zarr").create_array("raw", data=np.eye(4))
+    run("segment lines.model new.png -o mask.zarr")
+    run("segment lines.model new.png -o mask.zarr --overwrite")
+    zarr.open_group("mask.zarr").create_array("raw", data=np.eye(4))
+    for name in ("experiment.zarr", "mask.zarr"):
+        assert (
+            "did not write" in run(f"segment lines.model new.png -o {name} --overwrite", code=2).err
+        )
+        assert np.array_equal(zarr.open(name)["raw"][:], np.eye(4))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "segment lines.model new.png -o s3://bucket/mask.tif",
+        "segment lines.model new.png -o m.tif --table gs://bucket/t.csv",
+        "batch lines.model new.png -o s3://bucket/results",
+        "adapt lines.model new.png -o s3://bucket/a.model",
+        "demo -o s3://bucket/demo",
+    ],
+)
+def test_a_url_does_not_become_a_local_folder(run, command):
+    before = set(Path().iterdir())
+    assert "is a URL" in run(command, code=2).err
+    assert set(Path().iterdir()) == before
+
+
+def test_messages_name_the_flag_in_a_shell_and_the_keyword_in_python(run):
+    assert "pass --overwrite." in run("segment lines.model new.png -o ref.png", code=2).err
+    with pytest.raises(InputError, match="pass overwrite=True"):
+        load_model("lines.model").segment_to_file("new.png", "ref.png")

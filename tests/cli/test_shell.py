@@ -94,9 +94,9 @@ def test_commands_import_only_what_they_need(run):
     assert not modules_after("--help") & {"numpy", "rich", "pydantic"}
     run("segment em.model new.tif -o compiled.tif")
     loaded = modules_after("segment", "em.model", "new.tif", "-o", "m.tif")
-    assert not loaded & {"dask", "zarr", "sklearn", "skimage", "matplotlib"}
-    # numba itself reads SciPy's version.
-    assert not loaded & {"scipy.linalg", "scipy.ndimage", "scipy.sparse", "scipy.special"}
+    assert not loaded & {"dask.array", "distributed", "zarr", "sklearn", "skimage", "matplotlib"}
+    # numba itself imports SciPy's linear algebra.
+    assert not loaded & {"scipy.ndimage", "scipy.sparse", "scipy.special"}
 
 
 def test_ctrl_c_is_clean_and_leaves_no_mask(run, monkeypatch):

@@ -9,7 +9,7 @@ from sklearn import metrics
 from segtransfer import InputError, open_image
 from segtransfer._grid import TileGrid
 from segtransfer.evaluation.curve import ScoreCounts
-from segtransfer.evaluation.metrics import evaluate
+from segtransfer.evaluation.evaluating import evaluate
 from segtransfer.evaluation.overlay import overlay_colours, write_overlay
 from segtransfer.evaluation.plots import write_curve
 from segtransfer.io.outputs.writers import write_image
@@ -23,7 +23,7 @@ TRUTH, MASK, WITHIN = FIELD > 0.08, SCORES > 0.09, np.indices(FIELD.shape)[2] > 
 @pytest.fixture(autouse=True)
 def _small_tiles(monkeypatch):
     for module in ("metrics", "matching"):
-        target = f"segtransfer.report.{module}.sweep_grid"
+        target = f"segtransfer.evaluation.{module}.sweep_grid"
         monkeypatch.setattr(target, lambda shape: TileGrid(shape, (4, 16, 16)))
 
 
@@ -138,3 +138,26 @@ def test_the_curve_is_plotted_and_not_overwritten(tmp_path):
     )
     with pytest.raises(InputError, match="exists"):
         write_curve(tmp_path / "c.svg", result)
+
+
+def test_touching_objects_with_their_own_ids_are_not_one():
+    truth = np.zeros((40, 40), np.uint16)
+    truth[5:15, 5:15], truth[5:15, 15:25], truth[30:, 30:] = 7, 900, 3
+    merged = evaluate(truth > 0, truth)["objects"]
+    assert (merged["tp"], merged["fp"], merged["fn"]) == (1, 1, 2)
+    assert evaluate(truth * np.uint16(2), truth)["objects"]["f1"] == 1
+
+
+def test_a_traced_tree_is_one_object(tmp_path):
+    (tmp_path / "a.swc").write_text("1 2 2 2 0 0 -1\n2 2 30 30 0 0 1\n3 2 2 38 0 0 2\n")
+    assert evaluate(np.zeros((40, 40), np.uint8), tmp_path / "a.swc")["objects"]["fn"] == 1
+
+
+@pytest.mark.parametrize(
+    "record", [None, {"class_names": ["mito", "er"]}, {"class_names": ["a", "b"]}]
+)
+def test_picking_one_class_leaves_the_others_out(tmp_path, record):
+    labels = np.repeat(np.uint8([0, 1, 2]), 10)[None].repeat(10, axis=0)
+    kind = "mask" if record else "image"
+    write_image(tmp_path / "m.tif", open_image(labels), kind=kind, metadata=record)
+    assert evaluate(tmp_path / "m.tif", labels, classes="1=mito")["iou"] == 1

@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 
 from segtransfer import InputError, open_image, train
-from segtransfer.examples.synthetic import EM_SPACING_NM, vessels
+from segtransfer._cache import CACHE
+from segtransfer.examples import EM_SPACING_NM, vessels
 from segtransfer.interactive import session as session_module
 from segtransfer.interactive.marks import Mark, line_between
 from segtransfer.interactive.preview import Previewer
 from segtransfer.interactive.reference import Reference
 from segtransfer.interactive.session import Session
 from segtransfer.interactive.view import View
-from segtransfer.preprocess.resampled import WorkingImage
+from segtransfer.preprocess.resampled import ResampledImage
 
 REGION = (slice(5, 6), slice(13, 150), slice(40, 192))
 
@@ -44,17 +45,18 @@ def test_a_new_model_reuses_the_features_and_gives_its_own_mask(image, reference
     previewer, second = Previewer(image), reference.adapt(image, [(5, 50, 60, 1), (5, 90, 90, 0)])
     expected = second.segment(image)[REGION].compute()
     previewer.view(reference.adapt(image), REGION)
-    monkeypatch.delattr(WorkingImage, "pieces")
+    monkeypatch.delattr(ResampledImage, "feature_blocks")
     rough = previewer.view(second, REGION, rough=True)["mask"]
     np.testing.assert_array_equal(previewer.view(second, REGION)["mask"], expected)
     assert expected.any() and (rough == expected).mean() > 0.9
 
 
 def test_a_cache_too_small_for_the_view_stays_in_bounds_and_right(image, reference):
-    previewer, model = Previewer(image, memory=2**22), reference.adapt(image)
-    mask = previewer.view(model, REGION)["mask"]
+    model = reference.adapt(image)
+    with CACHE.limited_to(2**22):
+        mask = Previewer(image).view(model, REGION)["mask"]
+        assert 0 < CACHE.size <= 2**22
     np.testing.assert_array_equal(mask, model.segment(image)[REGION])
-    assert 0 < previewer.cached_bytes <= 2**22
 
 
 def test_a_wide_picture_has_a_rough_view_close_to_the_exact_one():
@@ -67,7 +69,7 @@ def test_a_wide_picture_has_a_rough_view_close_to_the_exact_one():
     assert 0.95 < (rough == exact).mean() < 1
 
 
-def test_a_result_that_a_newer_wish_outran_is_dropped(image, reference, monkeypatch):
+def test_a_result_that_a_newer_request_outran_is_dropped(image, reference, monkeypatch):
     session, paint, painted = new_session(image), session_module.paint, []
     newer, published = View(0, (slice(7, 8), *REGION[1:])), []
 
@@ -92,7 +94,7 @@ def test_answers_do_not_wait_for_the_fit(image, reference, monkeypatch):
     for _ in range(4):
         session.answer(0)
     release.set()
-    assert len(session.marks) == 4 and settled(session).guide.point is not None
+    assert len(session.marks) == 4 and settled(session).suggestions.point is not None
 
 
 def test_marks_are_on_disk_as_soon_as_they_are_made(image):

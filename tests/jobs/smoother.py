@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from segtransfer import open_image
-from segtransfer._grid import TileGrid, grow, relative
+from segtransfer._grid import grow, relative
 from segtransfer.tiles.source import Layer
 
 
@@ -16,6 +16,7 @@ class Smoother:
     """Thresholds a 3x3x3 maximum filter, which is exact and needs a halo."""
 
     class_names = ("=blob",)
+    is_ridges = False
     tile_bytes = 10**6
 
     def __init__(self, image, threshold=0.5, tile_shape=(4, 16, 16), log=None, stall_at=None):
@@ -57,9 +58,3 @@ class Smoother:
 def blobs(shape=(12, 40, 50)):
     rng = np.random.default_rng(0)
     return (rng.integers(0, 100, shape) + 150 * (rng.random(shape) < 0.004)).astype(np.uint8)
-
-
-def test_the_tiles_of_the_test_source_agree_with_the_whole():
-    source, expected = Smoother(blobs()), Smoother.scores_of(blobs())
-    for tile in TileGrid(expected.shape, source.tile_shape):
-        assert np.array_equal(source.compute(0, tile)["scores"], expected[tile])

@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 import tifffile
 from scipy import ndimage
+from segtransfer.workflow.job import finished_summary, is_finished
 
 from segtransfer import InputError, open_image
 from segtransfer._errors import Cancelled
-from segtransfer.jobs.job import SegmentJob, finished_summary, is_finished
-from segtransfer.jobs.options import parse_memory, parse_min_size, parse_roi
+from segtransfer.jobs.job import SegmentJob
+from segtransfer.jobs.roi import parse_roi
+from segtransfer.objects.sizes import parse_min_size
+from segtransfer.tiles.budget import parse_memory
 from segtransfer.tiles.source import Layer
 
 SOURCE_FILE = str(Path(__file__).with_name("smoother.py"))
@@ -143,9 +146,10 @@ def test_a_dry_run_writes_nothing_and_the_budget_caps_the_workers(tmp_path, capl
     def estimate(memory):
         return SegmentJob(source, tmp_path / "new" / "m.tif", workers=8, memory=memory).estimate()
 
-    roomy = estimate("3.5GB")
+    roomy = estimate("4GB")
     assert (roomy.tiles, roomy.voxels, roomy.workers) == (36, MASK.size, 3)
-    assert roomy.memory_bytes <= 3.5e9
+    assert roomy.memory_bytes <= 4e9
+    assert estimate("3.5GB").workers == 2  # the cache counts
     assert min(roomy.seconds, roomy.disk_bytes) > 0
     assert estimate("500MB").workers == 1
     assert "One tile may need" in caplog.text
@@ -159,7 +163,7 @@ def test_a_million_tiles_start_without_being_listed(tmp_path):
     def cancel_early(stage, done, total):
         totals.add(total)
         if done == 3:
-            job.cancel()
+            raise Cancelled
 
     with pytest.raises(Cancelled):
         job.run(cancel_early)
@@ -176,7 +180,7 @@ def test_a_million_tiles_start_without_being_listed(tmp_path):
         ({"output": "m.jpg"}, "extension"),
         ({"scores": "m.tif"}, "both"),
         ({"table": "t.xlsx"}, "CSV"),
-        ({"min_size": 5}, "--instances"),
+        ({"min_size": 5}, "instances="),
         ({"workers": 0}, "at least 1"),
         ({"ome_zarr_version": "0.3"}, "0.4"),
     ],
@@ -197,7 +201,7 @@ import runpy, sys
 from segtransfer.jobs.job import SegmentJob
 shared = runpy.run_path({SOURCE_FILE!r})
 SegmentJob(shared["Smoother"](shared["blobs"]()), "m.tif", scores="s.tif").run()
-print({{"dask", "distributed", "zarr", "sklearn", "matplotlib"}} & set(sys.modules))
+print({{"dask.array", "zarr", "sklearn", "matplotlib"}} & set(sys.modules))
 """
     result = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True

@@ -1,5 +1,8 @@
 import errno
+import itertools
+import os
 import runpy
+import shutil
 import subprocess
 import sys
 import time
@@ -8,19 +11,22 @@ from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
+import h5py
 import numpy as np
 import psutil
 import pytest
 import tifffile
 import zarr
+from segtransfer.workflow.job import is_finished
 
-import segtransfer
-from segtransfer import InputError, open_image
+from segtransfer import InputError, load_model, open_image
 from segtransfer._errors import Cancelled
+from segtransfer.examples import vessels
 from segtransfer.jobs.folder import WorkFolder
-from segtransfer.jobs.job import SegmentJob, is_finished
+from segtransfer.jobs.job import SegmentJob
 from segtransfer.tiles.store import TileStore
 
+ROOT = Path(__file__).parents[2]
 SOURCE_FILE = str(Path(__file__).with_name("smoother.py"))
 _shared = runpy.run_path(SOURCE_FILE)
 Smoother, blobs = _shared["Smoother"], _shared["blobs"]
@@ -135,6 +141,48 @@ def test_a_stop_between_two_renames_needs_no_overwrite(monkeypatch):
     assert names() == ["in.tif", "m.tif", "s.tif"]
 
 
+@pytest.mark.parametrize("survived", range(12))
+def test_a_kill_at_any_step_of_the_end_leaves_no_copy_and_needs_no_overwrite(survived):
+    """Copies the folder as a kill would leave it, before one of the last renames or removals."""
+    outputs, steps = {"scores": "s.ome.zarr", "table": "t.csv"}, itertools.count()
+    Path("run").mkdir()
+    is_ending = []
+
+    def watching(function):
+        def watched(path, *arguments, **options):
+            is_ending.extend(Path("run").glob("*/published-*"))
+            if is_ending and "run" in Path(path).parts and next(steps) == survived:
+                shutil.copytree("run", "killed")
+            return function(path, *arguments, **options)
+
+        return watched
+
+    def run(folder):
+        paths = {name: f"{folder}/{file}" for name, file in outputs.items()}
+        SegmentJob(Smoother("in.tif"), f"{folder}/m.tif", **paths).run()
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("replace", "rename", "unlink", "rmdir"):
+            patch.setattr(Path, name, watching(getattr(Path, name)))
+        run("run")
+    run("killed")
+    assert sorted(path.name for path in Path("killed").iterdir()) == ["m.tif", *outputs.values()]
+    assert np.array_equal(read("killed/m.tif"), MASK)
+
+
+def test_zarr_outputs_reach_the_disk_before_the_tiles_go(monkeypatch):
+    synced, fsync = set(), os.fsync
+
+    def note(descriptor):
+        if any(Path().glob("*/tiles-*")):
+            synced.add(os.fstat(descriptor).st_ino)
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", note)
+    SegmentJob(Smoother("in.tif"), "m.zarr").run()
+    assert {path.stat().st_ino for path in Path("m.zarr").rglob("*") if path.is_file()} <= synced
+
+
 def test_another_models_tiles_are_never_used():
     interrupt(Smoother("in.tif", threshold=0.2))
     with pytest.raises(InputError, match="another model"):
@@ -146,22 +194,35 @@ def test_another_models_tiles_are_never_used():
 
 
 @pytest.mark.parametrize(
-    "container", ["array", "in.tif", "slices", "slices/*.tif", "in.zarr", "zarr"]
+    "container",
+    ["array", "in.tif", "slices", "slices/*.tif", "in.zarr", "zarr", "memory", "fsspec", "v.h5"],
 )
 def test_a_change_that_the_fingerprint_misses_is_noticed(container):
     pixels = blobs((40, 20, 20))
     Path("slices").mkdir()
     chunked = zarr.create_array("in.zarr", data=pixels, chunks=(10, 20, 20))
 
+    arrays = {"array": pixels, "zarr": chunked}
+    for name, store in {"memory": {}, "fsspec": f"memory://{Path.cwd().name}"}.items():
+        arrays[name] = zarr.create_array(store, data=pixels, chunks=(10, 20, 20))
+    layout = h5py.VirtualLayout(pixels.shape, pixels.dtype)
+    layout[:] = h5py.VirtualSource("part.h5", "part", pixels.shape)
+    with h5py.File("v.h5", "w") as file:
+        file.create_virtual_dataset("whole", layout)
+
     def save(slices):
+        with h5py.File("part.h5", "w") as file:
+            file["part"] = pixels
         tifffile.imwrite("in.tif", pixels)
         for z in slices:
             tifffile.imwrite(f"slices/{z}.tif", pixels[z])
-        chunked[0] = pixels[0]
-        return Smoother({"array": pixels, "zarr": chunked}.get(container, container))
+        for array in arrays.values():
+            array[0] = pixels[0]
+        return Smoother(arrays.get(container, container))
 
     before = save(range(40))
     interrupt(before)
+    interrupt(Smoother(arrays.get(container, container)))  # the same input is taken up again
     pixels[0] = 255
     after = save([0])
     assert after.identity == before.identity
@@ -209,13 +270,14 @@ def test_a_killed_worker_does_not_change_the_mask(cluster, tmp_path):
     assert np.array_equal(read("m.tif"), MASK)
 
 
-def test_the_slurm_script_runs_on_a_local_cluster_in_slurms_place(cluster, monkeypatch):
+@pytest.mark.parametrize("scripts", [ROOT, ROOT / "tests" / "released" / "a04305d"])
+def test_the_slurm_script_measures_ridges_on_a_local_cluster(cluster, monkeypatch, scripts):
     pytest.importorskip("dask_jobqueue")
-    model = SimpleNamespace(segmenter=lambda image, layers: Smoother(image))
-    monkeypatch.setitem(vars(segtransfer), "load_model", lambda path: model)
-    monkeypatch.setattr(sys, "argv", ["slurm.py", "model", "in.tif", "m.tif", "--table", "t.csv"])
-    script = runpy.run_path(str(Path(__file__).parents[2] / "pipelines" / "slurm.py"))
+    tifffile.imwrite("eye.tif", vessels("reference")[0])
+    monkeypatch.setattr(sys, "argv", ["slurm.py", "retina", "eye.tif", "m.tif", "--table", "t.csv"])
+    script = runpy.run_path(str(scripts / "pipelines" / "slurm.py"))
     local = SimpleNamespace(get_client=cluster.get_client, adapt=lambda **jobs: None)
     script["segment"].__globals__["SLURMCluster"] = lambda **options: nullcontext(local)
     script["segment"](script["parse_arguments"]())
-    assert np.array_equal(read("m.tif"), MASK)
+    assert np.array_equal(read("m.tif"), load_model("retina").segment("eye.tif").compute())
+    assert "length_px,mean_width_px,branch_points" in Path("t.csv").read_text()

@@ -12,6 +12,7 @@ from sklearn.svm import SVC
 
 from segtransfer import InputError, SharedSVC
 from segtransfer.learn.selection import COSTS, LAMBDA2S, select_paper_parameters
+from segtransfer.learn.sharing import split_cost
 
 
 def domains(sizes, seed=0, d=3, shift=0.5):
@@ -168,3 +169,20 @@ def test_selection_falls_back_on_a_tiny_target(clicks):
     X, y, _ = domains([60])
     y[: len(clicks)] = clicks
     assert select_paper_parameters(X, y, np.arange(60) >= len(clicks), 0)[1] == 1
+
+
+def test_a_coupling_and_costs_of_ones_own_give_the_papers_machine():
+    random = np.random.default_rng(0)
+    X, domain = random.normal(size=(90, 3)), random.choice([0, 4, 9], 90)
+    y = X[:, 0] + 0.2 * domain > 1
+    usual = SharedSVC(C=5, lambda1=2, lambda2=3, tol=1e-8).fit(X, y, domain)
+    own = SharedSVC(coupling=1 / 3 + np.eye(3), tol=1e-8).fit(X, y, domain, split_cost(5, domain))
+    np.testing.assert_allclose(own.decision_function(X), usual.decision_function(X), atol=1e-6)
+    assert (
+        np.ptp(usual.intercept_)
+        > 0
+        == np.ptp(SharedSVC(shared_bias=True).fit(X, y, domain).intercept_)
+    )
+    for coupling, cost in ((np.eye(2), None), (-np.eye(3), None), (None, np.ones(5))):
+        with pytest.raises(InputError, match=r"coupling|cost"):
+            SharedSVC(coupling=coupling).fit(X, y, domain, cost)

@@ -3,11 +3,13 @@
 import logging
 
 import numpy as np
+import pandas
 import pytest
+import xarray
 from scipy import ndimage
 
 from segtransfer import InputError, open_image, train
-from segtransfer.examples.synthetic import vessels
+from segtransfer.examples import vessels
 
 
 def from_scratch(image, clicks):
@@ -106,12 +108,12 @@ def test_with_no_clicks_the_most_alike_reference_ranks_first():
     images, truths = map(list, zip(*pairs, strict=True))
     model = train(images, truths, "ridges", domain_per_image=True)
     pixels, truth = vessels("target", (200, 200), seed=3)
-    adapted = model.adapt(pixels, references="marginal")
+    adapted = model.adapt(pixels, weighting="marginal")
     likeness = [domain["resemblance"] for domain in adapted.describe()["domains"][1:]]
     assert min(likeness[2:]) > max(likeness[:2])
     found = adapted.segment(pixels).compute() > 0
     assert (found & truth).sum() / (found | truth).sum() > 0.6
-    assert adapted.describe()["id"] != model.adapt(pixels, references="pooled").describe()["id"]
+    assert adapted.describe()["id"] != model.adapt(pixels, weighting="pooled").describe()["id"]
 
 
 def test_every_choice_is_told_and_can_be_overridden(ridge_reference, ridge, caplog):
@@ -207,3 +209,59 @@ def test_adapting_reads_a_bounded_part_of_a_huge_volume(em_reference, em):
     model = em_reference.adapt(em.open(Endless()), [(3000, 15_000, 19_999, 0), *em.clicks(6)])
     assert model.describe()["domains"][0]["clicks"] == 7
     assert Endless.voxels_read < 2e8
+
+
+def test_combining_keeps_both_models_clicks_on_one_image(ridge_reference, ridge_model, ridge):
+    clicks = ridge.clicks()
+    first, second = (ridge_reference.adapt(ridge.pixels, clicks[at::2]) for at in (0, 1))
+    assert first.combine(second).describe() == ridge_model.describe()
+    rescaled = ridge_reference.adapt(ridge.pixels, clicks[1::2], scale=2)
+    assert len(first.combine(rescaled).clicks(ridge.pixels)) == 20
+
+
+@pytest.mark.parametrize("other", ["bouton", "vesicles"])
+def test_an_unnamed_reference_goes_to_the_class_that_it_fits(em_reference, em, other, caplog):
+    caplog.set_level(logging.INFO)
+    smooth = ndimage.gaussian_filter(em.pixels.astype(float), 3)
+    case = em._replace(truth=np.where(em.truth, 1, 2 * (smooth > np.quantile(smooth, 0.8))))
+    clicks = case.clicks(30, labels=(0, 1, 2))
+    named = [(*point, ["background", "mito", other][label]) for *point, label in clicks]
+    model = em_reference.adapt(em.open(), named)
+    assert model.class_names == ("mito", other)
+    assert model.describe()["id"] == em_reference.adapt(em.open(), clicks).describe()["id"]
+    assert "taken for 'mito'" in caplog.text
+
+
+def test_a_class_keeps_the_name_that_it_was_given(ridge_reference, ridge):
+    named = [(y, x, "vessel" if label else 0) for y, x, label in ridge.clicks()]
+    model = ridge_reference.adapt(ridge.pixels, named)
+    assert (
+        model.class_names
+        == model.adapt(ridge.pixels, ridge.clicks(4, 1)).class_names
+        == ("vessel",)
+    )
+    assert ridge_reference.combine(model).class_names == ("vessel",)
+    assert ridge_reference.adapt(ridge.pixels, model.clicks(ridge.pixels)).class_names == (
+        "vessel",
+    )
+
+
+def test_an_empty_image_among_labels_of_1_and_2_is_background(ridge_source):
+    empty = np.random.default_rng(0).normal(160, 4, (256, 256)).astype(np.uint8)
+    labels = [ridge_source.truth + np.uint8(1), np.ones_like(empty)]
+    samples = train([ridge_source.pixels, empty], labels, "ridges").target.labelled
+    assert set(samples.labels[samples.places[:, 0] == 1]) == {0}
+
+
+def test_an_xarray_and_a_dataframe_go_in(em_reference, em):
+    coordinates = {
+        axis: (axis, 0.01 * np.arange(length), {"units": "um"})
+        for axis, length in zip("zyx", em.pixels.shape, strict=True)
+    }
+    array = xarray.DataArray(em.pixels, coordinates, list("zyx")).transpose("x", "y", "z")
+    table = pandas.DataFrame(em.clicks(), columns=["z", "y", "x", "label"])[
+        ["label", "x", "y", "z"]
+    ]
+    model, expected = em_reference.adapt(array, table), em_reference.adapt(em.open(), em.clicks())
+    assert model.describe()["id"] == expected.describe()["id"]
+    assert np.array_equal(model.segment(array).compute().T, em.mask(expected))

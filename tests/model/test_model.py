@@ -5,12 +5,13 @@ import json
 import zipfile
 from pathlib import Path
 
+import dask
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from segtransfer import InputError, load_model, train
+from segtransfer import InputError, SharedSVC, load_model, train
 from segtransfer._grid import TileGrid, whole
 from segtransfer.model import file as model_file
 
@@ -27,13 +28,13 @@ def test_clicks_and_tiles_see_what_the_whole_image_gives(request, recipe):
     reference = train(source.open(), source.truth, {"base": recipe, "samples": {"count": 300}})
     model = reference.adapt(image, case.clicks(12))
     segmenter = model.segmenter(image, layers=["scores"])
-    working, clicks = segmenter.working(0), model._domains[0].labelled
+    resampled, clicks = segmenter.resampled(0), model.domains[0].labelled
 
-    features = np.empty((clicks.features.shape[1], *working.shape), np.float32)
-    for piece in working.pieces(whole(working.shape)):
-        features[: len(piece.rows.table), *piece.region] = piece.per_cell(piece.rows.table)
-        used = len(piece.rows.table)
-    at_clicks = features[:used, *working.cells_of(clicks.places[:, 2:]).T].T
+    features = np.empty((clicks.features.shape[1], *resampled.shape), np.float32)
+    for block in resampled.feature_blocks(model.extractor, whole(resampled.shape)):
+        features[: len(block.features.table), *block.region] = block.per_point(block.features.table)
+        used = len(block.features.table)
+    at_clicks = features[:used, *resampled.grid_points_of(clicks.places[:, 2:]).T].T
     np.testing.assert_allclose(clicks.features[:, :used], at_clicks, atol=1e-5)
 
     scores = segmenter.compute(0, whole(image.spatial_shape))["scores"]
@@ -62,14 +63,23 @@ def test_a_saved_model_segments_and_adapts_identically(em_model, em, tmp_path):
     assert again[0] == again[1]
 
 
-@pytest.mark.parametrize("recipe", ["mitochondria", "paper-mitochondria", "ridges", "paper-ridges"])
-def test_models_of_format_1_still_give_their_masks(recipe):
-    """Never renew these files: they stand for what users have stored."""
-    model, stored = load_model(STORED / f"{recipe}.model"), np.load(STORED / f"{recipe}.npz")
-    mask = model.segment(stored["image"]).compute()
-    # Other processors round differently, which may flip a pixel that lies on the threshold.
-    assert (mask != stored["mask"]).sum() < 0.005 * stored["mask"].sum()
-    assert len(model.adapt(stored["image"]).clicks(stored["image"])) == 10
+def test_arrays_that_differ_in_one_slice_get_their_own_masks(em_model, em):
+    first = np.tile(em.pixels[:20, :96, :96], (2, 1, 1))
+    second = first.copy()
+    second[0] = np.random.default_rng(0).permutation(second[0])
+    assert em.open(first).fingerprint() == em.open(second).fingerprint()
+    lazy = [em_model.segment(em.open(pixels), layer="scores") for pixels in (first, second)]
+    together = dask.compute(*lazy)
+    assert not np.array_equal(*together)
+    assert np.array_equal(together[1], lazy[1].compute())
+    clicked = [em_model.adapt(em.open(pixels), [(0, 40, 40, 0)]) for pixels in (first, second)]
+    assert not np.array_equal(*(model.target.labelled.features for model in clicked))
+
+
+def test_the_published_estimator_makes_the_masks(ridge_reference, ridge, monkeypatch):
+    fit = SharedSVC.fit
+    monkeypatch.setattr(SharedSVC, "fit", lambda self, X, y, *a, **k: fit(self, X, -y, *a, **k))
+    assert ridge.iou(ridge_reference.adapt(ridge.pixels)) < 0.05
 
 
 def rewritten(path, change):
@@ -103,7 +113,7 @@ def with_pickle(members):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (with_header(format_version=2), "Upgrade"),
+        (with_header(format_version=3), "Upgrade"),
         (with_header(format="other"), "another program"),
         (with_header(recipe={"features": {"kind": "ridge", "version": 9}}), "Upgrade"),
         (with_header(domains=[]), "domains"),

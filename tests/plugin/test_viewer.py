@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from segtransfer import load_model, open_image, train
-from segtransfer.examples.synthetic import EM_SPACING_NM, vessels
+from segtransfer.examples import EM_SPACING_NM, vessels
 from segtransfer.io.annotations.clicks import read_clicks
 from segtransfer.io.outputs.writers import write_image
 
@@ -89,7 +89,7 @@ def test_a_drag_pans_a_shift_drag_scribbles_and_a_right_click_removes(started):
     user.wait()
     (stroke,) = user.session.marks
     assert stroke.is_stroke and len(stroke.points) == 36 and camera.center == centre
-    assert user.session.model_for(user.session.wish).describe()["domains"][0]["scribbled"] > 1
+    assert user.session.model_for(user.session.state).describe()["domains"][0]["scribbled"] > 1
     user.drag([(80, 80), (80, 90), (80, 100)])
     user.wait()
     assert user.session.marks == (stroke,) and camera.center != centre
@@ -100,12 +100,12 @@ def test_a_drag_pans_a_shift_drag_scribbles_and_a_right_click_removes(started):
 
 
 def test_next_point_flies_and_one_key_answers_or_skips(started, target):
-    user, guide, truth = started, started.session.guide, target[1]
+    user, suggestions, truth = started, started.session.suggestions, target[1]
     user.key("N")
     asked = []
     for turn in range(21):
-        user.wait(lambda: guide.point is not None and user.panel.controller.mailbox.is_empty)
-        asked.append(voxel := tuple(guide.point[1:]))
+        user.wait(lambda: suggestions.point is not None and user.panel.controller.mailbox.is_empty)
+        asked.append(voxel := tuple(suggestions.point[1:]))
         assert user.viewer.dims.current_step[0] == voxel[0]
         np.testing.assert_allclose(user.viewer.scene.camera.center[1:], np.multiply(voxel[1:], 10))
         assert tuple(user.viewer.layers["next point"].data[0]) == voxel
@@ -116,11 +116,11 @@ def test_next_point_flies_and_one_key_answers_or_skips(started, target):
         (voxel, truth[voxel]) for voxel in asked
     ]
     user.key("Z", "Control")
-    assert tuple(guide.point[1:]) == asked[-1]
+    assert tuple(suggestions.point[1:]) == asked[-1]
     user.key("Escape")
     user.wait()
     assert len(user.viewer.layers["next point"].data) == 0
-    assert len(user.session.foreseen) == 19
+    assert len(user.session.predicted_clicks) == 19
 
 
 def test_threshold_uncertainty_and_errors(started, reference, target):

@@ -8,7 +8,7 @@ from scipy import ndimage
 from skimage import data
 
 from segtransfer import InputError, load_model, open_image, train
-from segtransfer.examples.synthetic import vessels
+from segtransfer.examples import vessels
 
 GREY_CHANGES = {
     "12 bits": lambda pixels: pixels.astype(np.uint16) * 16,

@@ -70,7 +70,9 @@ class Copier:
 
     def __init__(self, values, axes, tile_shape=(2, 3, 4)):
         self.values, self.tile_shape, self.identity = values, tile_shape, axes
-        self.image = SimpleNamespace(axes=axes, frames=len(values), spatial_shape=values.shape[2:])
+        self.image = SimpleNamespace(
+            identity="copied", axes=axes, frames=len(values), spatial_shape=values.shape[2:]
+        )
         self.layers = {"mask": Layer(values.dtype), "scores": Layer(values.dtype, 2)}
 
     def compute(self, frame, region):

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from segtransfer._types import Array, Region, Shape
+from segtransfer.features.extractor import FeatureTable, FixedFilters
 from segtransfer.features.filters import gaussian
-from segtransfer.features.kind import Rows
 from segtransfer.features.slic import slic
 from segtransfer.features.supervoxels import adjacency, histogram_features
 
 
-class Features:
+class Features(FixedFilters):
     """See the module; ``step`` is a supervoxel's width in working pixels."""
 
-    version = 1
+    is_ridges = False
     pool = 1
     grid = (24, 128, 128)
 
@@ -29,10 +29,12 @@ class Features:
         reach = math.ceil(2 * self.step)
         return (0 if depth is None else math.ceil(self.step / depth), reach, reach)
 
-    def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[Rows]:
+    def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[FeatureTable]:
         labels = slic(gaussian(block, (0, 1.0, 1.0)), self.step, spacing=(depth or 1.0, 1.0, 1.0))
         table = histogram_features(block, labels, adjacency(labels), self.bins)
-        yield Rows(inner[0].stop - inner[0].start, np.ascontiguousarray(table.T), labels[inner])
+        yield FeatureTable(
+            inner[0].stop - inner[0].start, np.ascontiguousarray(table.T), labels[inner]
+        )
 
     def darkness(self, samples: Array) -> Array:
         return samples[:, : self.bins[0]] @ np.linspace(1, -1, self.bins[0])

@@ -1,7 +1,7 @@
 """Grey value, texture and shape of organelles in EM, averaged within and around structures.
 
 Most filters work in the plane, because most stacks are anisotropic and features must carry to them.
-Lengths are in pixels of 10 nm, or in cells of 20 nm, at the built-in recipe's resolution.
+Lengths are in pixels of 10 nm, or in grid points of 20 nm, at the built-in recipe's resolution.
 """
 
 from collections.abc import Iterator
@@ -12,55 +12,56 @@ import numpy as np
 from segtransfer._types import Array, Region, Shape
 from segtransfer.features.curvature import eigenvalues, local_shape
 from segtransfer.features.diffusion import Diffusion
+from segtransfer.features.extractor import FeatureTable, FixedFilters
 from segtransfer.features.filters import gaussian
-from segtransfer.features.kind import Rows
 from segtransfer.features.morphology import closing, erode, opening
 from segtransfer.features.resample import halve
 
 _GREY_LEVELS = (-1.6, -0.8, 0.0, 0.6)
 _STRIDES = ((0, 1, 1), (0, 2, 2), (0, 3, 3))
-_SLICE_SIGMA = 1.5  # cells
+_SLICE_SIGMA = 1.5  # grid points
 _MOST_SLICES = 2
 
 
-class Features:
+class Features(FixedFilters):
     """See the module."""
 
-    version = 1
+    is_ridges = False
     count = 75
     pool = 2
-    grid = None
 
     def halo(self, depth: float | None) -> Shape:
         return (2 * _MOST_SLICES, 18, 18)
 
-    def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[Rows]:
+    def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[FeatureTable]:
         last = len(block) - 1
         grey = halve(_smooth(block, 1.0))
 
         @lru_cache(maxsize=3)
-        def describe(z: int) -> Array:
+        def compute_features(z: int) -> Array:
             beside = grey[[max(z - 1, 0), min(z + 1, last)]]
-            planes = _describe_slice(block[z : z + 1], grey[z : z + 1], beside)
+            planes = _slice_features(block[z : z + 1], grey[z : z + 1], beside)
             return np.stack([plane[0, inner[1], inner[2]] for plane in planes])
 
         weight = np.float32(0 if depth is None else np.exp(-0.5 * (depth / _SLICE_SIGMA) ** 2))
         solids = np.stack([solid[inner] for solid in _solids(grey, depth)], axis=1)
         for z, solid in enumerate(solids, inner[0].start):
-            before, here, after = (describe(min(max(at, 0), last)) for at in (z - 1, z, z + 1))
+            before, here, after = (
+                compute_features(min(max(at, 0), last)) for at in (z - 1, z, z + 1)
+            )
             table = np.empty((self.count, *here.shape[1:]), np.float32)
             table[len(here) :] = solid
             mean = np.add(before, after, out=table[: len(here)])
             mean *= weight
             mean += here
             mean /= 1 + 2 * weight
-            yield Rows(1, table.reshape(self.count, -1))
+            yield FeatureTable(1, table.reshape(self.count, -1))
 
     def darkness(self, samples: Array) -> Array:
         return -samples[:, 0]
 
 
-def _describe_slice(pixels: Array, grey: Array, beside: Array) -> Iterator[Array]:
+def _slice_features(pixels: Array, grey: Array, beside: Array) -> Iterator[Array]:
     within = Diffusion(_smooth(grey, 0.8), _STRIDES, edge=0.6)
     smooth = _smooth(pixels, 1.0)
     closed = halve(_closing(smooth, 2))

@@ -7,8 +7,8 @@ import numpy as np
 
 from segtransfer._types import Array, Region, Shape
 from segtransfer.features.curvature import eigenvalues, local_shape
+from segtransfer.features.extractor import FeatureTable, FixedFilters
 from segtransfer.features.filters import gaussian, gaussian_radius
-from segtransfer.features.kind import Rows
 from segtransfer.features.line_filters import compress, line_responses
 from segtransfer.features.morphology import closing, dilate, erode, opening
 from segtransfer.features.steerable import steerable_features
@@ -21,19 +21,18 @@ _FILTER_REACH = 40
 _GAIN = np.float32(2.0)  # compression sets in at about the size of the background's texture
 
 
-class Features:
+class Features(FixedFilters):
     """See the module."""
 
-    version = 1
+    is_ridges = True
     count = 60
     pool = 1
-    grid = None
 
     def halo(self, depth: float | None) -> Shape:
         slices = 0 if depth is None else _slices_reached(_DEPTH_SIGMAS[-1], depth)
         return (slices, _FILTER_REACH + _BACKGROUND_REACH, _FILTER_REACH + _BACKGROUND_REACH)
 
-    def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[Rows]:
+    def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[FeatureTable]:
         near = [slice(max(s.start - _FILTER_REACH, 0), s.stop + _FILTER_REACH) for s in inner[1:]]
         y, x = (
             slice(s.start - n.start, s.stop - n.start) for s, n in zip(inner[1:], near, strict=True)
@@ -52,7 +51,7 @@ class Features:
             for row, plane in zip(table, planes, strict=True):
                 row[...] = plane[..., y, x]
                 compress(row)
-            yield Rows(1, table.reshape(count, -1))
+            yield FeatureTable(1, table.reshape(count, -1))
 
     def darkness(self, samples: Array) -> Array:
         return samples[:, 0]

@@ -5,18 +5,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from segtransfer._types import Array, Region, Shape
+from segtransfer.features.extractor import FeatureTable, FixedFilters
 from segtransfer.features.filters import gaussian_radius
-from segtransfer.features.kind import Rows
 from segtransfer.features.line_filters import compress
 from segtransfer.features.steerable import TRUNCATE, steerable_features, steerable_names
 
 
-class Features:
+class Features(FixedFilters):
     """See the module; ``sigmas`` are in working pixels."""
 
-    version = 1
+    is_ridges = True
     pool = 1
-    grid = None
 
     def __init__(self, sigmas: Sequence[float] = (1.0, 2.0, 4.0)) -> None:
         self.sigmas = [float(sigma) for sigma in sigmas]
@@ -28,12 +27,12 @@ class Features:
         reach = gaussian_radius(max(self.sigmas), TRUNCATE)
         return (0, reach, reach)
 
-    def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[Rows]:
+    def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[FeatureTable]:
         for z in range(inner[0].start, inner[0].stop):
             planes = steerable_features(block[z : z + 1], self.sigmas, bright=False)
             table = np.ascontiguousarray(planes[:, 0, inner[1], inner[2]])
             compress(table)
-            yield Rows(1, table.reshape(self.count, -1))
+            yield FeatureTable(1, table.reshape(self.count, -1))
 
     def darkness(self, samples: Array) -> Array:
         names = steerable_names() * len(self.sigmas)

@@ -11,6 +11,8 @@ from segtransfer.io.faults import listed
 from segtransfer.io.images.names import folded
 
 logger = logging.getLogger(__name__)
+UNNAMED = "foreground"
+"""The name of a class that nobody has named."""
 BACKGROUND_NAMES = ("background", "bg")
 _ALIASES = {
     **dict.fromkeys((*BACKGROUND_NAMES, "false", "no"), 0),
@@ -48,7 +50,9 @@ def number_labels(rows: list[Row], known: Sequence[str]) -> tuple[list[int], tup
     if len(new) == 1 and len(names) == 1 and not any(numbers.values()):
         key, row = new.popitem()
         numbers[key] = 1
-        if names[0] != "foreground":
+        if names[0] == UNNAMED:
+            names[0] = row.label
+        else:
             logger.info("The label %r is taken for the class %r.", row.label, names[0])
     if new and (max(numbers.values(), default=0) > len(names)):
         row = next(iter(new.values()))
@@ -56,7 +60,7 @@ def number_labels(rows: list[Row], known: Sequence[str]) -> tuple[list[int], tup
             f"{row.where} has the label {row.label!r}, while other rows number their classes. "
             "Use numbers throughout, or names throughout."
         )
-    if new and names == ["foreground"] and not any(numbers.values()):
+    if new and names == [UNNAMED] and not any(numbers.values()):
         names = []  # the placeholder of a model whose class was never named
     if len(names) + len(new) > limits.MAX_CLASSES:
         raise InputError(
@@ -66,7 +70,7 @@ def number_labels(rows: list[Row], known: Sequence[str]) -> tuple[list[int], tup
     for key in sorted(new):
         names.append(new[key].label)
         numbers[key] = len(names)
-    if new and known:
+    if new and known and known[0] in names:
         logger.warning("The clicks add classes: %s.", listed(row.label for row in new.values()))
     if len(new) > 1 and 0 not in numbers.values():
         logger.warning("No click is background. If one class is, label it 'background' or 0.")

@@ -43,9 +43,9 @@ def parse_number(text: str) -> float | None:
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 
-def parse_table(path: Path) -> tuple[list[Row], bool]:
-    """Return the rows of a CSV file, and whether Fiji wrote it."""
-    lines = io.StringIO(read_text(path, "a CSV table of clicks"))
+def parse_table(path: Path, text: str | None = None) -> tuple[list[Row], bool]:
+    """Return the rows of a CSV file, or of ``text`` that goes by its name, and if Fiji wrote it."""
+    lines = io.StringIO(read_text(path, "a CSV table of clicks") if text is None else text)
     with reading(path, "a CSV table"):
         header_line, delimiter, header = _find_header(path, lines)
         columns = _locate(path, header)

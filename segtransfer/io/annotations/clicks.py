@@ -6,16 +6,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from segtransfer._errors import InputError
-from segtransfer._types import Array
+from segtransfer._types import Array, PathLike
+from segtransfer._wording import html_table
 from segtransfer.io import limits
-from segtransfer.io.annotations.click_labels import number_labels
+from segtransfer.io.annotations.click_labels import UNNAMED, number_labels
 from segtransfer.io.annotations.click_table import Row, fiji_to_pixels, parse_table
-from segtransfer.io.faults import by, listed
+from segtransfer.io.faults import listed, shape_text
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.names import folded, stem
 from segtransfer.io.tables import write_table
@@ -38,6 +40,15 @@ class Clicks:
         (n,) 0 for background, 1 and up for the classes, -1 for not answered.
     class_names
         The names of the classes from 1, as far as they are known.
+
+    Examples
+    --------
+    >>> from segtransfer import examples, load_model
+    >>> picture, truth = examples.vessels("target")
+    >>> asked = load_model("retina").suggest(picture, 5)
+    >>> _, _, y, x = asked.points.T
+    >>> len(asked.answered(truth[y, x]))
+    5
     """
 
     image: tuple[str | None, ...]
@@ -64,9 +75,14 @@ class Clicks:
             and np.array_equal(self.labels, other.labels)
         )
 
-    def answered(self, labels: Any) -> "Clicks":
+    def _repr_html_(self) -> str:
+        rows = zip(self.image, self.points.tolist(), self.labels.tolist(), strict=True)
+        cells = [(name or "", *point, "" if label < 0 else label) for name, point, label in rows]
+        return html_table([("image", *"tzyx", "label"), *cells])
+
+    def answered(self, labels: ArrayLike) -> "Clicks":
         """Return the same points with these class numbers."""
-        return Clicks(self.image, self.points, labels, self.class_names)
+        return Clicks(self.image, self.points, np.asarray(labels), self.class_names)
 
     def for_image(self, image: Image) -> "Clicks":
         """Select the clicks on one image."""
@@ -95,18 +111,38 @@ def _unique_key(image: Image) -> str:
     return image.path.as_posix() if whole_file else f"{image.path.as_posix()}/{image.name}"
 
 
+class DataFrame(Protocol):
+    def to_csv(self, *, index: bool) -> Any: ...
+
+
+ClicksSource: TypeAlias = PathLike | Clicks | DataFrame | Iterable[Sequence[Any]] | Array
+
+
 def read_clicks(
-    source: Any, images: Image | Sequence[Image], *, class_names: Sequence[str] = ()
+    source: ClicksSource, images: Image | Sequence[Image], *, class_names: Sequence[str] = ()
 ) -> Clicks:
     """Read clicks and check them against their images. Unanswered ones are dropped.
 
     Parameters
     ----------
     source
-        A CSV file (ours, Excel's, napari's or Fiji's), ``Clicks``, or rows of
-        ``([image,] [t,] [z,] y, x, label)``.
+        A CSV file (ours, Excel's, napari's or Fiji's), a DataFrame with the same columns,
+        ``Clicks``, or rows of ``([image,] [t,] [z,] y, x, label)``.
+    images
+        From ``open_image``.
     class_names
         The classes already known, from 1. Other names in the source are added after them.
+
+    Returns
+    -------
+    Clicks
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from segtransfer import open_image, read_clicks
+    >>> read_clicks([(3, 4, "vessel"), (9, 9, 0)], open_image(np.eye(20))).class_names
+    ('vessel',)
     """
     images = [images] if isinstance(images, Image) else list(images)
     title, fiji = "The clicks", False
@@ -115,7 +151,10 @@ def read_clicks(
         rows, fiji = parse_table(Path(source))
     elif isinstance(source, Clicks):
         rows = list(_rows_of_clicks(source))
-        class_names = class_names or source.class_names
+        if list(class_names) in ([], [UNNAMED]):
+            class_names = source.class_names or class_names
+    elif hasattr(source, "to_csv"):
+        rows, fiji = parse_table(Path("The DataFrame"), source.to_csv(index=False))
     else:
         rows = list(_rows_of_tuples(source))
     answered = [row for row in rows if row.label not in ("", "-1")]
@@ -227,7 +266,7 @@ def _place(rows: list[Row], image: Image, fiji: bool) -> Array:
         place = ", ".join(f"{a}={v:g}" for a, v in zip(axes, exact[at, shown], strict=True))
         raise InputError(
             f"{rows[at].where}: {place} is outside {image.name or 'the image'}, which is "
-            f"{by(tuple(lengths[shown]))} along {', '.join(axes)}. {fix}"
+            f"{shape_text(tuple(lengths[shown]))} along {', '.join(axes)}. {fix}"
         )
     return points.astype(np.int64)
 

@@ -2,21 +2,25 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region
 from segtransfer.io import limits
-from segtransfer.io.annotations.click_labels import BACKGROUND_NAMES
+from segtransfer.io.annotations.click_labels import BACKGROUND_NAMES, UNNAMED
 from segtransfer.io.faults import listed
 from segtransfer.io.images.image import Image
 
 logger = logging.getLogger(__name__)
 _WHITE = 0xFFFFFF
 _MOST_COUNTED = 1024
+
+
+ClassesSource: TypeAlias = str | Sequence[str] | Mapping[str, int] | Mapping[int, str]
 
 
 def parse_classes(classes: Any) -> tuple[tuple[str, ...], tuple[float, ...] | None]:
@@ -38,13 +42,13 @@ def parse_classes(classes: Any) -> tuple[tuple[str, ...], tuple[float, ...] | No
 
 
 class PaintedLabels:
-    """Labels from an image. A bounded sample decides their meaning where it can."""
+    """Labels from an image. ``open_labels`` decides their meaning, from a sample where it can."""
 
     def __init__(
         self, image: Image, names: tuple[str, ...], values: tuple[float, ...] | None
     ) -> None:
         self.image, self.spatial_shape, self.frames = image, image.spatial_shape, image.frames
-        self.class_names = names or ("foreground",)
+        self.class_names = names or (UNNAMED,)
         self._title = image.name or "The label array"
         self._background: float = 0
         self._threshold: float | None = None
@@ -57,21 +61,51 @@ class PaintedLabels:
                 f"{self._title} has {image.channels} channels, but labels have one. "
                 "Save one channel with a value per class."
             )
-        sample = image.sample_regions()
+        self._names, self.counts = names, Counter[float]()
         if stored.lossy:
-            self._threshold = self._jpeg_threshold(sample)
+            self._threshold = self._jpeg_threshold(image.sample_regions())
             return
-        counts = self._count(sample)
+        counts = self._count(image.sample_regions())
         if self._coloured and -1 in counts and 0 in counts and len(counts) > 2:
             self._transparent = 0  # black is the background where there are other colours too
             counts[0] += counts.pop(-1)
         if (0 not in counts and len(counts) < 3) or (len(names) > 1 and values is None):
             sure = all(value in counts for value in range(len(names) + 1))
             counts = counts if sure else self._count(image.regions())
-        if values is None:
-            self._background = self._find_background(counts, named=len(names) > 1)
-            if len(names) > 1:
+        self.counts = counts
+
+    @staticmethod
+    def decide_together(group: Sequence["PaintedLabels"]) -> None:
+        """Settle what the values mean. One file of a set may lack a class, or be all background."""
+        plain = [
+            one for one in group if one.image.stored.palette is None and not one.image.stored.lossy
+        ]
+        pooled = sum((one.counts for one in plain), Counter[float]())
+        for one in group:
+            is_one_coding = one in plain and len(pooled) <= len(one.class_names) + 1
+            one.decide(pooled if is_one_coding else one.counts)
+
+    def decide(self, counts: Counter[float]) -> None:
+        if self._values is None and self._threshold is None:
+            self._background = self._find_background(counts, named=len(self._names) > 1)
+            if len(self._names) > 1:
                 self._values = self._class_values(counts)
+
+    @cached_property
+    def has_object_ids(self) -> bool:
+        """Whether the values number objects: there are several, and they are not classes."""
+        record = self.image.stored.provenance or {}
+        if self._values is not None or self._threshold is not None or record.get("kind") == "mask":
+            return False
+        if record.get("kind") == "instances" or len(self.counts) > 2:
+            return not _has_soft_edges(self.counts)
+        return len(self._count(self.image.regions())) > 2
+
+    def read_ids(self, region: Region, frame: int = 0) -> Array:
+        """Return each voxel's object: its value where that is positive, and 0 for background."""
+        codes = self._codes(region, frame)
+        ids = np.where(codes > 0, codes, np.iinfo(np.int32).max + codes.astype(np.int64))
+        return np.where(codes == self._background, 0, ids).astype(np.int64)
 
     def read(self, region: Region, frame: int = 0) -> Array:
         """Return a (z, y, x) region as uint8: 0 for background, 1 and up for the classes."""
@@ -162,7 +196,7 @@ class PaintedLabels:
         return colour
 
     def _warn_of_soft_edges(self, counts: Counter[float]) -> None:
-        if len(counts) > 16 and max(counts) == 255 and 3 * counts[255] > counts.total() - counts[0]:
+        if _has_soft_edges(counts):
             logger.warning(
                 "%s looks like a mask with smoothed edges. Every non-zero value counts as "
                 "foreground; threshold it if that is too wide.",
@@ -197,3 +231,7 @@ class PaintedLabels:
             top / 2,
         )
         return top / 2
+
+
+def _has_soft_edges(counts: Counter[float]) -> bool:
+    return len(counts) > 16 and max(counts) == 255 and 3 * counts[255] > counts.total() - counts[0]

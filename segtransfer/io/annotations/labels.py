@@ -1,7 +1,7 @@
 """Dense labels and sparse scribbles, as people save them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -10,9 +10,10 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io import limits
+from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.io.annotations.clicks import Clicks
 from segtransfer.io.annotations.label_values import PaintedLabels, parse_classes
-from segtransfer.io.faults import by
+from segtransfer.io.faults import shape_text
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import find_stored, settle_axes
 
@@ -40,6 +41,20 @@ def open_labels(source: Any, image: Image | None = None, *, classes: Any = None)
         Names for the non-zero values in rising order (``"mito,er"`` or a list), or by value
         (``"3=mito,7=er"`` or a mapping). Without them all non-zero values are one class.
     """
+    return open_label_set([source], [image], classes=classes)[0]
+
+
+def open_label_set(
+    sources: Sequence[Any], images: Sequence[Image | None], *, classes: Any = None
+) -> list[Labels]:
+    """Open the labels of several images, whose values mean the same in all."""
+    opened = [_open(*pair, classes) for pair in zip(sources, images, strict=True)]
+    fresh = (one for one, source in zip(opened, sources, strict=True) if one is not source)
+    PaintedLabels.decide_together([one for one in fresh if isinstance(one, PaintedLabels)])
+    return opened
+
+
+def _open(source: Any, image: Image | None, classes: Any) -> Labels:
     if isinstance(source, Labels):
         _check_shape(source, image, "The labels")
         return source
@@ -49,7 +64,7 @@ def open_labels(source: Any, image: Image | None = None, *, classes: Any = None)
 
         if image is None:
             raise InputError(f"{source} is a tracing, which needs its image. Give the image too.")
-        return Tracing(Path(source), image, names[:1] or ("foreground",))
+        return Tracing(Path(source), image, names[:1] or (UNNAMED,))
     return PaintedLabels(_open_beside(source, image, "The labels"), names, values)
 
 
@@ -135,7 +150,7 @@ def _check_shape(labels: Labels | Image, image: Image | None, title: str) -> Non
         start = next((at for at in (0, 1) if max(ours[at], theirs[at]) > 1), 2)
         swapped = ours == (*theirs[:2], theirs[3], theirs[2])
         raise InputError(
-            f"{title} are {by(ours[start:])} ({', '.join('tzyx'[start:])}), but "
-            f"{image.name or 'the image'} is {by(theirs[start:])}. "
+            f"{title} are {shape_text(ours[start:])} ({', '.join('tzyx'[start:])}), but "
+            f"{image.name or 'the image'} is {shape_text(theirs[start:])}. "
             + ("Are x and y swapped?" if swapped else "Give labels of the image's shape.")
         )

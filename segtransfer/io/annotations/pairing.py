@@ -9,12 +9,12 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from segtransfer._errors import InputError
+from segtransfer._types import PathLike
 from segtransfer.io.faults import listed
 from segtransfer.io.images.names import files_in, folded, is_stray, natural_key, stem
 from segtransfer.io.images.registry import is_zarr, read_file
 
 logger = logging.getLogger(__name__)
-PathLike = str | os.PathLike[str]
 Tokens = tuple[str, ...]
 
 

@@ -5,12 +5,13 @@ import re
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 from segtransfer._errors import InputError
+from segtransfer._grid import shape_of
 from segtransfer._types import Array, Region
-from segtransfer.io.faults import by
+from segtransfer.io.faults import shape_text
 from segtransfer.io.images.image import Image
-from segtransfer.io.images.regions import shape_of
 from segtransfer.io.text import read_text
 
 logger = logging.getLogger(__name__)
@@ -54,12 +55,17 @@ def read_swc(path: Path) -> tuple[Array, Array, Array]:
 class Tracing:
     """Labels from an SWC file: a tapered tube per edge, never thinner than one voxel."""
 
+    has_object_ids = True
+
     def __init__(self, path: Path, image: Image, class_names: tuple[str, ...]) -> None:
         if image.frames > 1:
             raise InputError(f"{path} traces one stack, but the image has {image.frames} frames.")
         self.spatial_shape, self.frames, self.class_names = image.spatial_shape, 1, class_names
         self._aspect = np.array(image.aspect or (1, 1, 1))
         points, radii, self._parents = read_swc(path)
+        edges = (np.ones(len(points)), (np.arange(len(points)), self._parents))
+        graph = sparse.coo_array(edges, (len(points),) * 2)
+        self._trees = sparse.csgraph.connected_components(graph, directed=False)[1]
         if not image.is_3d:
             points[:, 0] = 0
         voxel = _voxel_in_file_units(path, points, image)
@@ -75,14 +81,18 @@ class Tracing:
 
     def read(self, region: Region, frame: int = 0) -> Array:
         """Return a (z, y, x) region as uint8, 1 inside the tracing."""
-        labels = np.zeros(shape_of(region), np.uint8)
+        return (self.read_ids(region) != 0).view(np.uint8)
+
+    def read_ids(self, region: Region, frame: int = 0) -> Array:
+        """Return a region with each tree's number, from 1."""
+        labels = np.zeros(shape_of(region), np.int32)
         origin = np.array([part.start for part in region])
         low = np.maximum(self._low, origin)
         high = np.minimum(self._high, origin + labels.shape)
         for node in np.flatnonzero((low < high).all(axis=1)).tolist():
             box = tuple(map(slice, low[node] - origin, high[node] - origin))
             voxels = np.ix_(*map(np.arange, low[node], high[node]))
-            labels[box] |= self._inside_edge(node, voxels)
+            labels[box][self._inside_edge(node, voxels)] = self._trees[node] + 1
         return labels
 
     def _inside_edge(self, node: int, voxels: tuple[Array, ...]) -> Array:
@@ -118,9 +128,9 @@ def _voxel_in_file_units(path: Path, points: Array, image: Image) -> Array:
     fitting = [unit for unit in readings if inside[unit] >= _LEAST_INSIDE]
     if not fitting:
         raise InputError(
-            f"{path} spans {by(tuple(points.min(axis=0).astype(int)))} to "
-            f"{by(tuple(points.max(axis=0).astype(int)))} (z, y, x), outside the image of "
-            f"{by(image.spatial_shape)}. If it is in micrometres, give the image's --spacing."
+            f"{path} spans {shape_text(tuple(points.min(axis=0).astype(int)))} to "
+            f"{shape_text(tuple(points.max(axis=0).astype(int)))} (z, y, x), outside the image of "
+            f"{shape_text(image.spatial_shape)}. If it is in micrometres, give its --spacing."
         )
     unit = min(fitting, key=lambda unit: (readings[unit][2], readings[unit][0]))
     if len(readings) > 1:

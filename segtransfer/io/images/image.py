@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from segtransfer._errors import InputError
+from segtransfer._grid import TileGrid, whole
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io.images.lazy import ForeignArray, LazyArray
-from segtransfer.io.images.regions import block_shape, grid, sample_regions, whole
+from segtransfer.io.images.regions import block_shape, sample_regions
+from segtransfer.io.images.stamps import array_stamp, backing_path, files_stamp
 from segtransfer.io.images.stored import Stored
 
 
@@ -32,6 +34,14 @@ class Image:
         Voxel size along z, y and x relative to x, also from sizes with no unit; or None.
     channel
         The channel that the user picked, or None.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from segtransfer import open_image
+    >>> image = open_image(np.zeros((5, 64, 48)), axes="tyx")
+    >>> image.frames, image.spatial_shape
+    (5, (1, 64, 48))
     """
 
     def __init__(
@@ -107,14 +117,37 @@ class Image:
         """Yield frames and regions of about ``voxels`` that cover the image, along its chunks."""
         block = block_shape(self.spatial_shape, self.chunks, voxels)
         for frame in range(self.frames):
-            yield from ((frame, region) for region in grid(self.spatial_shape, block))
+            yield from ((frame, region) for region in TileGrid(self.spatial_shape, block))
 
     def sample_regions(self) -> list[tuple[int, Region]]:
         """Return the frames and regions of a bounded sample that is spread over the image."""
         return sample_regions(self.spatial_shape, self.frames)
 
+    @property
+    def files(self) -> list[Path]:
+        """The files, folders or globs that hold the pixels."""
+        path = self.path or backing_path(self._callers_array)
+        return [path, *self.stored.other_files] if path else []
+
+    def stamp(self) -> str:
+        """Return a text that changes with any pixel. Each call looks at the source anew."""
+        if self.path is not None:
+            return files_stamp(self.files)
+        stamp = None if self._callers_array is None else array_stamp(self._callers_array)
+        return stamp or self.stored.array.token  # then no other opening is taken for this one
+
+    @cached_property
+    def identity(self) -> str:
+        """The key of everything computed from the image: its pixels, and how they are read."""
+        reading = (self.name, self.axes, self.spacing_nm, self.aspect, self.channel, self.is_rgb)
+        text = ascii((self.stamp(), self.fingerprint(), reading))
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
     def fingerprint(self) -> str:
-        """Identify the content from a bounded sample, whatever its container, type or chunks."""
+        """Recognise a picture in any container or type, as models and saved clicks must.
+
+        It reads a bounded sample and so misses small changes: for those, use ``identity``.
+        """
         return self._fingerprint
 
     def to_dask(self) -> Any:
@@ -139,6 +172,11 @@ class Image:
             with np.errstate(over="ignore"):
                 digest.update(self.read(region, frame).astype("<f4").data)
         return digest.hexdigest()[:32]
+
+    @property
+    def _callers_array(self) -> Any:
+        array = self.stored.array
+        return array.array if isinstance(array, ForeignArray) else None
 
     def _colours(self, region: Region, frame: int) -> Array:
         values = self.read_stored(region, frame, slice(0, 3))

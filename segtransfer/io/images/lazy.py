@@ -57,16 +57,3 @@ class ForeignArray(LazyArray):
         values = np.asarray(self.array[box], dtype=self.dtype)
         # A view would let the reader's in-place arithmetic change the caller's pixels.
         return values if values.flags.owndata and values is not self.array else values.copy()
-
-
-def overlap(box: Region, other: Region) -> tuple[Region, Region]:
-    """Return the part that two boxes share, relative to the first and to the second."""
-    shared = [(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, other, strict=True)]
-
-    def within(outer: Region) -> Region:
-        return tuple(
-            slice(low - part.start, high - part.start)
-            for (low, high), part in zip(shared, outer, strict=True)
-        )
-
-    return within(box), within(other)

@@ -3,33 +3,50 @@
 import glob
 import logging
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
 from segtransfer._errors import InputError
+from segtransfer._types import PathLike, Sliceable
+from segtransfer._wording import for_caller
 from segtransfer.io import limits
-from segtransfer.io.faults import by
+from segtransfer.io.faults import shape_text
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.lazy import ForeignArray
+from segtransfer.io.images.named_arrays import stored_xarray
 from segtransfer.io.images.names import files_in, is_stray
 from segtransfer.io.images.registry import is_zarr, read_file, reader_name
 from segtransfer.io.images.slices import read_slices
-from segtransfer.io.images.spacing import parse_spacing
+from segtransfer.io.images.spacing import Spacing, parse_spacing
 from segtransfer.io.images.stored import Series, Stored
 
 logger = logging.getLogger(__name__)
 _COLOURS = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2}
 
 
+ImageSource: TypeAlias = PathLike | Image | Sliceable
+SpacingSource: TypeAlias = str | float | Sequence[float] | Mapping[str, float] | Spacing
+
+
+class Opening(TypedDict, total=False):
+    """The keywords of ``open_image``, which every call that takes an image passes on to it."""
+
+    axes: str | None
+    spacing: SpacingSource | None
+    channel: int | str | None
+    series: Series
+
+
 def open_image(
-    source: Any,
+    source: ImageSource,
     *,
     axes: str | None = None,
-    spacing: Any = None,
+    spacing: SpacingSource | None = None,
     channel: int | str | None = None,
     series: Series = None,
 ) -> Image:
@@ -39,7 +56,7 @@ def open_image(
     ----------
     source
         A file, ``file.h5/dataset``, a folder or glob of slices, an ``Image``, or a NumPy, dask,
-        zarr or other sliceable array.
+        zarr, xarray or other sliceable array. An xarray gives its axes and its voxel size.
     axes
         One of ``tczyx`` per dimension, in place of what the file says.
     spacing
@@ -50,10 +67,22 @@ def open_image(
     series
         The number or name of the image, in a file that holds several.
 
+    Returns
+    -------
+    Image
+
     Raises
     ------
     InputError
         If the source cannot be read, or is ambiguous.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from segtransfer import open_image
+    >>> image = open_image(np.zeros((20, 64, 64)), spacing="40,5,5nm")
+    >>> image.axes, image.spacing_nm
+    ('zyx', {'z': 40.0, 'y': 5.0, 'x': 5.0})
     """
     if isinstance(source, Image):
         if axes is None and spacing is None and channel is None:
@@ -68,11 +97,8 @@ def open_image(
     if spacing is not None:
         stored = replace(stored, spacing=parse_spacing(spacing, "zyx" if image.is_3d else "yx"))
     elif image.is_3d and image.spacing_nm and "z" not in stored.spacing.sizes:
-        logger.warning(
-            "%s gives no z step, so its pixel size of %g nm is assumed. Set it with --spacing.",
-            title,
-            image.spacing_nm["x"],
-        )
+        note = "%s gives no z step, so its pixel size of %g nm is assumed. Set it with --spacing."
+        logger.warning(for_caller(note), title, image.spacing_nm["x"])
     return Image(stored, path=path, name=name, channel=_pick_channel(image, channel, title))
 
 
@@ -84,6 +110,8 @@ def find_stored(source: Any, series: Series = None) -> tuple[Stored, Path | None
         return _read_path(Path(source.file.filename), source.name)  # a handle does not pickle
     if not all(hasattr(source, name) for name in ("shape", "dtype", "__getitem__")):
         raise InputError(f"An image must be a path or an array, not {type(source).__name__}.")
+    if hasattr(source, "dims") and hasattr(source, "coords"):
+        return stored_xarray(source), None, None
     if np.isnan(source.shape).any():
         raise InputError("The dask array's shape is unknown. Call compute_chunk_sizes() first.")
     return Stored(ForeignArray(source), "?" * len(source.shape)), None, None
@@ -122,8 +150,8 @@ def _check_pixels(stored: Stored, title: str) -> None:
         raise InputError(f"{title} has shape {shape}, but an image has 2 to 5 non-empty axes.")
     if prod(shape) > limits.MAX_VOXELS:
         raise InputError(
-            f"{title} claims {by(shape)} values, above the limit of {limits.MAX_VOXELS:.0e}. "
-            "Its header is probably damaged: export it again."
+            f"{title} claims {shape_text(shape)} values, above the limit of "
+            f"{limits.MAX_VOXELS:.0e}. Its header is probably damaged: export it again."
         )
 
 
@@ -139,8 +167,8 @@ def _set_axes(stored: Stored, axes: str, title: str) -> Stored:
         letters = f"{letters[:at]}c{letters[at:]}"
     if not _are_valid(letters) or len(letters) != len(shape):
         raise InputError(
-            f"The axes {axes!r} do not fit {title} of shape {by(shape)}: give {len(shape)} "
-            "different letters out of t, c, z, y and x, with y and x among them."
+            f"The axes {axes!r} do not fit {title} of shape {shape_text(shape)}: give "
+            f"{len(shape)} different letters out of t, c, z, y and x, with y and x among them."
         )
     colour = stored.colour and letters.find("c") == stored.axes.find("c")
     colour |= letters[-1] == "c" and stored.axes[-1] == "?" and _is_colour_last(stored)
@@ -150,7 +178,8 @@ def _set_axes(stored: Stored, axes: str, title: str) -> Stored:
 def _guess_axes(stored: Stored, title: str) -> Stored:
     if _are_valid(stored.axes):
         if stored.axes == "cyx" and (count := stored.array.shape[0]) > 4:
-            logger.warning("%s has %d channels. If they are slices, pass --axes zyx.", title, count)
+            note = "%s has %d channels. If they are slices, pass --axes zyx."
+            logger.warning(for_caller(note), title, count)
         return stored
     shape, letters, colour = stored.array.shape, stored.axes, stored.colour
     if set(letters) == {"?"} and len(shape) > 2:
@@ -167,11 +196,12 @@ def _guess_axes(stored: Stored, title: str) -> Stored:
             letters = letters[:at] + spare + letters[at + 1 :]
     if not _are_valid(letters):
         raise InputError(
-            f"{title} has shape {by(shape)} and does not say which axis is which. Name them with "
-            f"--axes (axes= in Python), as in {'tczyx'[-len(shape) :]}."
+            f"{title} has shape {shape_text(shape)} and does not say which axis is which. Name "
+            f"them with --axes, as in {'tczyx'[-len(shape) :]}."
         )
     if len(shape) > 2 and (colour != stored.colour or title != "The array"):
-        logger.info("%s does not name its axes: read as %s. --axes overrides.", title, letters)
+        note = "%s does not name its axes, so they are read as %s. Use --axes if that is wrong."
+        logger.info(for_caller(note), title, letters)
     return replace(stored, axes=letters, colour=colour)
 
 

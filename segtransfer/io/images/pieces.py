@@ -1,6 +1,6 @@
 """Serve tiles from compressed pieces without decoding a piece again for every tile.
 
-Decoded pieces stay in a bounded memory cache. One that is needed again after it was pushed out
+Decoded pieces stay in the bounded cache. One that is needed again after it was pushed out
 goes to temporary storage, so a single pass over a file costs no disk.
 """
 
@@ -8,33 +8,29 @@ import shutil
 import tempfile
 import threading
 from abc import abstractmethod
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
-from itertools import product
 
 import numpy as np
 
+from segtransfer._cache import CACHE
+from segtransfer._grid import TileGrid, overlap, shape_of
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io import limits
-from segtransfer.io.images.lazy import LazyArray, overlap
-from segtransfer.io.images.raw import ScratchFile, read_box
-from segtransfer.io.images.regions import shape_of
+from segtransfer.io.images.lazy import LazyArray
+from segtransfer.io.images.raw import ScratchFile
 
 _MOST_REMEMBERED = 200_000
 
 
 class PieceCache:
-    """A thread-safe cache of decoded pieces, in memory and then on disk."""
+    """Thread-safe. Keeps decoded pieces in the process's cache, and then on disk."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         self._spilling = threading.Lock()
         self._decoding = [threading.Lock() for _ in range(64)]
-        self._memory: OrderedDict[Hashable, Array] = OrderedDict()
-        self._bytes = 0
-        self._evicted: set[Hashable] = set()
+        self._decoded_before: set[Hashable] = set()
         self._spilled: dict[Hashable, Callable[[Region], Array]] = {}
         self._scratch: ScratchFile | None = None
         self._room = 0
@@ -42,31 +38,21 @@ class PieceCache:
     def read(self, key: Hashable, box: Region, decode: Callable[[], Array]) -> Array:
         """Return a box of one piece, possibly as a view that must not be changed."""
         with self._decoding[hash(key) % len(self._decoding)]:
-            with self._lock:
-                if key in self._memory:
-                    self._memory.move_to_end(key)
-                    return self._memory[key][box]
-            spilled = self._spilled.get(key)
-            if spilled is None:
+            piece, spilled = CACHE.get(key), self._spilled.get(key)
+            if piece is None and spilled is None:
                 piece = decode()
-                if key in self._evicted or piece.nbytes > limits.CACHE_BYTES:
-                    with self._spilling, suppress(OSError):  # a full disk only costs time
-                        self._spill(key, piece)
-                else:
-                    self._keep(key, piece)
-                return piece[box]
-        return spilled(box)
+                self._keep(key, piece)
+        return spilled(box) if spilled else piece[box]
 
     def _keep(self, key: Hashable, piece: Array) -> None:
-        with self._lock:
-            self._memory[key] = piece
-            self._bytes += piece.nbytes
-            if len(self._evicted) > _MOST_REMEMBERED:
-                self._evicted.clear()
-            while self._bytes > limits.CACHE_BYTES:
-                old_key, old = self._memory.popitem(last=False)
-                self._bytes -= old.nbytes
-                self._evicted.add(old_key)
+        if key in self._decoded_before or piece.nbytes >= CACHE.limit:
+            with self._spilling, suppress(OSError):  # a full disk only costs time
+                self._spill(key, piece)
+            return
+        if len(self._decoded_before) > _MOST_REMEMBERED:
+            self._decoded_before.clear()
+        self._decoded_before.add(key)
+        CACHE.put(key, piece, piece.nbytes)
 
     def _spill(self, key: Hashable, piece: Array) -> None:
         if piece.nbytes > self._room or len(self._spilled) > _MOST_REMEMBERED:
@@ -79,7 +65,7 @@ class PieceCache:
         scratch = self._scratch = self._scratch or ScratchFile()
         self._room -= piece.nbytes
         layout = scratch.append(piece), piece.shape, piece.dtype
-        self._spilled[key] = lambda box: read_box(scratch.file, *layout, box)
+        self._spilled[key] = lambda box: scratch.read(*layout, box)
 
 
 _cache = PieceCache()
@@ -96,12 +82,8 @@ class PiecewiseArray(LazyArray):
 
     def read(self, box: Region) -> Array:
         values = np.empty(shape_of(box), self.dtype)
-        along = [
-            [slice(at, min(at + step, n)) for at in range(p.start - p.start % step, p.stop, step)]
-            for p, step, n in zip(box, self.chunks, self.shape, strict=True)
-        ]
-        for piece in product(*along):
+        for piece in TileGrid(self.shape, self.chunks).overlapping(box):
             in_values, in_piece = overlap(box, piece)
-            key = (self.token, *(part.start for part in piece))
+            key = ("piece", self.token, *(part.start for part in piece))
             values[in_values] = _cache.read(key, in_piece, partial(self.decode, piece))
         return values

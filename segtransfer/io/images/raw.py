@@ -14,34 +14,42 @@ from typing import IO, Any
 import numpy as np
 
 from segtransfer._errors import InputError
+from segtransfer._grid import shape_of
 from segtransfer._types import Array, Region, Shape
-from segtransfer.io.faults import by, reading
+from segtransfer.io.faults import reading, shape_text
 from segtransfer.io.images.lazy import LazyArray
-from segtransfer.io.images.regions import shape_of
 
 _WINDOW_BYTES = 16 * 2**20
 _unpacking = threading.Lock()
 
 
 class ScratchFile:
-    """A nameless temporary file that goes when the last reference to it does."""
+    """A nameless temporary file that goes when the last reference to it does. Thread-safe."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self.file: IO[bytes] = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        # On Windows, mapping a file moves its position, which would misplace what is appended.
+        self._position = threading.Lock()
         weakref.finalize(self, self.file.close)
 
     def append(self, values: Array) -> int:
         """Store an array in C order and return its offset."""
-        offset = self.file.seek(0, 2)
-        self.file.write(np.ascontiguousarray(values).data)
-        self.file.flush()
+        with self._position:
+            offset = self.file.seek(0, 2)
+            self.file.write(np.ascontiguousarray(values).data)
+            self.file.flush()
         return offset
+
+    def read(self, offset: int, shape: Shape, dtype: np.dtype[Any], box: Region) -> Array:
+        """Read a box of the array that was stored at ``offset``."""
+        with self._position:
+            return read_box(self.file, offset, shape, dtype, box)
 
 
 def read_box(
     file: IO[bytes], offset: int, shape: Shape, dtype: np.dtype[Any], box: Region
 ) -> Array:
-    """Read a box of the C-ordered array at ``offset``, without moving the file's position."""
+    """Read a box of the C-ordered array at ``offset``."""
     strides = [prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
 
     def fill(out: Array, start: int) -> None:
@@ -76,8 +84,8 @@ class RawArray(LazyArray):
         room = path.stat().st_size * (1032 if self.zipped else 1)  # deflate's best ratio
         if self.offset + prod(self.shape) * self.dtype.itemsize > room:
             raise InputError(
-                f"{path} is too short for the {by(self.shape)} values that its header announces. "
-                "Copy or export it again."
+                f"{path} is too short for the {shape_text(self.shape)} values that its header "
+                "announces. Copy or export it again."
             )
 
     def read(self, box: Region) -> Array:

@@ -1,22 +1,11 @@
 """Cut an image into regions for streaming and for sampling."""
 
-from collections.abc import Iterator
 from itertools import product
 from math import prod
 
 import numpy as np
 
 from segtransfer._types import Region, Shape
-
-
-def whole(shape: Shape) -> Region:
-    """Return the region that covers a shape."""
-    return tuple(slice(0, n) for n in shape)
-
-
-def shape_of(region: Region) -> Shape:
-    """Return a region's lengths."""
-    return tuple(part.stop - part.start for part in region)
 
 
 def block_shape(shape: Shape, chunks: Shape | None, voxels: int) -> Shape:
@@ -30,14 +19,6 @@ def block_shape(shape: Shape, chunks: Shape | None, voxels: int) -> Shape:
     for axis in reversed(range(len(shape))):
         block[axis] = min(shape[axis], block[axis] * max(1, voxels // prod(block)))
     return tuple(block)
-
-
-def grid(shape: Shape, block: Shape) -> Iterator[Region]:
-    """Yield the regions of a grid of blocks, in C order."""
-    for corner in product(*(range(0, n, step) for n, step in zip(shape, block, strict=True))):
-        yield tuple(
-            slice(at, min(at + step, n)) for at, step, n in zip(corner, block, shape, strict=True)
-        )
 
 
 def sample_regions(shape: Shape, frames: int) -> list[tuple[int, Region]]:

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from segtransfer._errors import InputError
+from segtransfer._grid import shape_of
 from segtransfer._types import Array, Region
-from segtransfer.io.faults import by, listed
+from segtransfer.io.faults import listed, shape_text
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.lazy import LazyArray
 from segtransfer.io.images.names import natural_key
-from segtransfer.io.images.regions import shape_of
 from segtransfer.io.images.registry import read_file, reader_name
 from segtransfer.io.images.spacing import Spacing
 from segtransfer.io.images.stored import Stored
@@ -29,7 +29,7 @@ def read_slices(source: Path, files: list[Path]) -> Stored:
         raise InputError(f"{source} holds no images. Give an image, or a folder of its slices.")
     files = _without_odd_ones(source, sorted(files, key=natural_key))
     first = read_file(files[0])
-    if len(files) == 1 or (first.spans_files and len(files) <= prod(first.array.shape[:-2])):
+    if len(files) == 1 or (first.other_files and len(files) <= prod(first.array.shape[:-2])):
         return first
     slices = [_as_plane(read_file(file)) for file in files]
     shapes = [stored.array.shape for stored in slices]
@@ -37,15 +37,15 @@ def read_slices(source: Path, files: list[Path]) -> Stored:
     for file, shape in zip(files, shapes, strict=True):
         if shape != usual:
             raise InputError(
-                f"{file} is {by(shape)}, but the other slices are {by(usual)}. "
+                f"{file} is {shape_text(shape)}, but the other slices are {shape_text(usual)}. "
                 "Remove it, or bring the slices to one size."
             )
     first = slices[0]
     axes = "yx" if first.axes == "??" else first.axes
     if set(axes) - set("cyx"):
         raise InputError(
-            f"{source} holds stacks ({files[0].name} is {by(usual)}), but a folder is read as the "
-            "2D slices of one image. Give the files one by one."
+            f"{source} holds stacks ({files[0].name} is {shape_text(usual)}), but a folder is "
+            "read as the 2D slices of one image. Give the files one by one."
         )
     for file, stored in zip(files, slices, strict=True):
         if stored.array.dtype != first.array.dtype:

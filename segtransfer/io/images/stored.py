@@ -6,7 +6,7 @@ from pathlib import Path
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Shape
-from segtransfer.io.faults import by, listed
+from segtransfer.io.faults import listed, shape_text
 from segtransfer.io.images.lazy import LazyArray
 from segtransfer.io.images.spacing import Spacing
 
@@ -26,8 +26,8 @@ class Stored:
         The channels are red, green and blue, or grey, with or without alpha after them.
     palette
         (n, 3) colours, where the values are indices that mean nothing without them.
-    spans_files
-        The file is one of several that each describe the whole stack.
+    other_files
+        Further files that hold some of the pixels, as in a stack that spans several TIFFs.
     coarser
         The pyramid's further levels.
     fiji_unit_nm
@@ -42,7 +42,7 @@ class Stored:
     colour: bool = False
     palette: Array | None = None
     lossy: bool = False
-    spans_files: bool = False
+    other_files: tuple[Path, ...] = ()
     coarser: tuple[LazyArray, ...] = ()
     fiji_unit_nm: float | None = None
     provenance: dict[str, object] | None = None
@@ -65,7 +65,9 @@ def pick_series(path: Path, images: Sequence[tuple[str, Shape]], series: Series)
         return names.index(wanted)
     if wanted.isdecimal() and int(wanted) < len(images):
         return int(wanted)
-    choices = listed((f"{i}: {name} ({by(shape)})" for i, (name, shape) in enumerate(images)), 40)
+    choices = listed(
+        (f"{i}: {name} ({shape_text(shape)})" for i, (name, shape) in enumerate(images)), 40
+    )
     problem = "holds several images" if series is None else f"has no image {series!r}"
     raise InputError(
         f"{path} {problem}: {choices}. Pick one with --series NUMBER or as {path.name}/{names[0]}."

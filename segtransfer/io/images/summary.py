@@ -10,7 +10,7 @@ from segtransfer.io.images.image import Image
 _MOST_SCANNED = 2**27
 
 
-def describe_image(image: Image) -> dict[str, Any]:
+def image_summary(image: Image) -> dict[str, Any]:
     """Return what JSON can hold about an image; the range of a large one comes from a sample."""
     sampled = prod(image.shape) > _MOST_SCANNED
     regions = image.sample_regions() if sampled else image.regions()

@@ -2,61 +2,93 @@
 
 import colorsys
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from segtransfer._types import Array, Progress, Region
-from segtransfer.io.images.image import Image
+from segtransfer._grid import shape_of
+from segtransfer._types import Array, Progress, Region, Shape
+from segtransfer.io.images.axis_order import ORDER_KEY
+from segtransfer.io.outputs.raster import Raster
 
 
 @dataclass(frozen=True)
 class WriteJob:
-    """An image, the name that it will have, and what to record with it."""
+    """A raster as its file will hold it, with the file's name and what to record in it.
+
+    Shapes and regions here run along the file's pages, rows and columns; ``order`` names those.
+    """
 
     name: str
-    image: Image
+    raster: Raster
     kind: str
-    record: dict[str, Any]
+    notes: dict[str, Any]
     ome_zarr_version: str
     progress: Progress
 
+    @cached_property
+    def order(self) -> str:
+        """Usually zyx, or else the raster's own order of spatial axes, such as NIfTI's xyz."""
+        lengths = dict(zip("zyx", self.raster.shape, strict=True))
+        long = "".join(axis for axis in self.raster.axes if lengths.get(axis, 1) > 1)
+        return "z" + long if long == "xy" else long if len(long) == 3 else "zyx"
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The notes, and the order of the axes, which TIFF and PNG have no place for."""
+        order = self.order[self.shape[0] == 1 :]
+        return self.notes if self.order == "zyx" else self.notes | {ORDER_KEY: order}
+
+    @property
+    def shape(self) -> Shape:
+        return self._in_order(self.raster.shape)
+
+    @property
+    def chunks(self) -> Shape | None:
+        return self.raster.chunks and self._in_order(self.raster.chunks)
+
+    @property
+    def sizes(self) -> tuple[float | None, ...]:
+        """The voxel size along pages, rows and columns, where the source states it."""
+        sizes = self.raster.spacing.sizes
+        if self.order[0] != "z" and sizes:  # columns must have a size
+            sizes = {"z": sizes["x"], **sizes}
+        return tuple(sizes.get(axis) for axis in self.order)
+
     @property
     def channels(self) -> int:
-        return 3 if self.kind == "rgb" else self.image.stored_channels if self._as_stored else 1
+        return 3 if self.kind == "rgb" else self.raster.channels
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The image's type, or the nearest one that viewers open."""
-        dtype = self.image.dtype
+        """The raster's type, or the nearest one that viewers open."""
+        dtype = np.dtype(self.raster.dtype)
         if dtype.kind == "f":
             return np.dtype(np.float32)
         return np.dtype(np.uint8) if dtype.kind == "b" or self.kind == "mask" else dtype
 
     @property
     def lengths(self) -> dict[str, int]:
-        """The length of each axis to write, in the order t, c, z, y, x."""
-        shape = (self.image.frames, self.channels, *self.image.spatial_shape)
+        """The name and length of each axis to write, in order."""
+        shape = (self.raster.frames, self.channels, *self.shape)
         return {
             axis: length
-            for axis, length in zip("tczyx", shape, strict=True)
-            if length > 1 or (axis != "c" and axis in self.image.axes)
+            for axis, length in zip("tc" + self.order, shape, strict=True)
+            if length > 1 or (axis != "c" and axis in self.raster.axes)
         }
 
-    @property
-    def _as_stored(self) -> bool:
-        return self.image.channel is None
-
     def read(self, region: Region, frame: int) -> Array:
-        """Return (c, z, y, x) values to write."""
+        """Return the values to write, by channel, page, row and column."""
+        source = tuple(region[self.order.index(axis)] for axis in "zyx")
+        values = self.raster.read(source, frame).reshape(-1, *shape_of(source))
+        values = values.transpose(0, *self._in_order((1, 2, 3)))
         if self.kind == "rgb":
-            values = self.image.read(region, frame)
             values = np.broadcast_to(values[:3], (3, *values.shape[1:]))
-        elif self._as_stored:  # three classes' scores must not be taken for grey saved as RGB
-            values = self.image.read_stored(region, frame)
-        else:
-            values = self.image.read(region, frame)
         return values.astype(self.dtype, copy=False)
+
+    def _in_order(self, along_zyx: Shape) -> Shape:
+        return tuple(along_zyx["zyx".index(axis)] for axis in self.order)
 
     def report(self, done: int, total: int) -> None:
         self.progress(f"Writing {self.name}", done, total)

@@ -10,7 +10,7 @@ import PIL.Image
 from PIL.PngImagePlugin import PngInfo
 
 from segtransfer._errors import InputError
-from segtransfer.io.images.regions import whole
+from segtransfer._grid import whole
 from segtransfer.io.images.stored import PROVENANCE_KEY
 from segtransfer.io.outputs.job import WriteJob, class_colours
 
@@ -22,15 +22,16 @@ def write(path: Path, job: WriteJob) -> None:
     notes = PngInfo()
     notes.add_text(PROVENANCE_KEY, json.dumps(job.record))
     options: dict[str, Any] = {}
-    spacing = job.image.spacing_nm
-    if spacing and min(spacing["x"], spacing["y"]) > 0.25:  # PNG counts pixels per metre in 32 bits
-        options["dpi"] = (2.54e7 / spacing["x"], 2.54e7 / spacing["y"])
+    _, down, across = job.sizes
+    # PNG counts pixels per metre in 32 bits.
+    if job.raster.spacing.physical and down and across and min(down, across) > 0.25:
+        options["dpi"] = (2.54e7 / across, 2.54e7 / down)
     _picture(job).save(path, "PNG", pnginfo=notes, compress_level=1, **options)
     job.report(1, 1)
 
 
 def _picture(job: WriteJob) -> PIL.Image.Image:
-    values = job.read(whole(job.image.spatial_shape), 0)[:, 0]
+    values = job.read(whole(job.shape), 0)[:, 0]
     if job.kind == "rgb":
         return PIL.Image.fromarray(np.moveaxis(values, 0, -1))
     if len(values) > 1 or (job.kind == "instances" and values.max() > _TOP):

@@ -11,7 +11,6 @@ import imagecodecs
 import numpy as np
 import tifffile
 
-from segtransfer.io.images.image import Image
 from segtransfer.io.images.stored import PROVENANCE_KEY
 from segtransfer.io.outputs.job import WriteJob
 from segtransfer.io.outputs.strips import strips
@@ -21,10 +20,10 @@ _STRIP_BYTES = 2**18
 
 
 def write(path: Path, job: WriteJob) -> None:
-    image, rgb = job.image, job.kind == "rgb"
-    depth, height, width = image.spatial_shape
+    rgb = job.kind == "rgb"
+    depth, height, width = job.shape
     samples, planes = (3, 1) if rgb else (1, job.channels)
-    shape = (image.frames, depth, planes, height, width, *((3,) if rgb else ()))
+    shape = (job.raster.frames, depth, planes, height, width, *((3,) if rgb else ()))
     axes = "TZCYXS"[: len(shape)]
     rows = min(height, max(1, _STRIP_BYTES // (width * samples * job.dtype.itemsize)))
     name = job.name.lower()
@@ -32,7 +31,7 @@ def write(path: Path, job: WriteJob) -> None:
     ome = big or ".ome." in name
     compressed = job.kind != "scores"  # noisy floats shrink little, and slowly
     record = json.dumps({PROVENANCE_KEY: job.record})
-    sizes, unit = _voxel_size(image)
+    sizes, unit = _voxel_size(job)
     highest = 1
 
     def encoded() -> Iterator[bytes]:
@@ -85,20 +84,25 @@ def _deflated_zeros(count: int) -> bytes:
     return _deflate(bytes(count))
 
 
-def _voxel_size(image: Image) -> tuple[dict[str, float], str]:
+def _tiff_sizes(job: WriteJob) -> dict[str, float]:
+    """Return the stated sizes under TIFF's names for pages, rows and columns."""
+    return {axis: size for axis, size in zip("zyx", job.sizes, strict=True) if size}
+
+
+def _voxel_size(job: WriteJob) -> tuple[dict[str, float], str]:
     """Return the sizes that the source states, in the unit that reads best in Fiji."""
-    spacing = image.stored.spacing
-    if not spacing.physical:
-        return spacing.sizes, "pixel"
-    if spacing.sizes["x"] < 100:
-        return spacing.sizes, "nm"
-    return {axis: size / 1000 for axis, size in spacing.sizes.items()}, "micron"
+    sizes = _tiff_sizes(job)
+    if not job.raster.spacing.physical:
+        return sizes, "pixel"
+    if sizes["x"] < 100:
+        return sizes, "nm"
+    return {axis: size / 1000 for axis, size in sizes.items()}, "micron"
 
 
 def _ome_xml(job: WriteJob, shape: tuple[int, ...], axes: str, record: str) -> str:
-    spacing = job.image.stored.spacing
+    spacing = job.raster.spacing
     sizes: dict[str, Any] = {}
-    for axis, size in spacing.sizes.items():
+    for axis, size in _tiff_sizes(job).items():
         sizes[f"PhysicalSize{axis.upper()}"] = size
         sizes[f"PhysicalSize{axis.upper()}Unit"] = "nm" if spacing.physical else "pixel"
     stored = (prod(shape[:3]), 1, 1, shape[3], shape[4], prod(shape[5:]))

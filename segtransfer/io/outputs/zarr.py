@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import zarr
 
+from segtransfer._grid import TileGrid
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io import limits
-from segtransfer.io.images.axis_order import true_names
-from segtransfer.io.images.regions import block_shape, grid
+from segtransfer.io.images.regions import block_shape
 from segtransfer.io.images.stored import PROVENANCE_KEY
 from segtransfer.io.outputs.job import WriteJob
 
@@ -21,10 +21,10 @@ _TYPES = {"t": "time", "c": "channel"}
 
 
 def write(path: Path, job: WriteJob) -> None:
-    image = job.image
+    frames = job.raster.frames
     group = zarr.create_group(path, zarr_format=2 if job.ome_zarr_version == "0.4" else 3)
-    plan = list(_plan(image.spatial_shape, image.aspect or (1, 1, 1)))
-    total, done = image.frames * sum(prod(shape) for shape, _ in plan), 0
+    plan = list(_plan(job.shape, _sizes(job)))
+    total, done = frames * sum(prod(shape) for shape, _ in plan), 0
     budget = max(1, limits.WRITE_BUFFER_BYTES // (job.channels * job.dtype.itemsize))
     finer, highest = None, 1.0
     for number, (shape, step) in enumerate(plan):
@@ -33,7 +33,7 @@ def write(path: Path, job: WriteJob) -> None:
             block = block_shape(shape, _common_chunks(level.chunks, job, budget), budget)
         else:
             block = block_shape(shape, level.chunks, budget // prod(step))
-        for frame, region in product(range(image.frames), grid(shape, block)):
+        for frame, region in product(range(frames), TileGrid(shape, block)):
             if finer is None:
                 values = job.read(region, frame)
                 highest = highest if job.kind == "scores" else max(highest, float(values.max()))
@@ -44,6 +44,10 @@ def write(path: Path, job: WriteJob) -> None:
             job.report(done, total)
         finer = level
     group.attrs.update(_attributes(job, [step for _, step in plan], highest))
+
+
+def _sizes(job: WriteJob) -> tuple[float, ...]:
+    return tuple(size or job.sizes[-1] or 1.0 for size in job.sizes)
 
 
 def _plan(shape: Shape, aspect: tuple[float, ...]) -> Iterator[tuple[Shape, Shape]]:
@@ -62,7 +66,7 @@ def _plan(shape: Shape, aspect: tuple[float, ...]) -> Iterator[tuple[Shape, Shap
 
 def _common_chunks(ours: Shape, job: WriteJob, budget: int) -> Shape:
     """Return a unit of whole chunks of both sides if one is small enough, else of ours."""
-    both = zip(ours, job.image.chunks or ours, job.image.spatial_shape, strict=True)
+    both = zip(ours, job.chunks or ours, job.shape, strict=True)
     common = tuple(min(lcm(a, b), length) for a, b, length in both)
     return common if prod(common) <= 2 * budget else ours
 
@@ -71,14 +75,12 @@ class _Level:
     """One array of the pyramid, addressed as (c, z, y, x) whichever axes it has."""
 
     def __init__(self, group: Any, name: str, shape: Shape, job: WriteJob) -> None:
-        self.axes, self.shape = list(job.lengths), shape
+        self.axes, self.all_axes, self.shape = list(job.lengths), "tc" + job.order, shape
         edges = (32, 256, 256) if shape[0] > 1 else (1, 1024, 1024)
         self.chunks = tuple(map(min, edges, shape))
-        lengths = job.lengths | dict(zip("zyx", shape, strict=True))
-        chunks = dict(zip("tczyx", (1, 1, *self.chunks), strict=True))
-        options: dict[str, Any] = {
-            "dimension_names": list(true_names("".join(self.axes), job.record))
-        }
+        lengths = job.lengths | dict(zip(job.order, shape, strict=True))
+        chunks = dict(zip(self.all_axes, (1, 1, *self.chunks), strict=True))
+        options: dict[str, Any] = {"dimension_names": self.axes}
         if job.ome_zarr_version == "0.4":
             options = {
                 "chunk_key_encoding": {"name": "v2", "separator": "/"},
@@ -96,12 +98,14 @@ class _Level:
         )
 
     def _key(self, frame: int, region: Region) -> Region:
-        parts = dict(zip("tczyx", (slice(frame, frame + 1), slice(None), *region), strict=True))
+        parts = dict(
+            zip(self.all_axes, (slice(frame, frame + 1), slice(None), *region), strict=True)
+        )
         return tuple(parts[axis] for axis in self.axes)
 
     def write(self, frame: int, region: Region, values: Array) -> None:
         if values.any():
-            lengths = dict(zip("tczyx", (1, *values.shape), strict=True))
+            lengths = dict(zip(self.all_axes, (1, *values.shape), strict=True))
             self.array[self._key(frame, region)] = values.reshape([lengths[a] for a in self.axes])
 
     def reduced(self, frame: int, region: Region, step: Shape, mean: bool) -> Array:
@@ -122,17 +126,18 @@ class _Level:
 
 
 def _attributes(job: WriteJob, steps: list[Shape], highest: float) -> dict[str, Any]:
-    spacing, letters = job.image.stored.spacing, list(job.lengths)
+    spacing, letters = job.raster.spacing, list(job.lengths)
+    stated = dict(zip(job.order, job.sizes, strict=True))
     axes = [
-        {"name": true_names(axis, job.record), "type": _TYPES.get(axis, "space")}
-        | ({"unit": "nanometer"} if spacing.physical and axis in spacing.sizes else {})
+        {"name": axis, "type": _TYPES.get(axis, "space")}
+        | ({"unit": "nanometer"} if spacing.physical and stated.get(axis) else {})
         for axis in letters
     ]
     mean = job.kind in ("scores", "rgb")
-    sizes = {axis: spacing.sizes.get(axis, spacing.sizes.get("x", 1.0)) for axis in "zyx"}
+    sizes = dict(zip(job.order, _sizes(job), strict=True))
     datasets = []
     for number, factors in enumerate(np.cumprod(steps, axis=0).tolist()):
-        scale = {axis: sizes[axis] * by for axis, by in zip("zyx", factors, strict=True)}
+        scale = {axis: sizes[axis] * by for axis, by in zip(job.order, factors, strict=True)}
         transforms = [{"type": "scale", "scale": [scale.get(axis, 1.0) for axis in letters]}]
         if mean:  # a mean lies between the voxels that it is of
             shift = [(scale[axis] - sizes[axis]) / 2 if axis in scale else 0.0 for axis in letters]

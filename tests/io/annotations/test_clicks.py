@@ -67,7 +67,7 @@ def test_fiji_measures_a_calibrated_image_in_its_unit(tmp_path):
     [
         ("Mito background er mito", (), [2, 0, 1, 2], ("er", "Mito")),
         ("er bg 1", ("mito", "er"), [2, 0, 1], ("mito", "er")),
-        ("vessel bg", ("foreground",), [1, 0], ("foreground",)),
+        ("vessel bg", ("foreground",), [1, 0], ("vessel",)),
         ("mito er", ("mito",), [1, 2], ("mito", "er")),
     ],
 )

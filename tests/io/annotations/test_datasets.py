@@ -107,7 +107,7 @@ def test_drive_as_its_owners_hand_it_out(tmp_path):
     assert len(manifest.entries(tmp_path, "all")) == 4
     with pytest.raises(InputError, match="train, test, all"):
         manifest.entries(tmp_path, "validation")
-    with pytest.raises(InputError, match="--data"):
+    with pytest.raises(InputError, match="data="):
         manifest.entries(tmp_path / "training")
 
 

@@ -8,9 +8,9 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 from segtransfer import InputError, open_image
+from segtransfer._grid import whole
 from segtransfer.io import limits
 from segtransfer.io.annotations.labels import open_labels, read_scribbles
-from segtransfer.io.images.regions import whole
 
 IDS = np.zeros((40, 48), np.uint8)
 IDS[5:20, 6:22], IDS[25:35, 30:44] = 1, 2

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from segtransfer import InputError, open_image
+from segtransfer._grid import whole
 from segtransfer.io.annotations.clicks import read_clicks
 from segtransfer.io.annotations.labels import open_labels
 from segtransfer.io.annotations.manifest import read_manifest
-from segtransfer.io.images.regions import whole
-from segtransfer.io.images.summary import describe_image
+from segtransfer.io.images.summary import image_summary
 
 VALUES = np.arange(5 * 20 * 30, dtype=np.uint8).reshape(5, 20, 30)
 IMAGE = open_image(VALUES, spacing="40,5,5")
@@ -34,7 +34,7 @@ def text(content):
 
 
 def describe(path):
-    return describe_image(open_image(path))
+    return image_summary(open_image(path))
 
 
 FILES = {

@@ -21,8 +21,8 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from segtransfer import InputError, open_image
-from segtransfer.io.images.regions import whole
-from segtransfer.io.images.summary import describe_image
+from segtransfer._grid import whole
+from segtransfer.io.images.summary import image_summary
 
 STACK = np.random.default_rng(0).integers(0, 4000, (5, 37, 50)).astype(np.uint16)
 RGB = np.random.default_rng(1).integers(0, 256, (20, 30, 3)).astype(np.uint8)
@@ -136,7 +136,7 @@ def test_a_thin_grey_stack_stays_slices(tmp_path, caplog, depth):
     caplog.set_level("INFO")
     tifffile.imwrite(tmp_path / "a.tif", STACK[:depth], photometric="minisblack", metadata=None)
     assert open_image(tmp_path / "a.tif").spatial_shape == (depth, 37, 50)
-    assert "--axes" in caplog.text
+    assert "axes=" in caplog.text
     assert open_image(STACK[:depth]).axes == "zyx"
     assert open_image(tmp_path / "a.tif", axes="TYX").frames == depth
 
@@ -208,7 +208,7 @@ def test_several_images_are_listed_and_can_be_picked(tmp_path):
             group.create_array(name, data=values)
             writer.write(values, metadata={"Name": name, "axes": "ZYX"[-values.ndim :]})
     for path in tmp_path.iterdir():
-        with pytest.raises(InputError, match=r"0: other \(37x50\), 1: raw.*--series"):
+        with pytest.raises(InputError, match=r"0: other \(37x50\), 1: raw.*series=NUMBER"):
             open_image(path)
         with pytest.raises(InputError, match="has no image 'nothing'"):
             open_image(path / "nothing")
@@ -263,7 +263,7 @@ def test_a_missing_z_step_is_assumed_aloud(tmp_path, caplog):
     image = open_image(tmp_path / "a.tif")
     assert image.spacing_nm == {"z": 5, "y": 5, "x": 5}
     assert "no z step" in caplog.text
-    assert describe_image(image)["spacing_nm"] == {"z": None, "y": 5, "x": 5}
+    assert image_summary(image)["spacing_nm"] == {"z": None, "y": 5, "x": 5}
 
 
 @pytest.mark.parametrize(
@@ -314,7 +314,7 @@ def test_huge_headers_allocate_nothing(tmp_path):
 
 def test_a_huge_sparse_volume_is_described_from_a_sample(tmp_path):
     zarr.create_array(tmp_path / "a.zarr", shape=(10**5,) * 3, chunks=(8, 256, 256), dtype="u1")
-    described = describe_image(open_image(tmp_path / "a.zarr"))
+    described = image_summary(open_image(tmp_path / "a.zarr"))
     assert (described["range_is_sampled"], described["max"]) == (True, 0)
 
 
@@ -334,7 +334,7 @@ def test_files_from_real_tools():
     units = {"cm": 1e7, "mm": 1e6, "\\u03BCm": 1e3, "micrometer": 1e3, "nm": 1, "angstrom": 0.1}
     for name, expected in json.loads((folder / "expected.json").read_text()).items():
         image = open_image(folder / name, series=expected.get("dataset", 0))
-        found = json.loads(json.dumps(describe_image(image)))
+        found = json.loads(json.dumps(image_summary(image)))
         assert found["axes"] == expected["axes"].replace("I", "Z").replace("S", "C").lower(), name
         for key in {"shape", "dtype", "min", "max", "levels"} & expected.keys():
             assert found[key] == expected[key], (name, key)

@@ -15,10 +15,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from segtransfer import InputError, open_image
 from segtransfer._errors import Cancelled
+from segtransfer._grid import whole
 from segtransfer.io import limits
 from segtransfer.io.annotations.labels import open_labels
 from segtransfer.io.atomic import atomic_path
-from segtransfer.io.images.regions import whole
 from segtransfer.io.outputs import tiff
 from segtransfer.io.outputs.writers import check_output, write_image
 from segtransfer.io.tables import write_table
@@ -171,11 +171,11 @@ def test_outputs_that_would_do_harm_are_refused(tmp_path):
         "all.zarr": "change the input",
         "thesis.zarr": "is a folder",
         "a.jpg": "extension",
-        "a.png": "one slice",
+        "a.png": "one plane",
     }.items():
         with pytest.raises(InputError, match=message):
-            check_output(tmp_path / name, inputs=inputs, overwrite=True, like=open_image(MASK))
-    with pytest.raises(InputError, match="--overwrite"):
+            check_output(tmp_path / name, inputs=inputs, overwrite=True, shape=(1, *MASK.shape))
+    with pytest.raises(InputError, match="overwrite=True"):
         check_output(source)
     with pytest.raises(InputError, match="not a writable folder"):
         check_output(source / "a.tif")

@@ -1,5 +1,6 @@
 """HDF5, with ilastik's ``axistags``."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,17 @@ def read(path: Path, series: Series) -> Stored:
         index = pick_series(path, [(name, node.shape) for name, node in found.items()], series)
         name, dataset = list(found.items())[index]
         labels = [dimension.label for dimension in dataset.dims]
-        return described(_Dataset(path, name, dataset), dataset.attrs, labels)
+        stored = described(_Dataset(path, name, dataset), dataset.attrs, labels)
+        return replace(stored, other_files=_other_files(path, dataset))
+
+
+def _other_files(path: Path, dataset: Any) -> tuple[Path, ...]:
+    """Return the targets of a link, the parts of a virtual data set, and raw files."""
+    home = Path(dataset.file.filename)
+    names = [source.file_name for source in dataset.virtual_sources()] if dataset.is_virtual else []
+    names += [name for name, _, _ in dataset.external or ()]
+    files = {home, *(home.parent / name for name in names if name != ".")}
+    return tuple(sorted(files - {path}))
 
 
 class _Dataset(ChunkedArray):

@@ -49,7 +49,7 @@ def read(path: Path, series: Series) -> Stored:
             colour=colour,
             palette=_palette(tiff, page),
             lossy=page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG),
-            spans_files=chosen.is_multifile,
+            other_files=_other_files(path, chosen),
             coarser=tuple(levels[1:]),
             fiji_unit_nm=fiji_unit_nm,
             provenance=_provenance(tiff),
@@ -77,6 +77,12 @@ def _refusing_damage(path: Path) -> Iterator[None]:
             if _DAMAGE.search(complaint) and "TiffTag" not in complaint:
                 reason = " ".join(complaint.split("> ", 1)[-1].split())
                 raise InputError(f"{path} is incomplete ({reason}). Copy or export it again.")
+
+
+def _other_files(path: Path, series: Any) -> tuple[Path, ...]:
+    pages = series if series.is_multifile else ()
+    files = {Path(page.parent.filehandle.path) for page in pages if page is not None}
+    return tuple(sorted(files - {path}))
 
 
 def _axes(tiff: Any, axes: str) -> str:

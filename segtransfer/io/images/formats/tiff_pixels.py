@@ -10,12 +10,12 @@ import numpy as np
 import tifffile
 
 from segtransfer._errors import InputError
+from segtransfer._grid import shape_of, whole
 from segtransfer._types import Array, Region
 from segtransfer.io.faults import check_decodable, reading
 from segtransfer.io.images.lazy import LazyArray
 from segtransfer.io.images.pieces import PiecewiseArray
 from segtransfer.io.images.raw import RawArray, read_box
-from segtransfer.io.images.regions import shape_of, whole
 
 _PIECE_BYTES = 2**18  # thin strips are decoded and cached in groups of about this size
 _parsing = threading.Lock()

@@ -1,13 +1,12 @@
 """Choose where a job's tiles run: on this computer's threads, or on a dask cluster."""
 
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from segtransfer._types import Progress
-from segtransfer.jobs.estimate import affordable_workers
+from segtransfer.tiles.budget import within_memory
 from segtransfer.tiles.runner import Runner
 
 
@@ -20,12 +19,11 @@ def open_runner(
     workers: int | None,
     memory: int | None,
     progress: Progress,
-    cancelled: threading.Event,
 ) -> Iterator[Runner]:
     """``scheduler`` is an address, a ``Client``, or None for the current client if there is one."""
     scheduler = scheduler or _current_client()
     if scheduler is None:
-        with Runner(affordable_workers(workers, memory, tile_bytes), progress, cancelled) as runner:
+        with within_memory(workers, memory, tile_bytes) as count, Runner(count, progress) as runner:
             yield runner
         return
 
@@ -42,7 +40,6 @@ def open_runner(
                 workers=workers,
                 memory=memory,
                 progress=progress,
-                cancelled=cancelled,
             )
         )
 

@@ -1,0 +1,1 @@
+"""Forwards earlier import paths."""

@@ -1,0 +1,57 @@
+"""What a batch remembers of the files that it wrote, so that it never replaces a user's edits."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from segtransfer.io.atomic import atomic_path
+from segtransfer.io.images.stamps import files_stamp
+
+FOLDER = ".segtransfer"
+
+
+@dataclass
+class Ledger:
+    """One image's entry.
+
+    Attributes
+    ----------
+    files
+        By file name: the digest of what it was made with, and its stamp when it was written.
+    """
+
+    image: str = ""
+    mask: str = ""
+    files: dict[str, tuple[str, str]] = field(default_factory=dict)
+    summary: dict[str, Any] = field(default_factory=dict)
+    thumbnail: bytes = b""
+
+    def note(self, path: Path, made_with: str) -> None:
+        self.files[path.name] = (made_with, files_stamp([path]))
+
+    def made_with(self, path: Path) -> str | None:
+        return self.files.get(path.name, (None,))[0]
+
+    def is_untouched(self, path: Path) -> bool:
+        return path.name in self.files and self.files[path.name][1] == files_stamp([path])
+
+
+def read_ledger(folder: Path, name: str) -> Ledger:
+    """Return an image's entry, or an empty one if that is missing or damaged."""
+    try:
+        return msgspec.convert(json.loads((folder / FOLDER / f"{name}.json").read_bytes()), Ledger)
+    except (OSError, ValueError):
+        return Ledger()
+
+
+def write_ledger(folder: Path, name: str, ledger: Ledger) -> None:
+    with atomic_path(folder / FOLDER / f"{name}.json") as temporary:
+        temporary.write_text(json.dumps(msgspec.to_builtins(ledger)), encoding="ascii")
+
+
+def names_in(folder: Path) -> list[str]:
+    """Return the images that have an entry."""
+    return sorted(path.stem for path in (folder / FOLDER).glob("[!.]*.json"))

@@ -1,0 +1,92 @@
+"""Refuse an output that would touch an input, or replace something unasked."""
+
+import glob
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from segtransfer._errors import InputError
+from segtransfer.io.atomic import local_path
+from segtransfer.io.faults import reading
+from segtransfer.io.images.image import Image
+from segtransfer.io.images.opening import find_stored
+from segtransfer.io.images.registry import is_zarr, reader_name
+from segtransfer.io.images.stored import PROVENANCE_KEY
+
+
+def check_destination(
+    path: str | os.PathLike[str], *, inputs: Iterable[Any] = (), overwrite: bool = False
+) -> None:
+    """Refuse an output of any format that would touch an input or replace something unasked.
+
+    ``inputs`` may hold paths, globs and images; arrays and None are passed over.
+    """
+    target = local_path(path)
+    for source in (file for given in inputs for file in _files_of(given, target)):
+        if _touches(target, source):
+            raise InputError(
+                f"The output {path} would change the input {source}. Choose another place."
+            )
+    try:
+        if target.is_dir():
+            _check_replaceable(target, path)
+        if target.exists() and not overwrite:
+            raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
+        folder = next(parent for parent in target.parents if parent.exists())
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another name.") from error
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write {path}: {folder} is not a writable folder. Choose another.")
+
+
+def _files_of(given: Any, target: Path) -> list[Path]:
+    if isinstance(given, Image):
+        return given.files
+    if not isinstance(given, str | os.PathLike):
+        return []
+    if target.exists() and reader_name(Path(given)):  # it may be another part of this image
+        with suppress(InputError):
+            return [Path(given), *find_stored(given)[0].other_files]
+    return [Path(given)]
+
+
+def _check_replaceable(folder: Path, path: object) -> None:
+    """Of folders, only an empty one, one Zarr array or an OME-Zarr of ours may be replaced."""
+    is_empty = not any(folder.iterdir())
+    if folder.suffix.lower() != ".zarr" or not (is_empty or is_zarr(folder)):
+        raise InputError(f"The output {path} is a folder. Give the name of a file.")
+    if is_empty:
+        return
+    import zarr
+
+    with reading(folder, "Zarr"):
+        node = zarr.open(folder, mode="r")
+    if isinstance(node, zarr.Array):
+        return
+    members = [child.name for child in folder.iterdir() if child.is_dir()]
+    if PROVENANCE_KEY not in node.attrs or not all(map(str.isdecimal, members)):
+        raise InputError(
+            f"The output {path} is a folder that holds data which segtransfer did not write. "
+            "Choose another name, or remove the folder yourself."
+        )
+
+
+def _touches(target: Path, source: Path) -> bool:
+    source = Path(os.path.realpath(source))
+    if glob.has_magic(str(source)) and target.match(str(source)):
+        return True
+    if target == source.parent and target.is_dir() and not os.path.lexists(source):
+        return False  # a built-in's name, such as a recipe's, is no file in this folder
+    # The same file may go by two names: hard links, or a file system that ignores case.
+    return any(_same(source, place) for place in (target, *target.parents)) or any(
+        _same(target, parent) for parent in source.parents
+    )
+
+
+def _same(one: Path, other: Path) -> bool:
+    try:
+        return one == other or one.samefile(other)
+    except OSError:
+        return False

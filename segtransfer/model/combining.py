@@ -1,0 +1,66 @@
+"""Join the domains and class names of several models."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer.io.annotations.click_labels import UNNAMED
+from segtransfer.model.contents import Contents
+from segtransfer.samples.domain import DENSE, Domain
+from segtransfer.samples.points import merge_points
+
+
+def combined_names(models: Sequence[Contents]) -> tuple[str, ...]:
+    """Return the classes that the models share, or refuse models that do not go together."""
+    first = models[0]
+    for other in models[1:]:
+        if _feature_space(other) != _feature_space(first):
+            raise InputError(
+                f"The recipes {first.recipe.name} and {other.recipe.name} have different "
+                "features or resolutions. Train the models with one recipe."
+            )
+        if (
+            other.class_names != first.class_names
+            and len(other.class_names + first.class_names) > 2
+        ):
+            raise InputError(
+                f"The models have the classes {first.class_names} and {other.class_names}. "
+                "Train them with the same classes in the same order."
+            )
+    return next((m.class_names for m in models if m.class_names != (UNNAMED,)), (UNNAMED,))
+
+
+def combined_domains(models: Sequence[Contents]) -> list[Domain]:
+    """Return all domains. Those of the same images become one, with the labels of both."""
+    domains = list(models[0].domains)
+    for other in (domain for model in models[1:] for domain in model.domains):
+        twins = [number for number, domain in enumerate(domains) if _are_twins(domain, other)]
+        if twins:
+            domains[twins[0]] = _merged(domains[twins[0]], other)
+        elif len(other.labelled):
+            domains.append(other)
+    return domains
+
+
+def _feature_space(model: Contents) -> tuple[object, ...]:
+    return model.extractor.digest, model.recipe.resolution
+
+
+def _are_twins(one: Domain, other: Domain) -> bool:
+    """Whether two domains give the same features at the same places."""
+    fingerprints = [[image.fingerprint for image in domain.images] for domain in (one, other)]
+    calibrations = [replace(domain.calibration, fixed=()) for domain in (one, other)]
+    return fingerprints[0] == fingerprints[1] and calibrations[0] == calibrations[1]
+
+
+def _merged(one: Domain, other: Domain) -> Domain:
+    ours, theirs = one.labelled, other.labelled
+    dense, more = ours[ours.origins == DENSE], theirs[theirs.origins == DENSE]
+    known = set(map(tuple, dense.places.tolist()))
+    more = more[np.array([tuple(place) not in known for place in more.places.tolist()], bool)]
+    if len(more):  # a fit takes the first dense samples, so both must be among those
+        dense = dense.joined(more)[np.random.default_rng(0).permutation(len(dense) + len(more))]
+    points = merge_points(ours[ours.origins != DENSE], theirs[theirs.origins != DENSE])
+    return replace(one, labelled=dense.joined(points))

@@ -1,0 +1,70 @@
+"""Share a memory budget between the interpreter, the cache and the workers."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+from rich.filesize import decimal
+
+from segtransfer._cache import CACHE
+from segtransfer._errors import InputError
+from segtransfer.tiles.threads import worker_count
+
+logger = logging.getLogger(__name__)
+
+BASE_BYTES = 300 << 20
+"""Allowed for the interpreter, its libraries and the model."""
+_LEAST_MEMORY = 10**6
+
+
+def parse_memory(memory: str | float) -> int:
+    """Return the bytes in ``"2GB"``, ``"1.5 GiB"``, ``"500M"`` or a number of bytes."""
+    from dask.utils import parse_bytes
+
+    try:
+        size = parse_bytes(memory) if any(map(str.isdecimal, str(memory))) else 0
+    except (ValueError, OverflowError):
+        size = 0
+    if size < _LEAST_MEMORY:
+        raise InputError(
+            f"The memory budget {memory!r} is not a usable size; give a number and a unit, such as "
+            "2GB or 1500MiB."
+        )
+    return size
+
+
+def cache_bytes(budget: float) -> int:
+    """Return the cache's share of a budget: a quarter of what the interpreter leaves."""
+    return min(CACHE.limit, max(int(budget - BASE_BYTES) // 4, 2**24))
+
+
+@contextmanager
+def within_memory(workers: int | None, memory: int | None, tile_bytes: int) -> Iterator[int]:
+    """Bound the cache, and give as many of the wanted workers as fit beside it, or else one."""
+    wanted = worker_count(workers)
+    budget = memory or _free_memory(ask_limits=wanted > 1)
+    reserved = BASE_BYTES + cache_bytes(budget)
+    affordable = (budget - reserved) // tile_bytes
+    if affordable < 1:
+        logger.warning(
+            "One tile may need %s of memory, more than the %s allowed or free; going on with one "
+            "worker.",
+            decimal(reserved + tile_bytes),
+            decimal(budget),
+        )
+    elif affordable < wanted:
+        logger.info(
+            "Using %d of %d workers, to stay within %s.", affordable, wanted, decimal(budget)
+        )
+    with CACHE.limited_to(cache_bytes(budget)):
+        yield max(min(wanted, affordable), 1)
+
+
+def _free_memory(ask_limits: bool) -> int:
+    free = int(0.9 * psutil.virtual_memory().available)
+    if not ask_limits:  # one worker cannot be lowered, and importing distributed takes a while
+        return free
+    from distributed.system import memory_limit
+
+    return min(free, memory_limit())
