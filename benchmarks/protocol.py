@@ -21,6 +21,10 @@ PAIRS = [
     ("chase", "stare"),
     ("stare", "chase"),
 ]
+CLASSES = {
+    "myelin_sem": "1=myelin,2=axon",
+    "platelet": "2=mitochondrion,3=alpha granule,4=canalicular vessel",
+}
 
 
 def data_folder():
@@ -35,6 +39,7 @@ class Part:
 
     entries: list
     recipe: str
+    classes: str | None = None
 
     @cached_property
     def images(self):
@@ -42,7 +47,10 @@ class Part:
 
     @cached_property
     def truths(self):
-        return [_dense(e.labels, image) for e, image in zip(self.entries, self.images, strict=True)]
+        return [
+            _dense(e.labels, image, self.classes)
+            for e, image in zip(self.entries, self.images, strict=True)
+        ]
 
     @cached_property
     def masks(self):
@@ -51,16 +59,21 @@ class Part:
             for e, image in zip(self.entries, self.images, strict=True)
         ]
 
+    @property
+    def class_count(self):
+        return len(self.classes.split(",")) if self.classes else 1
+
     def random_clicks(self, count, random):
-        """Draw half foreground and half background, uniformly within the field of view."""
+        """Draw as many of each class as of the background, uniformly within the field of view."""
         sizes = np.array([truth.size for truth in self.truths])
-        places = {0: [], 1: []}
-        while min(map(len, places.values())) < count // 2:
+        places = {label: [] for label in range(self.class_count + 1)}
+        each = -(-count // len(places))
+        while min(map(len, places.values())) < each:
             number = random.choice(len(sizes), p=sizes / sizes.sum())
             point = tuple(random.integers(self.truths[number].shape))
             if self.masks[number][point]:
                 places[int(self.truths[number][point])].append((number, *point))
-        return np.array(places[0][: count // 2] + places[1][: count // 2])
+        return np.array([place for found in places.values() for place in found[:each]])[-count:]
 
     def labels_at(self, places):
         """Return the true labels of (image, z, y, x) rows."""
@@ -76,12 +89,14 @@ class Part:
         return np.column_stack([[keys.index(key) for key in clicks.image], clicks.points[:, 1:]])
 
     def score(self, masks):
-        """Return IoU for EM and F1 for ridges, pooled over the images."""
-        both = either = 0
+        """Return IoU for EM and F1 for ridges, pooled over the images; the mean of the classes."""
+        both, either = np.zeros((2, self.class_count))
         for mask, truth, within in zip(masks, self.truths, self.masks, strict=True):
-            both += np.count_nonzero(mask & truth & within)
-            either += np.count_nonzero((mask | truth) & within)
-        return self.from_iou(both / either)
+            for label in range(1, self.class_count + 1):
+                found, true = (mask == label) & within, (truth == label) & within
+                both[label - 1] += np.count_nonzero(found & true)
+                either[label - 1] += np.count_nonzero(found | true)
+        return float(np.mean(self.from_iou(both / either)))
 
     def from_iou(self, iou):
         return 2 * iou / (1 + iou) if self.recipe == "ridges" else iou
@@ -90,7 +105,7 @@ class Part:
 @cache
 def part(name, split=None):
     manifest = read_manifest(MANIFESTS / f"{name}.toml")
-    return Part(manifest.entries(data_folder(), split), manifest.recipe)
+    return Part(manifest.entries(data_folder(), split), manifest.recipe, CLASSES.get(name))
 
 
 def guided(fit, pool, counts, seed, wrong=0.0):
@@ -113,5 +128,6 @@ def whole(image):
     return tuple(slice(0, length) for length in image.spatial_shape)
 
 
-def _dense(path, image):
-    return open_labels(path, image).read(whole(image)) > 0
+def _dense(path, image, classes=None):
+    labels = open_labels(path, image, classes=classes).read(whole(image))
+    return labels if classes else labels > 0

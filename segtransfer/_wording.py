@@ -11,9 +11,8 @@ _OPTIONS = (
     *("polarity", "recipe", "roi", "scale", "scheduler", "scores", "series", "spacing", "steps"),
     *("table", "threshold", "workers"),
 )
-_FLAG = re.compile(
-    rf"(?<![^\s(])--({'|'.join(_SWITCHES + _OPTIONS)})(?![\w-]|\.\w)( (?=[A-Z]{2}))?"
-)
+_NAMES = "|".join(_SWITCHES + _OPTIONS)
+_FLAG = re.compile(rf"(?<![^\s(])--({_NAMES})(?![\w-]|\.\w)(?: (?=[A-Z][A-Z]))?")
 _shows_flags = [False]
 
 

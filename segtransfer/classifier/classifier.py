@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from segtransfer._types import Array
 from segtransfer.classifier.projection import Projection
 from segtransfer.learn.expansion import KernelExpansion
@@ -19,6 +21,8 @@ class Classifier:
         For each reference, the correlation of its decision function with the target's.
     resemblance
         For each reference, how like the target's its unlabelled features are, from 0 to 1.
+    on_network
+        The first features are a network's own scores, which the expansion only corrects.
     """
 
     projection: Projection
@@ -26,6 +30,7 @@ class Classifier:
     threshold: float
     sharing: tuple[float, ...]
     resemblance: tuple[float, ...]
+    on_network: bool = False
 
     def arrays(self) -> dict[str, Array]:
         """Return the fitted numbers, under their names in the model file."""
@@ -34,4 +39,9 @@ class Classifier:
 
     def score(self, planes: Array) -> Array:
         """Return the (classes, n) scores of (dimensions, n) projected features."""
-        return self.expansion.score_planes(planes).T
+        if not self.on_network:
+            return self.expansion.score_planes(planes).T
+        own = planes[: len(self.expansion.biases)]
+        if not len(self.expansion.vectors):
+            return own + self.expansion.biases.astype(np.float32)[:, None]
+        return own + self.expansion.score_planes(planes).T

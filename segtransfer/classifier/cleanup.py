@@ -92,4 +92,8 @@ def _strides(cleanup: Cleanup, depth: float | None) -> list[Shape]:
 
 
 def _sigmas(cleanup: Cleanup, depth: float | None) -> tuple[float, ...]:
-    return (cleanup.sigma / depth if depth else 0.0, cleanup.sigma, cleanup.sigma)
+    return (
+        max(cleanup.sigma, cleanup.across) / depth if depth else 0.0,
+        cleanup.sigma,
+        cleanup.sigma,
+    )

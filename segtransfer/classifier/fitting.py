@@ -73,10 +73,42 @@ def fit_classifier(
     return Classifier(
         projections[0],
         expansion,
-        settings.threshold or threshold,
+        threshold,
         tuple(sharing.tolist()),
         tuple(likeness[0, 1:].tolist()),
     )
+
+
+def fit_on_network(domains: Sequence[Domain], class_count: int, learner: Learner) -> Classifier:
+    """Correct a network's scores by the clicks. Its own sure answers are the dense reference.
+
+    Those answers cost nothing while they stay as they are. So they become support vectors only
+    where a click pulls at them, and keep it from changing what the network knows well.
+    """
+    count = domains[0].labelled.features.shape[1]
+    projection = Projection(np.eye(count, dtype=np.float32), np.zeros(count, np.float32))
+    tables = [_table(domain, projection, learner, _MOST_REFERENCE_SAMPLES) for domain in domains]
+    sharing = np.full(len(domains) - 1, learner.sharing)
+    coupling = coupling_for(sharing, np.ones((len(domains),) * 2))
+    problem = Problem(tables, coupling, Kernel("rbf", (2 * learner.gamma) ** -0.5))
+    labelled = domains[0].labelled.joined(*(domain.labelled for domain in domains[1:]))
+    is_click, functions = labelled.origins != DENSE, []
+    for label in range(1, class_count + 1):
+        signs, scores = (
+            np.where(labelled.labels == label, 1.0, -1.0),
+            labelled.features[:, label - 1],
+        )
+        offset = np.where(is_click, scores, signs * np.maximum(signs * scores, 1))
+        if (signs * offset >= 1).all() or np.ptp(signs) == 0:
+            functions.append(Function(tables[0].samples[:0], np.zeros(0), 0.0))
+            continue
+        with single_threaded_blas():
+            by_table = np.split(signs, np.cumsum([len(table.labels) for table in tables])[:-1])
+            function = solve(problem, by_table, offset)
+            functions.append(_shortened(function, problem.kernel, domains[0].unlabelled))
+    expansion = _expansion(functions, problem.kernel)
+    shares = tuple(sharing.tolist())
+    return Classifier(projection, expansion, 0.5, shares, shares, on_network=True)
 
 
 def _table(domain: Domain, projection: Projection, learner: Learner, quota: int) -> Table:

@@ -34,8 +34,8 @@ class Function(NamedTuple):
     bias: float
 
 
-def solve(problem: Problem, signs: Sequence[Array]) -> Function:
-    """Fit the samples to their signs, which come table by table."""
+def solve(problem: Problem, signs: Sequence[Array], offset: Array | None = None) -> Function:
+    """Fit the samples to their signs, which come table by table, on top of scores ``offset``."""
     from segtransfer.learn.shared import SharedSVC  # segmenting should not wait for scikit-learn
 
     domain = np.repeat(np.arange(len(signs)), [len(part) for part in signs])
@@ -46,7 +46,7 @@ def solve(problem: Problem, signs: Sequence[Array]) -> Function:
         tol=1e-2,
         coupling=problem.coupling[np.ix_(present, present)],
         shared_bias=problem.shared_bias,
-    ).fit(samples, np.concatenate(signs), domain, cost=costs)
+    ).fit(samples, np.concatenate(signs), domain, cost=costs, offset=offset)
     weights = fitted.weights_[0, :, 0]
     used = weights != 0
     return Function(fitted.support_vectors_[used], weights[used], float(fitted.intercept_[0, 0]))

@@ -94,7 +94,10 @@ Scale = Annotated[
 ]
 FieldOfView = Annotated[
     bool | None,
-    flag("--field-of-view/--no-field-of-view", "Take a dark surround for a camera's rim, or not."),
+    flag(
+        "--field-of-view/--no-field-of-view",
+        "Leave out a camera's dark rim, empty resin and info bars, or not.",
+    ),
 ]
 Adapt = Annotated[bool, flag("--adapt", "Adapt to the image first, without clicks.")]
 MinSize = Annotated[
@@ -105,4 +108,14 @@ MinSize = Annotated[
 ]
 ZarrVersion = Annotated[
     Literal["0.4", "0.5"], option("0.4|0.5", "Version of .ome.zarr outputs.", "--ome-zarr-version")
+]
+Learn = Annotated[
+    bool, flag("--learn", "Also train a small network, for a better mask. It takes minutes.")
+]
+Steps = Annotated[
+    int | None, option("N", "Steps of learning; the recipe's by default.", "--steps", min=1)
+]
+Device = Annotated[
+    Literal["cpu", "cuda", "mps"] | None,
+    option("cpu|cuda|mps", "Where to learn: the processor (default) or a GPU.", "--device"),
 ]

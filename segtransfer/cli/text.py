@@ -25,4 +25,5 @@ def model_line(description: Mapping[str, Any]) -> str:
     samples = ", ".join(f"{count:,} {name}" for name, count in target["samples"].items())
     line = f"recipe {description['recipe']}; {target['name']}: "
     line += f"{samples} samples" if any(target["samples"].values()) else "no labels"
+    line += "; with a network" if description["learnt"] else ""
     return line + (f"; {counted(len(references), 'reference')}" if references else "")

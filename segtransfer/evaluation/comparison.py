@@ -9,7 +9,7 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io.annotations.label_values import parse_classes
-from segtransfer.io.annotations.labels import Labels, open_labels
+from segtransfer.io.annotations.labels import Labels, counted_voxels, open_labels
 from segtransfer.io.faults import shape_text
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import find_stored, open_image
@@ -39,7 +39,8 @@ class Comparison:
 
     def counted(self, region: Region, frame: int) -> Array | EllipsisType:
         """Return the index of the voxels that count in a block."""
-        return ... if self.within is None else self.within.read(region, frame) != 0
+        counts = counted_voxels(self.truth, self.within, region, frame)
+        return ... if counts is None else counts
 
     def read_mask(self, region: Region, frame: int) -> Array:
         block = self.mask.read(region, frame)
@@ -59,7 +60,8 @@ class Comparison:
     def restrict(self, block: Array, region: Region, frame: int) -> Array:
         """Return labels as uint8, with 0 outside ``within``."""
         block = block.view(np.uint8)
-        return block if self.within is None else block * (self.within.read(region, frame) != 0)
+        counts = counted_voxels(self.truth, self.within, region, frame)
+        return block if counts is None else block * counts
 
 
 def open_comparison(

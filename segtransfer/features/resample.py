@@ -91,6 +91,59 @@ def _resample(
     return out
 
 
+def enlarged_above(block: Array, taps: Sequence[Taps], level: np.float32) -> Array:
+    """Return as uint8 where a block, interpolated in the plane and then along z, exceeds a level.
+
+    It skips the voxels whose sources are all below the level, which in most images are most.
+    """
+    block = np.require(block, np.float32, ["C", "W"])
+    z, y, x = taps
+    return _enlarged_above(block, *z[1:], *y[1:], *x[1:], level)
+
+
+@jit()
+def _enlarged_above(
+    block: Array,
+    z_indices: Array,
+    z_weights: Array,
+    y_indices: Array,
+    y_weights: Array,
+    x_indices: Array,
+    x_weights: Array,
+    level: np.float32,
+) -> Array:
+    out = np.zeros((len(z_indices), len(y_indices), len(x_indices)), np.uint8)
+    width = block.shape[2]
+    lines, highest = np.empty((z_indices.shape[1], width), np.float32), np.empty(width, np.float32)
+    # The first output column whose last source is each column or a later one.
+    starts = np.searchsorted(np.array([row.max() for row in x_indices]), np.arange(width + 1))
+    reach = x_indices.shape[1]
+    for z in range(out.shape[0]):
+        for y in range(out.shape[1]):
+            lines[:] = 0
+            highest[:] = -np.inf
+            for i in range(z_indices.shape[1]):
+                line = lines[i]
+                for j in range(y_indices.shape[1]):
+                    weight, row = y_weights[y, j], block[z_indices[z, i], y_indices[y, j]]
+                    for x in range(width):
+                        line[x] += weight * row[x]
+                for x in range(width):
+                    highest[x] = max(highest[x], line[x])
+            wanted = 0
+            for column in range(width):
+                wanted = reach if highest[column] > level - _ROUNDING else wanted - 1
+                for x in range(starts[column], starts[column + 1] if wanted > 0 else 0):
+                    value = np.float32(0)
+                    for i in range(z_indices.shape[1]):
+                        total = np.float32(0)
+                        for k in range(reach):
+                            total += x_weights[x, k] * lines[i, x_indices[x, k]]
+                        value += z_weights[z, i] * total
+                    out[z, y, x] = value > level
+    return out
+
+
 @jit()
 def halve(block: Array) -> Array:
     """Average each 2x2 pixels of every slice; an odd last row or column is dropped."""
@@ -105,3 +158,4 @@ def halve(block: Array) -> Array:
 
 
 _QUARTER = np.float32(0.25)
+_ROUNDING = np.float32(1e-4)

@@ -32,8 +32,8 @@ class Previewer:
     def bounded(self, model: Model, region: Region, frame: int = 0) -> Region:
         """Return the region, or its middle if the whole would be slow or overflow the cache."""
         resampled = model.segmenter(self.image).resampled(frame)
-        halo = np.multiply(cleanup_halo(model.recipe.cleanup, resampled.depth), 2)
-        point_bytes = 4 * model.classifier.projection.matrix.shape[1] + 5
+        halo = np.multiply(cleanup_halo(model.active.recipe.cleanup, resampled.depth), 2)
+        point_bytes = 4 * model.active.classifier.projection.matrix.shape[1] + 5
         most_points = min(_MOST_POINTS, CACHE.limit / point_bytes / 2)
         longest = max(shape_of(region))
         while True:
@@ -51,7 +51,7 @@ class Previewer:
     def has_shortcut(self, model: Model, region: Region, frame: int = 0) -> bool:
         """Tell whether a rough view of the region would be much quicker than the exact one."""
         resampled = model.segmenter(self.image).resampled(frame)
-        reaches_slices = cleanup_halo(model.recipe.cleanup, resampled.depth)[0] > 0
+        reaches_slices = cleanup_halo(model.active.recipe.cleanup, resampled.depth)[0] > 0
         return shape_of(region)[0] == 1 and (reaches_slices or _is_wide(resampled, region))
 
     def view(
@@ -79,7 +79,7 @@ class Previewer:
             slices = range(grid_points[0].start, grid_points[0].stop)
             nearest = int(resampled.grid_points_of(np.array([region[0].start, 0, 0]))[0])
             stride = 2 if rough and _is_wide(resampled, region) else 1
-            features = ("preview", resampled.key, model.extractor.digest, space)
+            features = ("preview", resampled.key, segmenter.extractor.digest, space)
 
             def score_column(column: Region) -> list[tuple[FeatureBlock, Array]]:
                 progress("Previewing", 0, len(columns))
@@ -102,7 +102,7 @@ class Previewer:
                     ]
                 return results
 
-            side = (model.extractor.grid or (1, _SIDE, _SIDE))[1:]
+            side = (segmenter.extractor.grid or (1, _SIDE, _SIDE))[1:]
             columns = list(
                 TileGrid(resampled.shape, (resampled.shape[0], *side)).overlapping(grid_points)
             )

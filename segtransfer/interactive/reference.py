@@ -9,6 +9,7 @@ from segtransfer.interactive.marks import Marks, as_table
 from segtransfer.io.images.image import Image
 from segtransfer.model.model import Model
 from segtransfer.model.training import train
+from segtransfer.recipes.fields import changed
 
 
 class Reference:
@@ -43,8 +44,4 @@ class Reference:
 def finished(model: Model, threshold: float | None, names: Mapping[int, str]) -> Model:
     """Return the model with a threshold and with names for added classes; neither needs a fit."""
     named = tuple(names.get(n, name) for n, name in enumerate(model.class_names, 1))
-    if threshold is None:
-        return replace(model, class_names=named)
-    settings = replace(model.settings, threshold=threshold)
-    classifier = replace(model.classifier, threshold=threshold)
-    return replace(model, class_names=named, settings=settings, classifier=classifier)
+    return replace(model, class_names=named, settings=changed(model.settings, threshold=threshold))

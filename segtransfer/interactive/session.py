@@ -121,7 +121,7 @@ class Session:
     def threshold(self) -> float:
         """The user's, or else the one that the model chose."""
         model = self._fit.model
-        return self.state.threshold or (model.classifier.threshold if model else 0.5)
+        return self.state.threshold or (model.threshold if model else 0.5)
 
     @property
     def predicted_clicks(self) -> list[bool]:

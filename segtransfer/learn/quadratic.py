@@ -21,6 +21,7 @@ def solve_dual_osqp(
     tol: float = 1e-3,
     max_iter: int = 2_000_000,
     bias: Bias = "domain",
+    offset: Array | float = 0.0,
 ) -> DualSolution:
     """Solve the problem of `solve_dual`, holding the whole (n, n) matrix in memory."""
     n = len(y)
@@ -33,7 +34,7 @@ def solve_dual_osqp(
     problem = osqp.OSQP()
     problem.setup(
         P=sparse.csc_matrix(np.triu(gram * np.outer(y, y))),
-        q=-np.ones(n),
+        q=y * offset - 1,
         A=sparse.vstack([sparse.csc_matrix(equalities), sparse.identity(n)], format="csc"),
         l=np.concatenate([zeros, np.zeros(n)]),
         u=np.concatenate([zeros, upper]),
@@ -49,5 +50,7 @@ def solve_dual_osqp(
     # OSQP stops near the bounds, not on them; their multipliers tell which ones hold.
     alpha, pressure = np.clip(result.x, 0, upper), result.y[len(equalities) :]
     alpha = np.where(alpha < -pressure, 0, np.where(upper - alpha < pressure, upper, alpha))
-    biases = recover_biases(y - gram @ (alpha * y), alpha, y, domain, upper, coupling, bias)
+    biases = recover_biases(
+        y - offset - gram @ (alpha * y), alpha, y, domain, upper, coupling, bias
+    )
     return DualSolution(alpha, biases, result.info.status == "solved", result.info.iter)

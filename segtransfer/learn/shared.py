@@ -126,6 +126,7 @@ class SharedSVC(DomainClassifier):
         y: ArrayLike,
         domain: ArrayLike | None = None,
         cost: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> Self:
         """Fit all domains jointly.
 
@@ -138,17 +139,24 @@ class SharedSVC(DomainClassifier):
             0 is the target and any other number a reference. By default all rows are the target.
         cost : (n,) array, optional
             Each sample's own cost of a margin violation, in place of its domain's share of `C`.
+        offset : (n,) array, optional
+            For two classes: each sample's score from another classifier. The fit is then a
+            correction to that, and the caller adds the two.
 
         Returns
         -------
         self
         """
-        if cost is None:
-            return self._fit(X, y, domain, self._solve)
-        costs = np.asarray(cost, np.float64)
-        if costs.shape != np.shape(y)[:1] or not (np.isfinite(costs) & (costs >= 0)).all():
-            raise InputError("cost needs one finite number of 0 or more for each row.")
-        return self._fit(X, y, domain, self._solve, cost=costs)
+        given = {"cost": cost, "offset": offset}
+        per_row = {name: np.asarray(v, np.float64) for name, v in given.items() if v is not None}
+        for name, values in per_row.items():
+            if values.shape != np.shape(y)[:1] or not np.isfinite(values).all():
+                raise InputError(f"{name} needs one finite number for each row.")
+        if np.any(per_row.get("cost", 0) < 0):
+            raise InputError("cost has a negative value; give 0 or more.")
+        if offset is not None and len(np.unique(y)) > 2:
+            raise InputError("offset is for two classes; fit each class against the rest yourself.")
+        return self._fit(X, y, domain, self._solve, **per_row)
 
     @property
     def _bias(self) -> Bias:
@@ -169,7 +177,13 @@ class SharedSVC(DomainClassifier):
         return given
 
     def _solve(
-        self, X: Array, labels: Array, problems: Array, domain: Array, cost: Array | None = None
+        self,
+        X: Array,
+        labels: Array,
+        problems: Array,
+        domain: Array,
+        cost: Array | None = None,
+        offset: Array | float = 0.0,
     ) -> list[BinaryFit]:
         require_positive(self, "C", "lambda2", besides=["auto"])
         require_positive(self, "lambda1", "tol", "max_iter", "cache_mb")
@@ -191,7 +205,7 @@ class SharedSVC(DomainClassifier):
         cache.megabytes = self.cache_mb
         solve = self._solver(cache)
         duals = [
-            solve(X, signs, domain, coupling, upper, alpha=starts.get(number))
+            solve(X, signs, domain, coupling, upper, alpha=starts.get(number), offset=offset)
             for number, signs in enumerate(problems)
         ]
         alphas = {number: dual.alpha for number, dual in enumerate(duals)}

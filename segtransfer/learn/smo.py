@@ -34,6 +34,7 @@ def solve_dual(
     cache_mb: float = 256,
     cache: KernelCache | None = None,
     bias: Bias = "domain",
+    offset: Array | float = 0.0,
 ) -> DualSolution:
     """Solve the SVM dual on the kernel ``coupling[t, t'] k(x, x')``.
 
@@ -54,6 +55,8 @@ def solve_dual(
     cache : KernelCache, optional
         Keeps kernel rows from fit to fit. Without it, one of `cache_mb` lasts for this fit.
     bias : {"domain", "shared", "none"}
+    offset : (n,) array, optional
+        A given part of each sample's score, to which the solution is added.
     """
     X, y = np.asarray(X, np.float64), np.array(y, np.float64)
     domain, coupling = np.array(domain, np.int64), np.array(coupling, np.float64, order="C")
@@ -73,7 +76,7 @@ def solve_dual(
     runs = np.column_stack([starts, np.append(starts[1:], len(y)), domain[starts]])
     rows = cache.rows(X, kernel)
     diagonal = kernel.diagonal(X) * np.diagonal(coupling)[domain]
-    beta, residual = alpha * y, y.copy()
+    beta, residual = alpha * y, y - offset
     low, high = np.minimum(0, y * upper), np.maximum(0, y * upper)
     _subtract_start(rows, runs, coupling, domain, beta, residual)
     problem = (rows, runs, coupling, domain, diagonal, low, high, beta, residual)

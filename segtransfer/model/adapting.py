@@ -10,6 +10,7 @@ import numpy as np
 from segtransfer.classifier.fitting import Settings, fit_classifier
 from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.model.contents import Contents
+from segtransfer.model.network_stage import with_network
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.fields import changed
 from segtransfer.samples.building import DomainBuilder
@@ -51,7 +52,8 @@ def adapted(
         target = builder.new(start.target.calibration, **choices)
     else:
         target = builder.extend(known, **choices)
-    return refitted(start, names, [target, *others], chosen)
+    model = refitted(start, names, [target, *others], chosen)
+    return with_network(start, model, builder.images, builder.progress)
 
 
 def _with_reference_class_first(
@@ -60,7 +62,7 @@ def _with_reference_class_first(
     """An unnamed reference shows the class whose clicks it scores highest, so that becomes 1."""
     points, images = builder.points, builder.images
     unclicked = replace(builder, points=Labelled.none(start.extractor.count))
-    alone = adapted(start, unclicked, start.class_names, choices, {})
+    alone = adapted(replace(start, learnt=None), unclicked, start.class_names, choices, {})
     features = compute_point_features(
         points,
         lambda number, frame: ResampledImage(

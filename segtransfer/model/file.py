@@ -6,7 +6,7 @@ import json
 import math
 import os
 import zipfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.resources import as_file, files
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -19,18 +19,22 @@ from segtransfer._types import Array
 from segtransfer.classifier.classifier import Classifier
 from segtransfer.classifier.fitting import Settings
 from segtransfer.classifier.projection import Projection
+from segtransfer.features.extractor import Extractor
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import reading
 from segtransfer.learn.expansion import KernelExpansion
 from segtransfer.model.contents import Contents
+from segtransfer.model.network_stage import architecture_for, network_recipe
+from segtransfer.network.extractor import NetworkFeatures
 from segtransfer.preprocess.calibration import Calibration
 from segtransfer.recipes.fields import fill
-from segtransfer.recipes.recipe import load_recipe
+from segtransfer.recipes.recipe import Network, Recipe, load_recipe
 from segtransfer.samples.domain import SCRIBBLE, Domain, KnownImage, Labelled
 
 FORMAT = "segtransfer-model"
 FORMAT_VERSION = 2
-BUILT_IN_MODELS = ("retina",)
+NETWORK_VERSION = 1
+BUILT_IN_MODELS = ("retina", "retina-1")
 MOST_BYTES = 512 * 2**20
 _MOST_HEADER_BYTES = 16 * 2**20
 _HEADER = "model.json"
@@ -38,7 +42,6 @@ _HEADER = "model.json"
 
 def write_model(model: Contents, path: str | os.PathLike[str]) -> None:
     """Write a model; the same model gives the same bytes."""
-    classifier = model.classifier
     header = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -48,22 +51,20 @@ def write_model(model: Contents, path: str | os.PathLike[str]) -> None:
         "classes": model.class_names,
         "settings": asdict(model.settings),
         "credits": model.credits,
-        "machine": {
-            "sigma": classifier.expansion.sigma,
-            "threshold": classifier.threshold,
-            "sharing": classifier.sharing,
-            "resemblance": classifier.resemblance,
-        },
-        "domains": [
-            {"name": d.name, "images": list(map(asdict, d.images)), "look": asdict(d.calibration)}
-            for d in model.domains
-        ],
+        **_stage_header(model),
+        "learnt": None,
     }
-    arrays = {f"machine/{name}": array for name, array in classifier.arrays().items()}
-    arrays |= {f"extractor/{name}": array for name, array in model.extractor.arrays().items()}
-    for number, domain in enumerate(model.domains):
-        columns = vars(domain.labelled) | {"unlabelled": domain.unlabelled, "drift": domain.drift}
-        arrays |= {f"domains/{number}/{name}": array for name, array in columns.items()}
+    arrays = _stage_arrays(model, "")
+    if model.learnt is not None:
+        own = {
+            "version": NETWORK_VERSION,
+            "in_use": model.uses_network,
+            "classes": model.learnt.class_names,
+        }
+        header["learnt"] = (
+            own | {"network": asdict(model.learnt.recipe.network)} | _stage_header(model.learnt)
+        )
+        arrays |= _stage_arrays(model.learnt, "learnt/")
     if sum(array.nbytes for array in arrays.values()) > 0.95 * MOST_BYTES:
         raise InputError(f"The model is over {MOST_BYTES >> 20} MiB. Use fewer domains.")
     if Path(path).is_dir():
@@ -75,6 +76,34 @@ def write_model(model: Contents, path: str | os.PathLike[str]) -> None:
             members[f"{name}.npy"] = buffer.getvalue()
         for name, data in members.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+
+
+def _stage_header(stage: Contents) -> dict[str, Any]:
+    classifier = stage.classifier
+    return {
+        "machine": {
+            "sigma": classifier.expansion.sigma,
+            "threshold": classifier.threshold,
+            "sharing": classifier.sharing,
+            "resemblance": classifier.resemblance,
+        },
+        "domains": [
+            {"name": d.name, "images": list(map(asdict, d.images)), "look": asdict(d.calibration)}
+            for d in stage.domains
+        ],
+    }
+
+
+def _stage_arrays(stage: Contents, prefix: str) -> dict[str, Array]:
+    folders = {"machine": stage.classifier.arrays(), "extractor": stage.extractor.arrays()}
+    for number, domain in enumerate(stage.domains):
+        samples = {"unlabelled": domain.unlabelled, "drift": domain.drift}
+        folders[f"domains/{number}"] = vars(domain.labelled) | samples
+    return {
+        f"{prefix}{folder}/{name}": array
+        for folder, arrays in folders.items()
+        for name, array in sorted(arrays.items())
+    }
 
 
 def read_model(path: str | os.PathLike[str]) -> Contents:
@@ -110,16 +139,55 @@ def is_model_file(path: str | os.PathLike[str]) -> bool:
 
 def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Contents:
     is_first_format = header["format_version"] == 1
-    recipe = load_recipe(header["recipe"] | ({"normalisation": 1} if is_first_format else {}))
+    recipe = load_recipe(_recipe_of_format_1(header) if is_first_format else header["recipe"])
     classes = tuple(str(name) for name in header["classes"])
     extractor = recipe.specification.load(_arrays_in(archive, "extractor"))
+    stage = _read_stage(archive, "", header, recipe, classes, extractor)
+    stored_id = (
+        _id_of_format_1(header, stage.classifier) if is_first_format else header["stored_id"]
+    )
+    learnt = None if is_first_format else header["learnt"]
+    return replace(
+        stage,
+        settings=fill(Settings, header["settings"], "settings"),
+        credits=tuple({str(k): str(v) for k, v in one.items()} for one in header["credits"]),
+        stored_id=str(stored_id) if stored_id else None,
+        learnt=_read_learnt(archive, learnt, recipe) if learnt else None,
+        uses_network=bool(learnt and learnt["in_use"] and len(learnt["classes"]) == len(classes)),
+    )
+
+
+def _read_learnt(archive: zipfile.ZipFile, header: dict[str, Any], recipe: Recipe) -> Contents:
+    if header["version"] != NETWORK_VERSION:
+        raise InputError(
+            f"{archive.filename} has a network of version {header['version']!r:.20}, but this "
+            f"segtransfer has version {NETWORK_VERSION}. Upgrade segtransfer."
+        )
+    recipe = network_recipe(replace(recipe, network=fill(Network, header["network"], "network")))
+    classes = tuple(str(name) for name in header["classes"])
+    weights = _arrays_in(archive, "learnt/extractor")
+    network = NetworkFeatures(architecture_for(recipe, len(classes)), weights)
+    stage = _read_stage(archive, "learnt/", header, recipe, classes, network)
+    if len(stage.domains) < 2 or stage.classifier.projection.matrix.shape[1] != network.count:
+        raise ValueError("its network's domains or machine are incomplete")
+    return replace(stage, classifier=replace(stage.classifier, on_network=True))
+
+
+def _read_stage(
+    archive: zipfile.ZipFile,
+    prefix: str,
+    header: dict[str, Any],
+    recipe: Recipe,
+    classes: tuple[str, ...],
+    extractor: Extractor,
+) -> Contents:
     count, fitted = extractor.count, header["machine"]
     domains = [
-        _read_domain(archive, f"domains/{number}", entry, count, len(classes))
+        _read_domain(archive, f"{prefix}domains/{number}", entry, count, len(classes))
         for number, entry in enumerate(header["domains"])
     ]
-    matrix = _array(archive, "machine/matrix", np.float32, (count, None))
-    vectors = _array(archive, "machine/vectors", np.float32, (None, matrix.shape[1]))
+    matrix = _array(archive, f"{prefix}machine/matrix", np.float32, (count, None))
+    vectors = _array(archive, f"{prefix}machine/vectors", np.float32, (None, matrix.shape[1]))
     sigma, shares = float(fitted["sigma"]), [fitted[key] for key in ("sharing", "resemblance")]
     threshold = float(fitted["threshold"])
     if not (0 < len(classes) < 255 and 0 < threshold < 1 and 1e-12 < sigma < 1e12 and matrix.size):
@@ -127,29 +195,25 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Contents:
     if any(len(values) != len(domains) - 1 for values in shares):
         raise ValueError("its domains do not match its machine")
     classifier = Classifier(
-        Projection(matrix, _array(archive, "machine/shift", np.float32, matrix.shape[1:])),
+        Projection(matrix, _array(archive, f"{prefix}machine/shift", np.float32, matrix.shape[1:])),
         KernelExpansion(
             vectors,
-            _array(archive, "machine/weights", np.float64, (len(vectors), len(classes))),
-            _array(archive, "machine/biases", np.float64, (len(classes),)),
+            _array(archive, f"{prefix}machine/weights", np.float64, (len(vectors), len(classes))),
+            _array(archive, f"{prefix}machine/biases", np.float64, (len(classes),)),
             sigma,
         ),
         threshold,
-        *(tuple(map(float, values)) for values in shares),
+        tuple(map(float, shares[0])),
+        tuple(map(float, shares[1])),
     )
-    credits = [{str(k): str(v) for k, v in credit.items()} for credit in header["credits"]]
-    settings = fill(Settings, header["settings"], "settings")
-    stored_id = _id_of_format_1(header, classifier) if is_first_format else header["stored_id"]
-    return Contents(
-        recipe,
-        classes,
-        tuple(domains),
-        settings,
-        tuple(credits),
-        extractor,
-        classifier,
-        stored_id and str(stored_id),
-    )
+    return Contents(recipe, classes, tuple(domains), Settings(), (), extractor, classifier)
+
+
+def _recipe_of_format_1(header: dict[str, Any]) -> dict[str, Any]:
+    """It had one normalisation and no network, so it learns as the built-in recipe of its kind."""
+    table = header["recipe"] | {"normalisation": 1}
+    like = load_recipe("ridges" if load_recipe(table).is_ridges else "mitochondria")
+    return table | {"network": asdict(like.network)}
 
 
 def _id_of_format_1(header: dict[str, Any], classifier: Classifier) -> str:

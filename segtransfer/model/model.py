@@ -18,15 +18,18 @@ from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.jobs.job import SegmentJob
 from segtransfer.jobs.outputs import check_outputs
 from segtransfer.jobs.record import Summary
+from segtransfer.jobs.roi import parse_roi
 from segtransfer.model.adapting import adapted, refitted
 from segtransfer.model.combining import combined_domains, combined_names
 from segtransfer.model.contents import Contents
 from segtransfer.model.file import read_model, write_model
 from segtransfer.model.inputs import Images, open_images, read_points
+from segtransfer.model.learning import learning_asked, learnt
 from segtransfer.model.segmenter import Segmenter, segmenter_for
 from segtransfer.model.suggesting import suggest_points
 from segtransfer.model.summary import model_rows, model_summary, note_assumptions, note_choices
 from segtransfer.preprocess.calibration import Polarity
+from segtransfer.recipes.fields import changed
 from segtransfer.samples.building import DomainBuilder
 from segtransfer.samples.domain import CLICK
 
@@ -75,6 +78,9 @@ class Model(Contents):
         field_of_view: bool | None = None,
         weighting: Literal["marginal", "pooled"] | None = None,
         references: Literal["marginal", "pooled"] | None = None,
+        learn: bool = False,
+        steps: int | None = None,
+        device: str | None = None,
         seed: int = 0,
         progress: Progress = no_progress,
         **opening: Unpack[Opening],
@@ -104,11 +110,16 @@ class Model(Contents):
         scale
             How much the image is shrunk before it is filtered. Raising it suits larger objects.
         field_of_view
-            False keeps a dark surround from being taken for the rim of a camera's view.
+            False keeps parts from being left out as a camera's dark rim, resin or an info bar.
         weighting
             Weigh several references by how they resemble the image, or (the default) all alike.
         references
             Another name for ``weighting``.
+        learn
+            Then train a network on the images, which takes minutes and needs PyTorch. If it does
+            worse than the model without it, that model is returned, with a warning.
+        steps, device
+            For learning: more steps than the recipe's, and "cuda" or "mps" in place of "cpu".
         seed
             Seeds the random choices.
 
@@ -124,10 +135,12 @@ class Model(Contents):
         >>> len(model.clicks(picture))
         20
         """
+        learning = learning_asked(self.recipe, learn, steps, device)
         images = open_images(image, **opening)
         points, names = read_points(
             clicks, scribbles, images, self.class_names, self.extractor.count
         )
+        images = points.hinting(self.hinting(images))
         builder = DomainBuilder(images, self.recipe, self.extractor, points, (), seed, progress)
         choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
         settings = {
@@ -137,6 +150,11 @@ class Model(Contents):
         }
         model = adapted(self, builder, names, choices, settings)
         note_choices(model, images)
+        if learning is not None:
+            # A threshold that is given now is for the result, and must not act on the teacher too.
+            unset = replace(model, settings=replace(model.settings, threshold=None))
+            model = learnt(unset if threshold else model, builder, learning)
+            model = replace(model, settings=changed(model.settings, threshold=threshold))
         return as_model(model)
 
     def combine(self, *others: Model) -> Model:
@@ -162,9 +180,10 @@ class Model(Contents):
         models = [self, *others]
         credits = {tuple(credit.items()): credit for model in models for credit in model.credits}
         start = replace(self, credits=tuple(credits.values()))
-        return as_model(
-            refitted(start, combined_names(models), combined_domains(models), self.settings)
-        )
+        combined = refitted(start, combined_names(models), combined_domains(models), self.settings)
+        network = next((model.learnt for model in models if model.learnt), None)
+        # Merged clicks have no features from the network yet; the next adapt computes them.
+        return as_model(replace(combined, learnt=network, uses_network=self.uses_network))
 
     def suggest(
         self,
@@ -204,12 +223,13 @@ class Model(Contents):
         if not 1 <= n <= MOST_SUGGESTIONS:
             raise InputError(f"{n} points were asked for. Ask for 1 to {MOST_SUGGESTIONS}.")
         images = open_images(image, **opening)
+        images = self.hinting(images)
         is_fitted = self.domain_of(images) is self.target
         model = self if is_fitted else self.adapt(images, progress=progress)
         if isinstance(skip, Clicks):
             skip = skip.answered(np.zeros(len(skip)))
         skipped = read_points(skip, None, images, (), 0)[0].places
-        places = suggest_points(model, images, skipped, n, seed, progress)
+        places = suggest_points(model.active, images, skipped, n, seed, progress)
         keys = image_keys(images)
         names = tuple(keys[number] for number in places[:, 0])
         return Clicks(names, places[:, 1:], np.full(len(places), -1), self.class_names)
@@ -335,6 +355,8 @@ class Model(Contents):
             "table": table,
         }
         model, opened = self, open_image(image, **opening)
+        if roi is not None:
+            opened = opened.with_hints((t, parse_roi(roi, opened)) for t in range(opened.frames))
         paths = {name: Path(path) for name, path in {"mask": output, **extras}.items() if path}
         check_outputs(paths, [opened], overwrite=overwrite or dry_run)
         choices: dict[str, Any] = {
@@ -361,7 +383,7 @@ class Model(Contents):
             overwrite=overwrite,
             ome_zarr_version=ome_zarr_version,
         )
-        note_assumptions(model, opened)
+        note_assumptions(model, job.source.image)
         return (
             Summary(math.nan, None, None, None, estimate=job.estimate())
             if dry_run

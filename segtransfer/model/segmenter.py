@@ -16,7 +16,7 @@ from segtransfer._types import Array, Region, Shape
 from segtransfer.classifier.classifier import Classifier
 from segtransfer.classifier.cleanup import cleanup_halo, log_odds, result_layers
 from segtransfer.features.extractor import Extractor
-from segtransfer.features.resample import Taps, axis_taps, resample
+from segtransfer.features.resample import Taps, axis_taps, enlarged_above, resample
 from segtransfer.io.faults import listed
 from segtransfer.io.images.image import Image
 from segtransfer.model.contents import Contents
@@ -31,6 +31,7 @@ from segtransfer.tiles.source import Layer
 LAYERS = ("mask", "scores", "uncertainty")
 _POINTS_3D, _POINTS_2D = (32, 160, 160), (1, 800, 800)
 _LARGEST_TILE = (160, 640, 640)
+_NETWORK_POINTS_3D, _LARGEST_NETWORK_TILE = (24, 400, 400), (96, 1280, 1280)
 _LARGEST_SIDE_2D = 4096
 _FEWEST_VOXELS = 2**18  # for statistics of their own
 
@@ -70,6 +71,8 @@ class Segmenter:
         resampled = self.resampled(0)
         halo = self.extractor.halo(resampled.depth)
         grid_points, limits = tuple(np.maximum(_POINTS_3D, np.multiply(halo, 4))), _LARGEST_TILE
+        if self.classifier.on_network:  # its halo is wide, but lies in the plane alone
+            grid_points, limits = _NETWORK_POINTS_3D, _LARGEST_NETWORK_TILE
         if not self.image.is_3d:
             grid_points, limits = _POINTS_2D, (1, _LARGEST_SIDE_2D, _LARGEST_SIDE_2D)
         sides = np.minimum(np.multiply(grid_points, resampled.step), limits)
@@ -103,7 +106,19 @@ class Segmenter:
             axis_taps(part, 1 / step, length)
             for part, step, length in zip(region, resampled.step, resampled.shape, strict=True)
         ]
-        grid_points = tuple(along.source for along in taps)
+        odds, near_blanks = self.log_odds(frame, tuple(along.source for along in taps), scored)
+        layers = self._at_full_resolution(odds, taps)
+        for z in range(region[0].start, region[0].stop) if near_blanks else ():
+            blank = resampled.blank((slice(z, z + 1), *region[1:]))[0]
+            for values in layers.values():
+                values[..., z - region[0].start, :, :][..., blank] = 0
+        return layers
+
+    def log_odds(
+        self, frame: int, grid_points: Region, scored: Scored | None = None
+    ) -> tuple[Array, bool]:
+        """Return each class's log-odds on a region of the grid, and whether blanks are near."""
+        resampled = self.resampled(frame)
         outer = grow(grid_points, self._halo(resampled), resampled.shape)
         scores = np.empty((len(self.class_names), *shape_of(outer)), np.float32)
         guide, valid = np.empty(scores.shape[1:], np.float32), np.empty(scores.shape[1:], bool)
@@ -116,12 +131,7 @@ class Segmenter:
         inner = relative(grid_points, outer)
         odds, valid = odds[:, *inner], valid[inner]
         odds[:, ~valid] = np.minimum(odds[:, ~valid], -2 * self.recipe.cleanup.slope)
-        layers = self._at_full_resolution(odds, taps)
-        for z in range(region[0].start, region[0].stop) if near_blanks else ():
-            blank = resampled.blank((slice(z, z + 1), *region[1:]))[0]
-            for values in layers.values():
-                values[..., z - region[0].start, :, :][..., blank] = 0
-        return layers
+        return odds, near_blanks
 
     def _halo(self, resampled: ResampledImage) -> Shape:
         return cleanup_halo(self.recipe.cleanup, resampled.depth)
@@ -135,6 +145,9 @@ class Segmenter:
 
     def _at_full_resolution(self, odds: Array, taps: Sequence[Taps]) -> dict[str, Array]:
         """Interpolate a slice at a time, so that only the finished layers take a tile's memory."""
+        if tuple(self.layer_names) == ("mask",) and len(odds) == 1:
+            level = np.float32(math.log(self.threshold / (1 - self.threshold)))
+            return {"mask": enlarged_above(odds[0], taps, level)}
         shape = tuple(len(along.indices) for along in taps)
         layers = {
             name: np.empty((count, *shape) if count > 1 else shape, kind)
@@ -163,7 +176,8 @@ def segmenter_for(
     """Return the source of a model's tiles on an image."""
     if not layers or not set(layers) <= set(LAYERS):
         raise InputError(f"There is no layer {listed(layers)}. Choose from {listed(LAYERS)}.")
-    threshold = changed(model.settings, threshold=threshold).threshold or model.classifier.threshold
+    threshold = changed(model.settings, threshold=threshold).threshold or model.threshold
+    (image,) = model.hinting([image])
     geometry = (image.axes, image.spacing_nm, image.aspect, image.channel)
     identity = repr((model.digest, threshold, image.fingerprint(), geometry))
     metadata = {
@@ -176,10 +190,10 @@ def segmenter_for(
     }
     return Segmenter(
         image,
-        model.recipe,
+        model.active.recipe,
         model.target.calibration,
-        model.extractor,
-        _classifier_for(model, image),
+        model.active.extractor,
+        _classifier_for(model.active, image),
         threshold,
         model.class_names,
         tuple(dict.fromkeys(layers)),
@@ -191,7 +205,9 @@ def segmenter_for(
 def _classifier_for(model: Contents, image: Image) -> Classifier:
     """Standardise anew for another voxel size, at which noise and fine texture differ."""
     recipe, target, classifier = model.recipe, model.target, model.classifier
-    if normalisation_of(recipe).as_ridges or math.prod(image.spatial_shape) < _FEWEST_VOXELS:
+    if classifier.on_network or normalisation_of(recipe).as_ridges:
+        return classifier
+    if math.prod(image.spatial_shape) < _FEWEST_VOXELS:
         return classifier
     calibration = target.calibration
     resampled = ResampledImage(image, 0, recipe, calibration)

@@ -16,6 +16,9 @@ from segtransfer.samples.domain import CLICK, SCRIBBLE, Domain
 
 logger = logging.getLogger(__name__)
 
+_NOTABLE_SHARE = 0.01
+_NOTABLE_JUMP = 3.0  # working pixels
+
 
 def model_summary(model: Contents) -> dict[str, Any]:
     """Return a model's contents as JSON values. The first domain is the target."""
@@ -34,8 +37,15 @@ def model_summary(model: Contents) -> dict[str, Any]:
         "features": dict(model.recipe.features),
         "ridges": model.recipe.is_ridges,
         "classes": list(model.class_names),
-        "threshold": classifier.threshold,
-        "support_vectors": len(classifier.expansion.vectors),
+        "threshold": model.threshold,
+        "normalisation": model.recipe.normalisation,
+        "learnt": model.uses_network,
+        "network": model.learnt
+        and {
+            "learnt_from": model.learnt.domains[-1].name,
+            "weights": sum(array.size for array in model.learnt.extractor.arrays().values()),
+        },
+        "support_vectors": len(model.active.classifier.expansion.vectors),
         "domains": domains,
         "resembles": [domain["name"] for domain in ranked],
         "credits": [dict(credit) for credit in model.credits],
@@ -56,6 +66,9 @@ def model_rows(model: Mapping[str, Any]) -> list[tuple[str, str]]:
         ),
         ("fitted to", f"{target['name']}: {_labels_of(target)}"),
     ]
+    if network := model["network"]:
+        use = "makes the mask" if model["learnt"] else "unused here, but a start for learning"
+        rows.append(("network", f"learnt from {network['learnt_from']}; {use}"))
     for domain in sorted(references, key=lambda domain: -domain["resemblance"]):
         weights = f"resemblance {domain['resemblance']:.2f}, sharing {domain['sharing']:.2f}"
         rows.append(("reference", f"{domain['name']}: {weights}, {_labels_of(domain)}"))
@@ -91,7 +104,7 @@ def note_choices(model: Contents, images: Sequence[Image]) -> None:
     choices = [
         f"polarity {target.calibration.polarity}",
         f"scale {target.calibration.scale:g}",
-        f"threshold {classifier.threshold:g}",
+        f"threshold {model.threshold:g}",
     ]
     if resampled.normalisation.as_ridges:
         choices.append(f"field of view {'found' if resampled.statistics.field_of_view else 'none'}")
@@ -137,5 +150,27 @@ def note_assumptions(model: Contents, image: Image) -> None:
         used = "their mean" if channel is None else f"channel {channel}"
         note = "%s has %d channels; using %s. Use --channel to pick another."
         logger.info(for_caller(note), title, image.channels, used)
-    if resampled.statistics.has_blanks and resampled.statistics.field_of_view is None:
-        logger.info("%s has blank parts (padding or NaN); they are background.", title)
+    _note_left_out(title, image, resampled)
+
+
+def _note_left_out(title: str, image: Image, resampled: ResampledImage) -> None:
+    statistics = resampled.statistics
+    if statistics.rows is not None:
+        count = image.spatial_shape[1] - (statistics.rows[1] - statistics.rows[0])
+        logger.info("%s has an info bar of %d rows, which is left out as background.", title, count)
+    if statistics.left_out > _NOTABLE_SHARE:
+        logger.info(
+            "%s has blank parts, such as padding, resin or lost slices. They make up %s and are "
+            "background.",
+            title,
+            "nearly all of it"
+            if statistics.left_out > 0.95
+            else f"about {statistics.left_out:.0%}",
+        )
+    if statistics.jump > _NOTABLE_JUMP * resampled.scale:
+        logger.warning(
+            "The slices of %s are out of alignment by about %.0f pixels, which blurs the mask and "
+            "breaks objects apart. Align the stack first.",
+            title,
+            statistics.jump,
+        )

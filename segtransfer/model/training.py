@@ -15,7 +15,9 @@ from segtransfer.io.annotations.manifest import read_manifest
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import Opening, open_image
 from segtransfer.model.inputs import Images, one_per_image, open_images, read_points
-from segtransfer.model.model import Model
+from segtransfer.model.label_checks import check_labels
+from segtransfer.model.learning import learning_asked, learnt
+from segtransfer.model.model import Model, as_model
 from segtransfer.model.summary import note_choices
 from segtransfer.preprocess.calibration import calibrate
 from segtransfer.recipes.recipe import Recipe, RecipeSource, load_recipe
@@ -38,6 +40,9 @@ def train(
     scale: float | None = None,
     field_of_view: bool | None = None,
     credit: Mapping[str, str] | None = None,
+    learn: bool = False,
+    steps: int | None = None,
+    device: str | None = None,
     seed: int = 0,
     progress: Progress = no_progress,
     **opening: Unpack[Opening],
@@ -60,7 +65,7 @@ def train(
         Names for the labels' non-zero values. Without them, all are one class.
     domain_per_image
         Make each image a domain of its own, for a new image to be compared with.
-    polarity, scale, field_of_view
+    polarity, scale, field_of_view, learn, steps, device
         As in ``Model.adapt``.
     credit
         Text about the data's source and terms, which the model and those made from it keep.
@@ -85,14 +90,17 @@ def train(
     if labels is None and clicks is None and scribbles is None:
         raise InputError("Training needs labels, clicks or scribbles, but none were given.")
     loaded, images = load_recipe(recipe), open_images(image, **opening)
+    learning = learning_asked(loaded, learn, steps, device)
     annotations = [] if labels is None else _annotations(images, labels, mask, classes)
     names = annotations[0].labels.class_names if annotations else parse_classes(classes)[0]
     choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
     extractor = loaded.specification.fit(_patches(images, loaded, choices))
     points, names = read_points(clicks, scribbles, images, names, extractor.count)
-    builders = [DomainBuilder(images, loaded, extractor, points, annotations, seed, progress)]
+    images = points.hinting(images)
+    whole = DomainBuilder(images, loaded, extractor, points, annotations, seed, progress)
+    builders = [whole]
     if domain_per_image:
-        builders = [_for_one_image(builders[0], number) for number in range(len(images))]
+        builders = [_for_one_image(whole, number) for number in range(len(images))]
     domains = [builder.new(None, **choices) for builder in builders]
     domains = [domain for domain in domains if len(domain.labelled)]
     if not domains:
@@ -101,7 +109,9 @@ def train(
     credits = (dict(credit),) if credit else ()
     model = Model(loaded, names, tuple(domains), Settings(), credits, extractor, classifier)
     note_choices(model, images)
-    return model
+    if annotations:
+        check_labels(model, images, annotations)
+    return model if learning is None else as_model(learnt(model, whole, learning))
 
 
 def train_from_manifest(
@@ -129,7 +139,7 @@ def train_from_manifest(
         [entry.labels for entry in entries],
         recipe,
         mask=masks if len(masks) == len(entries) else None,
-        credit={key: getattr(manifest, key) for key in ("name", "credit", "terms", "home")},
+        credit=manifest.attribution(),
         **options,
     )
 

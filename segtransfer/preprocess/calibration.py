@@ -36,6 +36,8 @@ class Calibration:
         Of the lines in its images, in pixels and from -1 (bright) to 1.
     pixel_nm, aspect
         The pixel size where files gave one, and the distance between slices in pixels.
+    field_of_view
+        Whether to leave out what seems to lie outside the camera's view, or outside the tissue.
     diameter
         Of the field of view in pixels, if there is one.
     fixed
@@ -68,11 +70,7 @@ class Calibration:
                 f"The model uses channel {channel}, but {image.name or 'the image'} has "
                 f"{image.channels} channels. Pick one with --channel."
             )
-        rules = normalisation_of(recipe)
-        in_view = self.field_of_view and rules.as_ridges
-        return image_statistics(
-            image, frame, ridges=rules.as_ridges, channel=channel, field_of_view=in_view
-        )
+        return image_statistics(image, frame, normalisation_of(recipe), channel, self.field_of_view)
 
     def scale_for(self, image: Image, statistics: ImageStatistics, recipe: Recipe) -> float:
         """Follow the pixel size where it is known, else the lines if they clearly differ."""
@@ -115,6 +113,9 @@ def calibrate(
     """Measure a new domain. Its polarity is a first guess, which labels may overturn."""
     picks = [image.channel for image in images if image.channel is not None]
     calibration = Calibration(channel=picks[0] if picks else None).overridden(**choices)
+    if reference and "field_of_view" not in (*reference.fixed, *calibration.fixed):
+        # Where its labels showed that objects can look empty, so can these.
+        calibration = replace(calibration, field_of_view=reference.field_of_view)
     images = images[:: math.ceil(len(images) / _MOST_MEASURED)]
     all_statistics = list(
         map_bounded(lambda image: calibration.statistics(image, 0, recipe), images)

@@ -1,10 +1,81 @@
 """Find the disc in which a fundus camera, or an eyepiece, shows anything."""
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 
+from segtransfer._grid import whole
 from segtransfer._types import Array
 from segtransfer.features.filters import gaussian
 from segtransfer.features.morphology import opening
+from segtransfer.features.resample import axis_taps, resample
+from segtransfer.io.images.image import Image
+
+_THUMBNAIL_SIDE = 384
+_LARGEST_PHOTOGRAPH = 2**26  # pixels; finding a field of view reads the whole image
+_IN_VIEW = 0.97  # keeps clear of the blurred rim
+
+
+@dataclass(frozen=True, eq=False)
+class FieldOfView:
+    """The share in view of each pixel of a thumbnail that is ``step`` times as coarse."""
+
+    share: Array
+    step: float
+
+    @property
+    def diameter(self) -> float:
+        """In image pixels, along the longer axis: cameras often cut off the top and the bottom."""
+        return self.step * float(max(self.share.sum(axis).max() for axis in (0, 1)))
+
+    def inside(self, y: slice, x: slice, step: float) -> Array:
+        """Return which pixels, each ``step`` image pixels wide, are in view, as (1, y, x)."""
+        parts = zip((y, x), self.share.shape, strict=True)
+        taps = [axis_taps(part, step / self.step, length) for part, length in parts]
+        share = self.share[None, taps[0].source, taps[1].source]
+        return resample(share, [axis_taps(slice(0, 1), 1, 1), *taps]) > _IN_VIEW
+
+
+def field_of_view_of(image: Image, frame: int, *, in_margin: bool) -> FieldOfView | None:
+    """With ``in_margin``, the photograph may have been pasted on a plain page."""
+    shape = image.spatial_shape
+    if image.is_3d or math.prod(shape) > _LARGEST_PHOTOGRAPH:
+        return None
+    step = math.ceil(max(shape) / _THUMBNAIL_SIDE)
+    steps = (1, step, step)
+    taps = [axis_taps(slice(0, -(-n // s)), s, n) for n, s in zip(shape, steps, strict=True)]
+    thumbnail = sum(resample(plane, taps) for plane in image.read(whole(shape), frame))
+    plane = np.asarray(thumbnail)[0]
+    share = _within_margin(plane) if in_margin else None
+    share = find_field_of_view(plane) if share is None else share
+    return None if share is None else FieldOfView(share, step)
+
+
+def _within_margin(thumbnail: Array) -> Array | None:
+    """Find the field of view of a photograph whose own corners differ from the page around it."""
+    if not np.isfinite(thumbnail).all():
+        return None
+    for page in dict.fromkeys((thumbnail[0, 0], thumbnail[-1, -1])):
+        differs = np.abs(thumbnail - page) > 0.25 * np.ptp(thumbnail)
+        # A caption on the page covers little of a row, and the photograph's edge is blurred.
+        rows, columns = (differs.mean(axis) for axis in (1, 0))
+        ends = [np.flatnonzero(share > 0.5 * share.max()) for share in (rows, columns)]
+        if not all(map(len, ends)):
+            continue
+        box = tuple(slice(at[0] + 1, at[-1]) for at in ends)
+        inner = differs[box]
+        # A camera's own dark surround is no page: there the picture bulges out of any box.
+        around = differs.size - inner.size
+        rim = 2 * sum(inner.shape) + 4
+        is_page = differs.sum() - inner.sum() < rim + 0.1 * (around - rim)
+        if inner.size and is_page and inner[:: len(inner) - 1 or 1].mean() > 0.9:
+            share = find_field_of_view(thumbnail[box])
+            if share is not None:
+                on_page = np.zeros(thumbnail.shape, np.float32)
+                on_page[box] = share
+                return on_page
+    return None
 
 
 def find_field_of_view(thumbnail: Array) -> Array | None:

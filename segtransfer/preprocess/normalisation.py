@@ -1,4 +1,7 @@
-"""What each version of the normalisation does. Models name theirs, so none is ever changed."""
+"""What each version of the normalisation does. Models name theirs, so none is ever changed.
+
+The constants of this folder are part of every version: to change one, add a rule here.
+"""
 
 from typing import NamedTuple
 
@@ -12,14 +15,20 @@ class Normalisation(NamedTuple):
     ----------
     as_ridges
         Look for a field of view and for the channel with the lines, and scale by their contrast.
+    finds_content
+        Search a volume that seems empty, and look for a field of view within a plain margin.
+    finds_tissue
+        Leave out an info bar, and parts with no structure such as resin and lost slices.
     """
 
     as_ridges: bool
+    finds_content: bool = False
+    finds_tissue: bool = False
 
 
 def normalisation_of(recipe: Recipe) -> Normalisation:
     versions = {
         1: Normalisation(as_ridges=recipe.resolution.pixel_nm is None),
-        2: Normalisation(as_ridges=recipe.is_ridges),
+        2: Normalisation(recipe.is_ridges, finds_content=True, finds_tissue=not recipe.is_ridges),
     }
     return versions[recipe.normalisation]

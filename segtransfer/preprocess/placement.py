@@ -1,6 +1,7 @@
 """Place a bounded number of patches evenly over images of any size."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -23,13 +24,21 @@ def spread_patches(shape: Shape, size: int, wanted: int, seed: int) -> Iterator[
         return
     start = np.random.default_rng(seed).random(3)
     for number in itertools.count():
-        yield patch_around((start + number * _STEPS) % 1 * shape, size, shape)
+        yield block_around((start + number * _STEPS) % 1 * shape, (1, size, size), shape)
 
 
-def patch_around(centre: Sequence[float] | Array, size: int, shape: Shape) -> Region:
-    """Return the patch about a (z, y, x) point, moved to lie within the shape."""
+def block_around(centre: Sequence[float] | Array, sides: Shape, shape: Shape) -> Region:
+    """Return the block about a (z, y, x) point, moved to lie within the shape."""
     region = []
-    for middle, length, side in zip(centre, shape, (1, size, size), strict=True):
+    for middle, length, side in zip(centre, shape, sides, strict=True):
         first = max(0, min(int(middle) - side // 2, length - side))
         region.append(slice(first, min(first + side, length)))
     return tuple(region)
+
+
+def spread_order(count: int) -> Iterator[int]:
+    """Yield each number below ``count`` once, well spread from the first on."""
+    step = max(1, round(count * 0.618))
+    while math.gcd(step, count) > 1:
+        step += 1
+    return ((count // 2 + number * step) % count for number in range(count))

@@ -1,5 +1,6 @@
 """One frame of an image on a recipe's working grid: normalised pixels, and features by region."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,7 +16,8 @@ from segtransfer.io.images.image import Image
 from segtransfer.preprocess.blank import FILL_REACH, FLAT_RADIUS, blank_voxels, fill_blanks
 from segtransfer.preprocess.calibration import Calibration
 from segtransfer.preprocess.normalisation import normalisation_of
-from segtransfer.preprocess.statistics import grey_values
+from segtransfer.preprocess.placement import block_around, spread_order, spread_patches
+from segtransfer.preprocess.sampling import grey_values, in_rows
 from segtransfer.recipes.recipe import Recipe
 
 _VOXELS_PER_READ = 2**24
@@ -92,7 +94,14 @@ class ResampledImage:
     def key(self) -> tuple[object, ...]:
         """Equal for resampled images that have equal pixels."""
         statistics = self.statistics
-        grey = (self._gain, statistics.centre, statistics.channel, statistics.field_of_view is None)
+        grey = (
+            self._gain,
+            statistics.centre,
+            statistics.channel,
+            statistics.field_of_view is None,
+            statistics.tissue,
+            statistics.rows,
+        )
         return (
             self.image.identity,
             self.frame,
@@ -111,6 +120,15 @@ class ResampledImage:
         """Return the voxel at each of (n, 3) grid points, or at positions on one axis."""
         last = np.subtract(self.image.spatial_shape, 1)[axis]
         return np.minimum((grid_points + 0.5) * np.array(self.step)[axis], last).astype(np.int64)
+
+    def spread_patches(self, size: int, wanted: int, seed: int) -> Iterator[Region]:
+        """Yield patches as ``placement.spread_patches`` does, but on the content if it is rare."""
+        places, random = self.statistics.places, np.random.default_rng(seed)
+        if not places:
+            yield from spread_patches(self.shape, size, wanted, seed)
+        for number in itertools.cycle(spread_order(len(places))):
+            voxel = np.array([random.integers(part.start, part.stop) for part in places[number]])
+            yield block_around(self.grid_points_of(voxel), (1, size, size), self.shape)
 
     def feature_blocks(
         self, extractor: Extractor, region: Region, brighter: float = 0.0
@@ -142,10 +160,27 @@ class ResampledImage:
     def _voxels(self, region: Region) -> tuple[Array, Array]:
         """Return the grey values of some voxels, and which are blank."""
         radius = max(FLAT_RADIUS, round(FLAT_RADIUS * self.scale))
-        outer = grow(region, (0, 2 * radius, 2 * radius), self.image.spatial_shape)
-        values = grey_values(self.image.read(outer, self.frame), self.statistics.channel)
+        statistics, shape, tissue = (
+            self.statistics,
+            self.image.spatial_shape,
+            self.statistics.tissue,
+        )
+        near = grow(region, (0, 2 * radius, 2 * radius), shape)
+        outer = near
+        if tissue is not None:
+            reach = max(tissue.reach, 2 * radius)
+            outer = aligned(
+                grow(region, (0, reach, reach), shape), (1, tissue.bin, tissue.bin), shape
+            )
+        values = grey_values(self.image.read(outer, self.frame), statistics.channel)
         inner = relative(region, outer)
-        return values[inner], blank_voxels(values, radius, self.statistics.natural)[inner]
+        blank = blank_voxels(values[relative(near, outer)], radius, statistics.natural)
+        blank = blank[relative(region, near)]
+        if tissue is not None and (empty := tissue.empty(values)) is not None:
+            blank |= empty[inner]
+        if statistics.rows is not None:
+            blank[:, ~in_rows(statistics.rows, region[1])] = True
+        return values[inner], blank
 
     def pixels(self, grid_points: Region) -> Pixels:
         """Return the working pixels of some grid points, filled in where blank."""

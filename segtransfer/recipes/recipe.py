@@ -60,11 +60,12 @@ class Learner:
 
 @dataclass(frozen=True)
 class Cleanup:
-    """How scores are smoothed and turned into probabilities. Lengths are in grid points."""
+    """How scores are smoothed and turned into probabilities. Lengths are in grid steps."""
 
     strides: tuple[Annotated[int, between(1, 16)], ...] = ()
     edge: Annotated[float, between(1e-3, 1e3)] = 0.5
     sigma: Annotated[float, between(0, 16)] = 0.0
+    across: Annotated[float, between(0, 16)] = 0.0
     blend: Annotated[float, between(0, 1)] = 0.0
     peak: Annotated[float, between(0, 0.9)] = 0.0
     peak_radius: Annotated[int, between(1, 16)] = 5
@@ -76,7 +77,33 @@ class Cleanup:
             raise ValueError("strides in [cleanup] may have up to 8 numbers")
 
 
-_SECTIONS = {"resolution": Resolution, "samples": Samples, "learner": Learner, "cleanup": Cleanup}
+@dataclass(frozen=True)
+class Network:
+    """The network that ``--learn`` trains, and the correction by clicks on top of it."""
+
+    widths: tuple[Annotated[int, between(8, 256)], ...] = (16, 32, 48, 64)
+    steps: Annotated[int, between(1, 10**6)] = 1500
+    rounds: Annotated[int, between(1, 20)] = 1
+    rate: Annotated[float, between(1e-5, 0.1)] = 4e-3
+    dice: Annotated[float, between(0, 10)] = 0.0
+    painted_lines: Annotated[float, between(0, 1)] = 0.0
+    across: Annotated[float, between(0, 16)] = 0.0
+    click_cost: Annotated[float, between(1e-3, 1e3)] = 0.5
+    reference_cost: Annotated[float, between(1e-3, 1e3)] = 0.1
+    gamma: Annotated[float, between(1e-3, 1e2)] = 1.0
+
+    def __post_init__(self) -> None:
+        if not 2 <= len(self.widths) <= 5:
+            raise ValueError("widths in [network] needs 2 to 5 numbers")
+
+
+_SECTIONS = {
+    "resolution": Resolution,
+    "samples": Samples,
+    "learner": Learner,
+    "cleanup": Cleanup,
+    "network": Network,
+}
 
 
 @dataclass(frozen=True)
@@ -90,6 +117,7 @@ class Recipe:
     samples: Samples
     learner: Learner
     cleanup: Cleanup
+    network: Network
     normalisation: int
 
     @cached_property

@@ -1,7 +1,9 @@
 """Make a domain from images and whatever labels they have, or add labels to one."""
 
+import itertools
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -9,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._types import Progress
+from segtransfer._types import Array, Progress, Region
 from segtransfer.features.extractor import Extractor
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.calibration import Calibration, calibrate, usable_pixel_nm
+from segtransfer.preprocess.normalisation import normalisation_of
+from segtransfer.preprocess.placement import spread_patches
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.dense import Annotated, draw_dense
@@ -26,6 +30,8 @@ from segtransfer.samples.points import (
 )
 
 logger = logging.getLogger(__name__)
+
+_TOLERATED_LOSS = 0.03
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,7 @@ class DomainBuilder:
         known = tuple(KnownImage(image.fingerprint(), image.name) for image in self.images)
         name = known[0].name or "array"
         name += f" and {len(known) - 1} more" if len(known) > 1 else ""
+        calibration = self.sparing_objects(calibration)
         return self.with_polarity_checked(self.with_features(name, known, calibration))
 
     def extend(self, domain: Domain, **choices: Any) -> Domain:
@@ -69,6 +76,8 @@ class DomainBuilder:
         if len(known) == 1 and _has_other_pixel_size(self.images[0], calibration, self.recipe):
             fixed = {name: getattr(calibration, name) for name in calibration.fixed}
             calibration = calibrate(self.images, self.recipe, calibration, **fixed)
+        if len(by_number) == len(known) and not dense.any():
+            calibration = self.sparing_objects(calibration)
         same_calibration = replace(calibration, fixed=()) == replace(domain.calibration, fixed=())
         if same_calibration:
             resampled = _resampled_images(by_number, self.recipe, calibration)
@@ -89,6 +98,42 @@ class DomainBuilder:
         if not same_calibration:
             domain = whole.with_features(domain.name, domain.images, calibration)
         return whole.with_polarity_checked(domain)
+
+    def sparing_objects(self, calibration: Calibration) -> Calibration:
+        """Leave nothing out as empty if labelled objects lie there, as a plain lumen may."""
+        finds_tissue = normalisation_of(self.recipe).finds_tissue and calibration.field_of_view
+        if not finds_tissue or "field_of_view" in calibration.fixed:
+            return calibration
+        sparing = replace(calibration, field_of_view=False)
+        strict, lenient = (
+            _resampled_images(dict(enumerate(self.images)), self.recipe, one)
+            for one in (calibration, sparing)
+        )
+        lost = labelled = 0
+        for number, frame, region, objects in self._labelled_objects(calibration):
+            labelled += int(objects.sum())
+            if (left_out := objects & strict(number, frame).blank(region)).any():
+                lost += int(np.sum(left_out & ~lenient(number, frame).blank(region)))
+        if lost <= max(_TOLERATED_LOSS * labelled, 1):
+            return calibration
+        logger.info("Some labelled objects are as plain as resin, so plain parts are not left out.")
+        return sparing
+
+    def _labelled_objects(
+        self, calibration: Calibration
+    ) -> Iterator[tuple[int, int, Region, Array]]:
+        """Yield a sample of regions of the images' frames, with the objects' voxels in them."""
+        points = self.points[self.points.labels > 0]
+        for number, frame, *voxel in points.places[:: len(points) // 100 + 1].tolist():
+            yield number, frame, tuple(slice(at, at + 1) for at in voxel), np.ones((1, 1, 1), bool)
+        frames = sampled_frames(self.images, self.recipe, calibration) if self.annotations else []
+        for number, resampled in frames:
+            each = math.ceil(16 / len(frames))
+            for region in itertools.islice(
+                spread_patches(resampled.image.spatial_shape, 512, each, 0), each
+            ):
+                labels, counts = self.annotations[number].read(region, resampled.frame)
+                yield number, resampled.frame, region, (labels > 0) & counts
 
     def with_features(
         self, name: str, known: tuple[KnownImage, ...], calibration: Calibration

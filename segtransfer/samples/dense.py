@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,7 @@ from segtransfer._grid import grow, relative
 from segtransfer._types import Array, Progress, Region
 from segtransfer.features.extractor import Extractor
 from segtransfer.features.supervoxels import BOUNDARY, INSIDE, supervoxel_classes
-from segtransfer.io.annotations.labels import Labels
-from segtransfer.preprocess.placement import spread_patches
+from segtransfer.io.annotations.labels import Labels, counted_voxels
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.domain import DENSE, Labelled
 from segtransfer.samples.patches import Frame
@@ -23,6 +23,7 @@ _PATCHES_SCANNED = 2048
 _PATCHES_COMPUTED = 64
 _KEPT_PER_PATCH = 256
 _IGNORED = 255
+_RARE = 0.01
 
 
 class Annotated(NamedTuple):
@@ -30,6 +31,16 @@ class Annotated(NamedTuple):
 
     labels: Labels
     within: Labels | None
+
+    @property
+    def is_partial(self) -> bool:
+        return self.within is not None or bool(getattr(self.labels, "unknown", ()))
+
+    def read(self, region: Region, frame: int) -> tuple[Array, Array]:
+        """Return the labels of some voxels, and which of them count."""
+        labels = self.labels.read(region, frame)
+        counts = counted_voxels(self.labels, self.within, region, frame)
+        return labels, np.ones(labels.shape, bool) if counts is None else counts
 
 
 def draw_dense(
@@ -47,7 +58,7 @@ def draw_dense(
         (frame, region)
         for frame in frames
         for region in itertools.islice(
-            spread_patches(frame.resampled.shape, recipe.samples.patch, each, seed), each
+            frame.resampled.spread_patches(recipe.samples.patch, each, seed), each
         )
     ]
 
@@ -57,6 +68,7 @@ def draw_dense(
 
     counts = np.array(list(map_bounded(count_classes, places)))
     _require_two_classes(counts.sum(axis=0))
+    is_rare = counts[:, 1:].sum() < _RARE * counts.sum()
     chance = _inclusion_chances(counts)
     random = np.random.default_rng(seed)
     chosen = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + random.random()), prepend=0))
@@ -64,7 +76,7 @@ def draw_dense(
     def compute_features(index: int) -> list[tuple[Labelled, Array]]:
         frame, region = places[index]
         found = _patch_samples(
-            frame, annotations[frame.image], region, recipe, extractor, seed + index
+            frame, annotations[frame.image], region, recipe, extractor, is_rare, seed + index
         )
         return [(samples, weights / chance[index]) for samples, weights in found]
 
@@ -74,7 +86,24 @@ def draw_dense(
         progress("Reading the labelled images", done, len(chosen))
     pool = Labelled.none(extractor.count).joined(*(samples for samples, _ in parts))
     _require_two_classes(np.bincount(pool.labels, minlength=2))
-    return _draw(pool, np.concatenate([weights for _, weights in parts]), recipe, random)
+    weights = np.concatenate([weights for _, weights in parts])
+    if is_rare:
+        weights = _favouring_look_alikes(pool, weights, extractor.darkness(pool.features))
+    return _draw(pool, weights, recipe, random)
+
+
+def _favouring_look_alikes(pool: Labelled, weights: Array, darkness: Array) -> Array:
+    """Give most of the background's weight to what is as dark as the objects.
+
+    Rare objects are drawn hundreds of times as often as they occur. Unless the haze and the
+    neighbours that resemble them are too, the classifier takes all of that for objects.
+    """
+    is_background = pool.labels == 0
+    is_alike = is_background & (darkness > np.quantile(darkness[~is_background], 0.05))
+    alike, rest = weights[is_alike].sum(), weights[is_background & ~is_alike].sum()
+    if not rest or alike > 2 * rest:
+        return weights
+    return np.where(is_alike, weights * 2 * rest / (alike or 1), weights)
 
 
 def _inclusion_chances(counts: Array) -> Array:
@@ -92,17 +121,30 @@ def _labels_at(frame: Frame, annotated: Annotated, region: Region, thin: bool = 
     centres = [
         resampled.voxels_of(np.arange(s.start, s.stop), axis) for axis, s in enumerate(outer)
     ]
-    voxels = tuple(slice(int(along[0]), int(along[-1]) + 1) for along in centres)
-    picks = np.ix_(*(along - along[0] for along in centres))
-    labels = annotated.labels.read(voxels, resampled.frame)[picks]
+    plane = tuple(slice(int(along[0]), int(along[-1]) + 1) for along in centres[1:])
+    picks = np.ix_(*(along - along[0] for along in centres[1:]))
+    # A grid slice may stand for several, of which only one is labelled.
+    reach = int(resampled.step[0] / 2) if annotated.is_partial else 0
+    planes = []
+    for z in centres[0].tolist():
+        near = range(max(z - reach, 0), min(z + reach + 1, resampled.image.spatial_shape[0]))
+        for at in sorted(near, key=partial(_distance, z)):
+            found, counts = annotated.read((slice(at, at + 1), *plane), resampled.frame)
+            if counts.any():
+                break
+        planes.append((found[0][picks], counts[0][picks]))
+    labels, counts = map(np.stack, zip(*planes, strict=True))
     if thin:
         from skimage.morphology import skeletonize
 
         lines = np.array([skeletonize(plane > 0) for plane in labels])
         labels = np.where(lines | (labels == 0), labels, _IGNORED).astype(np.uint8)
-    if annotated.within is not None:
-        labels[annotated.within.read(voxels, resampled.frame)[picks] == 0] = _IGNORED
+    labels[~counts] = _IGNORED
     return labels[relative(region, outer)]
+
+
+def _distance(first: int, second: int) -> int:
+    return abs(first - second)
 
 
 def _patch_samples(
@@ -111,6 +153,7 @@ def _patch_samples(
     region: Region,
     recipe: Recipe,
     extractor: Extractor,
+    is_rare: bool,
     seed: int,
 ) -> list[tuple[Labelled, Array]]:
     """Return some samples of each class, and how many of the patch's points each stands for."""
@@ -120,8 +163,13 @@ def _patch_samples(
         if recipe.samples.target == "boundary":
             labels = _boundary_labels(labels, block.features.columns)
         labels[~block.valid] = _IGNORED
-        for label in np.setdiff1d(labels, _IGNORED):
-            members = np.flatnonzero(labels == label)
+        groups = [(n, np.flatnonzero(labels == n)) for n in np.setdiff1d(labels, _IGNORED)]
+        if is_rare and groups and groups[0][0] == 0:  # look-alikes are rare too, so seek them
+            members = groups.pop(0)[1]
+            darkness = extractor.darkness(block.samples(members, extractor.count))
+            ranked, cut = members[np.argsort(-darkness, kind="stable")], len(members) // 20
+            groups += [(0, part) for part in (ranked[:cut], ranked[cut:]) if len(part)]
+        for label, members in groups:
             grid_points = random.choice(members, min(len(members), _KEPT_PER_PATCH), replace=False)
             corner = [part.start for part in block.region]
             voxels = resampled.voxels_of(
@@ -167,5 +215,6 @@ def _require_two_classes(counts: Array) -> None:
     if not counts[0] or not counts[1:].any():
         raise InputError(
             f"The labels show no {'foreground' if counts[0] else 'background'} where the image has "
-            "content, but both are needed. Check the labels, or give sparse ones as scribbles."
+            "content, but both are needed. Check the labels. If only a few slices are labelled, "
+            "mark those with --mask; give sparse labels as scribbles."
         )

@@ -11,6 +11,7 @@ from segtransfer.io.images.image import Image
 from segtransfer.preprocess.calibration import Calibration
 
 DENSE, CLICK, SCRIBBLE = range(3)
+_MOST_HINTS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,18 @@ class Labelled:
 
     def __getitem__(self, rows: Array | slice) -> "Labelled":
         return Labelled(*(column[rows] for column in self.columns()))
+
+    def hinting(self, images: Sequence[Image]) -> list[Image]:
+        """Return the images that the places number, each with the objects on it as hints."""
+        places = self.places[self.labels > 0][:_MOST_HINTS].tolist()
+        return [
+            image.with_hints(
+                (t, tuple(slice(at, at + 1) for at in voxel))
+                for n, t, *voxel in places
+                if n == number
+            )
+            for number, image in enumerate(images)
+        ]
 
     def joined(self, *others: "Labelled") -> "Labelled":
         columns = zip(*(part.columns() for part in (self, *others)), strict=True)

@@ -13,7 +13,6 @@ from segtransfer._types import Array, Progress, Region, no_progress
 from segtransfer.features.extractor import Extractor
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.calibration import Calibration
-from segtransfer.preprocess.placement import spread_patches
 from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.tiles.threads import map_bounded
@@ -57,7 +56,7 @@ def pixel_patches(frames: Sequence[Frame], size: int) -> Iterator[Array]:
     """Yield the normalised pixels of patches spread over the frames."""
     each = math.ceil(_PATCHES / len(frames))
     for number, (_, resampled) in enumerate(frames):
-        for region in itertools.islice(spread_patches(resampled.shape, size, each, number), each):
+        for region in itertools.islice(resampled.spread_patches(size, each, number), each):
             yield resampled.pixels(region).values
 
 
@@ -141,7 +140,7 @@ def _compute(
 
     each = math.ceil(_PATCHES / len(frames))
     streams = [
-        spread_patches(frame.resampled.shape, size, each, seed * len(frames) + number)
+        frame.resampled.spread_patches(size, each, seed * len(frames) + number)
         for number, frame in enumerate(frames)
     ]
     patches: list[Patch] = []

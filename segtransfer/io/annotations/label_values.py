@@ -16,6 +16,7 @@ from segtransfer.io.faults import listed
 from segtransfer.io.images.image import Image
 
 logger = logging.getLogger(__name__)
+_UNKNOWN_NAMES = ("unknown", "unlabelled", "unlabeled", "ignore")
 _WHITE = 0xFFFFFF
 _MOST_COUNTED = 1024
 
@@ -25,6 +26,21 @@ ClassesSource: TypeAlias = str | Sequence[str] | Mapping[str, int] | Mapping[int
 
 def parse_classes(classes: Any) -> tuple[tuple[str, ...], tuple[float, ...] | None]:
     """Return the foreground classes' names, and their values if those are given."""
+    pairs, valued = _named_values(classes)
+    pairs = [
+        (value, name) for value, name in pairs if not (valued and name.lower() in _UNKNOWN_NAMES)
+    ]
+    valued = valued and bool(pairs)
+    return tuple(name for _, name in pairs), tuple(value for value, _ in pairs) if valued else None
+
+
+def unknown_values(classes: Any) -> tuple[float, ...]:
+    """Return the values that are declared unlabelled, as in ``255=unknown``."""
+    pairs, valued = _named_values(classes)
+    return tuple(value for value, name in pairs if valued and name.lower() in _UNKNOWN_NAMES)
+
+
+def _named_values(classes: Any) -> tuple[list[tuple[float, str]], bool]:
     if isinstance(classes, Mapping):
         classes = [f"{v}={k}" if isinstance(v, int) else f"{k}={v}" for k, v in classes.items()]
     entries = classes.split(",") if isinstance(classes, str) else list(classes or ())
@@ -38,14 +54,18 @@ def parse_classes(classes: Any) -> tuple[tuple[str, ...], tuple[float, ...] | No
             f"The classes are {listed(map(repr, entries))}, but up to {limits.MAX_CLASSES} "
             "different names are needed, as in mito,er or 3=mito,7=er."
         )
-    return names, tuple(value for value, _ in pairs) if valued else None
+    return pairs, valued
 
 
 class PaintedLabels:
     """Labels from an image. ``open_labels`` decides their meaning, from a sample where it can."""
 
     def __init__(
-        self, image: Image, names: tuple[str, ...], values: tuple[float, ...] | None
+        self,
+        image: Image,
+        names: tuple[str, ...],
+        values: tuple[float, ...] | None,
+        unknown: tuple[float, ...] = (),
     ) -> None:
         self.image, self.spatial_shape, self.frames = image, image.spatial_shape, image.frames
         self.class_names = names or (UNNAMED,)
@@ -55,6 +75,7 @@ class PaintedLabels:
         self._values = values
         self._transparent = -1
         stored = image.stored
+        self.unknown = unknown if stored.unknown is None else (*unknown, stored.unknown)
         self._coloured = stored.colour and image.channel is None and image.stored_channels > 1
         if stored.palette is None and not stored.colour and image.channels > 1:
             raise InputError(
@@ -113,11 +134,18 @@ class PaintedLabels:
             return (self.image.read(region, frame).max(axis=0) > self._threshold).view(np.uint8)
         codes = self._codes(region, frame)
         if self._values is None:
-            return (codes != self._background).view(np.uint8)
+            is_object = codes != self._background
+            return (is_object & ~np.isin(codes, self.unknown) if self.unknown else is_object).view(
+                np.uint8
+            )
         labels = np.zeros(codes.shape, np.uint8)
         for number, value in enumerate(self._values, 1):
             labels[codes == value] = number
         return labels
+
+    def read_known(self, region: Region, frame: int = 0) -> Array:
+        """Return where the labels do not have a value that is declared unknown."""
+        return ~np.isin(self._codes(region, frame), self.unknown)
 
     def _codes(self, region: Region, frame: int) -> Array:
         """Return one number per voxel: its value, its palette index or its packed colour."""
@@ -147,6 +175,8 @@ class PaintedLabels:
             counts.update(dict(zip(map(float, found), numbers.tolist(), strict=True)))
             if len(counts) > _MOST_COUNTED:
                 break
+        for value in self.unknown:
+            del counts[value]
         return counts
 
     def _find_background(self, counts: Counter[float], named: bool) -> float:
@@ -164,6 +194,8 @@ class PaintedLabels:
             if colours.get(0) == 0 or 0 not in colours.values():
                 return 0
             return next(index for index, colour in colours.items() if colour == 0)
+        if not counts:
+            return 0
         if len(counts) > 2 and any(value % 1 for value in counts) and not named:
             raise InputError(
                 f"{self._title} holds fractions from {min(counts):g} to {max(counts):g}, like "

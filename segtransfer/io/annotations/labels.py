@@ -12,7 +12,7 @@ from segtransfer._types import Array, Region, Shape
 from segtransfer.io import limits
 from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.io.annotations.clicks import Clicks
-from segtransfer.io.annotations.label_values import PaintedLabels, parse_classes
+from segtransfer.io.annotations.label_values import PaintedLabels, parse_classes, unknown_values
 from segtransfer.io.faults import shape_text
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import find_stored, settle_axes
@@ -65,7 +65,20 @@ def _open(source: Any, image: Image | None, classes: Any) -> Labels:
         if image is None:
             raise InputError(f"{source} is a tracing, which needs its image. Give the image too.")
         return Tracing(Path(source), image, names[:1] or (UNNAMED,))
-    return PaintedLabels(_open_beside(source, image, "The labels"), names, values)
+    return PaintedLabels(
+        _open_beside(source, image, "The labels"), names, values, unknown_values(classes)
+    )
+
+
+def counted_voxels(
+    labels: Labels, within: Labels | None, region: Region, frame: int
+) -> Array | None:
+    """Return where labels count: within a mask, and not declared unknown. None is everywhere."""
+    counts = None if within is None else within.read(region, frame) != 0
+    if isinstance(labels, PaintedLabels) and labels.unknown:
+        known = labels.read_known(region, frame)
+        return known if counts is None else counts & known
+    return counts
 
 
 def read_scribbles(source: Any, image: Image) -> Clicks:

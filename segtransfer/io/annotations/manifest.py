@@ -59,6 +59,10 @@ class Manifest:
     axes: str | None = None
     splits: dict[str, Split] = field(default_factory=dict)
 
+    def attribution(self) -> dict[str, str]:
+        """Return what a model that is trained on the set says of it."""
+        return {key: getattr(self, key) for key in ("name", "credit", "terms", "home")}
+
     def entries(self, data_dir: str | os.PathLike[str], split: str | None = None) -> list[Entry]:
         """Return the files of one split: the training one by default, or ``"all"``.
 

@@ -1,7 +1,8 @@
 """The lazy image that the rest of the package reads, whatever stores it."""
 
+import copy
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,8 @@ class Image:
         Voxel size along z, y and x relative to x, also from sizes with no unit; or None.
     channel
         The channel that the user picked, or None.
+    hints
+        Frames and regions in which the user has shown interest, and that likely hold content.
 
     Examples
     --------
@@ -58,6 +61,7 @@ class Image:
         self.frames, self.stored_channels = self._along("tc", self.shape)
         self.is_3d = self.spatial_shape[0] > 1
         self.chunks = stored.array.chunks and self._along("zyx", stored.array.chunks)
+        self.hints: tuple[tuple[int, Region], ...] = ()
         self.spacing_nm: dict[str, float] | None = None
         self.aspect: tuple[float, ...] | None = None
         if sizes := stored.spacing.sizes:
@@ -118,6 +122,30 @@ class Image:
         block = block_shape(self.spatial_shape, self.chunks, voxels)
         for frame in range(self.frames):
             yield from ((frame, region) for region in TileGrid(self.spatial_shape, block))
+
+    def with_hints(self, hints: Iterable[tuple[int, Region]]) -> "Image":
+        """Return the same image with further hints."""
+        _ = self.identity  # so that copies share it
+        hinted = copy.copy(self)
+        hinted.hints = (*self.hints, *hints)
+        return hinted
+
+    def stored_chunks(self, frame: int) -> list[Region]:
+        """Return the chunks that exist, in a store that leaves out empty ones; else nothing."""
+        array = self.stored.array
+        if not array.chunks:
+            return []
+        chunks = TileGrid(self.shape, array.chunks)
+        boxes = (
+            dict(zip(self.axes, chunks.region(at), strict=True)) for at in array.stored_chunks()
+        )
+        one = slice(0, 1)
+        return [
+            tuple(box.get(axis, one) for axis in "zyx")
+            for box in boxes
+            if box.get("t", one).start <= frame < box.get("t", one).stop
+            and all(part.start < part.stop for part in box.values())
+        ]
 
     def sample_regions(self) -> list[tuple[int, Region]]:
         """Return the frames and regions of a bounded sample that is spread over the image."""

@@ -1,13 +1,18 @@
 """Arrays that read only the box asked for, hold no file open, and pickle by path."""
 
 import operator
+import re
 from abc import ABC, abstractmethod
+from itertools import islice
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 
 from segtransfer._types import Array, Region, Shape
+from segtransfer.io.images.stamps import backing_path
+
+_MOST_LISTED = 20_000
 
 
 class LazyArray(ABC):
@@ -26,6 +31,10 @@ class LazyArray(ABC):
     @abstractmethod
     def read(self, box: Region) -> Array:
         """Return a new array of one box, given as a non-empty slice with no step per axis."""
+
+    def stored_chunks(self) -> list[Shape]:
+        """Return the positions of the chunks that exist, in a store that leaves out empty ones."""
+        return []
 
     def __getitem__(self, key: Any) -> Array:
         key = key if isinstance(key, tuple) else (key,)
@@ -53,7 +62,26 @@ class ForeignArray(LazyArray):
         super().__init__(array.shape, getattr(array.dtype, "numpy_dtype", array.dtype), chunks)
         self.array = array
 
+    def stored_chunks(self) -> list[Shape]:
+        return stored_zarr_chunks(self.array)
+
     def read(self, box: Region) -> Array:
         values = np.asarray(self.array[box], dtype=self.dtype)
         # A view would let the reader's in-place arithmetic change the caller's pixels.
         return values if values.flags.owndata and values is not self.array else values.copy()
+
+
+def stored_zarr_chunks(array: Any) -> list[Shape]:
+    """Return the positions of a local zarr array's chunks; of a shard, of some of those in it."""
+    folder = backing_path(array)
+    if folder is None or not hasattr(array, "shards"):
+        return []
+    names = (file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
+    found = (tuple(map(int, re.findall(r"\d+", name))) for name in islice(names, _MOST_LISTED))
+    each = np.floor_divide(array.shards or array.chunks, array.chunks)
+    inner = list(np.ndindex(*each))
+    return [
+        tuple((each * position + offset).tolist())
+        for position in sorted(position for position in found if len(position) == array.ndim)
+        for offset in inner[:: len(inner) // 64 + 1]
+    ]

@@ -32,6 +32,8 @@ class Stored:
         The pyramid's further levels.
     fiji_unit_nm
         The unit in which Fiji measures coordinates on this file, if not in pixels.
+    unknown
+        In labels, the value that their metadata gives to voxels that nobody labelled.
     provenance
         The model and settings, in a file that we wrote.
     """
@@ -45,6 +47,7 @@ class Stored:
     other_files: tuple[Path, ...] = ()
     coarser: tuple[LazyArray, ...] = ()
     fiji_unit_nm: float | None = None
+    unknown: float | None = None
     provenance: dict[str, object] | None = None
 
 

@@ -42,5 +42,17 @@ def described(array: ChunkedArray, attributes: Mapping[str, Any], names: Any = N
         steps = np.ravel(attributes["element_size_um"])[::-1]
         sizes = {axis: (float(step), "um") for axis, step in zip("xyz", steps, strict=False)}
     return Stored(
-        array, axes if len(axes) == array.ndim else "?" * array.ndim, stated_spacing(sizes)
+        array,
+        axes if len(axes) == array.ndim else "?" * array.ndim,
+        stated_spacing(sizes),
+        unknown=unknown_value(attributes),
     )
+
+
+def unknown_value(*owners: Mapping[str, Any]) -> float | None:
+    """Return the value that CellMap's convention declares unlabelled, in an array or its group."""
+    for attributes in owners:
+        with suppress(KeyError, TypeError, ValueError):
+            kind = attributes["cellmap"]["annotation"]["annotation_type"]
+            return float(kind["encoding"]["unknown"])
+    return None

@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from segtransfer._types import Array, Region
+from segtransfer._types import Array, Region, Shape
 from segtransfer.io.faults import reading
 from segtransfer.io.images.formats.chunked import ChunkedArray, described
 from segtransfer.io.images.stored import Series, Stored, pick_series
@@ -44,6 +44,14 @@ class _Dataset(ChunkedArray):
     def __init__(self, path: Path, name: str, dataset: Any) -> None:
         super().__init__(path, dataset.shape, dataset.dtype, dataset.chunks)
         self.name = name
+
+    def stored_chunks(self) -> list[Shape]:
+        if self.chunks is None:
+            return []
+        corners: list[Shape] = []
+        with reading(self.path, "HDF5"), h5py.File(self.path, "r") as file:
+            file[self.name].id.chunk_iter(lambda chunk: corners.append(chunk.chunk_offset))
+        return [tuple(np.floor_divide(corner, self.chunks).tolist()) for corner in corners]
 
     def decode(self, piece: Region) -> Array:
         with reading(self.path, "HDF5"), h5py.File(self.path, "r") as file:

@@ -8,9 +8,10 @@ import numpy as np
 import zarr
 
 from segtransfer._errors import InputError
-from segtransfer._types import Array, Region
+from segtransfer._types import Array, Region, Shape
 from segtransfer.io.faults import reading
-from segtransfer.io.images.formats.chunked import ChunkedArray, described
+from segtransfer.io.images.formats.chunked import ChunkedArray, described, unknown_value
+from segtransfer.io.images.lazy import stored_zarr_chunks
 from segtransfer.io.images.names import natural_key
 from segtransfer.io.images.registry import is_zarr
 from segtransfer.io.images.spacing import stated_spacing
@@ -85,6 +86,7 @@ def _pyramid(path: Path, group: Any, first: int = 0) -> Stored:
         stated_spacing({letter: (size, axis.get("unit")) for letter, size, axis in sizes}),
         colour=tints == ["FF0000", "00FF00", "0000FF"] and levels[0].dtype == np.uint8,
         coarser=tuple(levels[1:]),
+        unknown=unknown_value(levels[0].array.attrs, group.attrs),
         provenance=group.attrs.get(PROVENANCE_KEY),
     )
 
@@ -93,6 +95,9 @@ class _Array(ChunkedArray):
     def __init__(self, path: Path, array: Any) -> None:
         super().__init__(path, array.shape, array.dtype, array.chunks)
         self.array = array
+
+    def stored_chunks(self) -> list[Shape]:
+        return stored_zarr_chunks(self.array)
 
     def decode(self, piece: Region) -> Array:
         with reading(self.path, "Zarr"):

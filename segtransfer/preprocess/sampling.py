@@ -1,0 +1,164 @@
+"""Read a bounded sample of a frame's pixels, without those that show nothing."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from segtransfer._types import Array, Region
+from segtransfer.io.images.image import Image
+from segtransfer.preprocess.blank import blank_voxels
+from segtransfer.preprocess.field_of_view import FieldOfView
+from segtransfer.preprocess.info_bar import picture_rows
+from segtransfer.preprocess.normalisation import Normalisation
+from segtransfer.preprocess.placement import spread_order, spread_patches
+from segtransfer.preprocess.searching import find_content
+from segtransfer.preprocess.tissue import Tissue, has_structure, measure_tissue
+
+_BIN_NM, _BIN_WITHOUT_SPACING = 20.0, 4
+_ENOUGH_TISSUE, _HARDLY_ANY = 0.7, 0.03  # shares of the sample
+
+
+class Sample(NamedTuple):
+    """(y, x) patches that are NaN where they show nothing, and the rules that say where that is.
+
+    Attributes
+    ----------
+    natural
+        Values so common that a flat area of one is content and not padding.
+    left_out
+        The share of the frame that shows nothing, apart from what is outside a field of view.
+    rows
+        The first row and the end of the picture, if the frame also has an info bar.
+    places
+        Where the content is, in a frame that has hardly any.
+    """
+
+    patches: list[Array]
+    natural: tuple[float, ...]
+    left_out: float
+    tissue: Tissue | None = None
+    rows: tuple[int, int] | None = None
+    places: tuple[Region, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Reads one channel of one frame."""
+
+    image: Image
+    frame: int
+    channel: int | None
+    view: FieldOfView | None
+    rows: tuple[int, int] | None = None
+
+    def read(self, region: Region) -> Array:
+        return grey_values(self.image.read(region, self.frame), self.channel)
+
+    def sample(self, rules: Normalisation) -> Sample:
+        side, wanted = (384, 16) if self.image.is_3d else (1024, 4)
+        shape = self.image.spatial_shape
+        sampler = replace(self, rows=self._picture_rows()) if rules.finds_tissue else self
+        sample = sampler.patches(spread_patches(shape, side, wanted, seed=0), wanted, rules)
+        if sample.tissue is not None and 1 - sample.left_out < _ENOUGH_TISSUE:
+            sample = sampler.patches(
+                spread_patches(shape, side, 4 * wanted, seed=0), 4 * wanted, rules
+            )
+        is_noise = rules.finds_tissue and sample.tissue is None and not sample.natural
+        if not rules.finds_content or not (is_noise or 1 - sample.left_out < _HARDLY_ANY):
+            return sample
+
+        def has_content(patch: Array) -> bool:
+            finite = patch[np.isfinite(patch)]
+            varies = finite.size > 0 and finite.min() < finite.max()
+            return varies and (not is_noise or has_structure(patch, self._bin))
+
+        places = find_content(self.image, self.frame, lambda part: self.read(part)[0], has_content)
+        found = sampler.patches(places, len(places), rules) if places else sample
+        left_out = max(sample.left_out, 1 - _HARDLY_ANY) if places else sample.left_out
+        return found._replace(left_out=left_out, places=places)
+
+    def patches(self, regions: Iterable[Region], wanted: int, rules: Normalisation) -> Sample:
+        patches, flats, content, in_view = [], [], 0.0, 0
+        for region in itertools.islice(regions, 4 * wanted):
+            with np.errstate(over="ignore"):
+                patch = self.read(region).astype(np.float32)
+            if self.rows is not None:
+                patch[:, ~in_rows(self.rows, region[1])] = np.nan
+            missing = ~np.isfinite(patch)
+            in_view += patch.size
+            if self.view is not None:
+                outside = ~self.view.inside(region[1], region[2], 1)
+                missing, in_view = missing | outside, in_view - int(outside.sum())
+            flat = blank_voxels(patch) & ~missing
+            patch[missing] = np.nan
+            patches.append(patch[0])
+            flats.append(flat[0])
+            content += 1 - np.mean(flat | missing)
+            if content > 0.75 * wanted:
+                break
+        natural = _natural_values(patches, flats)
+        for patch, flat in zip(patches, flats, strict=True):
+            if natural and flat.any():
+                flat = blank_voxels(patch[None], natural=natural)[0] & flat
+            patch[flat] = np.nan
+        tissue = measure_tissue(patches, self._bin) if rules.finds_tissue else None
+        for patch in patches:
+            if tissue and (empty := tissue.empty(patch[None])) is not None:
+                patch[empty[0]] = np.nan
+        kept = sum(np.count_nonzero(np.isfinite(patch)) for patch in patches)
+        return Sample(patches, natural, 1 - kept / max(in_view, 1), tissue, self.rows)
+
+    @property
+    def _bin(self) -> int:
+        spacing = self.image.spacing_nm
+        return min(max(round(_BIN_NM / spacing["x"]), 2), 32) if spacing else _BIN_WITHOUT_SPACING
+
+    def _picture_rows(self) -> tuple[int, int] | None:
+        """Ask up to three slices, so that a lost one does not decide."""
+        depth, height, _ = shape = self.image.spatial_shape
+        found = [
+            picture_rows(lambda y, x, z=z: self.read((slice(z, z + 1), y, x))[0], shape)  # type: ignore[misc]
+            for z in itertools.islice(spread_order(depth), 3)
+        ]
+        first, end = (sorted(values)[len(found) // 2] for values in zip(*found, strict=True))
+        return None if (first, end) == (0, height) else (first, end)
+
+
+def in_rows(rows: tuple[int, int], part: slice) -> Array:
+    """Return which rows of a part lie in the picture."""
+    y = np.arange(part.start, part.stop)
+    return (y >= rows[0]) & (y < rows[1])
+
+
+def grey_values(block: Array, channel: int | None) -> Array:
+    """Reduce a (c, z, y, x) block to one channel."""
+    if channel is None and len(block) > 1:
+        with np.errstate(all="ignore"):
+            return block.mean(axis=0, dtype=np.float32)
+    return block[channel or 0]
+
+
+def _natural_values(patches: list[Array], flats: list[Array]) -> tuple[float, ...]:
+    """Find the black of a fluorescence image or the colours of a drawing, as against padding."""
+    if not any(flat.any() for flat in flats):
+        return ()
+    pairs = list(zip(patches, flats, strict=True))
+    textured = finite_values([patch[~flat] for patch, flat in pairs])
+    if len(textured) < 0.01 * sum(patch.size for patch in patches) and len(textured) < 1000:
+        textured = finite_values(patches)
+    values, counts = np.unique(textured, return_counts=True)
+    common = values[counts > 0.15 * len(textured)]
+    if counts[np.isin(values, common)].sum() > 0.9 * len(textured):  # a drawing: all flats count
+        values, counts = np.unique(finite_values(patches), return_counts=True)
+        common = values[counts > 0.005 * counts.sum()]
+    if len(values) < 2 or not len(common):
+        return ()
+    # Where the background is cut off, the other end of the range is saturation, as in a soma.
+    return tuple(map(float, np.union1d(common, values[[0, -1]])))
+
+
+def finite_values(arrays: list[Array]) -> Array:
+    return np.concatenate([array[np.isfinite(array)] for array in arrays])
