@@ -1,8 +1,8 @@
-"""Ridges in 3D: train on DIADEM's OP_1 with its SWC tracing, and find the centrelines of OP_2.
+"""Ridges in 3D: train on DIADEM's OP_1 with its SWC tracing, and segment OP_1 and OP_2.
 
-A tracing gives no reliable width, so centrelines are scored: a point of either kind counts as
-matched within 4 pixels of one of the other kind. OP_2 shows other neurons that were not traced, so
-precision is also given within 12 pixels of the tracing. The picture goes to results/.
+A tracing gives no reliable width, so the mask is compared with its centre line: how much of each
+lies within 6 pixels of the other. OP_2 also shows neurons that were not traced. The picture goes to
+results/.
 """
 
 import logging
@@ -11,37 +11,38 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 from protocol import part, whole
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 from segtransfer import train
 from segtransfer.objects.skeleton import centrelines
 
-TOLERANCE, NEAR = 4.0, 12.0
+TOLERANCE = 6.0
 
 
-def distances(points, others, aspect):
-    return KDTree(others * aspect).query(points * aspect)[0]
+def share_near(points, others, aspect):
+    return np.mean(KDTree(others * aspect).query(points * aspect)[0] <= TOLERANCE)
 
 
 def main():
-    logging.disable(logging.WARNING)
-    source, target = part("diadem"), part("diadem", "test")
-    image = target.images[0]
-    reference = train(source.images, [entry.labels for entry in source.entries], "ridges")
-    traced = np.argwhere(centrelines(target.truths[0]))
-
-    found = np.argwhere(centrelines(reference.adapt(image).segment(image).compute()))
-    to_tracing = distances(found, traced, image.aspect)
-    print(f"recall: {np.mean(distances(traced, found, image.aspect) <= TOLERANCE):.2f}")
-    print(f"precision: {np.mean(to_tracing <= TOLERANCE):.2f}")
-    print(f"precision near the tracing: {np.mean(to_tracing[to_tracing <= NEAR] <= TOLERANCE):.2f}")
-
-    figure = Figure(figsize=(14, 7), layout="constrained")
-    panels = zip(figure.subplots(1, 2), (traced, found), ("tracing", "ours"), strict=True)
-    for panel, points, title in panels:
-        panel.imshow(image.read(whole(image))[0].max(axis=0), cmap="gray")
-        panel.plot(points[:, 2], points[:, 1], "r.", markersize=1.5)
-        panel.set(title=title, xticks=[], yticks=[])
+    logging.disable(logging.INFO)
+    source, figure = part("diadem"), Figure(figsize=(12, 12), layout="constrained")
+    stacks = {"OP_1": source, "OP_2": part("diadem", "test")}
+    print(
+        "| model | stack | mask near tracing | tracing near mask | objects |\n" + "|---" * 5 + "|"
+    )
+    for learn, panels in zip((False, True), figure.subplots(2, 2), strict=True):
+        model = train(source.images, [e.labels for e in source.entries], "ridges", learn=learn)
+        for panel, (name, data) in zip(panels, stacks.items(), strict=True):
+            image, kind = data.images[0], "learnt" if learn else "filters"
+            mask = model.segment(image).compute()
+            found, traced = np.argwhere(mask), np.argwhere(centrelines(data.truths[0]))
+            near = share_near(found, traced, image.aspect), share_near(traced, found, image.aspect)
+            objects = ndimage.label(mask, np.ones((3, 3, 3)))[1]
+            print(f"| {kind} | {name} | {near[0]:.2f} | {near[1]:.2f} | {objects} |", flush=True)
+            panel.imshow(image.read(whole(image))[0].max(axis=0), cmap="gray")
+            panel.contour(mask.any(axis=0), [0.5], colors="red", linewidths=0.5)
+            panel.set(title=f"{name}, {kind}", xticks=[], yticks=[])
     Path("results").mkdir(exist_ok=True)
     figure.savefig("results/tracing.png")
 

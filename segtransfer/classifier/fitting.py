@@ -43,7 +43,7 @@ def fit_classifier(
     """Fit one classifier per foreground class against the rest. ``domains[0]`` is the target."""
     learner = recipe.learner
     with single_threaded_blas():  # small matrices; and results must not depend on the cores
-        projections = common_space(domains, learner)
+        projections = common_space(domains, recipe)
         quota = _MOST_REFERENCE_SAMPLES // max(1, sum(domain.is_dense for domain in domains))
         tables = [
             _table(domain, projection, learner, quota)

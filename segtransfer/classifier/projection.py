@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from segtransfer._types import Array
-from segtransfer.recipes.recipe import Learner
+from segtransfer.preprocess.normalisation import normalisation_of
+from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.domain import Domain
 
 _FLOOR = 0.05
+_MOST_OBJECT_VARIANCE = 1.5  # it is about 1 where objects are common
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +38,14 @@ class Projection:
         return projected
 
 
-def common_space(domains: Sequence[Domain], learner: Learner) -> list[Projection]:
+def common_space(domains: Sequence[Domain], recipe: Recipe) -> list[Projection]:
     """Standardise each domain on its own; then shrink the directions in which objects vary
     among themselves, or with the brightness of the image.
 
     The result does not depend on the target's clicks, so projected features can be kept between
-    them. The target's samples have a total variance of 1.
+    them. The target's samples have a total variance of 1, or less if its objects are very rare.
     """
+    learner, objects = recipe.learner, []
     usable = np.all([domain.deviation > 0 for domain in domains], axis=0)
     gains = [usable / np.where(usable, domain.deviation, 1) for domain in domains]
     pairs = list(zip(domains, gains, strict=True))
@@ -62,6 +65,10 @@ def common_space(domains: Sequence[Domain], learner: Learner) -> list[Projection
         spread = _covariance(np.concatenate([everything, *objects]) @ mixing)
         mixing = mixing @ np.linalg.eigh(spread)[1][:, ::-1][:, : learner.dimensions]
     mixing /= np.sqrt((everything @ mixing).var(axis=0).sum()) or 1
+    if objects and normalisation_of(recipe).finds_content:
+        # In a nearly empty stack the objects would lie so far apart that none resembled another.
+        variance = (np.concatenate(objects) @ mixing).var(axis=0).sum()
+        mixing /= np.sqrt(max(variance / _MOST_OBJECT_VARIANCE, 1))
     matrices = [(gain[:, None] * mixing).astype(np.float32) for gain in gains]
     return [
         Projection(matrix, (-domain.mean @ matrix).astype(np.float32))

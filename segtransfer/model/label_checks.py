@@ -15,12 +15,12 @@ from segtransfer.io.images.image import Image
 from segtransfer.model.contents import Contents
 from segtransfer.preprocess.placement import spread_order
 from segtransfer.samples.dense import Annotated
-from segtransfer.samples.patches import Frame, Patch, sample_patches, sampled_frames
+from segtransfer.samples.patches import Frame, sample_patches, sampled_frames
 
 logger = logging.getLogger(__name__)
 
 _MOST_SCANNED_VOXELS = 2**27
-_LEAST_COVERED = 0.55
+_LEAST_COVERED = 0.5
 _LEAST_FIT = 0.2  # the correlation of a linear fit with labels that it has not seen
 _POINTS_PER_PATCH = 1500
 _SQUARE = 24  # grid points; squares take turns to be fitted and to be checked
@@ -97,7 +97,7 @@ def _warn_of_misfit(
     features = np.concatenate(
         [patch.block.samples(some, model.extractor.count) for patch, some in pairs]
     )
-    places = [_grid_points(patch, some) for patch, some in pairs]
+    places = [patch.block.places(some) for patch, some in pairs]
     is_fitted = np.concatenate([(at[:, 1:] // _SQUARE).sum(axis=1) % 2 == 0 for at in places])
 
     def fit(swapped: bool, flipped: Sequence[int]) -> float:
@@ -128,11 +128,6 @@ def _warn_of_misfit(
             )
         )
     return as_given < _LEAST_FIT
-
-
-def _grid_points(patch: Patch, flat: Array) -> Array:
-    corner = [part.start for part in patch.block.region]
-    return np.column_stack(np.unravel_index(flat, patch.block.valid.shape)) + corner
 
 
 def _labels_at(

@@ -87,7 +87,7 @@ def with_network(
     others = [d for d in clicked if d is not known and len(d.labelled)]
     learnt = _fitted(model, stage.extractor, [target, *others, home])
     is_used = is_used or _share_an_image(home, model.target)
-    if is_used or (model.settings.sharing != 0 and _agrees(model, learnt, images, progress)):
+    if is_used or (any(model.classifier.sharing) and _agrees(model, learnt, images, progress)):
         return replace(model, learnt=learnt, uses_network=True)
     logger.info(
         for_caller(

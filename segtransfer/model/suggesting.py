@@ -1,4 +1,4 @@
-"""Pick the points whose labels would teach the model most."""
+"""Pick the points whose labels would teach the model most, among those that a person can answer."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 
 from segtransfer._types import Array, Progress
 from segtransfer.classifier.classifier import Classifier
+from segtransfer.features.filters import gaussian
 from segtransfer.features.morphology import dilate, erode
 from segtransfer.io.images.image import Image
 from segtransfer.learn.kernels import squared_distances
@@ -15,18 +16,22 @@ from segtransfer.samples.domain import DENSE
 from segtransfer.samples.patches import Frame, Patch, sample_patches, sampled_frames
 from segtransfer.tiles.threads import map_bounded, single_threaded_blas
 
-_UNCERTAIN_SHARE = 0.03
+_UNCERTAIN_SHARE = 0.02
 _CANDIDATES = 600
 _NOISE = 0.15
-_EDGE_CONTRAST = 1.0  # in scores, over 3x3 grid points
-_SPACING = 8  # grid points
+_EDGE_RADIUS = 2
+_GENTLE_CHANGE = 0.65  # what scores do within that radius away from any outline
+_OBJECT_SIZE = 20  # grid steps; nearer points are likely on one object
+_NEIGHBOURHOOD = 0.15  # of the image's side
+_SAME_OBJECT, _SAME_PLACE = 30.0, 1e9
 
 
 class _Candidates(NamedTuple):
-    """``places`` are image, t, z, y and x; ``cell_size`` is in voxels."""
+    """``places`` are image, t, z, y and x, and ``steps`` the voxels per grid step along z, y, x."""
 
     places: Array
-    point_size: Array
+    steps: Array
+    sides: Array
     grid_points: Array
     certainty: Array
 
@@ -50,34 +55,41 @@ def suggest_points(
     frames = sampled_frames(images, model.recipe, target.calibration)
     # A fresh sample now and then, so that a long session sees more of a large volume.
     patches = sample_patches(frames, model.recipe, model.extractor, len(taken) // 40, progress)
-    found = list(map_bounded(lambda p: _candidates(frames[p.frame], p, classifier), patches))
+    found = list(map_bounded(lambda p: _candidates(frames[p.frame], p, model), patches))
     owners = np.repeat(np.arange(len(patches)), [len(part.grid_points) for part in found])
     candidates = _Candidates(*map(np.concatenate, zip(*found, strict=True)))
     wanted = max(_UNCERTAIN_SHARE * sum(patch.block.valid.sum() for patch in patches), 30 * count)
     rows = np.argsort(candidates.certainty, kind="stable")[: int(wanted)]
-    rows = np.sort(np.random.default_rng(seed).permutation(rows)[: max(_CANDIDATES, 2 * count)])
-    places, point_size, grid_points, _ = (column[rows] for column in candidates)
+    # Doubt gathers in a few places, and the others must still have something to offer.
+    chances = np.bincount(owners[rows])[owners[rows]] ** -0.5
+    size = min(max(_CANDIDATES, 2 * count), len(rows))
+    rows = np.sort(np.random.default_rng(seed).choice(rows, size, False, chances / chances.sum()))
+    places, steps, sides, grid_points, _ = (column[rows] for column in candidates)
     features = [
         patch.block.samples(grid_points[owners[rows] == number], model.extractor.count)
         for number, patch in enumerate(patches)
     ]
 
     def crowding(place: Array) -> Array:
-        """0 far from the place, 1 near it, and more at it."""
-        offset = np.abs(places - place)
-        near = (offset[:, 2:] <= _SPACING * point_size).all(axis=1) & ~offset[:, :2].any(axis=1)
-        return near + 1e9 * ~offset.any(axis=1)
+        """0 far from the place, 1 in its part of the image, and more on its object or at it."""
+        offset = places - place
+        distance = np.linalg.norm(offset[:, 2:] / steps, axis=1)
+        distance[offset[:, :2].any(axis=1)] = np.inf
+        return (
+            (distance < _NEIGHBOURHOOD * sides)
+            + _SAME_OBJECT * (distance < _OBJECT_SIZE)
+            + _SAME_PLACE * (distance == 0)
+        )
 
     crowded = np.sum([np.zeros(len(places)), *map(crowding, taken)], axis=0)
     picks: list[Array] = []
     with single_threaded_blas():
         samples = classifier.projection(np.concatenate(features))
-        covariance = _unexplained(
-            samples, classifier.projection(labelled.features[-1000:]), classifier
-        )
-        while len(picks) < count and (crowded < 1e9).any():
+        seen = classifier.projection(labelled.features[-1000:])
+        covariance = _unexplained(samples, seen, classifier)
+        while len(picks) < count and (is_free := crowded < _SAME_PLACE).any():
             gain = np.square(covariance).sum(axis=0) / (covariance.diagonal() + _NOISE)
-            best = int(np.argmax(np.where(crowded < 1e9, (gain + 1e-9) / (1 + 100 * crowded), -1)))
+            best = int(np.argmax(np.where(is_free, (gain + 1e-9) / (1 + crowded), -1)))
             picks.append(places[best])
             crowded += crowding(places[best])
             row = covariance[best]
@@ -85,30 +97,41 @@ def suggest_points(
     return np.array(picks, np.int64).reshape(-1, 5)
 
 
-def _candidates(frame: Frame, patch: Patch, classifier: Classifier) -> _Candidates:
-    block, resampled = patch.block, frame.resampled
+def _candidates(frame: Frame, patch: Patch, model: Contents) -> _Candidates:
+    block, resampled, classifier = patch.block, frame.resampled, model.classifier
     scores = block.per_point(classifier.score(classifier.projection.planes(block.features.table)))
     first, second = np.zeros_like(scores[0]), np.full_like(scores[0], -np.inf)
     for plane in scores:
         first, second = np.maximum(first, plane), np.maximum(second, np.minimum(first, plane))
-    certainty = first - second
-    # Where sure foreground meets sure background, nobody can say which one a pixel is.
-    top = scores.max(axis=0)
-    contrast = np.minimum(dilate(top, (0, 1, 1)), -erode(top, (0, 1, 1)))
-    certainty += 10 * (2 * contrast > _EDGE_CONTRAST)
+    certainty = first - second + _near_an_edge(scores, model.recipe.is_ridges)
     grid_points = np.flatnonzero(block.valid)
     most = min(max(len(grid_points) // 5, 1000), len(grid_points))
-    grid_points = np.sort(
-        grid_points[np.argpartition(certainty.ravel()[grid_points], most - 1)[:most]]
-    )
-    corner = [part.start for part in block.region]
-    voxels = resampled.voxels_of(np.column_stack(np.unravel_index(grid_points, top.shape)) + corner)
+    nearest = np.argpartition(certainty.ravel()[grid_points], most - 1)[:most]
+    grid_points = np.sort(grid_points[nearest])
+    count = len(grid_points)
     return _Candidates(
-        np.column_stack([np.tile([frame.image, resampled.frame], (len(grid_points), 1)), voxels]),
-        np.tile(np.divide(resampled.step, (resampled.depth or 1, 1, 1)), (len(grid_points), 1)),
+        np.column_stack(
+            [
+                np.tile([frame.image, resampled.frame], (count, 1)),
+                resampled.voxels_of(block.places(grid_points)),
+            ]
+        ),
+        np.tile(np.divide(resampled.step, (resampled.depth or 1, 1, 1)), (count, 1)),
+        np.full(count, np.sqrt(np.prod(resampled.shape[1:]))),
         grid_points,
         certainty.ravel()[grid_points],
     )
+
+
+def _near_an_edge(scores: Array, is_ridges: bool) -> Array:
+    """Return a penalty in units of score. On an outline, nobody can say which class a pixel is."""
+    box = (0, _EDGE_RADIUS, _EDGE_RADIUS)
+    if is_ridges:  # all of a thin line is near its edges, so ask on its crest
+        top = np.tanh(scores.max(axis=0))
+        return dilate(top, box) - top
+    smooth = [gaussian(np.tanh(plane), (0, 1.0, 1.0)) for plane in scores]
+    change = np.max([dilate(plane, box) - erode(plane, box) for plane in smooth], axis=0)
+    return np.maximum(change - _GENTLE_CHANGE, 0)
 
 
 def _unexplained(samples: Array, labelled: Array, classifier: Classifier) -> Array:

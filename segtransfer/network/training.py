@@ -21,6 +21,7 @@ from segtransfer.tiles.threads import single_threaded_blas, worker_count
 
 _MOST_THREADS = 4  # patches are too small to keep more busy
 _MOST_LOGIT = 6.0
+_LEAST_ROUND = 200  # steps; after fewer, a pupil knows too little to teach
 _SUMMARY_SPREAD = 0.5  # of all its features together, in scores
 
 
@@ -81,7 +82,7 @@ def train_network(
     """
     random = np.random.default_rng(seed)
     is_taught = any((~one.is_given & (one.weights > 0)).any() for one in lessons)
-    rounds = min(settings.rounds if is_taught else 1, settings.steps)
+    rounds = max(min(settings.rounds if is_taught else 1, settings.steps // _LEAST_ROUND), 1)
     painted = None
     if settings.painted_lines and is_taught and architecture.classes == architecture.pool == 1:
         painted = (settings.painted_lines, painted_sheets(random))

@@ -46,6 +46,11 @@ class FeatureBlock(NamedTuple):
             return values.reshape(len(values), *shape_of(self.region))
         return values[:, self.features.columns]
 
+    def places(self, flat: Array) -> Array:
+        """Return the (n, 3) grid points that have these flat indices."""
+        corner = [part.start for part in self.region]
+        return np.column_stack(np.unravel_index(flat, self.valid.shape)) + corner
+
     def samples(self, grid_points: Array, count: int) -> Array:
         """Return the (n, count) features of grid points given by their flat indices."""
         columns = (

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from segtransfer._grid import grow, relative
 from segtransfer._types import Array, Region
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.blank import blank_voxels
@@ -18,6 +19,7 @@ from segtransfer.preprocess.searching import find_content
 from segtransfer.preprocess.tissue import Tissue, has_structure, measure_tissue
 
 _BIN_NM, _BIN_WITHOUT_SPACING = 20.0, 4
+_MARGIN_BINS = 16
 _ENOUGH_TISSUE, _HARDLY_ANY = 0.7, 0.03  # shares of the sample
 
 
@@ -76,13 +78,18 @@ class Sampler:
             return varies and (not is_noise or has_structure(patch, self._bin))
 
         places = find_content(self.image, self.frame, lambda part: self.read(part)[0], has_content)
-        found = sampler.patches(places, len(places), rules) if places else sample
-        left_out = max(sample.left_out, 1 - _HARDLY_ANY) if places else sample.left_out
-        return found._replace(left_out=left_out, places=places)
+        if places:  # with a margin, in which a narrow strip of emptiness can be seen for what it is
+            found = sampler.patches(places, len(places), rules, _MARGIN_BINS * self._bin)
+            return found._replace(left_out=max(sample.left_out, 1 - _HARDLY_ANY), places=places)
+        return sample
 
-    def patches(self, regions: Iterable[Region], wanted: int, rules: Normalisation) -> Sample:
-        patches, flats, content, in_view = [], [], 0.0, 0
-        for region in itertools.islice(regions, 4 * wanted):
+    def patches(
+        self, regions: Iterable[Region], wanted: int, rules: Normalisation, margin: int = 0
+    ) -> Sample:
+        patches, flats, inners, content, in_view = [], [], [], 0.0, 0
+        for inner in itertools.islice(regions, 4 * wanted):
+            region = grow(inner, (0, margin, margin), self.image.spatial_shape)
+            inners.append(relative(inner, region)[1:])
             with np.errstate(over="ignore"):
                 patch = self.read(region).astype(np.float32)
             if self.rows is not None:
@@ -108,6 +115,7 @@ class Sampler:
         for patch in patches:
             if tissue and (empty := tissue.empty(patch[None])) is not None:
                 patch[empty[0]] = np.nan
+        patches = [patch[inner] for patch, inner in zip(patches, inners, strict=True)]
         kept = sum(np.count_nonzero(np.isfinite(patch)) for patch in patches)
         return Sample(patches, natural, 1 - kept / max(in_view, 1), tissue, self.rows)
 

@@ -19,6 +19,7 @@ _RADIUS, _FOREIGN_RADIUS = 14, 3
 _BLUR = gaussian_radius(1.0)
 _BLOCK = 8
 _QUIET = 0.55  # of the tissue's median slope
+_BY_CHANCE = 0.015  # fewer of the blocks than this may seem structured in pure noise
 _SLOPE_OF_NOISE = 0.246  # per median difference between pixels of white noise, in bins of one
 
 
@@ -50,7 +51,7 @@ class Tissue:
         marks = None
         for z in range(len(block)):
             level, slope = _level_and_slope(block[z], self.bin)
-            is_quiet = ~(slope >= self.quiet)
+            is_quiet = slope < self.quiet  # not where it is NaN, which is blank already
             is_foreign = is_quiet & ((level < self.levels[0]) | (level > self.levels[1]))
             found = _windows(is_quiet, _RADIUS) | _windows(is_foreign, _FOREIGN_RADIUS)
             if found.any():
@@ -62,13 +63,14 @@ class Tissue:
 
 def has_structure(patch: Array, bin: int) -> bool:
     """Whether some of a (y, x) patch shows more than noise."""
-    return len(_structured_blocks(patch, bin)) > 1
+    return len(_structured_blocks(patch, bin)) > 3
 
 
 def measure_tissue(patches: Sequence[Array], bin: int) -> Tissue | None:
     """Return the rule for (y, x) patches, in which NaN is left out, or None if none has tissue."""
     blocks = np.concatenate([_structured_blocks(patch, bin) for patch in patches])
-    if len(blocks) < 8:
+    pixels = sum(np.count_nonzero(np.isfinite(patch)) for patch in patches)
+    if len(blocks) < max(8, _BY_CHANCE * pixels / (_BLOCK * bin) ** 2):
         return None
     slopes, lows, highs = blocks[blocks[:, 0] > 0.3 * np.quantile(blocks[:, 0], 0.9)].T
     # Quantiles, since a few blocks lie across the rim of a grid bar or of the resin.

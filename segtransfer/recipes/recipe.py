@@ -88,9 +88,9 @@ class Network:
     dice: Annotated[float, between(0, 10)] = 0.0
     painted_lines: Annotated[float, between(0, 1)] = 0.0
     across: Annotated[float, between(0, 16)] = 0.0
-    click_cost: Annotated[float, between(1e-3, 1e3)] = 0.5
+    click_cost: Annotated[float, between(1e-3, 1e3)] = 0.3
     reference_cost: Annotated[float, between(1e-3, 1e3)] = 0.1
-    gamma: Annotated[float, between(1e-3, 1e2)] = 1.0
+    gamma: Annotated[float, between(1e-3, 1e2)] = 2.0
 
     def __post_init__(self) -> None:
         if not 2 <= len(self.widths) <= 5:

@@ -14,6 +14,7 @@ from segtransfer._types import Array, Progress, Region
 from segtransfer.features.extractor import Extractor
 from segtransfer.features.supervoxels import BOUNDARY, INSIDE, supervoxel_classes
 from segtransfer.io.annotations.labels import Labels, counted_voxels
+from segtransfer.io.annotations.swc import Tracing
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.domain import DENSE, Labelled
 from segtransfer.samples.patches import Frame
@@ -40,7 +41,10 @@ class Annotated(NamedTuple):
         """Return the labels of some voxels, and which of them count."""
         labels = self.labels.read(region, frame)
         counts = counted_voxels(self.labels, self.within, region, frame)
-        return labels, np.ones(labels.shape, bool) if counts is None else counts
+        counts = np.ones(labels.shape, bool) if counts is None else counts
+        if isinstance(self.labels, Tracing):
+            counts &= (labels != 0) | ~self.labels.read_near(region)
+        return labels, counts
 
 
 def draw_dense(
@@ -93,13 +97,14 @@ def draw_dense(
 
 
 def _favouring_look_alikes(pool: Labelled, weights: Array, darkness: Array) -> Array:
-    """Give most of the background's weight to what is as dark as the objects.
+    """Give most of the background's weight to what stands out as the objects do.
 
     Rare objects are drawn hundreds of times as often as they occur. Unless the haze and the
     neighbours that resemble them are too, the classifier takes all of that for objects.
     """
     is_background = pool.labels == 0
-    is_alike = is_background & (darkness > np.quantile(darkness[~is_background], 0.05))
+    usual, faint = np.median(darkness[is_background]), np.quantile(darkness[~is_background], 0.05)
+    is_alike = is_background & (darkness > usual + 0.25 * (faint - usual))
     alike, rest = weights[is_alike].sum(), weights[is_background & ~is_alike].sum()
     if not rest or alike > 2 * rest:
         return weights
@@ -171,10 +176,7 @@ def _patch_samples(
             groups += [(0, part) for part in (ranked[:cut], ranked[cut:]) if len(part)]
         for label, members in groups:
             grid_points = random.choice(members, min(len(members), _KEPT_PER_PATCH), replace=False)
-            corner = [part.start for part in block.region]
-            voxels = resampled.voxels_of(
-                np.column_stack(np.unravel_index(grid_points, labels.shape)) + corner
-            )
+            voxels = resampled.voxels_of(block.places(grid_points))
             samples = Labelled(
                 block.samples(grid_points, extractor.count),
                 np.full(len(grid_points), label, np.int64),

@@ -7,7 +7,7 @@ from skimage.measure import block_reduce
 
 from segtransfer.features.diffusion import Diffusion
 from segtransfer.features.line_filters import line_responses
-from segtransfer.features.resample import axis_taps, halve, resample
+from segtransfer.features.resample import axis_taps, enlarged_above, halve, resample
 from segtransfer.preprocess.field_of_view import find_field_of_view
 from segtransfer.preprocess.line_width import measure_lines
 
@@ -82,3 +82,21 @@ def test_a_field_of_view_is_a_sharp_disc_and_not_a_vignette():
         assert np.mean((find_field_of_view(image) > 0.5) == (radius < 95)) > 0.99
     assert find_field_of_view((np.exp(-(radius**2) / 8000) + noise).astype(np.float32)) is None
     assert find_field_of_view(noise.astype(np.float32)) is None
+
+
+@pytest.mark.parametrize("steps", [(6, 4, 4), (1, 3.38, 3.38), (1, 0.86, 0.86), (2.5, 1, 0.3)])
+def test_the_quick_mask_is_the_interpolated_one(steps):
+    block = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(7, 30, 40)), 1).astype(
+        "f4"
+    )
+    wanted = [slice(1, int(n * step)) for n, step in zip(block.shape, steps, strict=True)]
+    taps = [
+        axis_taps(part, 1 / step, n)
+        for part, step, n in zip(wanted, steps, block.shape, strict=True)
+    ]
+    source = block[tuple(along.source for along in taps)]
+    expected = resample(source, taps)
+    clear = np.abs(expected - 0.1) > 1e-6
+    assert np.array_equal(
+        enlarged_above(source, taps, np.float32(0.1))[clear], expected[clear] > 0.1
+    )

@@ -186,3 +186,14 @@ def test_a_coupling_and_costs_of_ones_own_give_the_papers_machine():
     for coupling, cost in ((np.eye(2), None), (-np.eye(3), None), (None, np.ones(5))):
         with pytest.raises(InputError, match=r"coupling|cost"):
             SharedSVC(coupling=coupling).fit(X, y, domain, cost)
+
+
+@pytest.mark.parametrize("solver", ["smo", "osqp"])
+def test_with_an_offset_the_fit_only_corrects_what_is_wrong(solver):
+    X = np.linspace(-3, 3, 40)[:, None]
+    y, offset = X[:, 0] > 0, np.sign(X[:, 0]) * 1.5
+    offset[30] = -0.5
+    fitted = SharedSVC(C=100, sigma=0.1, solver=solver, tol=1e-5).fit(X, y, offset=offset)
+    corrected = offset + fitted.decision_function(X)
+    assert corrected[30] == pytest.approx(1, abs=1e-3)
+    assert (np.where(y, 1, -1) * corrected).min() > 0.999

@@ -158,7 +158,7 @@ def test_a_2d_model_serves_a_stack_of_tubes(ridge_reference):
     model = ridge_reference.adapt(pixels, [(8, 30, 20, 1), (16, 70, 60, 1), (2, 5, 5, 0)])
     mask = model.segment(pixels).compute()
     assert mask[lines > 0].mean() > 0.9
-    assert mask[tubes < 0.02 * tubes.max()].mean() < 0.02
+    assert mask[tubes < 0.02 * tubes.max()].mean() < 0.01
 
 
 def test_the_built_in_retina_needs_no_training_and_finds_the_field_of_view():

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 
 from segtransfer._errors import InputError
-from segtransfer._grid import shape_of
+from segtransfer._grid import grow, relative, shape_of
 from segtransfer._types import Array, Region
 from segtransfer.io.faults import shape_text
 from segtransfer.io.images.image import Image
@@ -16,6 +16,7 @@ from segtransfer.io.text import read_text
 
 logger = logging.getLogger(__name__)
 _LEAST_INSIDE = 0.9
+_UNSURE_REACH = (1, 1, 1)
 
 
 def read_swc(path: Path) -> tuple[Array, Array, Array]:
@@ -82,6 +83,15 @@ class Tracing:
     def read(self, region: Region, frame: int = 0) -> Array:
         """Return a (z, y, x) region as uint8, 1 inside the tracing."""
         return (self.read_ids(region) != 0).view(np.uint8)
+
+    def read_near(self, region: Region) -> Array:
+        """Return the tubes with their surroundings, of which a tracing says nothing.
+
+        Its radii are rough, and a microscope smears a neurite over the slices beside it.
+        """
+        outer = grow(region, _UNSURE_REACH, self.spatial_shape)
+        near = ndimage.maximum_filter(self.read(outer), 2 * np.array(_UNSURE_REACH) + 1)
+        return near[relative(region, outer)] > 0
 
     def read_ids(self, region: Region, frame: int = 0) -> Array:
         """Return a region with each tree's number, from 1."""

@@ -1,0 +1,202 @@
+"""Learning a network: it helps, it is safe, and the learnt model is a model like any other."""
+
+import json
+import logging
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+import tifffile
+from scipy import ndimage
+
+from segtransfer import Cancelled, InputError, load_model, train
+from segtransfer._grid import TileGrid, whole
+from segtransfer.examples import em_stack, vessels
+from segtransfer.interactive.preview import Previewer
+from segtransfer.model import lessons
+
+STEPS = 200
+
+
+@pytest.fixture(scope="module")
+def learnt(em_model, em):
+    return em_model.adapt(em.open(), learn=True, steps=STEPS)
+
+
+@pytest.fixture(scope="module")
+def learnt_ridges(ridge):
+    return train(ridge.pixels, ridge.truth, "ridges", learn=True, steps=STEPS)
+
+
+def test_the_pupil_beats_its_teacher_on_another_stack(learnt, em_model, em):
+    other = em._replace(
+        **dict(zip(("pixels", "truth"), em_stack("target", (30, 160, 160), 5), strict=True))
+    )
+    assert learnt.describe()["learnt"]
+    assert other.iou(learnt) > other.iou(em_model) + 0.02
+
+
+def test_dense_labels_teach_better_than_they_fit_filters(learnt_ridges, ridge):
+    pixels, truth = vessels("target", seed=7)
+    other = ridge._replace(pixels=pixels, truth=truth)
+    assert other.iou(learnt_ridges) > other.iou(train(ridge.pixels, ridge.truth, "ridges"))
+
+
+def test_clicks_alone_teach_several_classes(em_source):
+    smooth = ndimage.gaussian_filter(em_source.pixels.astype(float), 2)
+    labels = np.where(em_source.truth, 1, 2 * (smooth > np.quantile(smooth, 0.6)))
+    clicks = em_source._replace(truth=labels).clicks(90, labels=(0, 1, 2))
+    model = train(em_source.open(), clicks=clicks, learn=True, steps=STEPS)
+    mask = em_source.mask(model)
+    assert model.describe()["learnt"]
+    assert min(np.mean(mask[labels == label] == label) for label in (0, 1, 2)) > 0.6
+
+
+def test_tiles_and_previews_leave_no_seams(learnt, learnt_ridges, em, ridge):
+    for model, case in ((learnt, em), (learnt_ridges, ridge)):
+        image = case.open(np.tile(case.pixels, (2, 2)))
+        source = model.segmenter(image, layers=["scores"])
+        scores = source.compute(0, whole(image.spatial_shape))["scores"]
+        for tile in TileGrid(image.spatial_shape, (17, 171, 201)):
+            np.testing.assert_allclose(source.compute(0, tile)["scores"], scores[tile], atol=2e-4)
+        np.testing.assert_allclose(
+            Previewer(image).view(model, tile)["scores"], scores[tile], atol=2e-4
+        )
+
+
+def test_a_further_click_acts_at_once_and_does_no_harm(learnt, em):
+    before = learnt.segment(em.open(), layer="scores").compute()
+    point = tuple(np.argwhere(np.abs(before - 0.65) < 0.02)[0])
+    corrected = learnt.adapt(em.open(), [(*point, 0)])
+    assert corrected.describe()["learnt"] and corrected.extractor is learnt.extractor
+    assert corrected.segment(em.open(), layer="scores")[point].compute() < 0.5
+    asked = learnt.suggest(em.open(), 20)
+    further = learnt.adapt(em.open(), asked.answered(em.truth[*asked.points[:, 1:].T]))
+    assert em.iou(further) > em.iou(learnt) - 0.01
+
+
+def test_a_saved_model_segments_adapts_and_suggests_without_pytorch(learnt, em, tmp_path):
+    learnt.save(tmp_path / "a.model")
+    assert load_model(tmp_path / "a.model").describe() == learnt.describe()
+    tifffile.imwrite(tmp_path / "a.tif", em.pixels)
+    script = """
+import sys
+sys.modules["torch"] = None
+import segtransfer
+model, image = segtransfer.load_model("a.model"), segtransfer.open_image("a.tif", spacing=10)
+model.segment_to_file(image, "m.tif")
+del sys.modules["torch"]  # SciPy looks there for tensors
+assert model.adapt(image, model.suggest(image, 2).answered([0, 1])).describe()["learnt"]
+assert "torch" not in sys.modules
+sys.modules["torch"] = None
+model.adapt(image, learn=True)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "Learning needs PyTorch" in done.stderr.splitlines()[-1], done.stderr
+    assert np.array_equal(tifffile.imread(tmp_path / "m.tif"), em.mask(learnt))
+
+
+def test_a_network_serves_similar_images_and_filters_serve_others(learnt_ridges, ridge, caplog):
+    caplog.set_level(logging.INFO)
+    assert learnt_ridges.adapt(vessels("target", seed=3)[0]).describe()["learnt"]
+    spots = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(256, 256)), 5)
+    case = ridge._replace(pixels=spots, truth=spots > 0.03)
+    adapted = learnt_ridges.adapt(spots, case.clicks(40))
+    plain = train(ridge.pixels, ridge.truth, "ridges").adapt(spots, case.clicks(40))
+    assert np.array_equal(case.mask(adapted), case.mask(plain))
+    assert adapted.describe()["network"] and "does not suit" in caplog.text
+
+
+def test_learning_starts_from_the_references_network(learnt_ridges, ridge):
+    pixels, truth = vessels("target", seed=3)
+    model = learnt_ridges.adapt(pixels, learn=True, steps=30)
+    assert model.learnt.extractor.digest != learnt_ridges.learnt.extractor.digest
+    assert ridge._replace(pixels=pixels, truth=truth).iou(model) > 0.65
+
+
+def test_a_seed_repeats(learnt_ridges, ridge):
+    ids = [learnt_ridges.adapt(ridge.pixels, learn=True, steps=6, seed=s).digest for s in (1, 1, 2)]
+    assert ids[0] == ids[1] != ids[2]
+
+
+def test_a_network_that_has_not_learnt_is_not_kept(
+    em_model, em, ridge, ridge_reference, ridge_source, caplog
+):
+    assert em_model.adapt(em.open(), learn=True, steps=2).describe() == em_model.describe()
+    model = train(ridge_source.pixels, ridge_source.truth, "ridges", learn=True, steps=2)
+    assert model.describe() == ridge_reference.describe()
+    assert caplog.text.count("the earlier model is kept") == 2
+
+
+def test_learning_reports_progress_and_can_be_stopped(em_model, em):
+    seen = []
+
+    def stop(stage, done, total):
+        seen.append((stage, done, total))
+        if (stage, done) == ("Learning", 3):
+            raise Cancelled
+
+    with pytest.raises(Cancelled):
+        em_model.adapt(em.open(), learn=True, steps=500, progress=stop)
+    assert seen[-1] == ("Learning", 3, 500)
+
+
+def test_a_huge_volume_is_sampled_around_its_clicks(em_model, em, monkeypatch):
+    class Endless:
+        shape, dtype = (4000, 20_000, 20_000), em.pixels.dtype
+
+        def __getitem__(self, region):
+            along = zip(region, em.pixels.shape, strict=True)
+            return em.pixels[np.ix_(*(np.arange(s.start, s.stop) % n for s, n in along))]
+
+    monkeypatch.setattr(lessons, "_MOST_PIXELS", 6_000_000)
+    image = em.open(Endless())
+    model = em_model.adapt(image, [(3000, 15_000, 19_999, 0)])
+    places = lessons.lesson_places(model, [image], (), model.target.labelled, 0)
+    assert len(places) == 3
+    assert places[0].region[2].stop == places[0].frame.resampled.shape[2]
+
+
+def test_a_new_class_goes_back_to_the_filters(learnt, em, caplog):
+    model = learnt.adapt(em.open(), [(3, 3, 3, "vesicle"), (*np.argwhere(em.truth)[0], 1)])
+    assert not model.describe()["learnt"] and "does not know the new class" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"steps": 9}, "Add learn=True"),
+        ({"learn": True, "steps": 0}, "steps"),
+        ({"learn": True, "device": "tpu"}, "no device"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(em_model, options, message):
+    with pytest.raises(InputError, match=message):
+        em_model.adapt("missing.tif", **options)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 2}, "Upgrade"),
+        ({"network": {"widths": [4096, 4096]}}, "widths"),
+        ({"network": {"widths": [16, 16]}}, "do not match"),
+    ],
+)
+def test_a_network_beyond_the_limits_is_refused(learnt_ridges, tmp_path, change, message):
+    learnt_ridges.save(tmp_path / "a.model")
+    with (
+        zipfile.ZipFile(tmp_path / "a.model") as old,
+        zipfile.ZipFile(tmp_path / "b.model", "w") as new,
+    ):
+        header = json.loads(old.read("model.json"))
+        header["learnt"] |= change
+        new.writestr("model.json", json.dumps(header))
+        for name in old.namelist()[1:]:
+            new.writestr(name, old.read(name))
+    with pytest.raises(InputError, match=message):
+        load_model(tmp_path / "b.model")
