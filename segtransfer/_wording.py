@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-_SWITCHES = ("overwrite", "stacks", "learn")
+_SWITCHES = ("overwrite", "stacks", "learn", "ridges", "split")
 _OPTIONS = (
     *("axes", "channel", "classes", "data", "device", "instances", "mask", "memory", "min-size"),
     *("polarity", "recipe", "roi", "scale", "scheduler", "scores", "series", "spacing", "steps"),
-    *("table", "threshold", "workers"),
+    *("table", "threshold", "workers", "within", "image", "segments", "swc", "root", "answers"),
 )
 _NAMES = "|".join(_SWITCHES + _OPTIONS)
 _FLAG = re.compile(rf"(?<![^\s(])--({_NAMES})(?![\w-]|\.\w)(?: (?=[A-Z][A-Z]))?")

@@ -9,10 +9,12 @@ from typing import Any
 from segtransfer._errors import Cancelled, InputError
 from segtransfer._grid import whole
 from segtransfer._types import Progress, no_progress
+from segtransfer.batch.combined import COMBINED
 from segtransfer.batch.inputs import BatchInput
 from segtransfer.batch.ledger import FOLDER, Ledger, read_ledger, write_ledger
 from segtransfer.batch.report import Outcome, recorded_outcome
 from segtransfer.batch.thumbnail import thumbnail
+from segtransfer.io.annotations.labels import open_regions
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
 from segtransfer.jobs.record import (
@@ -23,8 +25,10 @@ from segtransfer.jobs.record import (
     provenance,
     recorded_in,
 )
+from segtransfer.jobs.within import Within
 from segtransfer.model.model import Model
 from segtransfer.objects.sizes import parse_min_size
+from segtransfer.tiles.source import TileSource
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +51,8 @@ class BatchSettings:
         Options for ``open_image``.
     overwrite
         Replace edited results, and those of another model or input.
+    within
+        The regions of each image, by its name.
     """
 
     extras: tuple[str, ...] = ()
@@ -59,6 +65,8 @@ class BatchSettings:
     opening: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
     overwrite: bool = False
+    within: Mapping[str, Any] = field(default_factory=dict)
+    split_objects: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,7 +80,7 @@ class ItemSegmenter:
     def outputs(self, item: BatchInput) -> dict[str, Path]:
         """Return the files that an image's results go to."""
         endings = {n: f"{n}.{self.settings.extension}" for n in ("mask", *self.settings.extras)}
-        endings |= {"table": "objects.csv"} if "table" in endings else {}
+        endings |= {"table": COMBINED} if "table" in endings else {}
         return {name: self.folder / f"{item.name}_{ending}" for name, ending in endings.items()}
 
     def on_one_core(self, item: BatchInput, most_voxels: int) -> Outcome | None:
@@ -111,11 +119,14 @@ class ItemSegmenter:
         settings, model, outputs = self.settings, self.model, self.outputs(item)
         if settings.adapt or settings.choices:
             model = model.adapt(image, seed=settings.seed, progress=progress, **settings.choices)
-        origin = provenance(
-            model.segmenter(image, threshold=settings.threshold), whole(image.spatial_shape)
-        )
+        source: TileSource = model.segmenter(image, threshold=settings.threshold)
+        if (within := settings.within.get(item.name)) is not None:
+            source = Within(source, open_regions(within, image))
         work = _Work(
-            origin, parse_min_size(settings.min_size, image), read_ledger(self.folder, item.name)
+            provenance(source, whole(image.spatial_shape)),
+            parse_min_size(settings.min_size, image),
+            settings.split_objects,
+            read_ledger(self.folder, item.name),
         )
         due = work.due(outputs, settings.overwrite)
         if due:
@@ -128,6 +139,8 @@ class ItemSegmenter:
                 due.get("mask", spare),
                 **extras,
                 min_size=settings.min_size if has_objects else None,
+                within=within,
+                split=settings.split_objects and has_objects,
                 threshold=settings.threshold,
                 mean_uncertainty=True,
                 ome_zarr_version=settings.ome_zarr_version,
@@ -152,6 +165,7 @@ class _Work:
 
     origin: dict[str, Any]
     min_voxels: int
+    split: bool
     ledger: Ledger
 
     def due(self, outputs: Mapping[str, Path], overwrite: bool) -> dict[str, Path]:
@@ -191,7 +205,9 @@ class _Work:
 
     def _digest(self, name: str) -> str:
         work = [self.origin[key] for key in WORK_KEYS]
-        return digest([work, self.min_voxels if name in _OF_OBJECTS else None])
+        if name not in _OF_OBJECTS:
+            return digest([work, None])
+        return digest([work, self.min_voxels, *(["split"] if self.split else [])])
 
     def _is_recorded(self, name: str, path: Path, mask: Path) -> bool:
         """Ask a file that the ledger does not know, or for a table its mask, what made it."""
@@ -201,7 +217,8 @@ class _Work:
         if not is_same_work(record, self.origin):
             return False
         if name in _OF_OBJECTS and (
-            record["summary"]["objects"] is None or record["min_voxels"] != self.min_voxels
+            record["summary"]["objects"] is None
+            or (record["min_voxels"], record.get("split", False)) != (self.min_voxels, self.split)
         ):
             return False
         if name == "mask":

@@ -1,6 +1,5 @@
 """A batch's summary table, and its self-contained HTML report."""
 
-import base64
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,14 +7,13 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
 
-from segtransfer import __version__
 from segtransfer._wording import html_table
 from segtransfer.batch.ledger import Ledger
-from segtransfer.io.atomic import atomic_path
+from segtransfer.io.pages import write_page
 from segtransfer.io.tables import read_table, write_table
+from segtransfer.objects.measurements import RIDGE_TOTALS
 
 _MEASURES = ("foreground_fraction", "mean_uncertainty", "objects")
-_RIDGE_MEASURES = ("length", "mean_width", "branch_points", "length_density", "unit")
 _MARKS = (b"image,status,mask,", b'name="generator" content="segtransfer')
 
 
@@ -77,7 +75,7 @@ def is_batch_file(path: Path) -> bool:
 
 def write_summary(path: Path, outcomes: Sequence[Outcome]) -> None:
     """Write one row per image. The rows of other images, and columns that a user added, stay."""
-    ridges = _RIDGE_MEASURES if any(o.summary.get("ridges") for o in outcomes) else ()
+    ridges = RIDGE_TOTALS if any(o.summary.get("ridges") for o in outcomes) else ()
     header, earlier = read_table(path) if is_batch_file(path) else ([], [])
     rows: dict[str, dict[str, Any]] = {row["image"]: row for row in earlier}
     for outcome in outcomes:
@@ -89,38 +87,33 @@ def write_summary(path: Path, outcomes: Sequence[Outcome]) -> None:
                 "mask": outcome.mask,
                 "error": outcome.error,
             },
-            **{key: outcome.summary.get(key) for key in _MEASURES},
-            **{key: (outcome.summary.get("ridges") or {}).get(key) for key in _RIDGE_MEASURES},
+            **{key: outcome.summary.get(key) for key in (*_MEASURES, "specks")},
+            **{key: (outcome.summary.get("ridges") or {}).get(key) for key in RIDGE_TOTALS},
         )
     ours = [
         "image",
         "status",
         "mask",
         *_MEASURES,
-        *(_RIDGE_MEASURES if "length" in header else ridges),
+        *(RIDGE_TOTALS if "length" in header else ridges),
+        *(["specks"] if any(o.summary.get("specks") is not None for o in outcomes) else []),
         "error",
     ]
     header = list(dict.fromkeys([*ours, *header]))
     write_table(path, header, ([row.get(column) for column in header] for row in rows.values()))
 
 
-def write_report(path: Path, outcomes: Sequence[Outcome], model: Mapping[str, Any]) -> None:
-    """Write the failures, then the thumbnails with the least certain image first."""
-    import jinja2
-
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    template = (files(__package__) / "report.html").read_text(encoding="utf-8")
+def write_report(
+    path: Path, outcomes: Sequence[Outcome], model: Mapping[str, Any], plots: bytes | None
+) -> None:
+    """Write the failures, the plots, and the thumbnails with the least certain image first."""
     finished = [outcome for outcome in outcomes if outcome.status != "failed"]
-    page = environment.from_string(template).generate(
-        version=__version__,
+    write_page(
+        path,
+        files(__package__) / "report.html",
         model=model,
+        plots=plots,
         counts=Counter(outcome.status for outcome in outcomes),
         failures=[outcome for outcome in outcomes if outcome.status == "failed"],
         finished=sorted(finished, key=lambda outcome: -(outcome.summary["mean_uncertainty"] or 0)),
     )
-    with (
-        atomic_path(path) as temporary,
-        temporary.open("w", encoding="utf-8", errors="backslashreplace") as file,
-    ):
-        file.writelines(page)

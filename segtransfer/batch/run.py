@@ -1,5 +1,6 @@
 """Segment many images: small ones side by side, then large ones one at a time on all cores."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._types import PathLike, Progress, no_progress
 from segtransfer._wording import for_caller
+from segtransfer.batch.combined import combine_tables
 from segtransfer.batch.inputs import BatchInput, list_inputs
 from segtransfer.batch.item import BatchSettings, ItemSegmenter
 from segtransfer.batch.ledger import names_in, read_ledger
@@ -22,10 +24,13 @@ from segtransfer.batch.report import (
     write_report,
     write_summary,
 )
+from segtransfer.io.annotations.pairing import pair_files
 from segtransfer.io.atomic import local_path
-from segtransfer.io.images.opening import Opening, open_image
+from segtransfer.io.images.opening import ImageSource, Opening, open_image
+from segtransfer.io.images.registry import is_zarr
 from segtransfer.io.images.spacing import parse_spacing
 from segtransfer.io.outputs.destinations import check_destination
+from segtransfer.jobs.job import refuse_object_options
 from segtransfer.jobs.record import digest
 from segtransfer.model.model import Model, load_model
 from segtransfer.preprocess.calibration import Calibration, Polarity
@@ -49,7 +54,9 @@ def run_batch(
     *,
     stacks: bool = False,
     data: PathLike | None = None,
-    split: str | None = None,
+    split: str | bool | None = None,
+    split_objects: bool = False,
+    within: ImageSource | None = None,
     format: Literal["tif", "ome.tif", "ome.zarr", "png"] = "tif",
     scores: bool = False,
     uncertainty: bool = False,
@@ -73,6 +80,7 @@ def run_batch(
 ) -> list[Outcome]:
     """Segment many images, and write ``summary.csv`` and ``report.html`` beside their results.
 
+    With ``table``, ``objects.csv`` has the objects of all images.
     An image that is finished is skipped. One that fails is reported, and does not stop the others.
 
     Parameters
@@ -83,8 +91,12 @@ def run_batch(
         Files, globs, folders of images and manifests, or the result of ``list_inputs``.
     output
         The folder for the results.
-    stacks, data, split
+    stacks, data
         As in ``list_inputs``.
+    split, split_objects
+        True for either parts touching objects. A name for ``split`` is that of a manifest's split.
+    within
+        Regions as in ``Model.segment_to_file``: one file for all images, or a folder of one each.
     format
         The extension of the images to write.
     scores, uncertainty, centrelines, instances, table
@@ -120,6 +132,8 @@ def run_batch(
         "table": table,
     }
     choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
+    part = split if isinstance(split, str) else None
+    items = list_inputs(inputs, output, stacks=stacks, data=data, split=part)
     settings = BatchSettings(
         extras=tuple(name for name, is_wanted in extras.items() if is_wanted),
         extension=format,
@@ -131,11 +145,27 @@ def run_batch(
         opening=opening,
         seed=seed,
         overwrite=overwrite,
+        within=_regions_by_name(within, items),
+        split_objects=split_objects or split is True,
     )
     model = model if isinstance(model, Model) else load_model(model)
     segmenter = ItemSegmenter(model, local_path(output), settings)
-    items = list_inputs(inputs, output, stacks=stacks, data=data, split=split)
     return _run(segmenter, items, workers, memory, scheduler, progress)
+
+
+def _regions_by_name(within: Any, items: Sequence[BatchInput]) -> dict[str, Any]:
+    if within is None:
+        return {}
+    sources = [within] * len(items)
+    if (
+        isinstance(within, str | os.PathLike)
+        and Path(within).is_dir()
+        and not is_zarr(Path(within))
+    ):
+        sources = list(pair_files([item.path for item in items], within, "regions"))
+    else:
+        open_image(within)  # so that a wrong path is refused once
+    return {item.name: source for item, source in zip(items, sources, strict=True)}
 
 
 def _run(
@@ -171,7 +201,9 @@ def _run(
         outcome = outcome or segmenter.segment(item, named, **resources)
         outcomes.append(replace(outcome, error=outcome.error and for_caller(outcome.error)))
     write_summary(folder / SUMMARY, outcomes)
-    write_report(folder / REPORT, [*outcomes, *_earlier(folder, outcomes)], model.describe())
+    everything = [*outcomes, *_earlier(folder, outcomes)]
+    plots = combine_tables(folder, everything, segmenter.settings.overwrite)
+    write_report(folder / REPORT, everything, model.describe(), plots)
     return outcomes
 
 
@@ -194,8 +226,8 @@ def _check_settings(model: Model, settings: BatchSettings) -> None:
     Calibration().overridden(**settings.choices)
     if (spacing := settings.opening.get("spacing")) is not None:
         parse_spacing(spacing, "yx")
-    if settings.min_size is not None and not {"instances", "table"} & set(settings.extras):
-        raise InputError("--min-size filters objects, not the mask; add --instances or --table.")
+    if not {"instances", "table"} & set(settings.extras):
+        refuse_object_options(settings.min_size, settings.split_objects)
 
 
 def _check_outputs(segmenter: ItemSegmenter, inputs: Sequence[BatchInput]) -> None:
@@ -204,6 +236,8 @@ def _check_outputs(segmenter: ItemSegmenter, inputs: Sequence[BatchInput]) -> No
         may_replace = segmenter.settings.overwrite or is_batch_file(path)
         check_destination(path, inputs=stacks, overwrite=may_replace)
     sources = {item.path.resolve() for item in inputs}
+    regions = segmenter.settings.within.values()
+    sources |= {Path(path).resolve() for path in regions if isinstance(path, str | os.PathLike)}
     for item in inputs:
         for path in segmenter.outputs(item).values():
             if path.resolve() in sources:

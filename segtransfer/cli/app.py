@@ -11,7 +11,19 @@ from typer.core import TyperCommand
 from segtransfer import __version__
 from segtransfer._errors import InputError
 from segtransfer._wording import showing_flags
-from segtransfer.cli import adapt, batch, demo, evaluate, gui, info, segment, suggest, train
+from segtransfer.cli import (
+    adapt,
+    audit,
+    batch,
+    demo,
+    evaluate,
+    gui,
+    info,
+    measure,
+    segment,
+    suggest,
+    train,
+)
 
 MISTAKE = 2
 INTERRUPTED = 130
@@ -45,8 +57,10 @@ app.command(cls=_CommandWithLists)(train.train)
 app.command(cls=_CommandWithLists)(adapt.adapt)
 app.command()(suggest.suggest)
 app.command()(segment.segment)
+app.command()(measure.measure)
+app.command()(audit.audit)
 app.command()(evaluate.evaluate)
-app.command()(batch.batch)
+app.command(cls=batch.BatchCommand)(batch.batch)
 app.command()(info.info)
 app.command()(gui.gui)
 
@@ -58,7 +72,8 @@ def segtransfer(
 ) -> None:
     """Adapt a microscopy segmenter to a new acquisition with a few clicks.
 
-    Train on labelled images, adapt to new ones, then segment them. Try demo first.
+    Train on labelled images, adapt to new ones, then segment, measure and audit them.
+    Try demo first.
     """
     if version:
         print(f"segtransfer {__version__}")

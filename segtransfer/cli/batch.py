@@ -3,15 +3,33 @@
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
 from segtransfer._errors import InputError
 from segtransfer.cli import options
 from segtransfer.cli.options import flag, option
 
 _MOST_FAILURES_SHOWN = 20
+SPLIT_OBJECTS = "--split-objects"
+
+
+class BatchCommand(TyperCommand):
+    """Tells a bare ``--split`` from ``--split NAME``, which picks a part of a manifest."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        has_manifest = any(w.startswith("--manifest") or w.lower().endswith(".toml") for w in args)
+
+        def is_name(word: str) -> bool:
+            return has_manifest and not word.startswith("-") and not Path(word).is_file()
+
+        spelled_out = [
+            SPLIT_OBJECTS if word == "--split" and not is_name(following) else word
+            for word, following in zip(args, [*args[1:], "-"], strict=False)
+        ]
+        return super().parse_args(ctx, spelled_out)
 
 
 def batch(
@@ -25,7 +43,17 @@ def batch(
     stacks: Annotated[bool, flag("--stacks", "Take each folder of slices for one stack.")] = False,
     manifest: options.Manifest = None,
     data: options.Data = None,
-    split: options.Split = None,
+    split: Annotated[
+        str | None,
+        option(
+            "[NAME]", "Alone, part objects that touch. With a name, a manifest's split.", "--split"
+        ),
+    ] = None,
+    split_objects: Annotated[bool, typer.Option(SPLIT_OBJECTS, hidden=True)] = False,
+    within: Annotated[
+        str | None,
+        option("REGIONS", "A mask or cells for all images, or a folder of one each.", "--within"),
+    ] = None,
     extension: Annotated[
         Literal["tif", "ome.tif", "ome.zarr", "png"],
         option("EXT", "The images to write: tif, ome.tif, ome.zarr or png.", "--format"),
@@ -55,7 +83,8 @@ def batch(
     """Segment many images, and report on them.
 
     Writes NAME_mask.tif for each image, summary.csv, and report.html with the least certain images
-    first. Images of one name get their folders' names in front. Finished images are skipped. A bad
+    first. With --table, objects.csv has the objects of all images.
+    Images of one name get their folders' names in front. Finished images are skipped. A bad
     file does not stop the others, but makes the exit code 1. --polarity, --scale and
     --field-of-view imply --adapt.
     """
@@ -76,6 +105,8 @@ def batch(
             stacks=stacks,
             data=data,
             split=split,
+            split_objects=split_objects,
+            within=within,
             scores=scores,
             uncertainty=uncertainty,
             centrelines=centrelines,

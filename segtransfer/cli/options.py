@@ -106,6 +106,11 @@ MinSize = Annotated[
         "SIZE", "Leave smaller objects out of instances and table: 0.01um3, 500vx.", "--min-size"
     ),
 ]
+Within = Annotated[
+    str | None,
+    option("REGIONS", "Work only inside a mask, or in each cell of a label image.", "--within"),
+]
+SplitObjects = Annotated[bool, flag("--split", "Part objects that touch.")]
 ZarrVersion = Annotated[
     Literal["0.4", "0.5"], option("0.4|0.5", "Version of .ome.zarr outputs.", "--ome-zarr-version")
 ]

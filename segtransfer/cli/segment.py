@@ -31,6 +31,8 @@ def segment(
     ] = None,
     table: Annotated[Path | None, option("CSV", "Write each object's measures.", "--table")] = None,
     min_size: options.MinSize = None,
+    within: options.Within = None,
+    split: options.SplitObjects = False,
     roi: Annotated[
         str | None, option("RANGES", "Only this region, as z0:z1,y0:y1,x0:x1.", "--roi")
     ] = None,
@@ -77,6 +79,8 @@ def segment(
             instances=instances,
             table=table,
             min_size=min_size,
+            within=within,
+            split=split,
             roi=roi,
             threshold=threshold,
             adapt=adapt,
@@ -98,7 +102,11 @@ def segment(
         )
     if json:
         tiles = {"tiles_computed": result.tiles_computed, "tiles_reused": result.tiles_reused}
-        print_json(asdict(result.estimate) if result.estimate else result.recorded() | tiles)
+        print_json(
+            asdict(result.estimate)
+            if result.estimate
+            else (result.totals or {}) | result.recorded() | tiles
+        )
     elif result.estimate:
         _print_estimate(result.estimate)
     else:
@@ -127,11 +135,7 @@ def _print_estimate(estimate: "Estimate") -> None:
 
 
 def _print_summary(summary: "Summary") -> None:
-    rows = [("foreground", f"{summary.foreground_fraction:.2%}"), ("objects", summary.objects)]
-    if ridges := summary.ridges:
-        rows += [
-            ("length", f"{ridges['length']:,.1f} {ridges['unit']}"),
-            ("mean width", f"{ridges['mean_width'] or 0:.3g} {ridges['unit']}"),
-            ("branch points", ridges["branch_points"]),
-        ]
-    print_rows(rows)
+    from segtransfer.objects.measurements import total_rows
+
+    rows = total_rows(summary.totals) if summary.totals else [("objects", summary.objects)]
+    print_rows([("foreground", f"{summary.foreground_fraction:.2%}"), *rows])

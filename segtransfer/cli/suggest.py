@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import Annotated
 
-from segtransfer._wording import counted
 from segtransfer.cli import options
 from segtransfer.cli.options import option
+from segtransfer.cli.text import questions_line
 
 
 def suggest(
     model: options.ModelName,
     images: options.ImageNames,
     *,
-    output: Annotated[Path, options.output("CSV", "The table of points to write.")],
+    output: Annotated[Path, options.output("FILE", "The points, as .csv or as an .html page.")],
     count: Annotated[int, option("N", "How many points.", "-n", "--count")] = 10,
     spacing: options.Spacing = None,
     axes: options.Axes = None,
@@ -25,25 +25,26 @@ def suggest(
 ) -> None:
     """List the points most worth labelling next.
 
-    Fill in the table's label column and give it to adapt as --clicks. Rows left empty are skipped.
+    An output that ends in .html is a page that shows each point, takes the answers by key and
+    downloads them. A CSV file is for you to fill in. Give either result to adapt as --clicks.
     """
     from segtransfer.cli.session import session
-    from segtransfer.io.annotations.clicks import write_clicks
-    from segtransfer.io.images.opening import open_image
     from segtransfer.io.outputs.destinations import check_destination
     from segtransfer.model.model import load_model
 
     with session(workers, memory) as progress:
         loaded = load_model(model)
-        opened = [
-            open_image(image, spacing=spacing, axes=axes, channel=channel, series=series)
-            for image in images
-        ]
-        check_destination(output, inputs=[model, *opened], overwrite=overwrite)
-        points = loaded.suggest(opened, count, seed=seed, progress=progress)
-        write_clicks(output, points, opened)
-    key = ", ".join(f"{n} = {name}" for n, name in enumerate(("background", *loaded.class_names)))
-    print(
-        f"Wrote {counted(len(points), 'point')} to {output}. Fill in the labels ({key}), then give "
-        "the file to adapt as --clicks."
-    )
+        check_destination(output, inputs=[model], overwrite=True)
+        points = loaded.suggest(
+            images,
+            count,
+            output=output,
+            overwrite=overwrite,
+            seed=seed,
+            progress=progress,
+            spacing=spacing,
+            axes=axes,
+            channel=channel,
+            series=series,
+        )
+    print(questions_line(len(points), output, loaded.class_names, "adapt as --clicks"))

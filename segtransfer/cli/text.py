@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from segtransfer._wording import counted
@@ -27,3 +28,15 @@ def model_line(description: Mapping[str, Any]) -> str:
     line += f"{samples} samples" if any(target["samples"].values()) else "no labels"
     line += "; with a network" if description["learnt"] else ""
     return line + (f"; {counted(len(references), 'reference')}" if references else "")
+
+
+def questions_line(count: int, output: Path, class_names: Sequence[str], next_step: str) -> str:
+    """Say what to do with the points that were written."""
+    from segtransfer.io.annotations.questions import is_page
+
+    key = ", ".join(f"{n} = {name}" for n, name in enumerate(("background", *class_names)))
+    task = f"Fill in the labels ({key})"
+    task = "Open it in a browser, answer and download" if is_page(output) else task
+    return (
+        f"Wrote {counted(count, 'point')} to {output}. {task}, then give the file to {next_step}."
+    )

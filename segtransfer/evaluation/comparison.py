@@ -9,7 +9,7 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io.annotations.label_values import parse_classes
-from segtransfer.io.annotations.labels import Labels, counted_voxels, open_labels
+from segtransfer.io.annotations.labels import Labels, counted_voxels, open_labels, recorded_classes
 from segtransfer.io.faults import shape_text
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import find_stored, open_image
@@ -53,7 +53,7 @@ class Comparison:
         """Return the score for any foreground, which with several classes is their sum."""
         assert self.scores is not None
         block = self.scores.read(region, frame)
-        classes = _recorded_classes(self.scores) or self.class_names
+        classes = recorded_classes(self.scores) or self.class_names
         foreground = block[1:] if len(block) == len(classes) + 1 else block
         return foreground.sum(axis=0, dtype=np.float32)
 
@@ -72,7 +72,7 @@ def open_comparison(
     opened_mask = open_labels(mask, image or _lender_of_axes(mask, truth))
     mask_image = getattr(opened_mask, "image", None)
     like = image or mask_image
-    ours = _recorded_classes(mask_image)
+    ours = recorded_classes(mask_image)
     opened_truth = open_labels(truth, like, classes=classes or (ours if len(ours) > 1 else None))
     names = opened_truth.class_names
     if not isinstance(mask, Labels) and (own := _mask_classes(opened_mask, ours, names, classes)):
@@ -126,9 +126,3 @@ def _open_scores(scores: Any, like: Image | None) -> Image:
         if getattr(scores, "shape", None) == tuple(lengths.values()):
             return open_image(scores, axes="".join(lengths))
     return open_image(scores)
-
-
-def _recorded_classes(image: Image | None) -> tuple[str, ...]:
-    record = (image.stored.provenance if image else None) or {}
-    names = record.get("class_names") if record.get("kind") != "instances" else None
-    return tuple(map(str, names)) if isinstance(names, list) else ()

@@ -12,9 +12,8 @@ from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid, shape_of, whole
 from segtransfer._types import Array, PathLike, Progress, Region, no_progress
 from segtransfer.evaluation.comparison import Comparison, open_comparison
-from segtransfer.io.images.image import Image
-from segtransfer.io.images.regions import sample_regions
 from segtransfer.io.images.spacing import Spacing
+from segtransfer.io.outputs.display import display_limits, sampled_limits, stretched
 from segtransfer.io.outputs.raster import Raster
 from segtransfer.io.outputs.writers import check_output, write_image
 
@@ -49,8 +48,7 @@ def overlay_colours(
     if image is not None:
         grey = np.array(image, np.float32)
         grey = grey[..., :3].mean(axis=-1) if grey.ndim > found.ndim else grey
-        low, high = limits or _display_limits(grey)
-        grey = (np.nan_to_num(grey, nan=low).clip(low, high) - low) / ((high - low) or 1)
+        grey = stretched(grey, limits or display_limits(grey))
         colours[...] = ((grey * _BRIGHTEST_GREY).astype(np.uint8) * ~(found | true))[..., None]
     for channel, where in [(_RED, found & true), (_GREEN, found & ~true), (_BLUE, true & ~found)]:
         colours[..., channel][where] = 255
@@ -82,7 +80,7 @@ def write_overlay(
             "An overlay at a threshold needs scores, and none were given; add --scores."
         )
     pair = open_comparison(mask, truth, within=within, scores=scores, image=image, classes=classes)
-    painter = _Painter(pair, threshold, _sampled_limits(pair.image))
+    painter = _Painter(pair, threshold, sampled_limits(pair.image) if pair.image else (0, 1))
     files = (getattr(labels, "image", None) for labels in (pair.mask, pair.truth))
     spacings = (file.stored.spacing for file in (pair.image, *files) if file)
     spacing = next((spacing for spacing in spacings if spacing.sizes), Spacing())
@@ -141,18 +139,3 @@ class _Painter:
             return self.pair.read_mask(region, frame)
         above = self.pair.read_scores(region, frame) >= self.threshold
         return self.pair.restrict(above, region, frame)
-
-
-def _sampled_limits(image: Image | None) -> tuple[float, float]:
-    """One range for the whole image, so that the blocks and slices of a stack match."""
-    if image is None:
-        return 0.0, 1.0
-    regions = sample_regions(image.spatial_shape, image.frames)
-    samples = [image.read(*place[::-1])[:3, :, ::2, ::2].mean(axis=0).ravel() for place in regions]
-    return _display_limits(np.concatenate(samples))
-
-
-def _display_limits(grey: Array) -> tuple[float, float]:
-    finite = grey[np.isfinite(grey)]
-    low, high = np.percentile(finite, (0.5, 99.5)) if finite.size else (0, 1)
-    return float(low), float(high)

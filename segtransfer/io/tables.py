@@ -27,6 +27,12 @@ def write_table(
         writer.writerows(map(_as_text, row) for row in rows)
 
 
+def csv_line(row: Sequence[object]) -> str:
+    """Return a row as ``write_table`` writes it, without the end of the line."""
+    csv.writer(buffer := io.StringIO()).writerow(map(_as_text, row))
+    return buffer.getvalue().removesuffix("\r\n").encode(errors="backslashreplace").decode()
+
+
 def _as_text(cell: object) -> object:
     cell = os.fspath(cell) if isinstance(cell, os.PathLike) else cell
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

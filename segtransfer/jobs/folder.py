@@ -1,7 +1,9 @@
 """The folder ``NAME.unfinished`` that stands beside an output until that output is complete."""
 
 import shutil
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -116,6 +118,14 @@ class WorkFolder:
         shutil.rmtree(self.tiles, ignore_errors=True)
         for mark in self.root.glob("published-*"):
             mark.unlink()
+
+
+@contextmanager
+def scratch_folder(folders: Iterable[WorkFolder], is_shared: bool) -> Iterator[Path]:
+    """Give a place beside an output. With none, a cluster's workers must see the current folder."""
+    beside = next((folder.scratch for folder in folders), "." if is_shared else None)
+    with tempfile.TemporaryDirectory(prefix=".segtransfer-", dir=beside) as name:
+        yield Path(name).resolve()
 
 
 def _holds_tiles(folder: Path) -> bool:

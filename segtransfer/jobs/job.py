@@ -7,17 +7,16 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid, shape_of
 from segtransfer._types import PathLike, Progress, Region, no_progress
+from segtransfer.io.annotations.labels import open_regions
 from segtransfer.io.atomic import local_path
-from segtransfer.io.tables import write_table
 from segtransfer.jobs.folder import WorkFolder
 from segtransfer.jobs.outputs import check_outputs, write_layer, write_side_by_side
 from segtransfer.jobs.record import Estimate, Summary, digest, is_same_work, provenance, recorded_in
@@ -29,8 +28,10 @@ from segtransfer.jobs.tiles import (
     open_stores,
     sample_tile,
 )
-from segtransfer.objects.sizes import parse_min_size, spacing_um
-from segtransfer.objects.table import ObjectTable, derived_store, thin_mask
+from segtransfer.jobs.within import Within
+from segtransfer.objects.mask import Mask, read_greys, read_window
+from segtransfer.objects.measurements import RIDGE_TOTALS, measurements_of
+from segtransfer.objects.sizes import parse_min_size
 from segtransfer.tiles.budget import BASE_BYTES, parse_memory
 from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.scheduling import open_runner
@@ -40,6 +41,8 @@ from segtransfer.tiles.volume import SWEEP_BYTES
 
 if TYPE_CHECKING:
     from distributed import Client
+
+    from segtransfer.objects.identifying import Instances
 
 # Below this, waiting for the disk would take longer than computing a lost tile again.
 _DURABLE_VOXELS = 1 << 24
@@ -64,6 +67,8 @@ class SegmentJob:
         instances: PathLike | None = None,
         table: PathLike | None = None,
         min_size: str | float | None = None,
+        within: Any = None,
+        split: bool = False,
         ridges: bool | None = None,
         roi: str | Region | None = None,
         workers: int | None = None,
@@ -81,7 +86,9 @@ class SegmentJob:
             "mask": output,
         }
         image = source.image
-        self.source = source
+        self._regions = None if within is None else open_regions(within, image)
+        self.source = source = source if self._regions is None else Within(source, self._regions)
+        self._split = split
         self.outputs = {n: local_path(path) for n, path in named.items() if path is not None}
         self._min_voxels = parse_min_size(min_size, image)
         self._memory = None if memory is None else parse_memory(memory)
@@ -106,10 +113,8 @@ class SegmentJob:
             raise InputError(f"OME-Zarr {ome_zarr_version} cannot be written; choose 0.4 or 0.5.")
         if workers is not None and workers < 1:
             raise InputError(f"Got {workers} workers, but at least 1 is needed; raise --workers.")
-        if min_size is not None and not self._has_objects:
-            raise InputError(
-                "--min-size filters objects, not the mask; add --instances or --table."
-            )
+        if not self._has_objects:
+            refuse_object_options(min_size, split)
 
     def estimate(self) -> Estimate:
         """Check the outputs and forecast the cost from one tile. Nothing is written."""
@@ -158,7 +163,7 @@ class SegmentJob:
     def _check_outputs(self) -> None:
         check_outputs(
             self.outputs,
-            [self.source.image],
+            [self.source.image, self._regions and self._regions.image],
             overwrite=True,
             shape=(self._plan.frames, *shape_of(self._plan.roi)),
             class_count=len(self.source.class_names),
@@ -176,7 +181,7 @@ class SegmentJob:
 
     @property
     def _outputs_digest(self) -> str:
-        return digest([sorted(self.outputs), self._min_voxels])
+        return digest([sorted(self.outputs), self._min_voxels, *(["split"] if self._split else [])])
 
     def _stage_outputs(
         self, folders: dict[str, WorkFolder], origin: dict[str, Any], runner: Runner
@@ -190,18 +195,37 @@ class SegmentJob:
                 f"{self.source.image.name or 'The input'} changed while it was being segmented; "
                 "run again once nothing else writes to it."
             )
-        objects = self._derive(stores, folders, runner)
-        judged = totals["voxels_with_uncertainty"]
+        mask = self._mask(stores)
+        if "centrelines" in self.outputs:
+            from segtransfer.objects.skeleton import thinned
+
+            stores["centrelines"] = thinned(mask, work.scratch / "centrelines", runner)
+        instances = measured = None
+        if self._has_objects:
+            from segtransfer.objects.identifying import identify  # SciPy is slow to import
+
+            instances = identify(
+                mask, work.scratch, runner, min_voxels=self._min_voxels, split=self._split
+            )
+            stores["instances"] = instances.store
+        if instances and "table" in self.outputs:
+            measured = self._write_table(mask, instances, folders["table"].staged, runner)
+        judged, inside = totals["voxels_with_uncertainty"], self._voxels - totals["outside"]
+        has_ridges = measured is not None and self._has_ridge_table
         summary = Summary(
-            foreground_fraction=totals["foreground"] / self._voxels,
+            foreground_fraction=totals["foreground"] / max(inside, 1),
             mean_uncertainty=totals["uncertainty"] / judged if judged else None,
-            objects=objects.totals["objects"] if objects else None,
-            ridges=objects.ridge_summary() if objects and objects.lines else None,
+            objects=instances.count if instances else None,
+            ridges={key: measured[key] for key in RIDGE_TOTALS}
+            if measured and has_ridges
+            else None,
             tiles_computed=len(self._plan) - reused,
             tiles_reused=reused,
+            specks=measured["specks"] if measured else None,
+            totals=measured,
         )
         record = {**origin, "min_voxels": self._min_voxels, "summary": summary.recorded()}
-        record["outputs"] = self._outputs_digest
+        record |= {"outputs": self._outputs_digest, "split": self._split, "in_view": mask.in_view}
         names = sorted(self.outputs.keys() - {"table"})
 
         def write(name: str, progress: Progress) -> None:
@@ -209,7 +233,8 @@ class SegmentJob:
                 folders[name].staged,
                 name,
                 stores[name],
-                self.source,
+                self.source.image,
+                dtype=instances.dtype if instances and name == "instances" else None,
                 record=record,
                 ome_zarr_version=self._ome_zarr_version,
                 progress=progress,
@@ -218,35 +243,35 @@ class SegmentJob:
         write_side_by_side(write, names, min(runner.parallel_tiles(), 2), runner.report)
         return summary
 
-    def _derive(
-        self, stores: dict[str, TileStore], folders: dict[str, WorkFolder], runner: Runner
-    ) -> ObjectTable | None:
-        """Add the centrelines and instances to ``stores``, and write the table, where wanted."""
-        mask, scratch = stores["mask"], folders["mask"].scratch
-        if "centrelines" in self.outputs or self._has_ridge_table:
-            stores["centrelines"] = derived_store(mask, scratch / "centrelines", np.uint8)
-            thin_mask(mask, stores["centrelines"], self._plan.frames, runner)
-        if not self._has_objects:
-            return None
-        if "instances" in self.outputs:
-            stores["instances"] = derived_store(mask, scratch / "instances", np.uint32)
-        objects = ObjectTable(
-            mask,
-            self._plan.frames,
-            spacing_um(self.source.image),
-            self.source.image.aspect or (1.0, 1.0, 1.0),
-            self.source.class_names,
-            self._min_voxels,
-            scores=stores.get(OWN_SCORES),
-            lines=stores["centrelines"] if self._has_ridge_table else None,
-            instances=stores.get("instances"),
+    def _mask(self, stores: dict[str, TileStore]) -> Mask:
+        source, roi = self.source, self._plan.roi
+        in_view = None
+        if source.is_ridges and not source.image.is_3d:
+            areas = (source.voxels_in_view(frame, roi) for frame in range(self._plan.frames))
+            in_view = [area or math.prod(shape_of(roi)) for area in areas]
+        return Mask(
+            source.image,
+            roi,
+            source.class_names,
+            stores["mask"].read,
+            regions=partial(read_window, self._regions.read, roi) if self._regions else None,
+            scores=stores[OWN_SCORES].read if OWN_SCORES in stores else None,
+            greys=partial(read_window, partial(read_greys, source.image), roi),
+            in_view=in_view,
         )
-        if "table" in self.outputs:
-            write_table(folders["table"].staged, objects.header(), objects.rows(runner))
-        else:
-            for _ in objects.rows(runner):
-                pass
-        return objects
+
+    def _write_table(
+        self, mask: Mask, instances: Instances, path: Path, runner: Runner
+    ) -> dict[str, Any]:
+        from segtransfer.objects.frames import measure_frame
+
+        frames = [
+            measure_frame(mask, instances.store, frame, runner, self._has_ridge_table)
+            for frame in range(self._plan.frames)
+        ]
+        measured = measurements_of(mask, frames)
+        measured.table.write(path)
+        return measured.totals
 
     @property
     def _tile_bytes(self) -> int:
@@ -269,6 +294,13 @@ class SegmentJob:
             memory=self._memory,
             progress=progress,
         )
+
+
+def refuse_object_options(min_size: str | float | None, split: bool) -> None:
+    """For a job that numbers no objects."""
+    if min_size is not None or split:
+        option = "--split parts" if split else "--min-size filters"
+        raise InputError(f"{option} objects, not the mask; add --instances or --table.")
 
 
 @contextmanager

@@ -5,20 +5,25 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from segtransfer._errors import InputError
 from segtransfer._grid import shape_of
 from segtransfer._types import Progress, Shape
 from segtransfer.io.atomic import local_path
+from segtransfer.io.images.image import Image
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.outputs.raster import Raster
 from segtransfer.io.outputs.writers import check_output, write_image
 from segtransfer.jobs.folder import unfinished_folder
-from segtransfer.tiles.source import TileSource
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.threads import map_bounded
 
+_ENDINGS = {
+    "table": ("a CSV table", (".csv", ".txt")),
+    "segments": ("a CSV table", (".csv", ".txt")),
+    "swc": ("an SWC tracing", (".swc",)),
+    "meshes": ("meshes", (".obj", ".ply")),
+    "picture": ("a picture", (".png", ".pdf", ".svg")),
+}
 _KINDS = {"uncertainty": "scores", "centrelines": "mask"}
 
 
@@ -44,10 +49,13 @@ def check_outputs(
                     "own name."
                 )
         may_replace = overwrite or unfinished_folder(local_path(path)).exists()
-        if name == "table":
+        if name in _ENDINGS:
             check_destination(path, inputs=inputs, overwrite=may_replace)
-            if path.suffix.lower() not in (".csv", ".txt"):
-                raise InputError(f"The table {path} is written as CSV; end its name in .csv.")
+            kind, endings = _ENDINGS[name]
+            if path.suffix.lower() not in endings:
+                raise InputError(
+                    f"{path} is to hold {kind}; end its name in {' or '.join(endings[:2])}."
+                )
         else:
             planes = shape and (shape[0] * (class_count if name == "scores" else 1), *shape[1:])
             check_output(path, inputs=inputs, overwrite=may_replace, shape=planes)
@@ -78,20 +86,18 @@ def write_layer(
     path: Path,
     name: str,
     store: TileStore,
-    source: TileSource,
+    image: Image,
     *,
+    dtype: Any = None,
     record: Mapping[str, Any],
     ome_zarr_version: str,
     progress: Progress,
 ) -> None:
     """Write one layer with the input's axes and spacing."""
-    dtype, image = store.layer.dtype, source.image
-    if name == "instances" and record["summary"]["objects"] <= np.iinfo(np.uint16).max:
-        dtype = np.uint16  # which every viewer opens
     raster = Raster(
         store.read,
         shape_of(store.window),
-        dtype,
+        dtype or store.layer.dtype,
         image.axes,
         image.frames,
         store.layer.channels,

@@ -13,7 +13,7 @@ from segtransfer._wording import html_table
 from segtransfer.io.images.opening import open_image
 from segtransfer.tiles.source import TileSource
 
-_RECORDED = ("foreground_fraction", "mean_uncertainty", "objects", "ridges")
+_RECORDED = ("foreground_fraction", "mean_uncertainty", "objects", "ridges", "specks")
 WORK_KEYS = ("identity", "input_stamp", "roi")
 """The keys of a record that decide every voxel of an output."""
 
@@ -53,18 +53,20 @@ class Summary:
     Attributes
     ----------
     foreground_fraction
-        The share of the voxels that are in the mask.
+        The share of the voxels, or of those ``within`` regions, that are in the mask.
     mean_uncertainty
         None unless the uncertainty was computed.
     objects
         The number in all frames; None unless instances or a table were asked for.
     ridges
-        With a table of ridges: its ``unit``, and ``length``, ``mean_width``, ``branch_points`` and
-        ``length_density`` over all objects.
+        With a table of ridges: its ``unit``, and ``density``, ``length``, ``length_density``,
+        ``mean_width``, ``branch_points``, ``tortuosity`` and ``fractal_dimension``.
     tiles_computed, tiles_reused
         Reused tiles are those that an interrupted run left.
     estimate
         All that a dry run gives; None otherwise.
+    specks, totals
+        With a table: how many of the objects are tiny, and the totals that ``measure`` gives.
 
     Examples
     --------
@@ -81,6 +83,8 @@ class Summary:
     tiles_computed: int = 0
     tiles_reused: int = 0
     estimate: Estimate | None = None
+    specks: int | None = None
+    totals: dict[str, Any] | None = None
 
     def recorded(self) -> dict[str, Any]:
         """Return the part that outputs record, which an interruption does not change."""

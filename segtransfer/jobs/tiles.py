@@ -108,10 +108,12 @@ def _compute_and_save(
     results = source.compute(frame, tile)
     wanted = relative(intersect(tile, plan.roi), tile)
     notes: dict[str, float] = {"foreground": int(np.count_nonzero(results["mask"][wanted]))}
+    if "inside" in results:
+        notes["outside"] = int(np.count_nonzero(~results["inside"][wanted]))
     if "uncertainty" in results:
         uncertainty = results["uncertainty"][wanted]
         notes["uncertainty"] = float(uncertainty.sum(dtype=np.float64))
-        notes["voxels_with_uncertainty"] = uncertainty.size
+        notes["voxels_with_uncertainty"] = uncertainty.size - notes.get("outside", 0)
     for name, store in stores.items():
         store.write(frame, tile, block_of(source, results, name), notes)
     return notes

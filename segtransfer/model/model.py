@@ -14,6 +14,8 @@ from segtransfer._errors import InputError
 from segtransfer._types import PathLike, Progress, Region, no_progress
 from segtransfer._wording import html_table
 from segtransfer.io.annotations.clicks import Clicks, ClicksSource, image_keys
+from segtransfer.io.annotations.labels import open_regions
+from segtransfer.io.annotations.questions import check_questions, write_questions
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.jobs.job import SegmentJob
 from segtransfer.jobs.outputs import check_outputs
@@ -191,6 +193,8 @@ class Model(Contents):
         n: int = 10,
         *,
         skip: ClicksSource | None = None,
+        output: PathLike | None = None,
+        overwrite: bool = False,
         seed: int = 0,
         progress: Progress = no_progress,
         **opening: Unpack[Opening],
@@ -205,6 +209,9 @@ class Model(Contents):
             How many points, up to 1,000.
         skip
             Points never to suggest, besides those that were clicked.
+        output, overwrite
+            A ``.csv`` file to fill in, or an ``.html`` page that shows each point; and whether to
+            replace it.
         seed
             Seeds the random choices.
 
@@ -223,6 +230,8 @@ class Model(Contents):
         if not 1 <= n <= MOST_SUGGESTIONS:
             raise InputError(f"{n} points were asked for. Ask for 1 to {MOST_SUGGESTIONS}.")
         images = open_images(image, **opening)
+        if output is not None:
+            check_questions(output, n, images, overwrite)
         images = self.hinting(images)
         is_fitted = self.domain_of(images) is self.target
         model = self if is_fitted else self.adapt(images, progress=progress)
@@ -232,7 +241,11 @@ class Model(Contents):
         places = suggest_points(model.active, images, skipped, n, seed, progress)
         keys = image_keys(images)
         names = tuple(keys[number] for number in places[:, 0])
-        return Clicks(names, places[:, 1:], np.full(len(places), -1), self.class_names)
+        points = Clicks(names, places[:, 1:], np.full(len(places), -1), self.class_names)
+        if output is not None:
+            scale = model.segmenter(images[0]).resampled(0).scale
+            write_questions(output, points, images, scale=scale, purpose="adapt", progress=progress)
+        return points
 
     def segment(
         self,
@@ -282,6 +295,8 @@ class Model(Contents):
         instances: PathLike | None = None,
         table: PathLike | None = None,
         min_size: str | float | None = None,
+        within: ImageSource | None = None,
+        split: bool = False,
         roi: str | Region | None = None,
         threshold: float | None = None,
         adapt: bool = False,
@@ -313,6 +328,11 @@ class Model(Contents):
         min_size
             Smaller objects are left out of ``instances`` and ``table``, but stay in the mask:
             ``"0.01um3"``, ``"500vx"``, or a number in the table's unit.
+        within
+            A mask, or a label image of cells. Nothing is found outside it, and the table and the
+            totals tell its regions apart.
+        split
+            Part touching objects in ``instances`` and ``table``.
         roi
             ``"z0:z1,y0:y1,x0:x1"`` or slices. The outputs are this crop of the whole image's.
         threshold
@@ -358,7 +378,8 @@ class Model(Contents):
         if roi is not None:
             opened = opened.with_hints((t, parse_roi(roi, opened)) for t in range(opened.frames))
         paths = {name: Path(path) for name, path in {"mask": output, **extras}.items() if path}
-        check_outputs(paths, [opened], overwrite=overwrite or dry_run)
+        regions = None if within is None else open_regions(within, opened)
+        check_outputs(paths, [opened, regions and regions.image], overwrite=overwrite or dry_run)
         choices: dict[str, Any] = {
             "polarity": polarity,
             "scale": scale,
@@ -376,6 +397,8 @@ class Model(Contents):
             output,
             **extras,
             min_size=min_size,
+            within=regions,
+            split=split,
             roi=roi,
             workers=workers,
             memory=memory,

@@ -99,6 +99,10 @@ class Segmenter:
             self._frames[frame] = ResampledImage(self.image, frame, self.recipe, self.calibration)
         return self._frames[frame]
 
+    def voxels_in_view(self, frame: int, region: Region) -> float | None:
+        view = self.resampled(frame).statistics.field_of_view
+        return view.area(region[1], region[2]) if view else None
+
     def compute(self, frame: int, region: Region, scored: Scored | None = None) -> dict[str, Array]:
         """Return the layers on any region of voxels; ``scored`` lets a viewer reuse features."""
         resampled = self.resampled(frame)

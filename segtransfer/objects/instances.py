@@ -40,7 +40,6 @@ class Numbering:
     """Objects within one tile are numbered from 1 in tile order, and those across tiles follow."""
 
     keys: list[TileKey]
-    inner_count: int
     count: int
 
 
@@ -87,7 +86,7 @@ def number_objects(
         TileKey(region, min_voxels, first_inner, pieces, numbers[start : start + len(pieces)])
         for region, first_inner, pieces, start in tiles
     ]
-    return Numbering(keys, inner_count, inner_count + int(kept.sum()))
+    return Numbering(keys, inner_count + int(kept.sum()))
 
 
 def label_tile(block: Array, key: TileKey) -> tuple[Array, Array]:
@@ -131,6 +130,10 @@ def _label_classes(block: Array) -> tuple[Array, int]:
         return np.zeros(block.shape, np.int32), 0
     if top == 1:
         return ndimage.label(block)
+    if block.dtype != np.uint8:  # too many values to take one by one
+        from skimage.measure import label
+
+        return label(block, connectivity=1, return_num=True)
     pieces, count = np.zeros(block.shape, np.int32), 0
     for value in np.unique(block[block != 0]):
         members = block == value
@@ -138,3 +141,12 @@ def _label_classes(block: Array) -> tuple[Array, int]:
         np.add(labels, count, out=pieces, where=members)
         count += found
     return pieces, count
+
+
+def compact(ids: Array) -> tuple[Array, Array]:
+    """Return small numbers in place of a block's ids, and the id of each, starting with 0."""
+    flat = ids.ravel()
+    starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])  # far fewer than the voxels
+    values, small = np.unique(np.r_[flat[starts], flat[:1] * 0], return_inverse=True)
+    lengths = np.diff(starts, append=len(flat))
+    return np.repeat(small[:-1].astype(np.int32), lengths).reshape(ids.shape), values

@@ -8,6 +8,7 @@ from scipy.optimize import nnls
 
 from segtransfer._jit import jit
 from segtransfer._types import Array, Region
+from segtransfer.objects.shapes import directions
 
 MEASURES = np.dtype(
     [
@@ -15,15 +16,15 @@ MEASURES = np.dtype(
         ("label", np.int64),
         ("voxels", np.int64),
         ("position_sum", np.int64, 3),
+        ("product_sum", np.float64, (3, 3)),
         ("first", np.int64, 3),
         ("last", np.int64, 3),
         ("surface", np.float64),
         ("score_sum", np.float64),
-        ("length", np.float64),
-        ("branches", np.int64),
+        ("grey_sum", np.float64),
     ]
 )
-_SUMMED = ("voxels", "position_sum", "surface", "score_sum", "length", "branches")
+_SUMMED = ("voxels", "position_sum", "product_sum", "surface", "score_sum", "grey_sum")
 
 
 def no_measures(count: int) -> Array:
@@ -33,28 +34,36 @@ def no_measures(count: int) -> Array:
     return rows
 
 
-def merge_into(totals: Array, indices: Array, rows: Array) -> None:
-    """Add each piece's row to the row of its object."""
+def merged(rows: Array) -> Array:
+    """Return one row for each object, by number, from the rows of its pieces."""
+    numbers, indices = np.unique(rows["number"], return_inverse=True)
+    totals = no_measures(len(numbers))
     for name in _SUMMED:
         np.add.at(totals[name], indices, rows[name])
     np.minimum.at(totals["first"], indices, rows["first"])
     for name in ("number", "label", "last"):
         np.maximum.at(totals[name], indices, rows[name])
+    return totals
 
 
-def measure_pieces(
-    pieces: Array, count: int, padded_mask: Array, region: Region, spacing: Array, is_3d: bool
-) -> Array:
-    """Return a row for each value of ``pieces`` below ``count``. The mask has a halo of 1."""
-    steps, areas = crofton_weights(tuple(spacing), is_3d)
+def measure_pieces(padded: Array, count: int, region: Region, steps: Array, is_3d: bool) -> Array:
+    """Return a row for each value below ``count`` of a tile's pieces, which have a halo of 1."""
     rows = no_measures(count)
-    names = ("label", "voxels", "position_sum", "first", "last", "surface")
+    names = ("voxels", "position_sum", "product_sum", "first", "last", "surface")
     columns = [rows[name].copy() for name in names]
     origin = np.array([part.start for part in region])
-    _accumulate(pieces, padded_mask, origin, steps, areas, *columns)
+    _accumulate(padded, origin, *crofton_weights(tuple(steps), is_3d), *columns)
     for name, column in zip(names, columns, strict=True):
         rows[name] = column
     return rows
+
+
+def principal_axes(rows: Array, steps: Array) -> Array:
+    """Return the objects' variances along their own axes, largest first."""
+    voxels = rows["voxels"][:, None]
+    means = rows["position_sum"] / voxels
+    spread = rows["product_sum"] / voxels[..., None] - means[:, :, None] * means[:, None, :]
+    return np.maximum(np.linalg.eigvalsh(spread * np.outer(steps, steps))[:, ::-1], 0)
 
 
 @functools.cache
@@ -71,12 +80,7 @@ def crofton_weights(spacing: tuple[float, ...], is_3d: bool) -> tuple[Array, Arr
     steps = steps if is_3d else steps[steps[:, 0] == 0]
     half = steps[: len(steps) // 2]  # the other half mirrors it, in reverse order
 
-    spread = (np.arange(2000) + 0.5) / 2000
-    heights = spread if is_3d else np.zeros_like(spread)
-    angles = np.arange(2000) * np.pi * (3 - np.sqrt(5)) if is_3d else np.pi * spread
-    radii = np.sqrt(1 - heights**2)
-    normals = np.stack([heights, radii * np.sin(angles), radii * np.cos(angles)], axis=1)
-
+    normals = directions(dims, 2000)
     crossings_per_area = np.abs(normals @ (half * spacing).T) / np.prod(spacing[-dims:])
     scale = crossings_per_area.mean()
     areas = nnls(crossings_per_area / scale, np.ones(len(normals)))[0]
@@ -86,14 +90,13 @@ def crofton_weights(spacing: tuple[float, ...], is_3d: bool) -> tuple[Array, Arr
 
 @jit()
 def _accumulate(
-    pieces: Array,
     padded: Array,
     origin: Array,
     steps: Array,
     areas: Array,
-    labels: Array,
     voxels: Array,
     position_sums: Array,
+    product_sums: Array,
     firsts: Array,
     lasts: Array,
     surfaces: Array,
@@ -103,20 +106,21 @@ def _accumulate(
     offsets = np.empty(len(steps), np.int64)
     for k in range(len(steps)):
         offsets[k] = steps[k, 0] * plane + steps[k, 1] * row + steps[k, 2]
-    for z in range(pieces.shape[0]):
-        for y in range(pieces.shape[1]):
-            for x in range(pieces.shape[2]):
-                piece = pieces[z, y, x]
+    for z in range(padded.shape[0] - 2):
+        for y in range(padded.shape[1] - 2):
+            for x in range(row - 2):
+                here = (z + 1) * plane + (y + 1) * row + x + 1
+                piece = flat[here]
                 if piece == 0:
                     continue
-                here = (z + 1) * plane + (y + 1) * row + x + 1
-                label = flat[here]
                 for k in range(len(offsets)):
-                    if flat[here + offsets[k]] != label:
+                    if flat[here + offsets[k]] != piece:
                         surfaces[piece] += areas[k]
-                labels[piece] = label
                 voxels[piece] += 1
-                for axis, place in enumerate((z + origin[0], y + origin[1], x + origin[2])):
+                places = (z + origin[0], y + origin[1], x + origin[2])
+                for axis, place in enumerate(places):
                     position_sums[piece, axis] += place
                     firsts[piece, axis] = min(firsts[piece, axis], place)
                     lasts[piece, axis] = max(lasts[piece, axis], place)
+                    for other in range(3):
+                        product_sums[piece, axis, other] += place * places[other]

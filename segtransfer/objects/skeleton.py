@@ -1,25 +1,38 @@
-"""Thin ridges to centrelines, and measure those."""
+"""Thin ridges to centrelines, one tile at a time."""
 
-import itertools
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 from skimage.morphology import skeletonize
 
 from segtransfer._grid import grow, relative
 from segtransfer._types import Array, Region
+from segtransfer.objects.mask import Mask
 from segtransfer.objects.thinning import thin_3d
+from segtransfer.tiles.runner import Runner
+from segtransfer.tiles.scratch import fill, scratch_store
+from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.volume import Volume
 
 # Thinning peels one layer per pass, so a halo must exceed the thickest ridge's width.
 _HALO_2D = 96
 _HALO_3D = (16, 32, 32)
 
-_STEPS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if any(step)])
-_SQUARES = (_STEPS**2).sum(axis=1)
-# Entry (a, b): neighbour b is reached through neighbour a in two steps, each shorter than its own.
-_DETOURS = (_SQUARES[:, None] < _SQUARES) & (
-    ((_STEPS[:, None] - _STEPS) ** 2).sum(axis=2) < _SQUARES
-)
+
+class Skeleton(NamedTuple):
+    """Centreline voxels, with each one's class, object and distance from the outline.
+
+    ``loads`` has rows of z, y, x and class, and of how many of the mask's voxels are nearest there.
+    """
+
+    voxels: Array
+    labels: Array
+    owners: Array
+    radii: Array
+    loads: Array
 
 
 def centrelines(mask_block: Array) -> Array:
@@ -33,38 +46,43 @@ def centrelines(mask_block: Array) -> Array:
 
 def tile_centrelines(mask: Volume, region: Region) -> Array:
     """Thin one tile of a mask, with enough of its surroundings for the lines to meet."""
-    outer = grow(region, _HALO_3D if mask.shape[0] > 1 else _HALO_2D, mask.shape)
+    outer = _with_halo(region, mask)
     return centrelines(mask.read(outer))[relative(region, outer)]
 
 
-def measure_lines(padded: Array, spacing: Array) -> tuple[Array, Array, Array]:
-    """Measure the centrelines of a tile that has a halo of two voxels.
-
-    Returns
-    -------
-    points : (n, 3) array
-        The tile's centreline voxels.
-    lengths : (n,) array
-        Each one's share of the length. Along a line that is half the chord between its two
-        neighbours, which removes most of the excess of a staircase over the line it draws.
-    branches : (n,) bool array
-        Whether three or more lines meet there. Adjoining junction voxels count once.
-    """
-    near = np.argwhere(padded[1:-1, 1:-1, 1:-1]) + 1
-    neighbours = _around(padded, near) == padded[tuple(near.T)][:, None]
-    joined = neighbours & ~(neighbours @ _DETOURS)
-    degrees = joined.sum(axis=1)
-    junctions = np.zeros(padded.shape, bool)
-    junctions[tuple(near[degrees >= 3].T)] = True
-
-    steps = _STEPS * spacing
-    lengths = joined @ np.linalg.norm(steps, axis=1) / 2
-    before, after = np.nonzero(joined[degrees == 2])[1].reshape(-1, 2).T
-    lengths[degrees == 2] = np.linalg.norm(steps[after] - steps[before], axis=1) / 2
-    follows_junction = _around(junctions, near)[:, : len(_STEPS) // 2].any(axis=1)
-    inside = ((near >= 2) & (near < np.array(padded.shape) - 2)).all(axis=1)
-    return near[inside] - 2, lengths[inside], ((degrees >= 3) & ~follows_junction)[inside]
+def tile_skeleton(classes: Volume, instances: Volume, steps: Array, region: Region) -> Skeleton:
+    """Thin the numbered objects of one tile, and keep only what their graph needs."""
+    outer = _with_halo(region, classes)
+    inner, corner = relative(region, outer), np.array([part.start for part in outer])
+    numbers = instances.read(outer)
+    block = classes.read(outer) * (numbers != 0)
+    lines, first = centrelines(block), [part.start for part in inner]
+    voxels, loads = np.argwhere(lines[inner]) + first, [np.zeros((0, 5), np.int64)]
+    for label in np.unique(lines[lines != 0]):
+        points = np.argwhere(lines == label)
+        own = np.argwhere(block[inner] == label) + first
+        counts = np.bincount(KDTree(points * steps).query(own * steps)[1], minlength=len(points))
+        loads.append(np.c_[points + corner, np.full(len(points), label), counts][counts > 0])
+    inside, outline = block != 0, np.zeros(block.shape, bool)
+    for axis in range(3):
+        before, after = ((slice(None),) * axis + (s,) for s in (slice(-1), slice(1, None)))
+        outline[before] |= inside[after] & ~inside[before]
+        outline[after] |= inside[before] & ~inside[after]
+    radii = KDTree(np.argwhere(outline) * steps).query(voxels * steps)[0]
+    radii = np.minimum(radii, _HALO_2D * steps[2])
+    return Skeleton(
+        voxels + corner, lines[*voxels.T], numbers[*voxels.T], radii, np.concatenate(loads)
+    )
 
 
-def _around(block: Array, points: Array) -> Array:
-    return np.stack([block[tuple((points + step).T)] for step in _STEPS], axis=1)
+def _with_halo(region: Region, mask: Volume) -> Region:
+    return grow(region, _HALO_3D if mask.shape[0] > 1 else _HALO_2D, mask.shape)
+
+
+def thinned(mask: Mask, folder: Path, runner: Runner) -> TileStore:
+    """Return the mask's centrelines."""
+    lines = scratch_store(folder, mask.shape, np.uint8)
+    for frame in range(mask.image.frames):
+        thin = partial(tile_centrelines, mask.volume(mask.classes, frame))
+        fill(lines, frame, thin, runner, "Thinning")
+    return lines

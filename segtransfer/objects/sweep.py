@@ -1,73 +1,75 @@
-"""The second sweep over a mask: save each tile's object numbers and measure the objects."""
+"""One sweep over the numbered objects, for all that can be summed from tile to tile."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from segtransfer._types import Array
-from segtransfer.objects.instances import CORE, Numbering, TileKey, label_tile
-from segtransfer.objects.measures import measure_pieces, merge_into, no_measures
+from segtransfer._types import Array, Region
+from segtransfer.objects.instances import CORE, compact
+from segtransfer.objects.mask import Mask
+from segtransfer.objects.measures import measure_pieces, merged, no_measures
 from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.store import TileStore
-from segtransfer.tiles.volume import Volume
 
 
-@dataclass(frozen=True)
-class ObjectSweep:
-    """Labels and measures the objects of one frame.
+class Sums(NamedTuple):
+    """Of one frame. A mask without regions has the single region 1.
 
     Attributes
     ----------
-    spacing
-        Along z, y and x, in the unit of the results.
-    scores
-        Each foreground voxel's score for its own class.
-    lines
-        Centrelines, whose length and branch points are then measured.
-    instances
-        Receives the objects' numbers. It must have the grid of the numbering.
+    rows
+        ``MEASURES`` for each object, by number.
+    shares
+        Rows of an object's number, a region, and the voxels that they share.
+    region_voxels
+        The size of each region.
     """
 
-    mask: Volume
-    spacing: tuple[float, ...]
-    is_3d: bool
-    scores: Volume | None = None
-    lines: Volume | None = None
-    instances: TileStore | None = None
+    rows: Array
+    shares: Array
+    region_voxels: Counter[int]
 
-    def run(self, numbering: Numbering, runner: Runner) -> Iterator[Array]:
-        """Yield ``MEASURES`` rows in batches, by number. Only crossing objects are held back."""
-        crossing = no_measures(numbering.count - numbering.inner_count)
-        for rows in runner.map("Measuring objects", self.tile, numbering.keys, len(numbering.keys)):
-            places = rows["number"] - numbering.inner_count - 1
-            merge_into(crossing, places[places >= 0], rows[places >= 0])
-            yield rows[places < 0]
-        yield crossing
+    @property
+    def regions(self) -> Array:
+        """For each object, the region that holds most of it."""
+        ranked = self.shares[np.lexsort((-self.shares[:, 2], self.shares[:, 0]))]
+        return ranked[np.diff(ranked[:, 0], prepend=0) != 0, 1]
 
-    def tile(self, key: TileKey) -> Array:
-        """Return a row for each piece in one tile that belongs to a numbered object."""
-        padded = self.mask.read_padded(key.region, 1)
-        block = np.ascontiguousarray(padded[CORE])
-        pieces, numbers = label_tile(block, key)
-        if self.instances is not None:
-            labelled = numbers.astype(self.instances.layer.dtype)[pieces]
-            self.instances.write(self.mask.frame, key.region, labelled)
 
-        count, spacing = len(numbers), np.array(self.spacing)
-        rows = measure_pieces(pieces, count, padded, key.region, spacing, self.is_3d)
-        rows["number"] = numbers
-        if self.scores is not None:
-            inside = block != 0
-            scores = self.scores.read(key.region)[inside]
-            rows["score_sum"] = np.bincount(pieces[inside], scores, count)
-        if self.lines is not None:
-            from segtransfer.objects.skeleton import measure_lines
+def sum_measures(mask: Mask, instances: TileStore, frame: int, runner: Runner) -> Sums:
+    grid, rows, shares, region_voxels = instances.grid, [], [], Counter[int]()
+    sum_tile = partial(_sum_tile, mask, instances, frame)
+    for tile in runner.map("Measuring objects", sum_tile, grid, len(grid)):
+        rows.append(tile.rows)
+        shares.append(tile.shares)
+        region_voxels.update(tile.region_voxels)
+    pieces = np.concatenate(shares)
+    pairs, index = np.unique(pieces[:, :2], axis=0, return_inverse=True)
+    voxels = np.bincount(index.ravel(), pieces[:, 2]).astype(np.int64)
+    return Sums(merged(np.concatenate(rows)), np.column_stack([pairs, voxels]), region_voxels)
 
-            points, lengths, branches = measure_lines(
-                self.lines.read_padded(key.region, 2), spacing
-            )
-            owners = pieces[tuple(points.T)]
-            rows["length"] = np.bincount(owners, lengths, count)
-            rows["branches"] = np.bincount(owners[branches], minlength=count)
-        return rows[numbers != 0]
+
+def _sum_tile(mask: Mask, instances: TileStore, frame: int, region: Region) -> Sums:
+    padded, numbers = compact(mask.volume(instances.read, frame).read_padded(region, 1))
+    inside = padded[CORE] != 0
+    pieces, count = padded[CORE][inside], len(numbers)
+    rows = no_measures(count)
+    if len(pieces):
+        rows = measure_pieces(padded, count, region, mask.steps, mask.dims == 3)
+        rows["number"], rows["label"] = numbers, 1
+        if len(mask.class_names) > 1:
+            rows["label"][pieces] = mask.classes(region, frame)[inside]
+        for name, reader in (("score_sum", mask.scores), ("grey_sum", mask.greys)):
+            if reader is not None:
+                rows[name] = np.bincount(pieces, reader(region, frame)[inside], count)
+    rows = rows[rows["voxels"] > 0]
+    if mask.regions is None:
+        shares = np.column_stack([rows["number"], np.ones(len(rows), np.int64), rows["voxels"]])
+        return Sums(rows, shares, Counter({1: inside.size}))
+    small, names = compact(mask.regions(region, frame))
+    pairs, voxels = np.unique(small[inside].astype(np.int64) * count + pieces, return_counts=True)
+    shares = np.column_stack([numbers[pairs % count], names[pairs // count], voxels])
+    sizes = zip(names[1:].tolist(), np.bincount(small.ravel())[1:].tolist(), strict=True)
+    return Sums(rows, shares.astype(np.int64), Counter(dict(sizes)))

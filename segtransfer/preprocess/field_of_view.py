@@ -29,6 +29,14 @@ class FieldOfView:
         """In image pixels, along the longer axis: cameras often cut off the top and the bottom."""
         return self.step * float(max(self.share.sum(axis).max() for axis in (0, 1)))
 
+    def area(self, y: slice, x: slice) -> float:
+        """Return how many of some image pixels are in view."""
+        covered = [
+            np.diff(np.clip(np.arange(length + 1) * self.step, part.start, part.stop))
+            for part, length in zip((y, x), self.share.shape, strict=True)
+        ]
+        return float(covered[0] @ self.share @ covered[1])
+
     def inside(self, y: slice, x: slice, step: float) -> Array:
         """Return which pixels, each ``step`` image pixels wide, are in view, as (1, y, x)."""
         parts = zip((y, x), self.share.shape, strict=True)

@@ -88,7 +88,7 @@ class Network:
     dice: Annotated[float, between(0, 10)] = 0.0
     painted_lines: Annotated[float, between(0, 1)] = 0.0
     across: Annotated[float, between(0, 16)] = 0.0
-    click_cost: Annotated[float, between(1e-3, 1e3)] = 0.3
+    click_cost: Annotated[float, between(1e-3, 1e3)] = 1.0
     reference_cost: Annotated[float, between(1e-3, 1e3)] = 0.1
     gamma: Annotated[float, between(1e-3, 1e2)] = 2.0
 

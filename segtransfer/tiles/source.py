@@ -55,6 +55,9 @@ class TileSource(Protocol):
     def tile_bytes(self) -> int:
         """The peak memory of one ``compute`` call."""
 
+    def voxels_in_view(self, frame: int, region: Region) -> float | None:
+        """Return how much of a region lies in a camera's field of view, if there is one."""
+
     def compute(self, frame: int, region: Region) -> Mapping[str, Array]:
         """Return each layer on one tile of the grid, as (z, y, x) or with channels (c, z, y, x).
 

@@ -39,6 +39,9 @@ class Smoother:
             with Path(f"{self.log}.{event}").open("a") as file:
                 file.write(f"{os.getpid()}\n")
 
+    def voxels_in_view(self, frame, region):
+        return None
+
     def compute(self, frame, region):
         is_stalling = tuple(part.start for part in region) == self.stall_at
         if is_stalling and not Path(f"{self.log}.stalled").exists():

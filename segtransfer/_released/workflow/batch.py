@@ -24,4 +24,5 @@ def run_batch(
     options = dict(vars(settings or BatchSettings()))
     options |= dict.fromkeys(options.pop("extras"), True) | {"format": options.pop("extension")}
     options |= {**options.pop("choices"), **options.pop("opening")}
+    del options["within"]
     return run.run_batch(model, inputs, folder, **options, **resources)

@@ -5,6 +5,7 @@ import io
 import logging
 import re
 import unicodedata
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ class Row(NamedTuple):
     image: str | None
     point: dict[str, float]
     label: str
+    further: Mapping[str, str] = {}
 
 
 def parse_number(text: str) -> float | None:
@@ -43,7 +45,9 @@ def parse_number(text: str) -> float | None:
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 
-def parse_table(path: Path, text: str | None = None) -> tuple[list[Row], bool]:
+def parse_table(
+    path: Path, text: str | None = None, further: Sequence[str] = ()
+) -> tuple[list[Row], bool]:
     """Return the rows of a CSV file, or of ``text`` that goes by its name, and if Fiji wrote it."""
     lines = io.StringIO(read_text(path, "a CSV table of clicks") if text is None else text)
     with reading(path, "a CSV table"):
@@ -67,7 +71,9 @@ def parse_table(path: Path, text: str | None = None) -> tuple[list[Row], bool]:
             if len(rows) == limits.MAX_CLICKS:
                 raise InputError(f"{path} has over {len(rows):,} clicks. Give dense labels.")
             cells += [""] * (len(header) - len(cells))
-            rows.append(_row(where, {name: cells[at] for name, at in columns.items()}))
+            row = _row(where, {name: cells[at] for name, at in columns.items()})
+            others = {name: cells[header.index(name)] for name in further if name in header}
+            rows.append(row._replace(further=others))
             for axis, texts in grouped.items():
                 texts.append(cells[columns[axis]])
     fiji = "x" in header and bool(_FIJI_COLUMNS.intersection(header))

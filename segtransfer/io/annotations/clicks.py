@@ -1,9 +1,10 @@
 """Clicks: labelled points on images, and their CSV file."""
 
+import itertools
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any, Protocol, TypeAlias
@@ -145,53 +146,69 @@ def read_clicks(
     ('vessel',)
     """
     images = [images] if isinstance(images, Image) else list(images)
+    return read_rows(source, images, class_names)[0]
+
+
+def read_rows(
+    source: ClicksSource,
+    images: list[Image],
+    class_names: Sequence[str],
+    further: Sequence[str] = (),
+) -> tuple[Clicks, list[Row]]:
+    """Return clicks, and each one's row. With ``further`` columns, unanswered rows are kept."""
     title, fiji = "The clicks", False
     if isinstance(source, str | os.PathLike):
         title = str(source)
-        rows, fiji = parse_table(Path(source))
+        rows, fiji = parse_table(Path(source), None, further)
     elif isinstance(source, Clicks):
         rows = list(_rows_of_clicks(source))
         if list(class_names) in ([], [UNNAMED]):
             class_names = source.class_names or class_names
     elif hasattr(source, "to_csv"):
-        rows, fiji = parse_table(Path("The DataFrame"), source.to_csv(index=False))
+        rows, fiji = parse_table(Path("The DataFrame"), source.to_csv(index=False), further)
     else:
         rows = list(_rows_of_tuples(source))
-    answered = [row for row in rows if row.label not in ("", "-1")]
-    if len(answered) < len(rows):
+    is_answered = np.array([row.label not in ("", "-1") for row in rows], bool)
+    answered = list(itertools.compress(rows, is_answered))
+    labels = np.full(len(rows), -1)
+    labels[is_answered], names = number_labels(answered, class_names)
+    if len(answered) < len(rows) and not further:
         skipped = len(rows) - len(answered)
         logger.info("%s: left out %d of %d rows with no label.", title, skipped, len(rows))
-    labels, names = number_labels(answered, class_names)
+        rows, labels = answered, labels[is_answered]
     keys = image_keys(images)
     owners: dict[str | None, int] = {}
-    for row in answered:
+    for row in rows:
         if row.image not in owners:
             owners[row.image] = _find_image(row, images, keys)
     if keys == [None] and len(owners.keys() - {None}) > 1:
         raise InputError(f"{title}: several images are named, but one array was given. Split them.")
-    points = np.zeros((len(answered), 4), np.int64)
-    owner = np.array([owners[row.image] for row in answered], int)
+    points = np.zeros((len(rows), 4), np.int64)
+    owner = np.array([owners[row.image] for row in rows], int)
     for index in sorted(set(owners.values())):
         chosen = np.flatnonzero(owner == index)
-        points[chosen] = _place([answered[at] for at in chosen], images[index], fiji)
-    return Clicks(tuple(keys[index] for index in owner), points, np.array(labels), names)
+        points[chosen] = _place([rows[at] for at in chosen], images[index], fiji)
+    return Clicks(tuple(keys[index] for index in owner), points, labels, names), rows
 
 
 def write_clicks(
     path: str | os.PathLike[str], clicks: Clicks, images: Image | Sequence[Image]
 ) -> None:
     """Write ``image,t,z,y,x,label``, without the columns that the images do not need."""
-    images = [images] if isinstance(images, Image) else list(images)
+    write_table(path, *click_rows(clicks, [images] if isinstance(images, Image) else images))
+
+
+def click_rows(
+    clicks: Clicks, images: Sequence[Image], further: Mapping[str, Sequence[Any]] | None = None
+) -> tuple[list[str], list[tuple[Any, ...]]]:
+    """Return the header and the rows of a table of clicks. The label is the last column."""
     needed = [any(i.frames > 1 for i in images), any(i.is_3d for i in images), True, True]
     only = images[0].name if len(images) == 1 else None
-    write_table(
-        path,
-        ["image", *(axis for axis, keep in zip("tzyx", needed, strict=True) if keep), "label"],
-        (
-            [name or only, *point[needed].tolist(), None if label < 0 else int(label)]
-            for name, point, label in zip(clicks.image, clicks.points, clicks.labels, strict=True)
-        ),
-    )
+    columns: dict[str, Sequence[Any]] = {"image": [name or only for name in clicks.image]}
+    columns |= {a: clicks.points[:, n].tolist() for n, a in enumerate("tzyx") if needed[n]}
+    columns |= further or {}
+    columns["label"] = [None if label < 0 else label for label in clicks.labels.tolist()]
+    return list(columns), list(zip(*columns.values(), strict=True))
 
 
 def _rows_of_clicks(clicks: Clicks) -> Iterator[Row]:

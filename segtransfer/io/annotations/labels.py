@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -42,6 +43,23 @@ def open_labels(source: Any, image: Image | None = None, *, classes: Any = None)
         (``"3=mito,7=er"`` or a mapping). Without them all non-zero values are one class.
     """
     return open_label_set([source], [image], classes=classes)[0]
+
+
+def open_classes(source: Any, image: Image | None, classes: Any = None) -> Labels:
+    """Open a mask as ``open_labels`` does, but one of ours with the classes that it records."""
+    labels = open_labels(source, image, classes=classes)
+    own = getattr(labels, "image", None)
+    names = recorded_classes(own)
+    if classes is not None or len(names) < 2:
+        return labels
+    return open_labels(own, classes={name: n for n, name in enumerate(names, 1)})
+
+
+def recorded_classes(image: Image | None) -> tuple[str, ...]:
+    """Return the names of the values in a mask of ours, or of the channels in its scores."""
+    record = (image.stored.provenance if image else None) or {}
+    names = record.get("class_names") if record.get("kind") != "instances" else None
+    return tuple(map(str, names)) if isinstance(names, list) else ()
 
 
 def open_label_set(
@@ -167,3 +185,37 @@ def _check_shape(labels: Labels | Image, image: Image | None, title: str) -> Non
             f"{image.name or 'the image'} is {shape_text(theirs[start:])}. "
             + ("Are x and y swapped?" if swapped else "Give labels of the image's shape.")
         )
+
+
+def open_regions(source: Any, image: Image) -> "Regions":
+    """Open a mask, or a label image of cells. One frame serves all the frames of a movie."""
+    if isinstance(source, Regions):
+        return source
+    try:
+        opened = _open_beside(source, image, "The regions")
+    except InputError:
+        opened = source if isinstance(source, Image) else _open_beside(source, None, "The regions")
+        if opened.frames > 1 or opened.spatial_shape != image.spatial_shape:
+            raise
+    labels = PaintedLabels(opened, (), None)
+    PaintedLabels.decide_together([labels])
+    return Regions(labels, labels.has_object_ids)
+
+
+@dataclass(frozen=True)
+class Regions:
+    """Where to work. A plain mask is the one region 1."""
+
+    labels: PaintedLabels
+    are_numbered: bool
+
+    @property
+    def image(self) -> Image:
+        return self.labels.image
+
+    def read(self, region: Region, frame: int = 0) -> Array:
+        read = self.labels.read_ids if self.are_numbered else self.labels.read
+        return read(region, frame if self.labels.frames > 1 else 0)
+
+    def inside(self, region: Region, frame: int = 0) -> Array:
+        return self.labels.read(region, frame if self.labels.frames > 1 else 0) != 0

@@ -1,7 +1,8 @@
-"""SWC tracings, drawn onto an image's grid region by region."""
+"""SWC tracings, which are drawn onto an image's grid region by region."""
 
 import logging
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from segtransfer.io.text import read_text
 
 logger = logging.getLogger(__name__)
 _LEAST_INSIDE = 0.9
+_UNIT_LINE = "# Written by segtransfer, in "
 _UNSURE_REACH = (1, 1, 1)
 
 
@@ -51,6 +53,14 @@ def read_swc(path: Path) -> tuple[Array, Array, Array]:
         parents.append(position.get(values[6], position[node]))
     table = np.array([values for _, values in nodes.values()])
     return table[:, 4:1:-1], table[:, 5].clip(0), np.array(parents)
+
+
+def write_swc(path: Path, nodes: Iterable[tuple[Array, float, int]], unit: str) -> None:
+    """Write nodes of a (z, y, x) place, a radius, and a parent that is counted from 1."""
+    with path.open("w", encoding="ascii", newline="\n") as file:
+        file.write(f"{_UNIT_LINE}{unit}\n# id type x y z radius parent\n")
+        for number, ((z, y, x), radius, parent) in enumerate(nodes, 1):
+            file.write(f"{number} 0 {x:.7g} {y:.7g} {z:.7g} {radius:.5g} {parent}\n")
 
 
 class Tracing:
@@ -126,11 +136,18 @@ class Tracing:
 
 
 def _voxel_in_file_units(path: Path, points: Array, image: Image) -> Array:
-    """SWC files state no unit: take the one in which the tracing fills the image best."""
+    """Only our files state a unit. Otherwise, take the one that fills the image best."""
     readings = {"pixels": np.ones(3)}
     if image.spacing_nm and image.aspect:
         nanometres = np.array(image.aspect) * image.spacing_nm["x"]
         readings |= {"micrometres": nanometres / 1000, "nanometres": nanometres}
+    stated = read_text(path, "an SWC tracing").partition("\n")[0].removeprefix(_UNIT_LINE)
+    if stated in readings:
+        readings = {stated: readings[stated]}
+    elif stated == "micrometres":
+        raise InputError(
+            f"{path} is in micrometres, but the image has no voxel size. Give its --spacing."
+        )
     inside = {
         unit: ((points / voxel >= -1) & (points / voxel <= image.spatial_shape)).all(axis=1).mean()
         for unit, voxel in readings.items()

@@ -1,0 +1,1 @@
+"""Error bars for a mask, from a person's answers at random points."""

@@ -1,0 +1,126 @@
+"""Estimates and 95 % intervals from the answers to a stratified sample.
+
+Each answer stands for an equal part of its stratum, which makes the volumes unbiased. Intervals
+come from reweighting the answers at random (the Bayesian bootstrap). For each end of an interval,
+every stratum also gets a fraction of an imagined answer that pushes that end outwards, since
+finding no error in a stratum does not prove that it has none.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from segtransfer._types import Array
+
+MEASURES = ("volume_fraction", "precision", "recall", "iou")
+_DRAWS = 4000
+_IMAGINED = 0.3
+_AGREEING = np.array([1, 0, 0, 1, 1])
+_FOR_SCORES = ((np.array([0, 1, 1, 0, 1]), 0.025), (_AGREEING, 0.975))
+_FOR_VOLUME = ((np.array([0, 1, 0, 1, 1]), 0.025), (np.array([1, 0, 1, 0, 1]), 0.975))
+_FACTORS = np.r_[np.arange(1.5, 8, 0.5), 8, 10, 12, 16]
+
+
+class Answers(NamedTuple):
+    """Per point of the sample; ``truth`` is -1 where it has no answer.
+
+    ``shares`` and ``errors`` are as in ``Sample``. ``batches`` numbers the samples that are pooled.
+    """
+
+    batches: Array
+    strata: Array
+    shares: Array
+    errors: Array
+    found: Array
+    truth: Array
+    inside: Array
+
+
+def estimates(answers: Answers, label: int | None) -> dict[str, Any]:
+    """Return each measure of one class, or for None of all classes against the background."""
+    strata = _strata(answers, label)
+    best = _measures(sum(share * seen / seen.sum() for share, _, seen, _ in _filled(strata)))
+    bounds = _bounds(strata, 1.0)
+    result: dict[str, Any] = {}
+    for name, value, (low, high) in zip(MEASURES, best, bounds.T, strict=True):
+        if np.isnan(value):  # such as the precision of an empty mask
+            result[name] = {"estimate": None, "low": 0.0, "high": 1.0}
+        else:
+            low, high = np.fmin(low, value), np.fmax(high, value)
+            result[name] = {"estimate": float(value), "low": float(low), "high": float(high)}
+    return result
+
+
+def points_to_halve(answers: Answers) -> int | None:
+    """Return how many more answers would halve the intervals, or None if no number would."""
+    strata = _strata(answers, None)
+    widths = np.diff(_bounds(strata, 1.0), axis=0)
+    for factor in _FACTORS:
+        ratios = np.diff(_bounds(strata, factor), axis=0)[widths > 0] / widths[widths > 0]
+        if not len(ratios) or ratios.max() <= 0.52:  # the draws are only so exact
+            return round((factor - 1) * np.count_nonzero(answers.truth >= 0))
+    return None
+
+
+class _Stratum(NamedTuple):
+    """Counts of true and false positives, false and true negatives, and points outside."""
+
+    share: float
+    error: float
+    seen: Array
+    imagined: Array
+
+
+def _strata(answers: Answers, label: int | None) -> list[_Stratum]:
+    found, true = (a > 0 if label is None else a == label for a in (answers.found, answers.truth))
+    is_answered = (answers.truth >= 0) | ~answers.inside
+
+    def counts(rows: Array, true: Array | bool) -> Array:
+        cells = np.where(answers.inside, 2 * ~found + np.logical_not(true), 4)
+        return np.bincount(cells[rows], minlength=5)
+
+    strata, classes = [], max(answers.found.max(), 1)
+    for batch, number in np.unique(np.column_stack([answers.batches, answers.strata]), axis=0):
+        in_batch = answers.batches == batch
+        rows = in_batch & (answers.strata == number)
+        weight = np.count_nonzero(in_batch & is_answered) / np.count_nonzero(is_answered)
+        imagined = (counts(rows, True) + counts(rows, False)) / rows.sum() * _IMAGINED * weight
+        if label is not None:  # a missed voxel may be of any class
+            imagined[2] /= classes
+        if weight:
+            share, error = answers.shares[rows][0] * weight, answers.errors[rows][0]
+            strata.append(_Stratum(share, error, counts(rows & is_answered, true), imagined))
+    return strata
+
+
+def _filled(strata: list[_Stratum]) -> list[_Stratum]:
+    """Where a stratum has no answer yet, the mask is taken at its word."""
+    return [s if s.seen.any() else s._replace(seen=s.imagined * _AGREEING) for s in strata]
+
+
+def _bounds(strata: list[_Stratum], factor: float) -> Array:
+    """Return the (2, measures) bounds, as if each answer had been given ``factor`` times."""
+    low, high = (np.quantile(_draws(strata, factor, cells), q, axis=0) for cells, q in _FOR_SCORES)
+    ends = (np.quantile(_draws(strata, factor, cells)[:, 0], q) for cells, q in _FOR_VOLUME)
+    low[0], high[0] = ends
+    return np.stack([low, high])
+
+
+def _draws(strata: list[_Stratum], factor: float, imagined_cells: Array) -> Array:
+    random, cells = np.random.default_rng(0), np.zeros((_DRAWS, 5))
+    # A block that is rich in objects is rich in all their strata, so those shares err together.
+    luck, largest = random.standard_normal((_DRAWS, 1)), max(stratum.share for stratum in strata)
+    for share, error, seen, imagined in strata:
+        counts = factor * seen + imagined * imagined_cells
+        weights = random.gamma(counts, size=(_DRAWS, 5)) + 1e-300 * (counts > 0)
+        scale = share * np.exp(luck * error * (-1 if share == largest else 1))
+        cells += scale * weights / weights.sum(axis=1, keepdims=True)
+    return _measures(cells)
+
+
+def _measures(cells: Any) -> Array:
+    both, extra, missed, neither, _ = np.moveaxis(cells, -1, 0)
+    parts = np.stack([both + missed, both, both, both], axis=-1)
+    union = both + extra + missed
+    wholes = np.stack([union + neither, both + extra, both + missed, union], axis=-1)
+    return parts / np.where(wholes > 0, wholes, np.nan)

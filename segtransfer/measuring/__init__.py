@@ -1,0 +1,1 @@
+"""From a mask of any origin to tables, totals, tracings, meshes and pictures."""

@@ -1,0 +1,154 @@
+"""Pictures of measured objects: their outlines on the image, and a view of them in 3D."""
+
+import itertools
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from segtransfer._grid import grow, relative, shape_of
+from segtransfer._types import Array, Progress, Region
+from segtransfer._wording import counted
+from segtransfer.io.images.image import Image
+from segtransfer.io.outputs.display import Display, central_slice, colours_of, painted, reduced
+from segtransfer.io.outputs.raster import Raster
+from segtransfer.io.outputs.writers import write_image
+from segtransfer.objects.frames import FrameMeasures
+from segtransfer.objects.mask import Mask
+from segtransfer.tiles.runner import Runner
+from segtransfer.tiles.store import TileStore
+
+_SLICE_SIDE = 1400
+_VIEW_CELLS, _VIEW_SIDE = 12_000_000, 520
+_TURN, _TILT = math.radians(25), math.radians(50)
+_LIGHT = np.array([-0.8, -0.45, -0.4])  # away from the viewer, down, right
+
+
+def write_overlay(
+    path: Path, mask: Mask, image: Image | None, instances: TileStore, progress: Progress
+) -> None:
+    paint = partial(_painted, Display.of(image) if image else None, instances)
+    raster = Raster(
+        lambda region, frame: np.moveaxis(paint(region, frame), -1, 0),
+        mask.shape,
+        np.uint8,
+        mask.image.axes.replace("c", ""),
+        mask.image.frames,
+        channels=3,
+        spacing=mask.image.stored.spacing,
+    )
+    write_image(path, raster, kind="rgb", progress=progress)
+
+
+def write_picture(
+    path: Path,
+    mask: Mask,
+    image: Image | None,
+    instances: TileStore,
+    found: FrameMeasures,
+    runner: Runner,
+) -> None:
+    """Show the first frame: the slice that cuts most objects, and beside it a stack in 3D."""
+    from matplotlib.figure import Figure
+
+    rows, steps = found.sums.rows, mask.steps
+    areas = np.zeros(mask.shape[0] + 1)
+    for ends, sign in ((rows["first"][:, 0], 1), (rows["last"][:, 0] + 1, -1)):
+        np.add.at(areas, ends, sign * rows["voxels"] / (rows["last"] - rows["first"] + 1)[:, 0])
+    region = central_slice(mask.shape, int(np.cumsum(areas)[:-1].argmax()))
+    shown = _painted(Display.of(image) if image else None, instances, region, 0)[0]
+    height, width = shape_of(region)[1:] * steps[1:]
+
+    figure = Figure(figsize=(7 * (mask.dims - 1), 6.5), layout="compressed")
+    panels = figure.subplots(1, mask.dims - 1, squeeze=False)[0]
+    shown = reduced(shown, math.ceil(max(shown.shape) / _SLICE_SIDE))
+    panels[0].imshow(shown, extent=(0, width, height, 0))
+    objects = counted(len(rows), "object")
+    panels[0].set_title(f"Slice {region[0].start}" if mask.dims == 3 else objects)
+    _add_scale_bar(panels[0], width, mask.unit)
+    if mask.dims == 3:
+        _draw_in_3d(panels[1], mask, instances, runner)
+        panels[1].set_title(objects)
+    for panel in panels:
+        panel.set_axis_off()
+    figure.savefig(path, dpi=150, bbox_inches="tight")
+
+
+def _painted(display: Display | None, instances: TileStore, region: Region, frame: int) -> Array:
+    outer = grow(region, (0, 1, 1), instances.grid.shape)
+    numbers = instances.read(outer, frame)
+    under = display.read(outer, frame) if display else np.zeros((*numbers.shape, 3), np.uint8)
+    return painted(under, numbers, outlined=display is not None)[relative(region, outer)]
+
+
+def _add_scale_bar(panel: Any, width: float, unit: str) -> None:
+    from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+
+    power = 10 ** math.floor(math.log10(width / 4))
+    length = max(n * power for n in (1, 2, 5) if n * power <= width / 4)
+    label = f"{length:g} {'µm' if unit == 'um' else 'px'}"
+    panel.add_artist(
+        AnchoredSizeBar(
+            panel.transData, length, label, "lower right", pad=0.4, sep=4, size_vertical=width / 200
+        )
+    )
+
+
+def _draw_in_3d(panel: Any, mask: Mask, instances: TileStore, runner: Runner) -> None:
+    """Project the surface voxels of a coarse copy, nearest in front, and light them."""
+    size = mask.steps * mask.shape
+    pitch = max(np.cbrt(size.prod() / _VIEW_CELLS), size.max() / _VIEW_SIDE)
+    numbers = np.pad(_coarse_copy(instances, pitch / mask.steps, runner), 1)
+    inside = numbers != 0
+    points = np.argwhere(inside & ~ndimage.binary_erosion(inside))
+    smooth = ndimage.gaussian_filter(inside.astype(np.float32), max(mask.steps[0] / pitch / 2, 1.5))
+    normals = np.column_stack(
+        [smooth[*(points - step).T] - smooth[*(points + step).T] for step in np.eye(3, dtype=int)]
+    )
+    rotation = _rotation(_TILT, (0, 1)) @ _rotation(_TURN, (1, 2))
+    normals = normals @ rotation.T / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-6)
+    colours = colours_of(numbers[*points.T]) * (0.35 + 0.65 * (normals @ _LIGHT).clip(0))[:, None]
+
+    corners = np.array(list(itertools.product(*((0, n - 1) for n in numbers.shape))))
+    low, high = (corners @ rotation.T).min(axis=0), (corners @ rotation.T).max(axis=0)
+    places, corners = (2 * (some @ rotation.T - low) for some in (points, corners))
+    canvas = np.zeros((*(2 * (high - low)[1:] + 4).astype(int), 4), np.uint8)
+    order = np.argsort(-places[:, 0])  # what is assigned last stays
+    dabs = places[order, None, 1:].astype(int) + np.argwhere(np.ones((3, 3)))
+    canvas[dabs[..., 0], dabs[..., 1]] = np.c_[colours[order], np.full(len(order), 255)][:, None]
+    height, width = np.multiply(canvas.shape[:2], pitch / 2)
+    panel.imshow(canvas, extent=(0, width, height, 0), zorder=2)
+    for first, second in itertools.combinations(range(8), 2):
+        if (first ^ second).bit_count() == 1:
+            _, y, x = corners[[first, second]].T * pitch / 2
+            panel.plot(x, y, color="0.6", linewidth=0.8, zorder=1)
+    _add_scale_bar(panel, width, mask.unit)
+
+
+def _rotation(angle: float, plane: tuple[int, int]) -> Array:
+    matrix, cos, sin = np.eye(3), math.cos(angle), math.sin(angle)
+    matrix[np.ix_(plane, plane)] = [[cos, -sin], [sin, cos]]
+    return matrix
+
+
+def _coarse_copy(instances: TileStore, factors: Array, runner: Runner) -> Array:
+    """Return cubic cells, each with the highest number in it, so that thin objects stay."""
+    grid = instances.grid
+    coarse = np.zeros(np.ceil(grid.shape / factors).astype(int), np.int64)
+    pool = partial(_pooled_tile, instances, factors)
+    for cells, block in runner.map("Drawing", pool, grid, len(grid)):
+        np.maximum(coarse[cells], block, out=coarse[cells])
+    return coarse
+
+
+def _pooled_tile(instances: TileStore, factors: Array, region: Region) -> tuple[Region, Array]:
+    block, cells = instances.read(region), []
+    for axis, (part, factor) in enumerate(zip(region, factors, strict=True)):
+        own = np.arange(math.floor(part.start / factor), math.ceil(part.stop / factor))
+        starts = np.clip(own * factor - part.start, 0, block.shape[axis] - 1).astype(int)
+        block = np.maximum.reduceat(block, starts, axis)
+        cells.append(slice(own[0], own[-1] + 1))
+    return tuple(cells), block

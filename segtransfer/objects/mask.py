@@ -1,0 +1,101 @@
+"""A mask to be measured, with what goes with it, wherever each is stored."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from segtransfer._types import Array, Region, Shape
+from segtransfer.io.images.image import Image
+from segtransfer.objects.sizes import spacing_um
+from segtransfer.tiles.volume import Volume
+
+Reader: TypeAlias = Callable[[Region, int], Array]
+"""From a region and a frame to its values. It must pickle."""
+
+_CLASS_BITS = 8
+
+
+@dataclass(frozen=True)
+class Mask:
+    """The readers cover ``window``, with their origin at its corner.
+
+    Attributes
+    ----------
+    image
+        Gives the frames and the voxel size.
+    classes
+        0 for background, and from 1 the classes.
+    ids
+        The objects' own numbers. Without them, an object is a connected piece.
+    regions
+        The numbers of cells or fields of view. Where they are 0, nothing is measured.
+    scores, greys
+        Each voxel's score for its own class, and the image's grey value.
+    in_view
+        For each frame, how many voxels lie in a camera's field of view, if there is one.
+    """
+
+    image: Image
+    window: Region
+    class_names: Sequence[str]
+    classes: Reader
+    ids: Reader | None = None
+    regions: Reader | None = None
+    scores: Reader | None = None
+    greys: Reader | None = None
+    in_view: Sequence[float] | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(part.stop - part.start for part in self.window)
+
+    @property
+    def origin(self) -> Array:
+        return np.array([part.start for part in self.window])
+
+    @property
+    def dims(self) -> int:
+        """3 for a stack, also where only one slice of it is measured, and else 2."""
+        return 3 if self.image.is_3d else 2
+
+    @property
+    def unit(self) -> str:
+        return "um" if spacing_um(self.image) else "px"
+
+    @property
+    def steps(self) -> Array:
+        """The voxel's size along z, y and x in ``unit``. In 2D, z repeats x."""
+        z, y, x = spacing_um(self.image) or self.image.aspect or (1.0, 1.0, 1.0)
+        return np.array([z if self.dims == 3 else x, y, x])
+
+    @property
+    def voxel_size(self) -> float:
+        return math.prod(self.steps[-self.dims :].tolist())
+
+    def volume(self, reader: Reader, frame: int) -> Volume:
+        return Volume(reader, self.shape, frame)
+
+    def keys(self, region: Region, frame: int) -> Array:
+        """Return values that are equal where voxels may be of one object, and 0 where none is."""
+        keys = (self.ids or self.classes)(region, frame)
+        if self.regions is None or not keys.any():
+            return keys
+        regions = self.regions(region, frame)
+        if self.ids is not None or regions.max() <= 1:
+            return keys * (regions != 0)
+        return ((regions.astype(np.int64) << _CLASS_BITS) + keys) * ((keys != 0) & (regions != 0))
+
+
+def read_window(reader: Reader, window: Region, region: Region, frame: int) -> Array:
+    """Read a region that is counted from a window's corner."""
+    pairs = zip(region, window, strict=True)
+    return reader(tuple(slice(s.start + w.start, s.stop + w.start) for s, w in pairs), frame)
+
+
+def read_greys(image: Image, region: Region, frame: int) -> Array:
+    """Return the image's one channel, or the mean of several."""
+    values = image.read(region, frame)
+    return values[0] if len(values) == 1 else values.mean(axis=0, dtype=np.float32)

@@ -1,0 +1,126 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import ndimage
+from skimage import data
+
+from segtransfer import InputError, load_model, measure, open_image
+from segtransfer.io.annotations.swc import read_swc
+
+
+def swc_length(path):
+    points, _, parents = read_swc(Path(path))
+    return np.linalg.norm(points - points[parents], axis=1).sum()
+
+
+@pytest.mark.parametrize("degrees", [0, 14, 22.5, 45, 70])
+@pytest.mark.parametrize("steps", [(1, 1), (0.5, 1)])
+def test_a_straight_vessel_at_any_angle(space, degrees, steps):
+    grid, angle = space((230, 230), steps), np.radians(degrees)
+    end = 100 * np.array([np.sin(angle), np.cos(angle)])
+    totals = measure(grid.tube([-end, end], 3.9), ridges=True, spacing=grid.spacing).totals
+    assert totals["length"] == pytest.approx(200, rel=0.05)
+    assert totals["mean_width"] == pytest.approx(7.8, rel=0.05)
+    assert totals["tortuosity"] == pytest.approx(1, abs=0.01)
+    assert totals["branch_points"] == 0
+
+
+@pytest.mark.parametrize("steps", [(1, 1, 1), (3, 1, 1)])
+def test_a_helix(space, small_tiles, steps):
+    small_tiles()
+    grid, turns = space((110, 70, 70), steps), np.linspace(0, 3 * np.pi, 40)
+    path = np.column_stack([turns * 9 - 42, 25 * np.sin(turns), 25 * np.cos(turns)])
+    totals = measure(grid.tube(path, 4), ridges=True, spacing=grid.spacing).totals
+    length = 3 * np.pi * np.hypot(9, 25)
+    assert totals["length"] == pytest.approx(length, rel=0.05)
+    assert totals["mean_width"] == pytest.approx(8, rel=0.05)
+    assert totals["tortuosity"] == pytest.approx(
+        length / np.linalg.norm(path[-1] - path[0]), rel=0.05
+    )
+
+
+@pytest.mark.parametrize("steps", [(1, 1), (1, 1, 1), (2, 1, 1)])
+def test_a_fork_has_three_segments_and_no_spurs(space, small_tiles, steps):
+    small_tiles()
+    grid, own = space((40, 170, 170)[-len(steps) :], steps), slice(-len(steps), None)
+    ends = np.array([[-10, -75, 5], [0, 45, -60], [10, 55, 50]])[:, own]
+    mask = np.any([grid.tube([0 * e, e], r) for e, r in zip(ends, (5, 4, 3), strict=True)], axis=0)
+    for share in (0.3, 0.6):  # bumps on the wall
+        mask |= grid.ball(share * ends[0] + np.array([0, 0, 5])[own], 2.5)
+    found = measure(mask, spacing=grid.spacing, segments="s.csv")
+    segments = pd.read_csv("s.csv").sort_values("mean_width_um", ascending=False)
+    assert found.totals["branch_points"] == 1 and list(segments["free_ends"]) == [1, 1, 1]
+    assert found.totals["length"] == pytest.approx(np.linalg.norm(ends, axis=1).sum(), rel=0.05)
+    assert list(segments["mean_width_um"]) == pytest.approx([10, 8, 6], rel=0.07)
+    assert found.table["length_um"].sum() == pytest.approx(segments["length_um"].sum())
+
+
+def test_a_crossing_is_one_branch_point_and_a_ring_has_none(space):
+    grid = space((200, 400), (1, 1))
+    mask = grid.tube(np.array([[-70, -150], [70, -50]]), 4)
+    mask |= grid.tube(np.array([[70, -150], [-70, -50]]), 4)
+    mask |= grid.ball((0, 100), 63) & ~grid.ball((0, 100), 57)
+    found = measure(mask, swc="t.swc")
+    assert found.table["branch_points"].tolist() == [1, 0]
+    assert found.table["length_px"] == pytest.approx(
+        [2 * np.hypot(140, 100), 120 * np.pi], rel=0.04
+    )
+    assert len(found.segments["segment"]) == 5 and found.totals["tortuosity"] < 1.02
+    assert swc_length("t.swc") == pytest.approx(found.totals["length"], rel=0.02)
+
+
+def box_counting(mask):
+    sizes = 2 ** np.arange(2, int(np.log2(min(mask.shape))) + 1)
+    counts = []
+    for size in sizes:
+        padded = np.pad(mask, [(0, -n % size) for n in mask.shape])
+        boxes = padded.reshape([m for n in padded.shape for m in (n // size, size)])
+        sums = boxes.sum(axis=tuple(range(1, boxes.ndim, 2)))
+        counts.append(np.count_nonzero((sums > 0) & (sums < size**mask.ndim)))
+    return -np.polyfit(np.log(sizes), np.log(counts), 1)[0]
+
+
+def test_fractal_dimension(small_tiles):
+    small_tiles()
+    y, x = np.indices((512, 512))
+    sierpinski = measure((y & x) == 0, ridges=True).totals["fractal_dimension"]
+    assert sierpinski == pytest.approx(np.log2(3), rel=0.01)
+    for shape in ((300, 410), (70, 80, 90)):
+        field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=shape), 4)
+        mask = field > 1.8 * field.std()
+        found = measure(mask, ridges=True).totals["fractal_dimension"]
+        assert found == pytest.approx(box_counting(mask))
+
+
+@pytest.mark.parametrize("spacing", ["0.6,0.2,0.2um", "3,1,1px"])
+def test_an_swc_survives_the_round_trip(space, spacing):
+    grid = space((66, 120, 160), (3, 1, 1))
+    tree = grid.tube(np.array([[-20, -45, -70], [0, -20, 0], [20, -45, 70]]), 4.5)
+    tree |= grid.tube(np.array([[0, -20, 0], [10, 20, -20]]), 4.5)
+    mask = tree | grid.tube(np.array([[0, 45, -60], [0, 45, 60]]), 4.5)
+    first = measure(mask, spacing=spacing, swc="all.swc")
+    again = measure("all.swc", image=open_image(mask, spacing=spacing), ridges=True)
+    for key in ("objects", "branch_points", "length", "mean_width"):
+        assert again.totals[key] == pytest.approx(first.totals[key], rel=0.05)
+    measure(mask, spacing=spacing, swc="one.swc", root=(4, 15, 11))
+    points, _, parents = read_swc(Path("one.swc"))
+    assert np.count_nonzero(parents == np.arange(len(parents))) == 1
+    voxel = points[0] / ((0.6, 0.2, 0.2) if "um" in spacing else 1)
+    assert np.abs(voxel - (4, 15, 11)).max() < 5
+    one = measure("one.swc", image=open_image(mask, spacing=spacing))
+    assert one.volume_fraction == pytest.approx(tree.mean(), rel=0.1)
+    with pytest.raises(InputError, match="no vessel"):
+        measure(mask, spacing=spacing, swc="none.swc", root="21,75,150")
+    assert not list(Path().glob("none.swc*"))
+
+
+def test_density_leaves_out_the_black_surround():
+    photograph = data.retina()[::3, ::3]
+    summary = load_model("retina").segment_to_file(photograph, "m.tif", table="t.csv")
+    mask, lit = np.asarray(open_image("m.tif")), photograph[..., 0] > 40
+    assert summary.ridges["density"] == pytest.approx(mask.sum() / lit.sum(), rel=0.03)
+    for totals in (measure("m.tif", ridges=True), measure(mask, image=photograph, ridges=True)):
+        assert {key: totals.totals[key] for key in summary.ridges} == pytest.approx(summary.ridges)
+    assert measure(mask, within=lit, ridges=True).totals["density"] == mask[lit].mean()
