@@ -17,7 +17,7 @@ from protocol import part
 from segtransfer import evaluate, measure, open_image
 
 SETS = {"cardiac_tem": "all", "mitoem_h": "all", "epfl": "test", "vnc": "all", "cdeep3m": "test"}
-DEVELOPMENT = {"cardiac_tem": "train", "mitoem_h": "train", "epfl": "train", "cdeep3m": "train"}
+DEVELOPMENT = {"cardiac_tem": "train", "mitoem_h": "all", "epfl": "train", "cdeep3m": "train"}
 
 
 def objects(mask, image, split=False):

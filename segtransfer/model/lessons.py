@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from segtransfer._grid import TileGrid, grow, relative, shape_of
 from segtransfer._types import Array, Progress, Region
@@ -25,6 +26,7 @@ from segtransfer.tiles.threads import map_bounded
 _MOST_PIXELS = 12_000_000
 _BLOCK_3D, _BLOCK_2D = (12, 192, 192), (1, 384, 384)
 _CLICK_WEIGHT, _SCRIBBLE_WEIGHT = 15.0, 2.0
+_SEAM_WEIGHT = 3.0
 _MOST_LABEL_BLOCKS = 400
 
 
@@ -155,6 +157,22 @@ def _add_labels(lesson: Lesson, place: Place, annotated: Annotated) -> None:
         for number, chances in enumerate(lesson.chances, 1):
             share = resample(((labels == number) & counts).view(np.uint8), taps)[0]
             chances[at][is_given] = share[is_given] / known[is_given]
+        if not resampled.normalisation.as_ridges and getattr(
+            annotated.labels, "has_object_ids", False
+        ):
+            voxels = tuple(along.source for along in taps)
+            ids = annotated.labels.read_ids(voxels, resampled.frame)  # type: ignore[attr-defined]
+            is_seam = resample(_contacts(ids, resampled.step[2]).view(np.uint8), taps)[0] > 0.3
+            lesson.chances[:, at, is_seam & is_given] = 0
+            lesson.weights[at, is_seam & is_given] *= _SEAM_WEIGHT
+
+
+def _contacts(ids: Array, width: float) -> Array:
+    """Return where two objects lie within a grid step, which the network is to keep apart."""
+    size = (1, *[2 * math.ceil(width / 2) + 1] * 2)
+    highest = ndimage.maximum_filter(ids, size)
+    lowest = ndimage.minimum_filter(np.where(ids != 0, ids, ids.max()), size)
+    return lowest < highest
 
 
 def _add_points(lesson: Lesson, place: Place, points: Labelled, radius: int) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from segtransfer._wording import counted, html_table
 from segtransfer.objects.mask import Mask
 from segtransfer.objects.table import Table, object_columns, segment_columns
@@ -71,7 +73,8 @@ def total_rows(totals: dict[str, Any]) -> Iterator[tuple[str, str]]:
     size_unit = f"{unit}{dims}"
     objects = f"{totals['objects']:,}"
     if specks := totals["specks"]:
-        limit = f"{totals['speck_size']:.2g}{size_unit if unit == 'um' else ''}"
+        limit = np.format_float_positional(totals["speck_size"], 2, fractional=False, trim="-")
+        limit += size_unit if unit == "um" else ""
         objects += f", with {counted(specks, 'speck')} that a minimum size of {limit} leaves out"
     yield "objects", objects
     if "length" in totals:

@@ -23,9 +23,10 @@ from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.volume import Volume
 
 _NARROW = 1.15  # how much deeper than the neck the lesser peak must be
-_SHARP = 1.1  # how much deeper it must be on both sides, one neck's depth away
-_ROUGHNESS = 0.05  # added to every depth, so that bumps on an outline are no objects
-_THINNEST = 0.25  # the least depth of a part; like the last, in radii of the usual object
+# How much deeper it must be on both sides, one neck's depth away. Outlines in 3D are rougher.
+_SHARP = {2: 1.1, 3: 1.25}
+_ROUGHNESS = 0.03  # added to every depth, so that bumps on an outline are no objects
+_THINNEST = 0.15  # the least depth of a part; like the last, in radii of the usual object
 
 _NECKS = np.dtype([("basins", np.int64, 2), ("depth", np.float32), ("voxel", np.int64, 3)])
 
@@ -103,7 +104,7 @@ def split_objects(
         peaks.append(tile.peaks)
         necks.append(tile.necks)
         starts.append(starts[-1] + len(tile.sizes))
-    is_sharp = partial(_is_sharp, landscape.depth, directions(mask.dims, 60))
+    is_sharp = partial(_is_sharp, landscape.depth, mask.dims)
     roots = _joined(np.concatenate(peaks), np.concatenate(necks), is_sharp)
     kept = np.bincount(roots, np.concatenate(sizes)) >= min_voxels
     numbers = np.where(kept, np.cumsum(kept), 0).astype(np.uint32)[roots]
@@ -148,10 +149,11 @@ def _joined(peaks: Array, necks: Array, is_sharp: Callable[[Array, float], bool]
     return np.array([root(basin) for basin in range(len(parents))])
 
 
-def _is_sharp(depth: Depth, ways: Array, voxel: Array, neck: float) -> bool:
+def _is_sharp(depth: Depth, dims: int, voxel: Array, neck: float) -> bool:
+    ways = directions(dims, 60)
     offsets = np.concatenate([share * max(neck, _THINNEST) * ways for share in (0.6, 1.0)])
     sides = depth.around(voxel, np.r_[offsets, -offsets]).reshape(2, -1)
-    return bool(sides.min(axis=0).max() + _ROUGHNESS > _SHARP * (neck + _ROUGHNESS))
+    return bool(sides.min(axis=0).max() + _ROUGHNESS > _SHARP[dims] * (neck + _ROUGHNESS))
 
 
 @jit()

@@ -11,16 +11,13 @@ from segtransfer._types import Array
 from segtransfer.objects.frames import FrameMeasures
 from segtransfer.objects.mask import Mask
 
-# A speck is this much smaller than the object that a typical voxel lies in.
-_SPECK = {2: 0.02, 3: 0.005}
 _SUMS = ("objects", "specks", "count", "voxels", "length", "branch_points", "arc", "chord", "bent")
 
 
 def totals_of(mask: Mask, frames: Sequence[FrameMeasures]) -> dict[str, Any]:
     """Return JSON values, pooled over the frames."""
-    sizes = np.sort(np.concatenate([frame.sums.rows["voxels"] for frame in frames]))
-    typical = sizes[np.searchsorted(np.cumsum(sizes), sizes.sum() / 2)] if len(sizes) else 0
-    speck_voxels = math.ceil(_SPECK[mask.dims] * typical)
+    ridges = frames[0].vessels is not None
+    speck_voxels = _speck_voxels(mask, frames, ridges)
     voxels, in_view = Counter[int](), Counter[int]()
     for frame in frames:
         voxels.update(frame.sums.region_voxels)
@@ -29,7 +26,6 @@ def totals_of(mask: Mask, frames: Sequence[FrameMeasures]) -> dict[str, Any]:
     sums = np.zeros((len(regions), len(mask.class_names)), [(name, float) for name in _SUMS])
     for frame in frames:
         _add_frame(sums, regions, frame, speck_voxels)
-    ridges = frames[0].vessels is not None
 
     def totals(at: slice) -> dict[str, Any]:
         extents = [sum(counts[region] for region in regions[at]) for counts in (voxels, in_view)]
@@ -49,6 +45,20 @@ def totals_of(mask: Mask, frames: Sequence[FrameMeasures]) -> dict[str, Any]:
     if mask.regions is not None:
         result["regions"] = {str(name): totals(slice(n, n + 1)) for n, name in enumerate(regions)}
     return result
+
+
+def _speck_voxels(mask: Mask, frames: Sequence[FrameMeasures], ridges: bool) -> int:
+    """A speck is a third as thick as the usual object, or a ridge no longer than twice its width.
+
+    Thickness is taken from volume over surface, which hardly changes when objects touch.
+    """
+    voxels, surface = (sum(f.sums.rows[key].sum() for f in frames) for key in ("voxels", "surface"))
+    thickness = voxels * mask.voxel_size / (surface or 1)
+    if ridges:
+        size = 2 * (2 * (mask.dims - 1) * thickness) ** mask.dims
+    else:
+        size = math.pi * (4 / 3 if mask.dims == 3 else 1) * (mask.dims * thickness / 3) ** mask.dims
+    return math.ceil(size / mask.voxel_size)
 
 
 def _add_frame(sums: Array, regions: list[int], frame: FrameMeasures, speck_voxels: int) -> None:

@@ -61,8 +61,8 @@ def test_specks_are_told_from_objects_and_the_advice_removes_them(capsys):
     mask[10:40, 10:40] = mask[50:70, 50:90] = mask[90, ::10] = 1
     tifffile.imwrite("m.tif", mask)
     assert main(["measure", "m.tif", "--spacing", "0.1um"]) == 0
-    assert "12, with 10 specks that a minimum size of 0.18um2" in capsys.readouterr().out
-    assert main(["measure", "m.tif", "--spacing", "0.1um", "--min-size", "0.18um2", "--json"]) == 0
+    assert "12, with 10 specks that a minimum size of 0.52um2" in capsys.readouterr().out
+    assert main(["measure", "m.tif", "--spacing", "0.1um", "--min-size", "0.52um2", "--json"]) == 0
     totals = json.loads(capsys.readouterr().out)
     assert (totals["objects"], totals["specks"], totals["volume_fraction"]) == (2, 0, 0.17)
 

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import math
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -79,7 +78,7 @@ def write_questions(
 def _views(display: Display, frame: int, voxel: Sequence[int], scale: float) -> dict[str, Any]:
     """The point is in the middle of every view, which is black beyond the image."""
     image, (z, *centre) = display.image, voxel
-    step = max(math.floor(scale / 2 + 0.25), 1)
+    step = max(round(scale), 1)
     depth, tall, _ = image.aspect or (1, 1, 1)
     side, starts = (2 * _REACH + 1) * step, np.subtract(centre, _REACH * step + step // 2).tolist()
     plane = [slice(start, start + side) for start in starts]
@@ -91,7 +90,7 @@ def _views(display: Display, frame: int, voxel: Sequence[int], scale: float) -> 
         there = intersect(wanted, whole(image.spatial_shape))
         colours = np.zeros((1, side, side, 3), np.uint8)
         colours[relative(there, wanted)] = display.read(there, frame)
-        views.append(base64.b64encode(as_jpeg(reduced(colours[0], step), 85)).decode())
+        views.append(base64.b64encode(as_jpeg(reduced(colours[0], step))).decode())
     place = {"t": frame} if image.frames > 1 else {}
     place |= dict(zip("zyx"[not image.is_3d :], voxel[not image.is_3d :], strict=True))
     where = ", ".join(f"{axis} = {at}" for axis, at in place.items())
