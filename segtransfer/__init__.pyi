@@ -6,6 +6,7 @@ from .auditing.audit import audit as audit
 from .batch.inputs import list_inputs as list_inputs
 from .batch.report import Outcome as Outcome
 from .batch.run import run_batch as run_batch
+from .editing.edit import edit as edit
 from .evaluation.evaluating import evaluate as evaluate
 from .io.annotations.clicks import Clicks as Clicks
 from .io.annotations.clicks import read_clicks as read_clicks

@@ -47,8 +47,8 @@ def read_answers(sources: Any, image: Image, class_names: Sequence[str]) -> Answ
             key = (row.further["sample"], *point)
             if label >= 0 or key not in kept:
                 kept[key] = (point, label, row.further["sample"], *numbers)
-    if not any(label >= 0 for _, label, *_ in kept.values()):
-        raise InputError("No point has an answer. Fill in the label column, with 0 for background.")
+    if not kept:
+        raise InputError("The answers have no rows. Give the file of points that audit wrote.")
     answered = Answered(*map(np.array, zip(*kept.values(), strict=True)))
     for name in np.unique(answered.samples):
         own = answered.samples == name

@@ -10,12 +10,12 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._types import Array, PathLike, Progress, no_progress
 from segtransfer._wording import counted, html_table
-from segtransfer.auditing.answers import COLUMNS, WITHIN_MARK, read_answers
+from segtransfer.auditing.answers import COLUMNS, WITHIN_MARK, Answered, read_answers
 from segtransfer.auditing.census import Audited, take_census
 from segtransfer.auditing.estimating import MEASURES, Answers, estimates, points_to_halve
 from segtransfer.auditing.sampling import draw_sample
 from segtransfer.io.annotations.clicks import Clicks, ClicksSource, click_rows
-from segtransfer.io.annotations.labels import open_classes, open_labels, open_regions
+from segtransfer.io.annotations.labels import Labels, open_classes, open_labels, open_regions
 from segtransfer.io.annotations.questions import check_questions, write_questions
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
@@ -136,9 +136,10 @@ def audit(
     with default_workers(workers) if workers else nullcontext():
         layers = ("mask", "scores") if answers is None else ("mask",)
         source = loaded.segmenter(opened, layers=layers, threshold=threshold)
-        audited, trained = Audited(source, corrected, regions), _trained_points(loaded, opened)
+        audited = Audited(source, corrected, regions)
         if answers is not None:
-            return _estimate(audited, answers, trained, progress)
+            return _estimate(loaded, audited, answers, progress)
+        trained = _trained_points(loaded, opened)
         sample = draw_sample(take_census(audited, n, seed, progress), n, trained, seed)
     name = f"s{digest(sample.points.tolist())[:8]}{WITHIN_MARK if regions else ''}"
     count = len(sample.points)
@@ -161,7 +162,7 @@ def audit(
 
 
 def _open_corrected(mask: ImageSource, image: Image, class_names: Sequence[str]) -> Any:
-    if len(class_names) == 1:
+    if len(class_names) == 1 or isinstance(mask, Labels):
         return open_labels(mask, image)
     labels = open_classes(mask, image)
     if len(labels.class_names) == 1:
@@ -179,39 +180,48 @@ def _trained_points(model: Model, image: Image) -> set[tuple[int, ...]]:
     return {tuple(place) for some in marks for place in some.places[:, 1:].tolist()}
 
 
-def _estimate(
-    audited: Audited, sources: Any, trained: set[tuple[int, ...]], progress: Progress
-) -> AuditResult:
-    names = audited.source.class_names
-    given = read_answers(sources, audited.source.image, names)
+def judged(model: Model, audited: Audited, given: Answered, progress: Progress) -> Answers:
+    """Set the mask's value beside each answer."""
+    trained = _trained_points(model, audited.source.image)
     if used := sum(tuple(point) in trained for point in given.points.tolist()):
         raise InputError(
             f"The model was trained on {used} of these points, so they would flatter it. Audit "
             "the model from before that, or draw new points for this one."
         )
-    if audited.regions is None and any(name.endswith(WITHIN_MARK) for name in given.samples):
-        logger.info("The points were drawn within regions, so the result is of those alone.")
     found = audited.classes_at(given.points, progress)
     inside = np.array([audited.holds(point) for point in given.points])
     batches = np.unique(given.samples, return_inverse=True)[1]
-    answers = Answers(
-        batches, given.strata, given.shares, given.errors, found, given.labels, inside
+    return Answers(batches, given.strata, given.shares, given.errors, found, given.labels, inside)
+
+
+def result_of(answers: Answers, class_names: Sequence[str]) -> AuditResult:
+    whole = estimates(answers, None)
+    classes = {
+        name: estimates(answers, label) if len(class_names) > 1 else whole
+        for label, name in enumerate(class_names, 1)
+    }
+    count = int(np.count_nonzero(answers.inside & (answers.truth >= 0)))
+    return AuditResult(
+        whole, classes=classes, points=count, skipped=int(answers.inside.sum()) - count
     )
-    count, skipped = (int((inside & rows).sum()) for rows in (given.labels >= 0, given.labels < 0))
-    if not count:
+
+
+def _estimate(model: Model, audited: Audited, sources: Any, progress: Progress) -> AuditResult:
+    given = read_answers(sources, audited.source.image, model.class_names)
+    if not (given.labels >= 0).any():
+        raise InputError("No point has an answer. Fill in the label column, with 0 for background.")
+    if audited.regions is None and any(name.endswith(WITHIN_MARK) for name in given.samples):
+        logger.info("The points were drawn within regions, so the result is of those alone.")
+    answers = judged(model, audited, given, progress)
+    if not (answers.inside & (answers.truth >= 0)).any():
         raise InputError("No answered point lies in the regions. Draw points with this --within.")
-    if skipped > _MANY_SKIPPED * (count + skipped):
+    result = result_of(answers, model.class_names)
+    if (skipped := result["skipped"]) > _MANY_SKIPPED * answers.inside.sum():
         logger.warning(
             "%s no answer. If they are the hard ones, the result is biased: give your best guess.",
             f"{counted(skipped, 'point')} {'has' if skipped == 1 else 'have'}",
         )
-    return AuditResult(
-        estimates(answers, None),
-        classes={name: estimates(answers, label) for label, name in enumerate(names, 1)},
-        points=count,
-        skipped=skipped,
-        points_to_halve=points_to_halve(answers),
-    )
+    return AuditResult(result, points_to_halve=points_to_halve(answers))
 
 
 def _interval(values: dict[str, Any], as_percent: bool) -> str:

@@ -1,8 +1,9 @@
 """``segtransfer adapt``."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+from segtransfer._errors import InputError
 from segtransfer.cli import options
 from segtransfer.cli.options import option
 from segtransfer.cli.text import model_line
@@ -15,6 +16,13 @@ def adapt(
     output: Annotated[Path, options.output("MODEL", "The model file to write.")],
     clicks: options.Clicks = None,
     scribbles: options.Scribbles = None,
+    edits: Annotated[
+        Path | None, option("CSV", "Take what these edits changed for labels.", "--edits")
+    ] = None,
+    instances: Annotated[
+        str | None,
+        option("FILE", "The objects before the edits; by default the model's.", "--instances"),
+    ] = None,
     reference: Annotated[
         list[str] | None,
         option("MODEL", "A further model to learn from. May be repeated.", "--reference"),
@@ -68,14 +76,27 @@ def adapt(
             open_image(image, spacing=spacing, axes=axes, channel=channel, series=series)
             for image in images
         ]
-        inputs = [*opened, clicks, *(scribbles or ()), *(reference or ())]
+        inputs = [*opened, clicks, edits, instances, *(scribbles or ()), *(reference or ())]
         check_destination(output, inputs=inputs, overwrite=overwrite)
+        marks: Any = scribbles
+        if edits is not None:
+            from segtransfer.editing.edit import labels_from_edits
+
+            if len(opened) > 1:
+                raise InputError("A list of edits is of one image. Give only that image.")
+            marks = labels_from_edits(start, opened[0], edits, instances, progress)
+            if scribbles:  # a model keeps its scribbles, so they can be given in turn
+                start = start.adapt(opened, clicks, scribbles=scribbles, progress=progress)
+        elif instances is not None:
+            raise InputError(
+                "--instances names the objects of --edits. Add those, or leave it out."
+            )
         if reference:
             start = start.combine(*map(load_model, reference))
         adapted = start.adapt(
             opened,
             clicks,
-            scribbles=scribbles,
+            scribbles=marks,
             sharing=sharing,
             threshold=threshold,
             polarity=polarity,

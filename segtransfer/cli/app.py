@@ -16,6 +16,7 @@ from segtransfer.cli import (
     audit,
     batch,
     demo,
+    edit,
     evaluate,
     gui,
     info,
@@ -58,6 +59,7 @@ app.command(cls=_CommandWithLists)(adapt.adapt)
 app.command()(suggest.suggest)
 app.command()(segment.segment)
 app.command()(measure.measure)
+app.command()(edit.edit)
 app.command()(audit.audit)
 app.command()(evaluate.evaluate)
 app.command(cls=batch.BatchCommand)(batch.batch)

@@ -6,16 +6,21 @@ from typing import Annotated
 from typer import Argument
 
 from segtransfer._errors import InputError
+from segtransfer.cli.options import option
 
 
 def gui(
-    image: Annotated[str | None, Argument(metavar="IMAGE", help="An image to open.")] = None,
+    images: Annotated[
+        list[str] | None,
+        Argument(metavar="IMAGE", help="An image, several of a series, or a saved session."),
+    ] = None,
+    model: Annotated[str | None, option("MODEL", "The reference to start from.", "--model")] = None,
 ) -> None:
-    """Open napari, to click and see the result at once."""
+    """Open napari, to click, learn, correct objects and audit them."""
     if find_spec("napari") is None:
         raise InputError(
-            'The viewer needs napari, which is missing. Run: pip install "segtransfer[napari]"'
+            'The viewer needs napari, which is missing. In a checkout, run: pip install ".[napari]"'
         )
     from segtransfer.plugin.launch import launch
 
-    launch(image)
+    launch(images or [], model)

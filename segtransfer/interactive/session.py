@@ -1,8 +1,10 @@
 """One person annotating one image: the state behind an interactive shell, with no GUI in it."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,28 +21,54 @@ from segtransfer.interactive.marks import (
 )
 from segtransfer.interactive.notes import collected_notes
 from segtransfer.interactive.preview import Previewer
-from segtransfer.interactive.reference import Reference, finished
+from segtransfer.interactive.proofreading import Objects
+from segtransfer.interactive.reference import Marked, Point, Reference, finished
 from segtransfer.interactive.suggestion_queue import SuggestionQueue
-from segtransfer.interactive.view import Picture, Show, View, paint
+from segtransfer.interactive.view import (
+    Picture,
+    Show,
+    View,
+    first_look,
+    paint,
+    paint_objects,
+    side_by_side,
+)
 from segtransfer.interactive.worker import LatestWorker
+from segtransfer.interactive.workspace import Workspace
 from segtransfer.io.annotations.clicks import Clicks
 from segtransfer.io.annotations.labels import Labels
 from segtransfer.io.images.image import Image
 from segtransfer.model.model import Model
 
 _QUIET_SECONDS = 2.0
+_UNDONE = ("marks", "dropped", "names")
+_HUGE_VOXELS = 2**30
 
 
 @dataclass(frozen=True, eq=False)
 class SessionState:
-    """Everything that the user has chosen. ``names`` are those of the classes that they added."""
+    """Everything that the user has chosen.
+
+    Attributes
+    ----------
+    earlier
+        The reference from before the last learning.
+    dropped
+        Clicks that the reference holds for this image, and that the user removed.
+    names
+        Of the classes that the user added or renamed.
+    """
 
     reference: Reference = field(default_factory=Reference)
+    earlier: Reference | None = None
     marks: Marks = ()
+    dropped: frozenset[Point] = frozenset()
     names: dict[int, str] = field(default_factory=dict)
     threshold: float | None = None
     view: View | None = None
     show: Show = "prediction"
+    is_comparing: bool = False
+    objects: Objects | None = None
     truth: Labels | None = None
 
 
@@ -48,14 +76,22 @@ class SessionState:
 class _Fit:
     """``held`` are the clicks that the reference brought for this image."""
 
-    reference: Reference | None = None
-    marks: Marks = ()
+    state: SessionState | None = None
     model: Model | None = None
     base: Model | None = None
     held: Marks = ()
 
+    @property
+    def reference(self) -> Reference | None:
+        return self.state.reference if self.state else None
+
     def serves(self, state: SessionState) -> bool:
-        return self.reference is state.reference and self.marks == state.marks
+        own = self.state
+        is_marked_alike = own is not None and (own.marks, own.dropped) == (
+            state.marks,
+            state.dropped,
+        )
+        return is_marked_alike and self.reference is state.reference
 
 
 class Session:
@@ -67,6 +103,8 @@ class Session:
         Called, from any thread, when an attribute has changed.
     failed
         Called, from any thread, with what went wrong.
+    series
+        The workspace of a series that the image is in, whose marks all teach one model.
     """
 
     def __init__(
@@ -74,26 +112,49 @@ class Session:
         image: Image,
         changed: Callable[[], None],
         failed: Callable[[Exception], None],
+        series: Workspace | None = None,
     ) -> None:
         self.image, self.state, self.suggestions = image, SessionState(), SuggestionQueue()
         self.picture: Picture | None = None
+        self.comparison: list[Array] = []
         self.stage, self._quiet_until = "", 0.0
         self.notes: list[str] = []
         self.autosave = Autosave(image)
         self._changed, self._failed = changed, failed
         self._previewer, self._fit = Previewer(image), _Fit()
-        self._history: list[tuple[Marks, Array | None]] = []
+        self._history: list[tuple[dict[str, Any], Array | None]] = []
         self._unjudged: list[tuple[Mark, Model]] = []
         self._was_predicted: dict[Mark, bool] = {}
         self._painted: SessionState | None = None
         self._before: tuple[Reference, Model | None] | None = None
+        self._earlier: tuple[Reference, Model | None] | None = None
         self._lock = threading.Lock()
         self._worker = LatestWorker(self._serve, failed, changed)
-        try:
-            marks, names = self.autosave.load()
-            self.state = SessionState(marks=marks, names=names)
-        except InputError as error:
-            failed(error)
+        self.workspace = series or Workspace(self.autosave.folder)
+        self._others: dict[int, Marked] = {}
+        for restore in (self._restore_marks, self._restore_choices):
+            try:
+                restore()
+            except InputError as error:
+                failed(error)
+
+    def _restore_marks(self) -> None:
+        marks, names = self.autosave.load()
+        self.state = SessionState(marks=marks, names=names)
+
+    def _restore_choices(self) -> None:
+        self.workspace.load()
+        settings = self.workspace.settings
+        reference, earlier = self.workspace.references() or (self.state.reference, None)
+        self.state = replace(
+            self.state,
+            reference=reference,
+            earlier=earlier,
+            dropped=frozenset(settings.dropped.get(self.image.fingerprint(), ())),
+            names=self.state.names | settings.names,
+            threshold=settings.threshold,
+        )
+        self._others = self.workspace.others(self.image)
 
     @property
     def is_busy(self) -> bool:
@@ -107,15 +168,22 @@ class Session:
     def marks(self) -> Marks:
         """The user's marks, after the clicks that the reference holds for this image."""
         held = self._fit.held if self._fit.reference is self.state.reference else ()
-        return without_repeats(held + self.state.marks)
+        kept = tuple(mark for mark in held if tuple(mark.points[0]) not in self.state.dropped)
+        return without_repeats(kept + self.state.marks)
+
+    @property
+    def other_marks(self) -> Marks:
+        """Those on the other images of the series."""
+        return tuple(mark for other in self._others.values() for mark in other.marks)
 
     @property
     def class_names(self) -> tuple[str, ...]:
         """From the background, which is 0."""
         known = self._fit.base.class_names if self._fit.base else ("foreground",)
-        count = max(len(known), *self.state.names, *(mark.label for mark in self.state.marks), 1)
-        added = (self.state.names.get(n, f"class {n}") for n in range(len(known) + 1, count + 1))
-        return ("background", *known, *added)
+        labels = (mark.label for mark in (*self.state.marks, *self.other_marks))
+        names = dict(enumerate(known, 1)) | self.state.names
+        count = max(*names, *labels, 1)
+        return ("background", *(names.get(n, f"class {n}") for n in range(1, count + 1)))
 
     @property
     def threshold(self) -> float:
@@ -145,39 +213,60 @@ class Session:
             self.state = replace(self.state, **choices)
         self._worker.wake()
         self._changed()
-        if choices.keys() & {"marks", "names"}:
-            try:
-                self.autosave.save(self.state.marks, self.state.names)
-            except (InputError, OSError) as error:
-                self._failed(InputError(f"Clicks are not being kept; save them yourself. {error}"))
+        if choices.keys() & {"marks", "dropped", "names", "threshold"}:
+            self._keeping(self._save)
 
     def add(self, mark: Mark, answers: Array | None = None) -> None:
         if not mark.is_stroke and (model := self._fit.model) is not None:
             self._unjudged.append((mark, self._finished(model, self.state)))
-        self.set_marks((*self.state.marks, mark), answers)
+        self.set_marks((*self.marks, mark), answers)
 
-    def set_marks(self, marks: Marks, answers: Array | None = None) -> None:
-        """Replace the marks, as one step that can be undone."""
-        self._history.append((self.state.marks, answers))
-        self.choose(marks=without_repeats(marks))
+    def set_marks(self, marks: Marks, answers: Array | None = None, **choices: Any) -> None:
+        """Replace the marks, those of the reference too, as one step that can be undone."""
+        state, held = self.state, set(self._fit.held)
+        self._history.append(({key: getattr(state, key) for key in _UNDONE}, answers))
+        removed = (tuple(mark.points[0].tolist()) for mark in held & set(self.marks) - set(marks))
+        own = without_repeats(tuple(mark for mark in marks if mark not in held))
+        self.choose(marks=own, dropped=state.dropped.union(removed), **choices)
 
     def undo(self) -> None:
         """Take back the last change of the marks. A point that was answered is asked again."""
         if self._history:
-            marks, answered = self._history.pop()
+            choices, answered = self._history.pop()
             if answered is not None:
                 self.suggestions.ask_again(answered)
-            self.choose(marks=marks)
+            if len(choices["names"]) <= len(self.state.names):  # only a deleted class comes back
+                del choices["names"]
+            self.choose(**choices)
 
     def add_class(self, name: str) -> None:
-        known = self.class_names
-        if not name.strip() or name.strip() in known:
+        self.rename_class(len(self.class_names), name)
+
+    def rename_class(self, label: int, name: str) -> None:
+        if not label:
+            raise InputError("The background keeps its name. Choose another class first.")
+        if not name.strip() or name.strip() in self.class_names:
             raise InputError(f"The class name {name!r} is empty or taken. Give another.")
-        self.choose(names=self.state.names | {len(known): name.strip()})
+        self.choose(names=self.state.names | {label: name.strip()})
+
+    def delete_class(self, label: int) -> None:
+        """Remove a class with its marks, and move the later ones up."""
+        names = self.class_names
+        if label <= len(self._fit.base.class_names if self._fit.base else ()) or len(names) < 3:
+            raise InputError(
+                f"{names[label]!r} is the background, the only class or one of the reference's. "
+                "Only a class that you added can be deleted."
+            )
+        if any(mark.label >= label for mark in self.other_marks):
+            raise InputError("Other images of the series have marks of it. Remove those first.")
+        marks = (mark for mark in self.marks if mark.label != label)
+        moved = tuple(replace(m, label=m.label - 1) if m.label > label else m for m in marks)
+        later = {n - (n > label): name for n, name in self.state.names.items() if n != label}
+        self.set_marks(moved, names=later)
 
     def next_point(self) -> None:
         """Ask about the most useful place, passing over the one now asked about."""
-        if not self.has_model and not self.is_busy:
+        if not self.has_model and not self.is_busy and not self.suggestions.is_on:
             raise InputError("There is no model to ask yet. Pick a reference, or click an object.")
         self.suggestions.advance()
         self._worker.wake()
@@ -196,16 +285,38 @@ class Session:
         """Return the model to save or run. This may have to fit, so it is not for a GUI thread."""
         fit = self._fit
         model = fit.model if fit.serves(state) else None
-        if (model := model or state.reference.fitted(self.image, state.marks, progress)) is None:
+        if (model := model or state.reference.fitted(self.marked(state), progress)) is None:
             raise InputError("There is no model yet. Pick a reference, or click an object.")
         return self._finished(model, state)
+
+    def marked(self, state: SessionState, extra: Marks = ()) -> list[Marked]:
+        """Return the images that teach, in the order of their series."""
+        own = Marked(self.image, (*state.marks, *extra), state.dropped)
+        images = {n: other for n, other in self._others.items() if other.marks or other.dropped}
+        if own.marks or own.dropped or not images:
+            images[self.workspace.settings.current] = own
+        return [images[number] for number in sorted(images)]
 
     def close(self) -> None:
         self._worker.close()
 
+    def _keeping(self, save: Callable[[], None]) -> None:
+        try:
+            save()
+        except (InputError, OSError) as error:
+            self._failed(InputError(f"Your work is not being kept; save it yourself. {error}"))
+
+    def _save(self) -> None:
+        state, settings, key = self.state, self.workspace.settings, self.image.fingerprint()
+        self.autosave.save(state.marks, state.names)
+        dropped = {k: v for k, v in (settings.dropped | {key: sorted(state.dropped)}).items() if v}
+        marked = settings.marked | ({key: settings.current} if self.workspace.series else {})
+        self.workspace.update(
+            threshold=state.threshold, names=state.names, dropped=dropped, marked=marked
+        )
+
     def _finished(self, model: Model, state: SessionState) -> Model:
-        known = len(self._fit.base.class_names) if self._fit.base else 0
-        return finished(model, state.threshold, {n: s for n, s in state.names.items() if n > known})
+        return finished(model, state.threshold, state.names)
 
     def _progress(self, is_stale: Callable[[], bool]) -> Progress:
         def report(stage: str, done: int, total: int) -> None:
@@ -223,11 +334,16 @@ class Session:
         self.stage, self._quiet_until = "", time.monotonic() + _QUIET_SECONDS
         # A fit is never dropped for a newer click: what it computes, the next one finds cached.
         lasting = self._progress(lambda: self.state.reference is not state.reference)
+        if state.show == "objects" and state.objects is not None:  # it needs no fit
+            self._publish(state, paint_objects(state.objects, state.view) if state.view else None)
+            self._painted = state
         if not self._fit.serves(state):
             self._refit(state, lasting)
         if (model := self._fit.model) is None:
-            self.suggestions.stop()
-            self._publish(state, None)
+            if self.suggestions.point is None:
+                self.suggestions.stop()
+            if self._painted is not state:
+                self._publish(state, None)
             return
         if self.suggestions.needs_points(model):
             self._suggest(model, lasting)
@@ -244,19 +360,34 @@ class Session:
         fit = self._fit
         try:
             if fit.reference is not state.reference or fit.model is None:
-                fit = _Fit(state.reference)
+                fit = _Fit()
                 progress("Preparing the reference", 0, 1)
                 if (base := state.reference.model(progress)) is not None:
+                    self._glimpse(base, state)
                     fit = replace(fit, base=base, held=click_marks(base.clicks(self.image)))
+                if base is not None or state.marks or self.workspace.settings.recipe:
+                    self._keeping(lambda: self.workspace.keep(state.reference, state.earlier))
             progress("Fitting", 0, 1)
             with collected_notes() as notes:
-                model = state.reference.fitted(self.image, state.marks, progress)
+                model = state.reference.fitted(self.marked(state), progress)
         except Cancelled:
             raise
         except Exception as error:  # recorded as a fit with no model, so that it is told once
             model, notes = None, []
             self._failed(error)
-        self._fit, self.notes = replace(fit, marks=state.marks, model=model), notes
+        self._fit, self.notes = replace(fit, state=state, model=model), notes
+
+    def _glimpse(self, base: Model, state: SessionState) -> None:
+        """Surveying a huge volume takes seconds, so show the reference on this view meanwhile."""
+        view = self.state.view
+        if (
+            math.prod(self.image.spatial_shape) > _HUGE_VOXELS
+            and view
+            and state.show == "prediction"
+        ):
+            with suppress(InputError):  # the fit will report it
+                self.picture = first_look(base, self.image, view)
+                self._changed()
 
     def _suggest(self, model: Model, progress: Progress) -> None:
         progress("Choosing points", 0, 1)
@@ -278,7 +409,10 @@ class Session:
         model: Model | None = latest
         if state.show == "before":
             if self._before is None or self._before[0] is not state.reference:
-                self._before = (state.reference, state.reference.fitted(self.image, (), progress))
+                self._before = (
+                    state.reference,
+                    state.reference.fitted([Marked(self.image)], progress),
+                )
             model = self._before[1]
         if model is None or (view := state.view) is None:
             self._publish(state, None)
@@ -288,6 +422,13 @@ class Session:
         for rough in (True, False) if has_shortcut else (False,):
             picture = paint(self._previewer, model, view, state.show, state.truth, rough, progress)
             self._publish(state, picture)
+        if state.is_comparing and state.earlier is not None:
+            if self._earlier is None or self._earlier[0] is not state.earlier:
+                self._earlier = (state.earlier, state.earlier.fitted(self.marked(state), progress))
+            self.comparison = side_by_side(
+                self._previewer, (self._earlier[1], model), view, progress
+            )
+            self._changed()
         self._painted = state
 
     def _publish(self, state: SessionState, picture: Picture | None) -> None:

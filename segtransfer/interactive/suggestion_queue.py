@@ -15,6 +15,7 @@ class SuggestionQueue:
         self.point: Array | None = None
         self._seen: list[tuple[int, ...]] = []
         self._ready: list[Array] = []
+        self._given: list[Array] = []
         self._chooser: object = None
         self._lock = threading.RLock()
 
@@ -23,7 +24,14 @@ class SuggestionQueue:
         return list(self._seen)
 
     def needs_points(self, model: object) -> bool:
-        return self.is_on and (model is not self._chooser or len(self._ready) < 2)
+        is_due = model is not self._chooser or len(self._ready) < 2
+        return self.is_on and is_due and not self._given
+
+    def ask(self, points: Array) -> None:
+        """Go through these points before any of the model's."""
+        with self._lock:
+            self._given = list(points)
+            self.advance()
 
     def offer(self, model: object, points: Array) -> None:
         """Replace the ready points with those that a newer model chose."""
@@ -38,7 +46,8 @@ class SuggestionQueue:
         """Move to a ready point, so that an answer never waits for the fit that it causes."""
         with self._lock:
             self.is_on = True
-            self.point = self._ready.pop(0) if self._ready else None
+            waiting = self._given or self._ready
+            self.point = waiting.pop(0) if waiting else None
             if self.point is not None:
                 self._seen.append(tuple(self.point))
 
@@ -48,4 +57,4 @@ class SuggestionQueue:
 
     def stop(self) -> None:
         with self._lock:
-            self.is_on, self.point, self._ready = False, None, []
+            self.is_on, self.point, self._ready, self._given = False, None, [], []

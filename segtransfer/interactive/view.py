@@ -1,17 +1,24 @@
 """Turn a model's prediction on a region into what a viewer shows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from segtransfer._grid import whole
 from segtransfer._types import Array, Progress, Region
 from segtransfer.evaluation.overlay import overlay_colours
 from segtransfer.interactive.preview import Previewer
+from segtransfer.interactive.proofreading import Objects
 from segtransfer.io.annotations.labels import Labels
+from segtransfer.io.images.image import Image
+from segtransfer.io.images.opening import open_image
+from segtransfer.io.outputs.display import Display, painted
 from segtransfer.model.model import Model
 
-Show = Literal["prediction", "before", "uncertainty", "errors"]
+Show = Literal["prediction", "before", "uncertainty", "errors", "objects"]
+_MOST_SIDE, _FIRST_SIDE = 2800, 768
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,7 @@ class Picture:
     Attributes
     ----------
     values
-        By ``kind``: a (z, y, x) mask or uncertainty, or the errors as (z, y, x, 4) colours.
+        By ``kind``: a (z, y, x) mask, uncertainty or objects' numbers, or the errors as (z, y, x, 4) colours.
     is_exact
         False for a first look, which the exact view replaces.
     is_cropped
@@ -39,7 +46,7 @@ class Picture:
     """
 
     view: View
-    kind: Literal["prediction", "uncertainty", "errors"]
+    kind: Literal["prediction", "uncertainty", "errors", "objects"]
     values: Array
     is_exact: bool
     is_cropped: bool
@@ -70,3 +77,38 @@ def paint(
             kind, values = "errors", np.concatenate([colours, colours.max(-1, keepdims=True)], -1)
     shown = View(view.frame, region)
     return Picture(shown, kind, values, not rough, region != view.region, iou)  # type: ignore[arg-type]
+
+
+def paint_objects(objects: Objects, view: View) -> Picture:
+    region = _middle(view.region, _MOST_SIDE)
+    values = objects.read(region, view.frame)
+    return Picture(View(view.frame, region), "objects", values, True, region != view.region, None)
+
+
+def first_look(model: Model, image: Image, view: View) -> Picture:
+    """Segment the middle of the screen as an image of its own, which needs no survey of the rest."""
+    region = _middle(view.region, _FIRST_SIDE)
+    pixels = image.read(region, view.frame)
+    alone = open_image(pixels, axes="czyx", spacing=image.stored.spacing)
+    mask = model.segmenter(alone).compute(0, whole(alone.spatial_shape))["mask"]
+    return Picture(View(view.frame, region), "prediction", mask, False, False, None)
+
+
+def side_by_side(
+    previewer: Previewer, models: Sequence[Model | None], view: View, progress: Progress
+) -> list[Array]:
+    """Return the middle of the screen as (rows, columns, 3) colours, once with each model."""
+    region = _middle(view.region, _FIRST_SIDE)
+    under, pictures = Display.of(previewer.image).read(region, view.frame), []
+    flat = int(np.argmin(under.shape[:3]))
+    for model in models:
+        mask = np.zeros(under.shape[:3], np.uint8)
+        if model is not None:
+            mask = previewer.view(model, region, view.frame, ["mask"], progress)["mask"]
+        pictures.append(painted(under.squeeze(flat), mask.squeeze(flat)))
+    return pictures
+
+
+def _middle(region: Region, side: int) -> Region:
+    cuts = (max(part.stop - part.start - side, 0) // 2 for part in region)
+    return tuple(slice(p.start + cut, p.stop - cut) for p, cut in zip(region, cuts, strict=True))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from segtransfer._grid import grow, relative, shape_of
-from segtransfer._types import Array, Progress, Region
+from segtransfer._types import Array, Progress, Region, Shape
 from segtransfer._wording import counted
 from segtransfer.io.images.image import Image
 from segtransfer.io.outputs.display import Display, central_slice, colours_of, painted, reduced
@@ -20,6 +21,7 @@ from segtransfer.objects.frames import FrameMeasures
 from segtransfer.objects.mask import Mask
 from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.store import TileStore
+from segtransfer.tiles.volume import sweep_grid
 
 _SLICE_SIDE = 1400
 _VIEW_CELLS, _VIEW_SIDE = 12_000_000, 520
@@ -101,7 +103,7 @@ def _draw_in_3d(panel: Any, mask: Mask, instances: TileStore, runner: Runner) ->
     """Project the surface voxels of a coarse copy, nearest in front, and light them."""
     size = mask.steps * mask.shape
     pitch = max(np.cbrt(size.prod() / _VIEW_CELLS), size.max() / _VIEW_SIDE)
-    numbers = np.pad(_coarse_copy(instances, pitch / mask.steps, runner), 1)
+    numbers = np.pad(coarse_copy(instances.read, mask.shape, pitch / mask.steps, runner), 1)
     inside = numbers != 0
     points = np.argwhere(inside & ~ndimage.binary_erosion(inside))
     smooth = ndimage.gaussian_filter(inside.astype(np.float32), max(mask.steps[0] / pitch / 2, 1.5))
@@ -134,18 +136,22 @@ def _rotation(angle: float, plane: tuple[int, int]) -> Array:
     return matrix
 
 
-def _coarse_copy(instances: TileStore, factors: Array, runner: Runner) -> Array:
+def coarse_copy(
+    read: Callable[[Region], Array], shape: Shape, factors: Array, runner: Runner
+) -> Array:
     """Return cubic cells, each with the highest number in it, so that thin objects stay."""
-    grid = instances.grid
+    grid = sweep_grid(shape)
     coarse = np.zeros(np.ceil(grid.shape / factors).astype(int), np.int64)
-    pool = partial(_pooled_tile, instances, factors)
+    pool = partial(_pooled_tile, read, factors)
     for cells, block in runner.map("Drawing", pool, grid, len(grid)):
         np.maximum(coarse[cells], block, out=coarse[cells])
     return coarse
 
 
-def _pooled_tile(instances: TileStore, factors: Array, region: Region) -> tuple[Region, Array]:
-    block, cells = instances.read(region), []
+def _pooled_tile(
+    read: Callable[[Region], Array], factors: Array, region: Region
+) -> tuple[Region, Array]:
+    block, cells = read(region), []
     for axis, (part, factor) in enumerate(zip(region, factors, strict=True)):
         own = np.arange(math.floor(part.start / factor), math.ceil(part.stop / factor))
         starts = np.clip(own * factor - part.start, 0, block.shape[axis] - 1).astype(int)

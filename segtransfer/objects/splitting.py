@@ -48,7 +48,7 @@ class _Landscape:
     def basins(self, region: Region, keys: Array) -> tuple[Array, int, Array]:
         depths = self.depth.read(region) if keys.any() else np.zeros(keys.shape, np.float32)
         steps = self.depth.steps / self.depth.factors
-        return *_climb(np.ascontiguousarray(keys), depths, steps), depths
+        return *climb(np.ascontiguousarray(keys), depths, steps), depths
 
     def numbered(self, task: tuple[Region, Array]) -> Array:
         region, numbers = task
@@ -157,7 +157,7 @@ def _is_sharp(depth: Depth, dims: int, voxel: Array, neck: float) -> bool:
 
 
 @jit()
-def _climb(keys: Array, depths: Array, steps: Array) -> tuple[Array, int]:
+def climb(keys: Array, depths: Array, steps: Array) -> tuple[Array, int]:
     """Number the basins from 1. A voxel steps across a face, and never to another key."""
     key, depth = keys.ravel(), depths.ravel()
     strides = (keys.shape[1] * keys.shape[2], keys.shape[2], 1)

@@ -19,6 +19,14 @@ def notify(error: Exception) -> None:
         notification_manager.receive_error(type(error), error, error.__traceback__)
 
 
+def attempt(action: Callable[[], object]) -> None:
+    """Turn an action's ``InputError`` into a notification."""
+    try:
+        action()
+    except InputError as error:
+        notify(error)
+
+
 class Mailbox(QObject):
     """Calls functions on the GUI thread, later, whichever thread posts them."""
 

@@ -1,23 +1,33 @@
 """The plugin's state in one viewer: the chosen layers, their session and the tasks under way."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+from napari.layers import Layer
 from napari.utils.notifications import show_info
 
 from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
-from segtransfer.interactive.reference import Reference
+from segtransfer._wording import counted
+from segtransfer.interactive.proofreading import Found, Proofreading
+from segtransfer.interactive.reference import Reference, file_reference
 from segtransfer.interactive.session import Session
-from segtransfer.io.annotations.labels import open_labels
-from segtransfer.plugin.annotator import Annotator
-from segtransfer.plugin.background import Mailbox, Task, notify
+from segtransfer.interactive.session_file import SUFFIX, open_session
+from segtransfer.interactive.workspace import Workspace
+from segtransfer.plugin.annotator import Annotator, Mode
+from segtransfer.plugin.background import Mailbox, Task, attempt, notify
 from segtransfer.plugin.gl_context import free_layers_in_canvas_context
-from segtransfer.plugin.layer_source import LayerSource, Opened
+from segtransfer.plugin.layer_source import LayerSource, Opened, labels_of
 from segtransfer.plugin.placement import Placement
+from segtransfer.plugin.reader import DROPPED, read_layers
 
+FIND, LEARN, AUDIT = "find objects", "learn", "audit"
+_SERIES = "segtransfer series"
 _CACHE_BYTES = 3 * 2**29  # the features of a full screen, and of the patches for suggestions
 _GEOMETRY = ("data", "scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
 
@@ -30,9 +40,11 @@ class Controller:
         self.annotator: Annotator | None = None
         self.layer: Any = None
         self.listeners: list[Callable[[], None]] = []
-        self._reference = Reference()
-        self._truth: Any = None
-        self._overrides = ("", "")
+        self.step = "Image"
+        self.series: Workspace | None = None
+        self.reference, self._is_reference_new = Reference(), False
+        self.truth: Any = None
+        self._overrides, self._has_typed = ("", ""), False
         self._tasks: dict[str, Task] = {}
         camera, dims, layers = viewer.scene.camera.events, viewer.dims.events, viewer.layers
         self._events = [
@@ -42,6 +54,7 @@ class Controller:
         ]
         for event in self._events:
             event.connect(self.changed)
+        DROPPED.append(self._open_dropped)
         CACHE.resize(max(CACHE.limit, _CACHE_BYTES))
         free_layers_in_canvas_context(viewer)
         if (logger := logging.getLogger("segtransfer")).level == logging.NOTSET:
@@ -49,13 +62,18 @@ class Controller:
 
     @property
     def is_busy(self) -> bool:
-        is_computing = self.annotator is not None and self.annotator.session.is_busy
+        own = self.annotator
+        is_computing = own is not None and (own.session.is_busy or own.proofreading.is_busy)
         is_running = any(task.is_running for task in self._tasks.values())
         return is_computing or is_running or not self.mailbox.is_empty
 
     def changed(self) -> None:
         """From any thread, or from within an event of napari's: refresh soon."""
         self.mailbox.post(self._refresh)
+
+    def go_to(self, step: str) -> None:
+        self.step = step
+        self.changed()
 
     def task(self, name: str) -> Task | None:
         """Return the task of this name if it is still running."""
@@ -76,8 +94,11 @@ class Controller:
 
     def set_image(self, layer: Any, axes: str = "", spacing: str = "") -> None:
         """Annotate another layer, or none. A run that is under way goes on."""
+        self._has_typed &= layer is self.layer
         self._leave_image()
         self.layer, self._overrides = layer, (axes, spacing)
+        if layer is None or layer.metadata.get(_SERIES) is not self.series:
+            self.series = None
         self.changed()
         if layer is None:
             return
@@ -89,28 +110,117 @@ class Controller:
             notify(error)
             return
 
-        def open_session(progress: Progress) -> tuple[Opened, Session]:
-            opened = source.open()
-            return opened, Session(opened.image, self.changed, self.mailbox.post_error)
+        series = self.series
 
-        def begin(result: tuple[Opened, Session]) -> None:
-            opened, session = result
+        def read(progress: Progress) -> tuple[Opened, Session, Proofreading]:
+            opened, failed = source.open(), self.mailbox.post_error
+            session = Session(opened.image, self.changed, failed, series)
+            return opened, session, Proofreading(opened.image, self.changed, failed)
+
+        def begin(result: tuple[Opened, Session, Proofreading]) -> None:
+            opened, session, proofreading = result
+            typed = session.workspace.settings.opening
+            again = (str(typed.get("axes", "")).replace("c", ""), str(typed.get("spacing", "")))
+            if any(again) and not self._has_typed and again != self._overrides:
+                self.set_image(layer, *again)
+                return
             placement = Placement(self.viewer, layer, source.axes, source.shape)
-            self.annotator = Annotator(session, opened, placement, self.changed)
-            if count := len(session.state.marks):
-                show_info(f"Restored your {count} earlier marks on {source.name}.")
-            session.choose(reference=self._reference, view=placement.visible())
-            self.set_truth(self._truth)
+            self.annotator = Annotator(session, proofreading, opened, placement, self.changed)
+            self._resume(self.annotator, source.name)
+            self.set_truth(self.truth)
 
-        self.start("image", open_session, begin)
+        self.start("image", read, begin)
 
-    def set_reference(self, reference: Reference) -> None:
-        self._reference = reference
+    def override(self, axes: str, spacing: str) -> None:
+        """Read the image with the axes and the voxel size that the user typed."""
+        self._has_typed = True
+        self.set_image(self.layer, axes, spacing)
+
+    def set_reference(self, reference: Reference, *, is_chosen: bool = True) -> None:
+        """One that the user has not chosen gives way to the one that the image was left with."""
+        self.reference, self._is_reference_new = reference, is_chosen and self.annotator is None
         if self.annotator is not None:
-            self.annotator.session.choose(reference=reference, threshold=None)
+            self.annotator.session.choose(
+                reference=reference, earlier=None, threshold=None, dropped=frozenset()
+            )
+        self.changed()
+
+    def open_files(self, paths: Sequence[str]) -> None:
+        """Open an image, a series of images, a session or a model."""
+        if len(paths) == 1 and paths[0].lower().endswith(".model"):
+            self.set_reference(file_reference(paths[0]))
+            return
+        opening: dict[str, Any] = {}
+        if len(paths) == 1 and paths[0].lower().endswith(SUFFIX):
+            self._leave_image()
+            paths, opening = open_session(Path(paths[0]))
+            self._is_reference_new = False
+        self.series = Workspace.of_series(paths) if len(paths) > 1 else None
+        if self.series is not None:
+            self.series.load()
+            self.turn_to(self.series.settings.current)
+        else:
+            self._add_layers(paths[0], opening)
+
+    def turn_to(self, number: int) -> None:
+        """Show another image of the series in place of this one."""
+        if (series := self.series) is not None:
+            number %= len(series.series)
+            series.update(current=number)
+            self._add_layers(series.series[number], series.settings.opening)
+
+    def find_objects(self, split: bool | None = None) -> None:
+        """Segment the whole image with the model as it is now, or with None as was done last."""
+        if (annotator := self.annotator) is None:
+            return
+        session, state, proofreading = (
+            annotator.session,
+            annotator.session.state,
+            annotator.proofreading,
+        )
+
+        def work(progress: Progress) -> Found:
+            model = None if split is None else session.model_for(state, progress)
+            return proofreading.find(progress, model, bool(split))
+
+        self.start(FIND, work, proofreading.use)
+
+    def _add_layers(self, path: str, opening: dict[str, Any]) -> None:
+        layers = [Layer.create(*data) for data in read_layers(path, as_labels=False)]
+        self._leave_image()
+        for old in [one for one in self.viewer.layers if _SERIES in one.metadata]:
+            self.viewer.layers.remove(old)
+        for layer in layers:
+            layer.metadata.update({_SERIES: self.series} if self.series else {})
+            self.viewer.add_layer(layer)
+        self._has_typed = False
+        self.set_image(layers[min(int(opening.get("channel", -1)), len(layers) - 1)])
+
+    def _open_dropped(self, path: str) -> None:
+        self.mailbox.post(partial(attempt, partial(self.open_files, [path])))
+
+    def _resume(self, annotator: Annotator, name: str) -> None:
+        session, saved = annotator.session, annotator.session.workspace.settings
+        restored = [counted(len(session.state.marks), "mark")] if session.state.marks else []
+        if self._is_reference_new or saved.recipe is None:
+            session.choose(reference=self.reference, earlier=None)
+        elif self.reference.stored and self.reference.stored == session.state.reference.stored:
+            session.choose(reference=self.reference)  # it is loaded already
+        elif not session.state.reference.is_recipe:
+            restored.append(f"reference ({session.state.reference.title})")
+        self.reference, self._is_reference_new = session.state.reference, False
+        if self._has_typed or "channel" in annotator.opened.options:
+            attempt(lambda: session.workspace.update(opening=annotator.opened.options))
+        session.choose(view=annotator.placement.visible())
+        if annotator.proofreading.edits:
+            restored.append(counted(len(annotator.proofreading.edits), "edit"))
+        if annotator.proofreading.was_found:
+            self.find_objects()
+        if restored and self.series is None:
+            show_info(f"Restored your {' and '.join(restored)} on {name}.")
 
     def set_truth(self, layer: Any) -> None:
-        self._truth = layer
+        self.truth = layer
         self.cancel("truth")
         if self.annotator is None:
             return
@@ -119,11 +229,14 @@ class Controller:
             show = session.state.show
             session.choose(truth=None, show="prediction" if show == "errors" else show)
             return
-        data = layer.data[0] if layer.multiscale else layer.data
+        data, axes = (
+            layer.data[0] if layer.multiscale else layer.data,
+            self.annotator.placement.axes,
+        )
         session.choose(truth=None)
         self.start(
             "truth",
-            lambda _: open_labels(data, session.image),
+            lambda _: labels_of(data, axes, session.image),
             lambda labels: session.choose(truth=labels),
         )
 
@@ -131,8 +244,11 @@ class Controller:
         """Stop all work without waiting for it. Clicks are on disk, and a run can be resumed."""
         self.mailbox.is_closed = True
         self.listeners.clear()
+        with suppress(ValueError):
+            DROPPED.remove(self._open_dropped)
         if self.annotator is not None:
             self.annotator.session.close()
+            self.annotator.proofreading.close()
 
     def close(self) -> None:
         """Stop, and leave a viewer that stays open as it was found."""
@@ -142,8 +258,8 @@ class Controller:
         self._leave_image()
 
     def _leave_image(self) -> None:
-        self.cancel("image")
-        self.cancel("truth")
+        for name in ("image", "truth", "marks", FIND, LEARN, AUDIT):
+            self.cancel(name)
         if self.layer is not None:
             for name in _GEOMETRY:
                 getattr(self.layer.events, name).disconnect(self._image_changed)
@@ -157,10 +273,17 @@ class Controller:
     def _reopen(self) -> None:
         self.set_image(self.layer, *self._overrides)
 
+    def _mode(self, annotator: Annotator) -> Mode:
+        if self.step == "Objects" or (self.step == "Save" and annotator.proofreading.objects):
+            return "correct"
+        return "audit" if self.step == "Audit" else "teach"
+
     def _refresh(self) -> None:
         if self.layer is not None and self.layer not in self.viewer.layers:
             self._leave_image()
         if self.annotator is not None:
+            self.annotator.mode = self._mode(self.annotator)
+            self.reference = self.annotator.session.state.reference
             self.annotator.refresh()
         for listener in self.listeners:
             listener()

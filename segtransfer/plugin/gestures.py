@@ -16,7 +16,8 @@ _STEADY_PIXELS = 4  # a press that moves further is a drag
 class Gestures:
     """A click labels a point, Shift and drag scribbles, and a plain drag still pans.
 
-    ``scribbled`` gets the stroke so far, and whether it is finished.
+    ``scribbled`` gets the stroke so far, and whether it is finished. ``doubled`` follows the first
+    click of a double-click, which zooms and is no mark.
     """
 
     def __init__(
@@ -26,14 +27,17 @@ class Gestures:
         clicked: Callable[[Array], None],
         scribbled: Callable[[Array, bool], None],
         erased: Callable[[Array], None],
+        doubled: Callable[[], None],
     ) -> None:
         self._placement, self._keys = placement, keys
         self._clicked, self._scribbled, self._erased = clicked, scribbled, erased
+        self._doubled = doubled
         self._keymaps: list[tuple[Any, dict[Any, Any]]] = []
 
     def attach(self, layer: Any) -> None:
         self._keymaps.append((layer, dict(layer.keymap)))
         layer.mouse_drag_callbacks.append(self._pressed)
+        layer.mouse_double_click_callbacks.append(self._pressed_again)
         for key, action in self._keys.items():
             layer.bind_key(key, lambda _, action=action: action(), overwrite=True)
 
@@ -43,6 +47,7 @@ class Gestures:
     def detach(self) -> None:
         for layer, keymap in self._keymaps:
             layer.mouse_drag_callbacks.remove(self._pressed)
+            layer.mouse_double_click_callbacks.remove(self._pressed_again)
             layer.keymap.clear()
             layer.keymap.update(keymap)
         self._keymaps = []
@@ -62,6 +67,10 @@ class Gestures:
             yield
         if voxel is not None and button in (_LEFT, _RIGHT):
             (self._clicked if button == _LEFT else self._erased)(voxel)
+
+    def _pressed_again(self, layer: Any, event: Any) -> None:
+        if event.button == _LEFT:
+            self._doubled()
 
     def _scribble(self, event: Any) -> Iterator[None]:
         stroke, last = np.zeros((0, 4), np.int64), None

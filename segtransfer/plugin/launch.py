@@ -2,18 +2,20 @@
 
 import os
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from segtransfer._errors import InputError
 
 
-def launch(image: str | None = None) -> None:
-    """Open napari with the panel, and with an image if one is given, until its window closes."""
+def launch(paths: Sequence[str] = (), model: str | None = None) -> None:
+    """Open napari with the panel, and with images or a session, until its window closes."""
     if not has_display():
         raise InputError("The viewer needs a display, but there is none. Try ssh -X, or a desktop.")
     import napari
 
-    open_viewer(image)
+    open_viewer(*paths, model=model)
     napari.run()
 
 
@@ -23,15 +25,40 @@ def has_display() -> bool:
     return sys.platform in ("win32", "darwin") or any(os.environ.get(name) for name in names)
 
 
-def open_viewer(image: str | None = None) -> tuple[Any, Any]:
-    """Return a new viewer and its panel."""
+def open_viewer(*paths: str, model: str | None = None) -> tuple[Any, Any]:
+    """Return a new viewer and its panel. Several images, or a folder of photographs, are a series."""
     import napari
-    from napari.layers import Layer
 
-    from segtransfer.plugin.reader import read_layers
+    from segtransfer.interactive.reference import Reference
+    from segtransfer.model.model import load_model
 
-    layers = [] if image is None else read_layers(image)  # a bad path opens no window
+    # A bad path opens no window.
+    loaded, files = None if model is None else load_model(model), files_to_open(paths)
     viewer = napari.Viewer()
-    for layer in layers:
-        viewer.add_layer(Layer.create(*layer))
-    return viewer, viewer.window.add_plugin_dock_widget("segtransfer", "Adapt and segment")[1]
+    panel = viewer.window.add_plugin_dock_widget("segtransfer", "Adapt and segment")[1]
+    if files:
+        panel.controller.open_files(files)
+    if loaded is not None:
+        panel.controller.set_reference(Reference(lambda _: loaded, title=Path(str(model)).name))
+    return viewer, panel
+
+
+def files_to_open(paths: Sequence[str]) -> list[str]:
+    from segtransfer.batch.inputs import list_inputs
+    from segtransfer.interactive.session_file import SUFFIX
+    from segtransfer.io.images.opening import open_image
+
+    if len(paths) == 1 and paths[0].lower().endswith(SUFFIX):
+        if not Path(paths[0]).is_file():
+            raise InputError(f"There is no session at {paths[0]}. Check the path.")
+        return list(paths)
+    listed = [str(item.path) for item in list_inputs(paths, os.devnull)] if paths else []
+    if len(paths) != 1:
+        return listed
+    try:  # a folder is one stack, unless it is of colour photographs or cannot be one
+        stack = open_image(paths[0])
+    except InputError:
+        if len(listed) < 2:
+            raise
+        return listed
+    return listed if stack.is_rgb and len(listed) > 1 else list(paths)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from segtransfer._errors import InputError
+from segtransfer.io.annotations.labels import Labels, open_labels
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
 from segtransfer.io.images.spacing import unit_nm
@@ -77,6 +78,11 @@ class LayerSource:
             return ",".join(f"{size:.7g}" for size in sizes * np.array(units)) + "nm"
         # A scale with no unit gives proportions alone.
         return ",".join(f"{size:.7g}" for size in sizes) + "px" if np.ptp(sizes) else None
+
+
+def labels_of(data: Any, axes: str, image: Image) -> Labels:
+    """Open a layer's labels. They lie as the image's layer does, which may not be as its file."""
+    return open_labels(open_image(data, axes=axes) if len(data.shape) == len(axes) else data, image)
 
 
 def _fit(axes: str) -> bool:

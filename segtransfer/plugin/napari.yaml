@@ -9,6 +9,9 @@ contributions:
     - id: segtransfer.read
       title: Open an image lazily, with its voxel size
       python_name: segtransfer.plugin.reader:get_reader
+    - id: segtransfer.write_labels
+      title: Save labels with their voxel size
+      python_name: segtransfer.plugin.writer:write_labels
     - id: segtransfer.sample_em
       title: Make two synthetic EM stacks
       python_name: segtransfer.plugin.samples:synthetic_em
@@ -29,7 +32,12 @@ contributions:
          "*.png", "*.jpg", "*.jpeg", "*.gif", "*.bmp", "*.ppm", "*.pgm", "*.pbm", "*.pnm",
          "*.webp", "*.jp2", "*.ppm.gz", "*.zarr", "*.h5", "*.hdf5", "*.hdf", "*.he5",
          "*.mrc", "*.mrcs", "*.map", "*.rec", "*.st", "*.ali", "*.mrc.gz", "*.map.gz",
-         "*.nii", "*.nii.gz", "*.npy"]
+         "*.nii", "*.nii.gz", "*.npy", "*.model", "*.segtransfer"]
+  writers:
+    - command: segtransfer.write_labels
+      display_name: labels with their voxel size
+      layer_types: [labels]
+      filename_extensions: [".tif", ".tiff", ".zarr"]
   sample_data:
     - command: segtransfer.sample_em
       key: em

@@ -15,12 +15,12 @@ from segtransfer.plugin.placement import Placement
 
 # From the background on. The first ones stand out on grey and on a red fundus.
 CLASS_COLOURS = (
-    *("#ff9d1f", "#19f0ff", "#ff5fd2", "#3dff6e", "#3d8bff"),
+    *("#ff9d1f", "#00ff40", "#ff5fd2", "#19f0ff", "#3d8bff"),
     *("#b388ff", "#ff4040", "#b08968", "#f2f2f2"),
 )
-_OURS = "segtransfer overlay"
+OURS = "segtransfer overlay"
 _SCREEN_SIZES = {"clicks": [11], "scribbles": [4], "next point": [40, 5]}  # a ring and its middle
-_ORDER = ("prediction", "uncertainty", "errors", "scribbles", "clicks", "next point")
+_ORDER = ("prediction", "uncertainty", "errors", "objects", "scribbles", "clicks", "next point")
 
 
 def class_colour(label: int) -> str:
@@ -28,7 +28,7 @@ def class_colour(label: int) -> str:
 
 
 def is_overlay(layer: Any) -> bool:
-    return _OURS in layer.metadata
+    return OURS in layer.metadata
 
 
 class Overlays:
@@ -39,7 +39,7 @@ class Overlays:
         self._layers: dict[str, Any] = {}
         self._shown: dict[str, object] = {}
         self._kind: str | None = None
-        self._zoom = 0.0
+        self._zoom, self._is_hidden, self._is_outlined = 0.0, False, False
 
     def layer(self, role: str) -> Any:
         """Return the layer that has a role, or None if the viewer has none."""
@@ -58,16 +58,32 @@ class Overlays:
             offset = self._placement.indices(corner)
             if (layer := self.layer(picture.kind)) is None:
                 layer = _picture_layer(picture.kind, values, offset, self._placement.transform())
+                layer.visible = not self._is_hidden
                 self._add(picture.kind, layer)
             else:
                 if not np.array_equal(layer.translate, offset):
                     layer.translate = offset
                 layer.data = values
                 if self._kind != kind:  # otherwise it stays as the user set it
-                    layer.visible = True
+                    layer.visible = not self._is_hidden
+            if isinstance(layer, Labels) and bool(layer.contour) != self._is_outlined:
+                self._outline(layer)
             layer.editable = False
             layer.bounding_box.visible = picture.is_cropped
         self._kind = kind
+
+    def set_style(self, is_hidden: bool, is_outlined: bool) -> None:
+        was = (self._is_hidden, self._is_outlined)
+        self._is_hidden, self._is_outlined = is_hidden, is_outlined
+        if (layer := self.layer(self._kind or "")) is None:
+            return
+        if is_hidden != was[0]:
+            layer.visible = not is_hidden
+        if is_outlined != was[1] and isinstance(layer, Labels):
+            self._outline(layer)
+
+    def _outline(self, layer: Any) -> None:
+        layer.contour, layer.opacity = (1, 1.0) if self._is_outlined else (0, 0.45)
 
     def show_marks(self, marks: Marks) -> None:
         for role, strokes in (("scribbles", True), ("clicks", False)):
@@ -78,8 +94,8 @@ class Overlays:
                 self._set_points(role, table.points, table.labels)
 
     def show_question(self, voxel: Array | None) -> None:
-        if voxel is not self._shown.get("next point"):
-            self._shown["next point"] = voxel
+        if (place := None if voxel is None else voxel.tolist()) != self._shown.get("next point"):
+            self._shown["next point"] = place
             voxels = np.zeros((0, 4)) if voxel is None else np.array([voxel, voxel])
             self._set_points("next point", voxels, None)
 
@@ -120,7 +136,7 @@ class Overlays:
 
     def _add(self, role: str, layer: Any) -> None:
         layers = self._viewer.layers
-        layer.metadata[_OURS] = role
+        layer.metadata[OURS] = role
         self._layers[role] = layer
         above = [self.layer(later) for later in _ORDER[_ORDER.index(role) + 1 :]]
         at = min((layers.index(other) for other in above if other is not None), default=len(layers))
@@ -139,6 +155,8 @@ def _picture_layer(kind: str, values: Array, offset: Array, transform: dict[str,
         glow = Colormap([[1, 0.2, 0.8, 0], [1, 0.2, 0.8, 1]], name="uncertainty")
         layer = Image(values, rgb=False, colormap=glow, contrast_limits=(0, 1), **options)
         layer.opacity = 0.8
+    elif kind == "objects":
+        layer = Labels(values, opacity=0.45, **options)
     else:
         colours = {label: class_colour(label) for label in range(1, 256)}
         colormap = DirectLabelColormap(color_dict=colours | {0: "transparent", None: "transparent"})

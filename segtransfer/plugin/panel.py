@@ -1,47 +1,84 @@
-"""The dock widget: four sections in the order of the work, and a line on what is going on."""
+"""The dock widget: one step of the work at a time, and a line on what is going on."""
 
 import re
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import QEvent, Qt
-from qtpy.QtWidgets import QApplication, QFrame, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtCore import QEvent, QSize, Qt
+from qtpy.QtWidgets import (
+    QApplication,
+    QFrame,
+    QGridLayout,
+    QScrollArea,
+    QSizePolicy,
+    QStackedWidget,
+    QVBoxLayout,
+    QWidget,
+)
 
 from segtransfer.plugin.controller import Controller
-from segtransfer.plugin.controls import caption
-from segtransfer.plugin.section_check import CheckSection
-from segtransfer.plugin.section_inputs import InputsSection
-from segtransfer.plugin.section_marks import MarksSection
-from segtransfer.plugin.section_outputs import OutputsSection
+from segtransfer.plugin.steps.audit import AuditSection
+from segtransfer.plugin.steps.check import CheckSection
+from segtransfer.plugin.steps.controls import Section, button, caption, row, switch
+from segtransfer.plugin.steps.inputs import InputsSection
+from segtransfer.plugin.steps.marks import MarksSection
+from segtransfer.plugin.steps.objects import ObjectsSection
+from segtransfer.plugin.steps.outputs import OutputsSection
 
 
 class Panel(QWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         # napari hands plugins a proxy, through which no layer is identical to itself.
-        self.controller = Controller(getattr(napari_viewer, "__wrapped__", napari_viewer))
-        self.inputs, self.marks = InputsSection(self.controller), MarksSection(self.controller)
-        self.check, self.outputs = CheckSection(self.controller), OutputsSection(self.controller)
-        self.status, self.notes = caption(), caption()
-        self.status.setStyleSheet("font-weight: bold; margin-left: 4px")
-        content = QWidget()
-        layout = QVBoxLayout(content)
-        layout.setContentsMargins(4, 4, 4, 4)
-        for section in (self.inputs, self.marks, self.check, self.outputs):
-            layout.addWidget(section)
-            self.controller.listeners.append(section.refresh)
-        layout.addWidget(self.notes)
-        layout.addStretch()
-        outer = QVBoxLayout(self)
-        outer.setContentsMargins(0, 0, 0, 0)
-        outer.addWidget(self.status)  # outside the part that scrolls, so that it is always seen
-        outer.addWidget(_scrolling(content), stretch=1)
-        self.setMinimumWidth(330)
+        controller = Controller(getattr(napari_viewer, "__wrapped__", napari_viewer))
+        self.controller, self.inputs = controller, InputsSection(controller)
+        self.marks, self.check = MarksSection(controller), CheckSection(controller)
+        self.objects, self.audit = ObjectsSection(controller), AuditSection(controller)
+        self.outputs, self.notes = OutputsSection(controller), caption()
+        self.inputs.form.addRow(self.notes)
+        self.sections: dict[str, Section] = {
+            "Image": self.inputs,
+            "Click": self.marks,
+            "Learn": self.check,
+            "Objects": self.objects,
+            "Audit": self.audit,
+            "Save": self.outputs,
+        }
+        self.steps, self._pages, grid = {}, QStackedWidget(), QGridLayout()
+        grid.setSpacing(3)
+        for number, (name, section) in enumerate(self.sections.items()):
+            self.steps[name] = switch(f"{number + 1} {name}", partial(controller.go_to, name))
+            grid.addWidget(self.steps[name], *divmod(number, 3))
+            self._pages.addWidget(_scrolling(section))
+            controller.listeners.append(section.refresh)
+        self.previous = button("<", partial(self._turn, -1), "The previous image of the series")
+        self.next = button(">", partial(self._turn, 1), "The next image of the series")
+        self._place, self._series = caption(lines=1), QWidget()
+        self._series.setLayout(turning := row(self.previous, self._place, self.next))
+        turning.setContentsMargins(0, 0, 0, 0)
+        turning.setStretch(1, 1)
+        self.outline = switch("Outline  (O)", partial(self._toggle, "is_outlined"))
+        self.hide_overlay = switch("Hide  (H)", partial(self._toggle, "is_hidden"))
+        self.status = caption(lines=2)
+        self.status.setStyleSheet("font-weight: bold")
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(4, 2, 4, 2)
+        layout.addLayout(grid)
+        layout.addWidget(self._series)
+        layout.addWidget(self._pages, stretch=1)
+        layout.addLayout(row(self.outline, self.hide_overlay))
+        layout.addWidget(self.status)
+        self.setMinimumWidth(310)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
-        self.controller.listeners.append(self._refresh)
-        self.controller.changed()
-        self.destroyed.connect(self.controller.stop)
+        controller.listeners.append(self._refresh)
+        controller.changed()
+        self.destroyed.connect(controller.stop)
         if application := QApplication.instance():
-            application.aboutToQuit.connect(self.controller.stop)
+            application.aboutToQuit.connect(controller.stop)
+
+    def sizeHint(self) -> QSize:
+        return QSize(310, 560)
 
     def event(self, event: QEvent) -> bool:
         if event.type() == QEvent.Type.ParentChange and self.parent() is None:
@@ -49,9 +86,27 @@ class Panel(QWidget):
         return super().event(event)
 
     def _refresh(self) -> None:
-        self.status.setText(_status(self.controller))
-        annotator = self.controller.annotator
+        controller, annotator = self.controller, self.controller.annotator
+        self._pages.setCurrentIndex(list(self.sections).index(controller.step))
+        for name, widget in self.steps.items():
+            widget.setChecked(name == controller.step)
+        self._series.setVisible(controller.series is not None)
+        if (series := controller.series) is not None:
+            at = series.settings.current % len(series.series)
+            self._place.setText(f"{at + 1} of {len(series.series)}: {Path(series.series[at]).name}")
+        self.outline.setChecked(annotator is not None and annotator.is_outlined)
+        self.hide_overlay.setChecked(annotator is not None and annotator.is_hidden)
+        self.status.setText(_status(controller))
         self.notes.setText("\n".join(_for_panel(annotator.session.notes)) if annotator else "")
+
+    def _turn(self, by: int) -> None:
+        if (series := self.controller.series) is not None:
+            self.controller.turn_to(series.settings.current + by)
+
+    def _toggle(self, name: str) -> None:
+        if self.controller.annotator is not None:
+            self.controller.annotator.toggle(name)
+        self.controller.changed()
 
 
 def _scrolling(content: QWidget) -> QScrollArea:
@@ -70,8 +125,8 @@ def _status(controller: Controller) -> str:
         return "Opening…" if controller.task("image") else "Check the voxel size and the axes."
     session = controller.annotator.session
     if session.picture is not None and session.picture.is_cropped:
-        return "Only the outlined middle is previewed. Zoom in, or segment to a file."
-    if session.is_busy:
+        return "Only the outlined middle is shown. Zoom in to see the rest."
+    if session.is_busy or controller.annotator.proofreading.is_busy:
         return f"{session.stage or 'Working'}…"
     if not session.has_model:
         return "Pick a reference, or start clicking."

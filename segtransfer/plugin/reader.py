@@ -14,6 +14,10 @@ from segtransfer.io.images.registry import reader_name
 
 LayerData = tuple[Any, dict[str, Any], str]
 ORIGIN = "segtransfer origin"
+KIND, CLASSES = "segtransfer kind", "segtransfer classes"
+_MOST_PAINTABLE_BYTES = 2**28
+DROPPED: list[Callable[[str], None]] = []
+"""The open panels, which take a model or a session that is dropped on the viewer."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +33,30 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None
     """Accept one file of a known format, a Zarr store or a folder of slices."""
     if isinstance(path, list):
         return None
+    if Path(path).suffix.lower() in (".model", ".segtransfer"):
+        return _hand_to_panel
     return read_layers if Path(path).is_dir() or reader_name(Path(path)) else None
 
 
-def read_layers(path: str, *, as_labels: bool = False) -> list[LayerData]:
-    """Return one layer, or one per channel where the channels are not colours."""
+def _hand_to_panel(path: str) -> list[Any]:
+    if not DROPPED:
+        import napari
+
+        if (viewer := napari.current_viewer()) is not None:
+            viewer.window.add_plugin_dock_widget("segtransfer", "Adapt and segment")
+    for take in DROPPED[-1:]:
+        take(str(path))
+    return [(None,)]  # napari's way to say that there is no layer
+
+
+def read_layers(path: str, *, as_labels: bool | None = None) -> list[LayerData]:
+    """Return one layer, or one per channel where the channels are not colours.
+
+    Our own masks and objects become labels, which can be painted if they are of moderate size.
+    """
     image = open_image(path)
+    record: Any = image.stored.provenance or {}
+    as_labels = record.get("kind") in ("mask", "instances") if as_labels is None else as_labels
     path = os.path.abspath(Path(path).expanduser())  # noqa: PTH100  (a link keeps its own name)
     axes = layer_axes(image)
     sizes = dict(zip("zyx", image.aspect or (1, 1, 1), strict=True)) | (image.spacing_nm or {})
@@ -51,6 +73,9 @@ def read_layers(path: str, *, as_labels: bool = False) -> list[LayerData]:
     for channel in channels:
         levels = [_arranged(level, image, channel, as_labels) for level in image.levels]
         options = common | {"metadata": {ORIGIN: Origin(path, channel, levels[0].name)}}
+        if as_labels:
+            options["metadata"] |= {KIND: record.get("kind"), CLASSES: record.get("class_names")}
+            levels = [np.array(levels[0])] if levels[0].nbytes <= _MOST_PAINTABLE_BYTES else levels
         options["multiscale"] = len(levels) > 1
         if not as_labels:
             options |= {"rgb": image.is_rgb, "contrast_limits": _contrast(image, channel)}

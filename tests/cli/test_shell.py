@@ -145,10 +145,10 @@ def test_workers_is_the_default_of_all_work_but_does_not_nest():
 
 def test_gui_launches_the_plugin_or_says_how_to_install_it(run, monkeypatch):
     opened = []
-    plugin = types.SimpleNamespace(launch=opened.append)
+    plugin = types.SimpleNamespace(launch=lambda paths, model: opened.extend(paths))
     monkeypatch.setitem(sys.modules, "segtransfer.plugin.launch", plugin)
     monkeypatch.setattr(gui, "find_spec", lambda name: name)
     run("gui new.tif")
     assert opened == ["new.tif"]
     monkeypatch.setattr(gui, "find_spec", lambda name: None)
-    assert 'pip install "segtransfer[napari]"' in run("gui", code=2).err
+    assert 'pip install ".[napari]"' in run("gui", code=2).err

@@ -10,6 +10,9 @@ import time
 import numpy as np
 import pytest
 
+from segtransfer import open_image
+from segtransfer.examples import EM_SPACING_NM
+from segtransfer.io.outputs.writers import write_image
 from segtransfer.plugin.launch import has_display
 
 
@@ -45,7 +48,7 @@ def shared_viewer(gui):
     import napari
 
     viewer = napari.Viewer()
-    viewer.window.resize(1200, 800)
+    viewer.window.resize(1366, 740)
     yield viewer
     viewer.close()
 
@@ -73,6 +76,22 @@ def user(shared_viewer, make_user):
     yield make_user(shared_viewer, panel)
     window.remove_dock_widget(dock)
     shared_viewer.layers.clear()
+
+
+@pytest.fixture
+def stack_file(target, tmp_path):
+    path = tmp_path / "new stack.tif"
+    write_image(path, open_image(target[0], spacing=EM_SPACING_NM), kind="scores")
+    return path
+
+
+@pytest.fixture
+def started(user, stack_file, reference_file):
+    user.viewer.open(stack_file, plugin="segtransfer")
+    user.wait()
+    user.pick(user.panel.inputs.reference, "Model file…", reference_file)
+    user.wait()
+    return user
 
 
 class User:
@@ -110,7 +129,7 @@ class User:
     def scribble(self, *indices):
         self.drag(indices, modifier="Shift")
 
-    def drag(self, indices, button="Left", modifier="No"):
+    def drag(self, indices, button="Left", modifier="No", first=None):
         """Press, move and release over places given as the image layer's last two indices."""
         from qtpy.QtCore import QEvent
         from qtpy.QtGui import QMouseEvent
@@ -119,7 +138,7 @@ class User:
         held, none = getattr(self._qt.MouseButton, f"{button}Button"), self._qt.MouseButton.NoButton
         keys = getattr(self._qt.KeyboardModifier, f"{modifier}Modifier")
         places = [self._on_canvas(index) for index in indices]
-        steps = [(QEvent.Type.MouseButtonPress, places[0], held, held)]
+        steps = [(first or QEvent.Type.MouseButtonPress, places[0], held, held)]
         steps += [(QEvent.Type.MouseMove, place, none, held) for place in places[1:]]
         steps += [(QEvent.Type.MouseButtonRelease, places[-1], held, none)]
         for kind, place, changed, down in steps:
@@ -135,8 +154,23 @@ class User:
 
     def press(self, button, answer=None):
         self._answer(answer)
+        self.go_to(button)
         assert button.isEnabled()
         self._test.mouseClick(button, self._qt.MouseButton.LeftButton)
+
+    def go_to(self, widget):
+        """Open the step that holds a widget."""
+        controller = self.panel.controller
+        for name, section in self.panel.sections.items():
+            if section.isAncestorOf(widget) and name != controller.step:
+                self._test.mouseClick(self.panel.steps[name], self._qt.MouseButton.LeftButton)
+                self.wait(section.isVisible)
+
+    def double_click(self, index):
+        from qtpy.QtCore import QEvent
+
+        self.click(index)
+        self.drag([index], first=QEvent.Type.MouseButtonDblClick)
 
     def pick(self, choice, text, answer=None):
         self._answer(answer)
@@ -156,6 +190,9 @@ class User:
             self._monkeypatch.setattr(
                 f"qtpy.QtWidgets.Q{dialog}", lambda *_: (str(answer or ""), "")
             )
+        self._monkeypatch.setattr(
+            "qtpy.QtWidgets.QFileDialog.getExistingDirectory", lambda *_: str(answer or "")
+        )
         self._monkeypatch.setattr("qtpy.QtWidgets.QInputDialog.getText", lambda *_: (answer, True))
 
     def _on_canvas(self, index):
@@ -163,5 +200,6 @@ class User:
 
         layer, camera = self.panel.controller.layer, self.viewer.scene.camera
         world = np.array(layer.data_to_world([0] * (layer.ndim - 2) + list(index))[-2:])
+        world *= (1 * layer.units[-1]).to((self.viewer.layers.units or layer.units)[-1]).magnitude
         y, x = (world - camera.center[-2:]) * camera.zoom + np.divide(self.viewer.canvas.size, 2)
         return QPointF(x, y)

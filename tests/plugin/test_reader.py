@@ -28,7 +28,9 @@ def layers_of(path):
 
 def test_the_installed_manifest_offers_every_format():
     (reader,) = npe2.PluginManifest.from_distribution("segtransfer").contributions.readers
-    assert set(reader.filename_patterns) == {f"*{suffix}" for suffix in _READERS}
+    assert set(reader.filename_patterns) == {
+        f"*{suffix}" for suffix in (*_READERS, ".model", ".segtransfer")
+    }
     assert get_reader("notes.txt") is None
 
 
@@ -72,7 +74,7 @@ def test_pictures_show_their_colours(tmp_path, mode):
 
 def test_a_pyramid_stays_one(tmp_path):
     pixels = np.tile(PIXELS[0, 0], (110, 70))
-    write_image(path := tmp_path / "a.zarr", open_image(pixels), kind="mask")
+    write_image(path := tmp_path / "a.zarr", open_image(pixels), kind="image")
     (layer,) = layers_of(path)
     assert layer.multiscale and LayerSource(layer).open().image.shape == pixels.shape
 
@@ -94,4 +96,4 @@ def test_samples_end_with_the_image_to_segment(sample):
 def test_no_display_is_one_line(monkeypatch):
     monkeypatch.setattr(launch, "has_display", lambda: False)
     with pytest.raises(InputError, match="needs a display"):
-        launch.launch(None)
+        launch.launch([])

@@ -7,30 +7,12 @@ import threading
 
 import dask.array as da
 import numpy as np
-import pytest
 
 from segtransfer import load_model, open_image, train
 from segtransfer.examples import EM_SPACING_NM, vessels
 from segtransfer.io.annotations.clicks import read_clicks
-from segtransfer.io.outputs.writers import write_image
 
 NM = {"scale": EM_SPACING_NM, "units": ("nm",) * 3}
-
-
-@pytest.fixture
-def stack_file(target, tmp_path):
-    path = tmp_path / "new stack.tif"
-    write_image(path, open_image(target[0], spacing=EM_SPACING_NM), kind="scores")
-    return path
-
-
-@pytest.fixture
-def started(user, stack_file, reference_file):
-    user.viewer.open(stack_file, plugin="segtransfer")
-    user.wait()
-    user.pick(user.panel.inputs.reference, "Model file…", reference_file)
-    user.wait()
-    return user
 
 
 def shown(user, name="prediction"):
@@ -301,7 +283,7 @@ def test_layers_may_be_renamed_removed_and_switched_and_marks_come_back(started,
     user.click((10, 10))
     layers.remove("other")  # while its fit is under way
     user.wait()
-    assert "Restored your 3" in user.messages[-1]
+    assert "Restored your 3 marks" in user.messages[-1]
     np.testing.assert_array_equal(shown(user)[0], expected)
     layers.clear()
     user.wait()

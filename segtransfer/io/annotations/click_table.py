@@ -51,8 +51,8 @@ def parse_table(
     """Return the rows of a CSV file, or of ``text`` that goes by its name, and if Fiji wrote it."""
     lines = io.StringIO(read_text(path, "a CSV table of clicks") if text is None else text)
     with reading(path, "a CSV table"):
-        header_line, delimiter, header = _find_header(path, lines)
-        columns = _locate(path, header)
+        header_line, delimiter, header = _find_header(path, lines, further)
+        columns = _locate(path, header, needs_label=not further)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         rows: list[Row] = []
         grouped: dict[str, list[str]] = {axis: [] for axis in "yx" if axis in columns}
@@ -88,7 +88,9 @@ def _column_name(cell: str) -> str:
     return _SYNONYMS.get(name, name)
 
 
-def _find_header(path: Path, lines: io.StringIO) -> tuple[int, str, list[str]]:
+def _find_header(
+    path: Path, lines: io.StringIO, further: Sequence[str]
+) -> tuple[int, str, list[str]]:
     first = ""
     for number, line in zip(range(1, _MOST_TITLE_LINES + 1), lines, strict=False):
         first = first or line.strip()
@@ -100,13 +102,15 @@ def _find_header(path: Path, lines: io.StringIO) -> tuple[int, str, list[str]]:
             if {"x", "y"} <= set(names) or {"axis-0", "axis-1"} <= set(names):
                 return number, delimiter, names
     found = f"starts with {first[:60]!r}" if first else "is empty"
+    if further:
+        raise InputError(f"{path} {found}, but needs a header with {', '.join(further)}, y and x.")
     raise InputError(
         f"{path} {found}, but clicks need a header with x, y and label. "
         "Add the line image,z,y,x,label (no z in 2D)."
     )
 
 
-def _locate(path: Path, header: list[str]) -> dict[str, int]:
+def _locate(path: Path, header: list[str], needs_label: bool) -> dict[str, int]:
     """Return the position of each column that is used, with the labels' under ``label``."""
     columns = {name: at for at, name in enumerate(header) if _COLUMNS.fullmatch(name)}
     fiji = "x" in header and bool(_FIJI_COLUMNS.intersection(header))
@@ -119,14 +123,15 @@ def _locate(path: Path, header: list[str]) -> dict[str, int]:
     titles = fiji and columns.get("label", len(header)) < columns["x"]
     choices = ("class", "counter", "label") if titles else ("label", "class", "counter")
     source = next((name for name in choices if name in columns), None)
-    if source is None:
+    if source is None and needs_label:
         raise InputError(
             f"{path} has the columns {listed(filter(None, header))}, but no label. "
             "Add a label column: 0 for background, 1 for the object."
         )
     if source == "counter":
         logger.info("%s: Fiji's counter is the label, so counter 0 is background.", path)
-    columns["label"] = columns[source]
+    if source is not None:
+        columns["label"] = columns[source]
     numbered = sorted(name for name in columns if name.startswith("axis-"))
     if {"x", "y"} <= columns.keys():
         used = ["y", "x", "z" if "z" in columns else "slice", "t" if "t" in columns else "frame"]
@@ -138,7 +143,7 @@ def _locate(path: Path, header: list[str]) -> dict[str, int]:
 
 
 def _row(where: str, cells: dict[str, str]) -> Row:
-    image, label = original_text(cells.pop("image", "")), original_text(cells.pop("label"))
+    image, label = original_text(cells.pop("image", "")), original_text(cells.pop("label", ""))
     if re.search(r"(?i)\.(tiff?|png|jpe?g)(:|$)", label):
         raise InputError(f"{where} has the image title {label!r} as its label. Add a class column.")
     point = {}

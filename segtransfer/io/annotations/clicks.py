@@ -291,7 +291,9 @@ def _place(rows: list[Row], image: Image, fiji: bool) -> Array:
 def _coordinates(row: Row, image: Image) -> list[float]:
     point, lengths = row.point, {"t": image.frames, "z": image.spatial_shape[0]}
     if "0" in point:  # napari numbers the axes of the layer
-        spatial = image.axes.replace("c", "")
+        # Whatever the order in a file, napari's readers lay it out along t, z, y and x.
+        order = image.axes if image.path is None else "tzyx"
+        spatial = "".join(axis for axis in order if axis in image.axes and axis != "c")
         long = "".join(axis for axis in spatial if lengths.get(axis, 2) > 1)
         axes = next((a for a in (spatial, image.axes, long) if len(a) == len(point)), None)
         if axes is None:

@@ -17,6 +17,7 @@ from segtransfer.io.annotations.label_values import PaintedLabels, parse_classes
 from segtransfer.io.faults import shape_text
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import find_stored, settle_axes
+from segtransfer.io.images.registry import reader_name
 
 _MOST_SCRIBBLE_VALUES = 64
 
@@ -165,7 +166,11 @@ def _open_beside(source: Any, image: Image | None, title: str) -> Image:
             ordered = "".join(axis for axis in "tzyx" if lengths.get(axis, 1) > 1)
             # Stacks and movies are saved alike by most tools, so z and t may stand for each other.
             loose = "?" in stored.axes or stored.axes in ("zyx", "tyx", "cyx")
-            orders = (plain, image.axes, ordered) if "?" in stored.axes else (ordered,)
+            orders: tuple[str, ...] = (
+                (plain, image.axes, ordered) if "?" in stored.axes else (ordered,)
+            )
+            if path is not None and reader_name(path) == "tiff":  # a viewer's pages are slices
+                orders = (ordered, *orders)
             fitting = (a for a in orders if tuple(lengths[axis] for axis in a) == shape)
             axes = next(fitting, None) if loose else None
         opened = Image(settle_axes(stored, axes, name or "The array"), path=path, name=name)

@@ -1,5 +1,6 @@
-"""The panel's first section: the image, and the reference to start from."""
+"""The panel's first step: the image or a series, and the reference to start from."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +9,24 @@ from qtpy.QtWidgets import QLineEdit
 
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
-from segtransfer.interactive.reference import Reference
-from segtransfer.io.annotations.labels import open_labels
+from segtransfer.batch.inputs import list_inputs
+from segtransfer.interactive.reference import Reference, file_reference
+from segtransfer.interactive.session_file import SUFFIX
 from segtransfer.model.file import BUILT_IN_MODELS
-from segtransfer.model.model import Model, load_model
+from segtransfer.model.model import Model
 from segtransfer.model.training import train
 from segtransfer.plugin.background import notify
 from segtransfer.plugin.controller import Controller
-from segtransfer.plugin.controls import Choice, Section, ask_to_open, row
-from segtransfer.plugin.layer_source import LayerSource
+from segtransfer.plugin.layer_source import LayerSource, labels_of
 from segtransfer.plugin.overlays import is_overlay
+from segtransfer.plugin.steps.controls import (
+    Choice,
+    Section,
+    ask_for_folder,
+    ask_to_open,
+    button,
+    row,
+)
 from segtransfer.recipes.recipe import BUILT_IN_RECIPES
 
 _NONE, _FILE, _LAYER = "None: clicks only", "Model file…", "Labelled layer"
@@ -31,9 +40,10 @@ def users_layers(viewer: Any, kind: Any) -> list[tuple[str, Any]]:
 
 class InputsSection(Section):
     def __init__(self, controller: Controller) -> None:
-        super().__init__("1  Image and reference")
-        self._controller = controller
+        super().__init__(controller)
         self._files: list[Path] = []
+        self._own: Reference | None = None
+        self._top: Any = None
         self._chosen: object = _NONE
         self._is_users_choice = False
         self._overrides = ("", "")
@@ -45,13 +55,16 @@ class InputsSection(Section):
         self.reference = Choice(tip="The model that your clicks adapt")
         self.labelled, self.labels = Choice(), Choice()
         self.recipe = Choice([(name, name) for name in BUILT_IN_RECIPES], "What to look for")
+        self.open_folder = button("Open a folder…", self._open_folder, "Its images are a series")
+        self.open_session = button("Open a session…", self._open_session)
+        self.form.addRow(row(self.open_folder, self.open_session))
         self.form.addRow("Image", self.image)
         self.form.addRow("Voxel size", row(self.spacing, self.axes))
         self.form.addRow("Reference", self.reference)
         self.form.addRow("Its image", self.labelled)
         self.form.addRow("Its labels", self.labels)
         self.form.addRow("Recipe", self.recipe)
-        self.image.activated.connect(self._image_chosen)
+        self.image.activated.connect(lambda: self._follow(self.image.value))
         self.reference.activated.connect(self._reference_chosen)
         for choice in (self.labelled, self.labels, self.recipe):
             choice.activated.connect(self._apply_reference)
@@ -60,13 +73,24 @@ class InputsSection(Section):
         self._offer_references()
 
     def refresh(self) -> None:
-        controller = self._controller
+        controller = self.controller
         images = users_layers(controller.viewer, Image)
         self.image.offer(images)
         self.labelled.offer([("choose…", None), *images])
         self.labels.offer([("choose…", None), *users_layers(controller.viewer, (Labels, Image))])
-        if self.image.value is not controller.layer:
-            self._image_chosen()
+        # Clicks go to the image that is seen, so follow one that comes to lie on top.
+        top = next((one for _, one in images if one.visible and one.blending != "additive"), None)
+        is_new, self._top = top is not None and top is not self._top, top
+        is_helper = (
+            top is self.labelled.value or top is self.labels.value or top is controller.truth
+        )
+        if is_new and not is_helper:
+            self._follow(top)
+        elif controller.layer is None:
+            self._follow(self.image.value)
+        self.image.select(controller.layer)
+        if controller.reference is not self._own:
+            self._show_reference(controller.reference)
         if (annotator := controller.annotator) is not None:
             sizes = annotator.session.image.spacing_nm
             known = sizes and ",".join(f"{sizes[axis]:g}" for axis in "zyx" if axis in sizes)
@@ -79,25 +103,46 @@ class InputsSection(Section):
     def _offer_references(self) -> None:
         built_in = [(f"Built in: {name}", name) for name in BUILT_IN_MODELS]
         files = [(path.name, path) for path in self._files]
+        kept = [(self._chosen.title, self._chosen)] if isinstance(self._chosen, Reference) else []
         others = [(_FILE, _FILE), (_LAYER, _LAYER)]
-        self.reference.offer([(_NONE, _NONE), *built_in, *files, *others])
+        self.reference.offer([(_NONE, _NONE), *built_in, *files, *kept, *others])
         self.reference.select(self._chosen)
 
-    def _image_chosen(self) -> None:
-        layer, self._overrides = self.image.value, ("", "")
-        self.spacing.clear()
-        self.axes.clear()
-        self._controller.set_image(layer)
+    def _show_reference(self, reference: Reference) -> None:
+        """Show one that was restored, learnt or dropped on the viewer."""
+        self._own, self._chosen = reference, _NONE if reference.is_recipe else reference
+        self._is_users_choice |= not reference.is_recipe
+        self.recipe.select(reference.recipe)
+        self._offer_references()
+
+    def _follow(self, layer: Any) -> None:
+        controller = self.controller
+        if layer is not controller.layer:
+            self._overrides = ("", "")
+            self.spacing.clear()
+            self.axes.clear()
+            controller.set_image(layer)
+        elif controller.annotator is not None:
+            return
         if layer is not None:
             self._uncover(layer)
-            if not self._is_users_choice:  # a colour photograph is no electron micrograph
-                self.recipe.select("ridges" if layer.rgb else "mitochondria")
-                self._controller.set_reference(Reference(recipe=self.recipe.value))
+            # A colour photograph is no electron micrograph.
+            if not self._is_users_choice and controller.reference.is_recipe:
+                recipe = "ridges" if layer.rgb else "mitochondria"
+                controller.set_reference(Reference(recipe=recipe), is_chosen=False)
+
+    def _open_folder(self) -> None:
+        if folder := ask_for_folder(self, "Open a series of images"):
+            self.controller.open_files([str(item.path) for item in list_inputs(folder, os.devnull)])
+
+    def _open_session(self) -> None:
+        if path := ask_to_open(self, "Open a session", f"Sessions (*{SUFFIX})"):
+            self.controller.open_files([str(path)])
 
     def _uncover(self, layer: Any) -> None:
         """Hide the images above, or clicks would go to one image while another is seen."""
         layer.visible = True
-        for _, other in users_layers(self._controller.viewer, Image):
+        for _, other in users_layers(self.controller.viewer, Image):
             if other is layer:
                 break
             if other.blending != "additive":
@@ -106,7 +151,7 @@ class InputsSection(Section):
     def _overrides_edited(self) -> None:
         if (overrides := (self.axes.text(), self.spacing.text())) != self._overrides:
             self._overrides = overrides
-            self._controller.set_image(self.image.value, *overrides)
+            self.controller.override(*overrides)
         self.spacing.clearFocus()
         self.axes.clearFocus()
 
@@ -126,7 +171,7 @@ class InputsSection(Section):
 
     def _guess_labelled_pair(self) -> None:
         """Fill in an image and labels that are named alike, such as "a" and "a labels"."""
-        viewer = self._controller.viewer
+        viewer = self.controller.viewer
         for image_name, image in users_layers(viewer, Image):
             for name, labels in users_layers(viewer, Labels):
                 if name.startswith(image_name) and image is not self.image.value:
@@ -142,9 +187,12 @@ class InputsSection(Section):
             except InputError as error:
                 notify(error)
         elif isinstance(chosen, Path | str) and chosen not in (_NONE, _LAYER):
-            reference = Reference(lambda _: load_model(chosen))
-        self._controller.set_reference(reference)
-        self._controller.changed()
+            reference = file_reference(chosen)
+        elif isinstance(chosen, Reference):
+            reference = chosen
+        if reference is not self.controller.reference:
+            self._own = reference
+            self.controller.set_reference(reference)
 
 
 def _from_layers(image: Any, labels: Any, recipe: str) -> Reference:
@@ -152,6 +200,6 @@ def _from_layers(image: Any, labels: Any, recipe: str) -> Reference:
 
     def make(progress: Progress) -> Model:
         opened = source.open().image
-        return train(opened, open_labels(data, opened), recipe, progress=progress)
+        return train(opened, labels_of(data, source.axes, opened), recipe, progress=progress)
 
-    return Reference(make)
+    return Reference(make, recipe, labels.name)

@@ -1,13 +1,18 @@
-"""The panel's third section: whether the clicks help."""
+"""The panel's third step: whether the clicks help, and learning a network."""
 
 from napari.layers import Image, Labels
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel, QSlider
 
+from segtransfer._types import Progress
+from segtransfer.interactive.learning import learnt_from
+from segtransfer.interactive.notes import collected_notes
+from segtransfer.interactive.reference import Reference
 from segtransfer.interactive.session import Session
-from segtransfer.plugin.controller import Controller
-from segtransfer.plugin.controls import Choice, Section, button, caption, row
-from segtransfer.plugin.section_inputs import users_layers
+from segtransfer.plugin.controller import LEARN, Controller
+from segtransfer.plugin.steps.comparison import Comparison
+from segtransfer.plugin.steps.controls import Choice, Section, TaskRow, button, caption, row, switch
+from segtransfer.plugin.steps.inputs import users_layers
 
 _SHOWS = [
     ("Prediction", "prediction"),
@@ -15,12 +20,15 @@ _SHOWS = [
     ("Uncertainty  (U)", "uncertainty"),
 ]
 _RECENT = 10
+_ABOUT_LEARNING = (
+    "After about 40 clicks, a network gives a better mask. It learns from your marks and edits, "
+    "and takes a few minutes, in which you can go on working."
+)
 
 
 class CheckSection(Section):
     def __init__(self, controller: Controller) -> None:
-        super().__init__("3  Check")
-        self._controller = controller
+        super().__init__(controller)
         self._truth: object = None
         self.shown = Choice(_SHOWS)
         self.truth = Choice(tip="Labels to compare with. The model never learns from them.")
@@ -32,25 +40,36 @@ class CheckSection(Section):
         self.automatic = button(
             "Auto", lambda: self._choose(threshold=None), "Let the model choose"
         )
-        self.scores = caption()
+        self.scores, self.outcome = caption(lines=4), caption(_ABOUT_LEARNING, lines=5)
+        self.learn = TaskRow(
+            controller, LEARN, button("Learn a network", self._learn), "The model stays as it is"
+        )
+        self.compare = switch("Before and after", self._toggle_comparison)
+        self.discard = button("Discard", self._discard, "Go back to the model before learning")
+        self.comparison = Comparison(self, lambda: self._choose(is_comparing=False))
         self.form.addRow("Show", self.shown)
         self.form.addRow("Threshold", row(self.threshold, self._number, self.automatic))
         self.form.addRow("Truth", self.truth)
         self.form.addRow(self.scores)
+        self.form.addRow(self.learn)
+        self.form.addRow(row(self.compare, self.discard))
+        self.form.addRow(self.outcome)
         self.shown.activated.connect(lambda: self._choose(show=self.shown.value))
         self.threshold.valueChanged.connect(lambda value: self._choose(threshold=value / 100))
         self.truth.activated.connect(lambda: controller.changed())
 
     def refresh(self) -> None:
-        controller = self._controller
+        controller = self.controller
         layers = users_layers(controller.viewer, (Labels, Image))
         self.truth.offer([("None", None), *(x for x in layers if x[1] is not controller.layer)])
         if self.truth.value is not self._truth:
             self._truth = self.truth.value
             controller.set_truth(self._truth)
         self.setEnabled(controller.annotator is not None)
+        self.learn.refresh()
         if controller.annotator is None:
             self.scores.clear()
+            self.comparison.hide()
             return
         session = controller.annotator.session
         self.shown.offer(_SHOWS + [("Errors against the truth", "errors")] * bool(self._truth))
@@ -61,11 +80,42 @@ class CheckSection(Section):
         self.automatic.setEnabled(session.state.threshold is not None)
         self._number.setText(f"{session.threshold:.2f}")
         self.scores.setText("\n".join(_scores(session)))
-        self.scores.setVisible(bool(self.scores.text()))
+        self.learn.start.setEnabled(session.has_model)
+        for widget in (self.compare, self.discard):
+            widget.setEnabled(session.state.earlier is not None)
+        self.compare.setChecked(session.state.is_comparing)
+        self.comparison.show_pictures(session.comparison if session.state.is_comparing else [])
+
+    def _learn(self) -> None:
+        session, objects = self.annotator.session, self.annotator.proofreading.objects
+        state = session.state
+
+        def work(progress: Progress) -> tuple[Reference | None, list[str]]:
+            with collected_notes() as notes:
+                return learnt_from(session, state, objects, progress), notes
+
+        def done(result: tuple[Reference | None, list[str]]) -> None:
+            reference, notes = result
+            self.outcome.setText(next((n for n in notes[::-1] if n.startswith("Learn")), ""))
+            if reference is not None:
+                session.choose(
+                    reference=reference, earlier=state.reference, threshold=None, is_comparing=True
+                )
+
+        self.controller.start(LEARN, work, done)
+
+    def _toggle_comparison(self) -> None:
+        self._choose(is_comparing=not self.annotator.session.state.is_comparing)
+
+    def _discard(self) -> None:
+        self._choose(
+            reference=self.annotator.session.state.earlier, earlier=None, is_comparing=False
+        )
+        self.outcome.setText(_ABOUT_LEARNING)
 
     def _choose(self, **choices: object) -> None:
-        if self._controller.annotator is not None:
-            self._controller.annotator.session.choose(**choices)
+        if self.controller.annotator is not None:
+            self.controller.annotator.session.choose(**choices)
 
 
 def _scores(session: Session) -> list[str]:

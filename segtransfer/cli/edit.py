@@ -1,0 +1,63 @@
+"""``segtransfer edit``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from segtransfer._wording import counted
+from segtransfer.cli import options
+from segtransfer.cli.options import option
+from segtransfer.cli.text import print_json
+
+
+def edit(
+    instances: Annotated[str, Argument(metavar="INSTANCES", help="Numbered objects, or a mask.")],
+    *,
+    edits: Annotated[Path, option("CSV", "Rows of action,group,z,y,x.", "--edits")],
+    output: Annotated[Path, options.output("INSTANCES", "The corrected objects.")],
+    image: Annotated[
+        str | None, option("IMAGE", "The image, on which added objects are outlined.", "--image")
+    ] = None,
+    model: Annotated[
+        str | None, option("MODEL", "Helps to outline added objects.", "--model")
+    ] = None,
+    ome_zarr_version: options.ZarrVersion = "0.5",
+    spacing: options.Spacing = None,
+    axes: options.Axes = None,
+    channel: options.Channel = None,
+    series: options.Series = None,
+    workers: options.Workers = None,
+    memory: options.Memory = None,
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Replay corrections on single objects.
+
+    The actions delete and add take a point, merge a point in each object, and split a point in each
+    part. Rows of one group are one edit. All other objects keep their voxels and numbers. An edit
+    that no longer applies is named and skipped.
+    """
+    import segtransfer
+    from segtransfer.cli.session import session
+
+    with session(workers, memory) as progress:
+        replay = segtransfer.edit(
+            instances,
+            edits,
+            output,
+            image=image,
+            model=model,
+            ome_zarr_version=ome_zarr_version,
+            overwrite=overwrite,
+            progress=progress,
+            spacing=spacing,
+            axes=axes,
+            channel=channel,
+            series=series,
+        )
+    if json:
+        print_json({"applied": replay.applied, "skipped": replay.skipped})
+    else:
+        skipped = f", and {len(replay.skipped)} skipped" if replay.skipped else ""
+        print(f"Wrote {output}, with {counted(replay.applied, 'edit')}{skipped}.")

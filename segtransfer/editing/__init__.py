@@ -1,0 +1,1 @@
+"""Corrections to single objects, which change nothing else and can be replayed."""

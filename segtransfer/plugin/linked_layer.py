@@ -1,0 +1,82 @@
+"""Take marks from one of the user's own Points or Labels layers, for as long as it is linked."""
+
+from typing import Any
+
+import numpy as np
+from napari.layers import Points
+
+from segtransfer._errors import InputError
+from segtransfer._types import Array
+from segtransfer.interactive.marks import Marks, click_marks, strokes_by_class
+from segtransfer.io.annotations.clicks import read_clicks
+from segtransfer.io.annotations.labels import read_scribbles
+from segtransfer.io.images.opening import open_image
+from segtransfer.plugin.annotator import Annotator
+from segtransfer.plugin.background import attempt
+from segtransfer.plugin.controller import Controller
+
+
+class LinkedLayer:
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+        self.layer: Any = None
+        self._annotator: Annotator | None = None
+        self._taken: Marks = ()
+
+    def follow(self, layer: Any) -> None:
+        """Link another layer, or none. The marks of the earlier one stay."""
+        for event in self._events():
+            event.disconnect(self._changed)
+        self.layer, self._annotator, self._taken = layer, self._controller.annotator, ()
+        for event in self._events():
+            event.connect(self._changed)
+        self._changed()
+
+    def _events(self) -> list[Any]:
+        names = ("data", "features") if isinstance(self.layer, Points) else ("data", "paint")
+        return [] if self.layer is None else [getattr(self.layer.events, name) for name in names]
+
+    def _changed(self) -> None:
+        self._controller.mailbox.post(self._read)
+
+    def _read(self) -> None:
+        annotator, layer = self._controller.annotator, self.layer
+        if layer is None:
+            return
+        if annotator is None or annotator is not self._annotator:
+            self.follow(None)
+        elif isinstance(layer, Points):
+            attempt(lambda: self._take(self._clicks(annotator)))
+        else:
+            data = layer.data[0] if layer.multiscale else layer.data
+            self._controller.start("marks", lambda _: _strokes(annotator, data), self._take)
+
+    def _clicks(self, annotator: Annotator) -> Marks:
+        """A point keeps the class that was chosen when it came, unless its features name one."""
+        session, features = annotator.session, self.layer.features
+        voxels = annotator.placement.voxels_of(self.layer, self.layer.data).tolist()
+        known = {tuple(mark.points[0]): mark.label for mark in self._taken}
+        labels = [known.get(tuple(voxel), annotator.label) for voxel in voxels]
+        labels = next(
+            (list(features[key]) for key in ("label", "class") if key in features), labels
+        )
+        rows = [(*voxel, label) for voxel, label in zip(voxels, labels, strict=False)]
+        table = read_clicks(rows, session.image, class_names=session.class_names[1:])
+        for name in table.class_names[len(session.class_names) - 1 :]:
+            session.add_class(name)
+        return click_marks(table)
+
+    def _take(self, marks: Marks) -> None:
+        if self._annotator is not None:
+            session, taken = self._annotator.session, set(self._taken)
+            session.set_marks((*(mark for mark in session.marks if mark not in taken), *marks))
+            self._taken = marks
+
+
+def _strokes(annotator: Annotator, data: Array) -> Marks:
+    image, axes = annotator.session.image, annotator.placement.axes
+    if len(data.shape) != len(axes):
+        raise InputError("That layer has other dimensions than the image. Make one from the image.")
+    if isinstance(data, np.ndarray) and not data.any():
+        return ()
+    return strokes_by_class(read_scribbles(open_image(data, axes=axes), image))

@@ -1,0 +1,1 @@
+"""The steps of the panel, of which one is shown at a time."""

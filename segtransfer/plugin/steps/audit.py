@@ -1,0 +1,90 @@
+"""The panel's fifth step: error bars, from answers at random points."""
+
+from napari.utils.notifications import show_info
+
+from segtransfer._types import Progress
+from segtransfer.interactive.live_audit import LiveAudit
+from segtransfer.io.outputs.destinations import check_destination
+from segtransfer.plugin.controller import AUDIT, Controller
+from segtransfer.plugin.steps.controls import Section, TaskRow, button, caption, row
+from segtransfer.plugin.steps.marks import ClassButtons
+
+POINTS = 200
+_ABOUT = (
+    "Answer random points to learn how good the mask is, with 95 % intervals. The mask is hidden "
+    "meanwhile, and the model never learns from the answers."
+)
+_ASKING = (
+    "What is exactly in the middle of the ring? Give your best guess even at an edge, since "
+    "skipping the hard points biases the result."
+)
+
+
+class AuditSection(Section):
+    def __init__(self, controller: Controller) -> None:
+        super().__init__(controller)
+        start = button("", self._start, "It is of the corrected objects, once there are any")
+        self.draw = TaskRow(controller, AUDIT, start, "Your answers so far are kept")
+        self.hint, self.result, self._classes = caption(lines=4), caption(), ClassButtons(self)
+        self.skip = button("Skip  (N)", lambda: self.annotator.next_point())
+        self.undo = button("Undo", lambda: self.annotator.undo(), "Ctrl+Z")
+        self.save = button("Save answers…", self._save, "For segtransfer audit --answers")
+        self.form.addRow(self.draw)
+        self.form.addRow(self.hint)
+        self.form.addRow(self._classes)
+        self.form.addRow(row(self.skip, self.undo, self.save))
+        self.form.addRow(self.result)
+
+    def refresh(self) -> None:
+        annotator = self.controller.annotator
+        self.setEnabled(annotator is not None and annotator.session.has_model)
+        self.draw.refresh()
+        audit = annotator.audit if annotator else None
+        is_asking = audit is not None and audit.point is not None
+        self.hint.setText(_ASKING if is_asking else _ABOUT)
+        self.draw.start.setText("Go on with more points" if audit else "Start, or go on")
+        self.draw.start.setEnabled(not is_asking)
+        self._classes.show_classes(list(annotator.session.class_names) if annotator else [])
+        for widget in (self.skip, *self._classes.buttons):
+            widget.setEnabled(is_asking)
+        for widget in (self.undo, self.save):
+            widget.setEnabled(audit is not None)
+        self.result.setText("\n".join(_lines(audit)) if audit else "")
+
+    def _start(self) -> None:
+        annotator = self.annotator
+        session, state, proofreading = (
+            annotator.session,
+            annotator.session.state,
+            annotator.proofreading,
+        )
+        mask = proofreading.objects.edited if proofreading.objects else None
+
+        def work(progress: Progress) -> LiveAudit:
+            return LiveAudit(
+                session.model_for(state, progress), session.image, mask, POINTS, progress
+            )
+
+        def done(audit: LiveAudit) -> None:
+            annotator.audit = audit
+            annotator.activate()
+
+        self.controller.start(AUDIT, work, done)
+
+    def _save(self) -> None:
+        audit = self.annotator.audit
+        if audit and (
+            path := self.ask_beside_image("Save the answers", "-audit.csv", "CSV (*.csv)")
+        ):
+            check_destination(path, inputs=[self.annotator.session.image], overwrite=True)
+            audit.write(path)
+            show_info(f"Saved the answers to {path}.")
+
+
+def _lines(audit: LiveAudit) -> list[str]:
+    lines = ["{} of {} points are answered.".format(*audit.counts)]
+    if audit.result is not None:
+        titles, *rows = audit.result.rows()
+        for name, *cells in rows:
+            lines += ["", name, *(f"{t}: {c}" for t, c in zip(titles[1:], cells, strict=True))]
+    return lines

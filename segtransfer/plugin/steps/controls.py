@@ -1,0 +1,174 @@
+"""The small widgets that the panel is made of. Few take the focus, so keys reach the canvas."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import (
+    QComboBox,
+    QFileDialog,
+    QFormLayout,
+    QHBoxLayout,
+    QLabel,
+    QMessageBox,
+    QProgressBar,
+    QPushButton,
+    QSizePolicy,
+    QSpinBox,
+    QWidget,
+)
+
+from segtransfer.plugin.annotator import Annotator
+from segtransfer.plugin.background import attempt
+from segtransfer.plugin.controller import Controller
+
+
+class Section(QWidget):
+    """One step of the panel, as a form."""
+
+    def __init__(self, controller: Controller) -> None:
+        super().__init__()
+        self.controller, self.form = controller, QFormLayout(self)
+        self.form.setContentsMargins(4, 4, 4, 4)
+        self.form.setVerticalSpacing(4)
+        self.form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+
+    @property
+    def annotator(self) -> Annotator:
+        assert self.controller.annotator is not None  # its buttons are disabled without one
+        return self.controller.annotator
+
+    def refresh(self) -> None:
+        raise NotImplementedError
+
+    def ask_beside_image(self, title: str, ending: str, kinds: str) -> Path | None:
+        source = self.annotator.session.image.path or Path.cwd() / "segtransfer"
+        suggestion = source.with_name(source.name.partition(".")[0] + ending)
+        return ask_to_save(self, title, suggestion, kinds)
+
+
+class TaskRow(QWidget):
+    """A button that starts a task, and gives way to its progress and a Cancel while that runs."""
+
+    def __init__(self, controller: Controller, name: str, start: QPushButton, tip: str) -> None:
+        super().__init__()
+        self._controller, self._name, self.start = controller, name, start
+        self.progress = QProgressBar()
+        self.cancel = button("Cancel", lambda: controller.cancel(name), tip)
+        self.setLayout(layout := row(start, self.progress, self.cancel))
+        layout.setContentsMargins(0, 0, 0, 0)
+        self.setFixedHeight(start.sizeHint().height() + 4)
+
+    def refresh(self) -> None:
+        task = self._controller.task(self._name)
+        self.start.setVisible(task is None)
+        self.progress.setVisible(task is not None)
+        self.cancel.setVisible(task is not None)
+        if task is not None:
+            stage, done, total = task.progress
+            self.progress.setFormat("Stopping" if task.is_cancelled else f"{stage[:28]} %p%")
+            self.progress.setValue(int(100 * done / total) if total else 0)
+
+
+class Choice(QComboBox):
+    """A list of texts that stand for values."""
+
+    def __init__(self, items: Sequence[tuple[str, Any]] = (), tip: str = "") -> None:
+        super().__init__()
+        self._items: list[tuple[str, Any]] = []
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setSizeAdjustPolicy(self.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setMinimumContentsLength(10)
+        self.setToolTip(tip)
+        self.offer(items)
+
+    @property
+    def value(self) -> Any:
+        return self._items[self.currentIndex()][1] if self._items else None
+
+    def select(self, value: Any) -> None:
+        """Show a value, or the first if it is not offered. ``activated`` is not emitted."""
+        values = [item for _, item in self._items]
+        self.setCurrentIndex(values.index(value) if value in values else 0)
+
+    def offer(self, items: Sequence[tuple[str, Any]]) -> None:
+        """Replace the items, keeping the chosen one if it is still among them."""
+        if list(items) != self._items:
+            chosen, self._items = self.value, list(items)
+            self.clear()
+            self.addItems([text for text, _ in items])
+            self.select(chosen)
+
+
+def button(text: str, action: Callable[[], object], tip: str = "") -> QPushButton:
+    """Return a button whose action's ``InputError`` becomes a notification."""
+
+    widget = QPushButton(text)
+    widget.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    widget.setToolTip(tip)
+    widget.clicked.connect(lambda: attempt(action))
+    return widget
+
+
+def switch(text: str, action: Callable[[], object], tip: str = "") -> QPushButton:
+    """Return a button that shows a state, which its section sets."""
+    widget = button(text, action, tip)
+    widget.setCheckable(True)
+    return widget
+
+
+def brush_size(changed: Callable[[int], None]) -> QSpinBox:
+    widget = QSpinBox()
+    widget.setRange(1, 99)
+    widget.setSuffix(" px")
+    widget.setToolTip("The width of strokes; also the keys [ and ]")
+    widget.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+    widget.valueChanged.connect(changed)
+    return widget
+
+
+def caption(text: str = "", lines: int = 0) -> QLabel:
+    """With ``lines`` it keeps one height, so that nothing moves when its text changes."""
+    widget = QLabel(text)
+    widget.setAlignment(Qt.AlignmentFlag.AlignTop)
+    widget.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+    if lines:
+        widget.setFixedHeight(lines * widget.fontMetrics().lineSpacing() + 4)
+    widget.setWordWrap(True)
+    widget.setTextFormat(Qt.TextFormat.PlainText)
+    return widget
+
+
+def row(*widgets: QWidget) -> QHBoxLayout:
+    layout = QHBoxLayout()
+    layout.setSpacing(4)
+    for widget in widgets:
+        layout.addWidget(widget)
+    return layout
+
+
+def ask_to_open(parent: QWidget, title: str, kinds: str) -> Path | None:
+    name = QFileDialog.getOpenFileName(parent, title, "", f"{kinds};;All files (*)")[0]
+    return Path(name) if name else None
+
+
+def ask_to_save(parent: QWidget, title: str, suggestion: Path, kinds: str) -> Path | None:
+    """Ask for a path that may be overwritten. A bare name gets the suggestion's extension."""
+    name = QFileDialog.getSaveFileName(parent, title, str(suggestion), kinds)[0]
+    if not name or Path(name).suffix:
+        return Path(name) if name else None
+    path = Path(name + suggestion.suffix)
+    return path if may_replace(parent, title, [path]) else None  # it asked about another name
+
+
+def may_replace(parent: QWidget, title: str, paths: Sequence[Path]) -> bool:
+    if not (names := [path.name for path in paths if path.exists()]):
+        return True
+    answer = QMessageBox.question(parent, title, f"Replace {', '.join(names)}?")
+    return answer == QMessageBox.StandardButton.Yes
+
+
+def ask_for_folder(parent: QWidget, title: str) -> Path | None:
+    name = QFileDialog.getExistingDirectory(parent, title)
+    return Path(name) if name else None
