@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -74,7 +75,7 @@ class Stopwatch:
 
         def is_shown():
             picture = self.controller.annotator and self.session.picture
-            layer = picture and self.controller.annotator.overlays.layer("prediction")
+            layer = picture and self.controller.annotator.overlays.layer(picture.kind)
             is_new = layer is not None and picture is not old
             return is_new and np.shares_memory(layer.data, picture.values)
 
@@ -120,6 +121,22 @@ class Stopwatch:
         click = [statistics.median(column) for column in zip(*clicks, strict=True)]
         return opening, click, time.perf_counter() - start, labels.shape[1:]
 
+    def deleting(self):
+        """Return the median seconds from deleting an object to seeing it gone."""
+        from segtransfer.editing.edits import Edit
+
+        self.controller.go_to("Objects")
+        self.controller.find_objects(split=False)
+        self.wait()
+        seconds = []
+        while len(seconds) < 5 and (picture := self.session.picture).values.any():
+            voxel = np.argwhere(picture.values)[0] + [part.start for part in picture.view.region]
+            edit = Edit("delete", np.array([[0, *voxel]]))
+            add = self.controller.annotator.proofreading.add
+            seconds.append(self.until_shown(partial(add, edit))[0])
+        self.controller.go_to("Click")
+        return statistics.median(seconds)
+
 
 def rows_for(name, opening, click, answers, view):
     def row(work, limit, seconds, note):
@@ -152,9 +169,11 @@ def measure_here(data, folder):
     watch, small = Stopwatch(), np.s_[:16, :256, :256]
     watch.run(model, lambda viewer: viewer.add_image(stack[small], **options), truth)  # compiles
     crop = watch.run(model, lambda v: v.open(epfl / "image.tif", plugin="segtransfer"), truth)
+    edit = {"work": "EPFL crop: edit to view", "peer": f"the limit of {CLICK_S} s", "target": 1,
+            "ours_s": watch.deleting(), "peer_s": CLICK_S, "note": "deleting an object"}  # fmt: skip
     huge = watch.run(model, add_huge, truth[:, :512])
     watch.viewer.close()
-    return rows_for("EPFL crop", *crop) + rows_for("Lazy volume of 100 G voxels", *huge)
+    return [*rows_for("EPFL crop", *crop), edit, *rows_for("Lazy volume of 100 G voxels", *huge)]
 
 
 def measure() -> list[dict]:

@@ -15,9 +15,9 @@ import numpy as np
 import tifffile
 from protocol import guided, part, whole
 
-from segtransfer import open_image, train
+from segtransfer import load_model, open_image, train
 
-REPEATS = (4, 2, 1)  # of the EPFL crop: 252 M voxels
+REPEATS, LEARNT_REPEATS = (4, 2, 1), (8, 2, 2)  # of the EPFL crop: 252 M and 1 G voxels
 
 
 def seconds(work, repeats=2):
@@ -62,25 +62,34 @@ def forest_seconds(data):
     return seconds(predict, repeats=1)
 
 
-def stack_row(folder):
+def stack_rows(folder):
     epfl = part("epfl")
-    adapted(part("cdeep3m"), epfl).save(folder / "em.model")
-    volume = np.tile(np.asarray(epfl.images[0]), REPEATS)
-    tifffile.imwrite(folder / "large.tif", volume)
-    ours = command_seconds(
-        "segment", folder / "em.model", folder / "large.tif", "--spacing=5,5,5nm",
-        "-o", folder / "mask.tif",
-    )  # fmt: skip
-    peer = forest_seconds(epfl) * np.prod(REPEATS)
-    rates = [f"{volume.size / 1e6 / taken:.1f}" for taken in (ours, peer)]
-    return {
-        "work": f"segment, mitochondria, {volume.size / 1e6:.0f} M voxels",
-        "peer": "the forest",
-        "ours_s": ours,
-        "peer_s": peer,
-        "target": 10,
-        "note": "{} against {} M voxels/s".format(*rates),
-    }
+    filters, per_crop = adapted(part("cdeep3m"), epfl), forest_seconds(epfl)
+    path = Path(
+        "results", "cdeep3m-to-epfl-0.model"
+    )  # from benchmarks/learning.py, if that has run
+    learnt = load_model(path) if path.exists() else filters.adapt(epfl.images, learn=True)
+    for name, model, repeats, target in (
+        ("filters", filters, REPEATS, 10),
+        ("a learnt model", learnt, LEARNT_REPEATS, 25),
+    ):
+        model.save(folder / "em.model")
+        volume = np.tile(np.asarray(epfl.images[0]), repeats)
+        tifffile.imwrite(folder / "large.tif", volume)
+        ours = command_seconds(
+            "segment", folder / "em.model", folder / "large.tif", "--spacing=5,5,5nm",
+            "-o", folder / "mask.tif",
+        )  # fmt: skip
+        peer = per_crop * np.prod(repeats)
+        rates = [f"{volume.size / 1e6 / taken:.1f}" for taken in (ours, peer)]
+        yield {
+            "work": f"segment, mitochondria, {name}, {volume.size / 1e6:.0f} M voxels",
+            "peer": "the forest",
+            "ours_s": ours,
+            "peer_s": peer,
+            "target": target,
+            "note": "{} against {} M voxels/s".format(*rates),
+        }
 
 
 def photograph_row(folder, source, target):
@@ -103,4 +112,4 @@ def measure() -> list[dict]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         pairs = [("chase", "stare"), ("stare", "chase")]
-        return [stack_row(folder), *(photograph_row(folder, *pair) for pair in pairs)]
+        return [*stack_rows(folder), *(photograph_row(folder, *pair) for pair in pairs)]

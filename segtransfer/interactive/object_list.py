@@ -21,6 +21,11 @@ class Listed(NamedTuple):
     score: float | None
     centre: Array
 
+    @property
+    def doubt(self) -> float:
+        """Size counts a little, or the list would start with specks."""
+        return 0.0 if self.score is None else (1.001 - self.score) * self.voxels**0.25
+
 
 ObjectList = dict[tuple[int, int], Listed]
 

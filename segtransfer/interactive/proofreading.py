@@ -142,13 +142,13 @@ class Proofreading:
         self._worker.wake()
 
     def next_doubtful(self) -> Listed:
-        """Return the object that the model is least sure of, among those not yet visited."""
+        """Return the object that is most worth a look, among those not yet visited."""
         rows = self.objects.listed.items() if self.objects else ()
-        unseen = [(row.score, key) for key, row in rows if row.score and key not in self._seen]
+        unseen = [(row.doubt, key) for key, row in rows if row.doubt and key not in self._seen]
         if self.objects is None or not unseen:
             self._seen.clear()
             raise InputError("You have seen every object. The next press starts again.")
-        self._seen.add(key := min(unseen)[1])
+        self._seen.add(key := max(unseen)[1])
         return self.objects.listed[key]
 
     def size_of(self, row: Listed) -> float:

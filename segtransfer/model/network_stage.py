@@ -28,7 +28,9 @@ logger = logging.getLogger(__name__)
 _SHARING = 0.95
 _ANCHORS_PER_CLASS = 500
 # On other images the network is used if it agrees this well with the filters (Dice).
-_LEAST_AGREEMENT = {"ridges": 0.75, "objects": 0.85}
+# Less will do for ridges, and for images whose features are spread as those that it learnt from.
+_AGREEMENT, _AGREEMENT_IF_ALIKE = 0.85, 0.75
+_SAME_MICROSCOPE = 0.3
 
 
 def architecture_for(recipe: Recipe, class_count: int) -> Architecture:
@@ -157,8 +159,18 @@ def _share_an_image(one: Domain, other: Domain) -> bool:
 
 
 def _agrees(model: Contents, learnt: Contents, images: Sequence[Image], progress: Progress) -> bool:
-    least = _LEAST_AGREEMENT["ridges" if model.recipe.is_ridges else "objects"]
+    home = next((d for d in model.domains if _share_an_image(d, learnt.domains[-1])), None)
+    is_alike = home is not None and _unlikeness(home, model.target) < _SAME_MICROSCOPE
+    least = _AGREEMENT_IF_ALIKE if is_alike or model.recipe.is_ridges else _AGREEMENT
     return agreement(model, learnt, images, progress) >= least
+
+
+def _unlikeness(one: Domain, other: Domain) -> float:
+    """Return how far the features' means and spreads differ, in units of that spread."""
+    both = (one.deviation > 0) & (other.deviation > 0)
+    first, second = one.deviation[both], other.deviation[both]
+    shift = np.abs(one.mean - other.mean)[both] / np.sqrt(first * second)
+    return float(np.mean(shift + np.abs(np.log(first / second))))
 
 
 def agreement(

@@ -19,7 +19,7 @@ CLASS_COLOURS = (
     *("#b388ff", "#ff4040", "#b08968", "#f2f2f2"),
 )
 OURS = "segtransfer overlay"
-_SCREEN_SIZES = {"clicks": [11], "scribbles": [4], "next point": [40, 5]}  # a ring and its middle
+_SCREEN_SIZES = {"clicks": [11], "scribbles": [4], "next point": [40, 6]}  # a ring and its middle
 _ORDER = ("prediction", "uncertainty", "errors", "objects", "scribbles", "clicks", "next point")
 
 
@@ -122,7 +122,9 @@ class Overlays:
         else:
             layer.data = indices
         self._resize(role, layer)
-        if len(voxels) and labels is not None:
+        if labels is None:
+            layer.border_width = [0.06, 0.5][: len(voxels)]
+        elif len(voxels):
             colours = transform_color([class_colour(n) for n in range(labels.max() + 1)])
             layer.face_color = colours[labels]
         layer.selected_data, layer.editable = set(), False

@@ -131,7 +131,7 @@ def _status(controller: Controller) -> str:
     if not session.has_model:
         return "Pick a reference, or start clicking."
     if session.state.view is None:
-        return "The preview needs a 2D view of the image."
+        return "Marks and edits need a 2D view of the image."
     if session.state.show == "before":
         return "Showing the reference alone." if session.picture else "There is no reference."
     return "Up to date."
@@ -141,6 +141,8 @@ def _for_panel(notes: list[str]) -> list[str]:
     """Reword the library's notes, which name Python's keywords."""
     kept = (note for note in notes if not note.startswith("Chose "))
     return [
-        re.sub(r" Use \w+= .*", "", note).replace("spacing= or scale=", "the voxel size")
+        re.sub(r" Use \w+= .*", "", note)
+        .replace("spacing= or scale=", "the voxel size")
+        .replace("learn=True", "Learning")
         for note in kept
     ]

@@ -1,12 +1,13 @@
 """The public data sets, through the command line."""
 
 import os
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from segtransfer import open_image
+from segtransfer import evaluate, measure, open_image
 from segtransfer._grid import whole
 from segtransfer.io.annotations.labels import open_labels
 from segtransfer.io.annotations.manifest import read_manifest
@@ -77,8 +78,20 @@ def test_accuracy_with_forty_random_simulated_clicks(
     assert value > floor
 
 
-def test_accuracy_of_the_built_in_retina(run):
-    assert scored(run, "retina", read_manifest(MANIFESTS / "stare.toml"), "f1") > 0.77
+@pytest.mark.parametrize(("model", "floor"), [("retina", 0.82), ("retina-1", 0.77)])
+def test_accuracy_of_the_built_in_retina(run, model, floor):
+    assert scored(run, model, read_manifest(MANIFESTS / "stare.toml"), "f1") > floor
+
+
+def test_merged_mitochondria_of_heart_muscle_are_split():
+    counts = np.zeros(3)
+    for entry in read_manifest(MANIFESTS / "cardiac_tem.toml").entries(DATA, "all"):
+        truth = np.asarray(open_image(entry.labels))
+        with tempfile.TemporaryDirectory() as folder:
+            measure(truth > 0, split=True, min_size=500, instances=(parts := Path(folder, "p.tif")))
+            found = evaluate(parts, truth)["objects"]
+        counts += found["tp"], found["fp"], found["fn"]
+    assert 2 * counts[0] / (counts[0] + counts.sum()) >= 0.93
 
 
 def scored(run, model, manifest, score):

@@ -145,7 +145,7 @@ def test_the_table_is_linked_to_the_view_and_fits_a_small_screen(started):
     largest = np.argwhere(ids == np.bincount(ids.ravel())[1:].argmax() + 1).mean(axis=0)
     np.testing.assert_allclose(camera.center[1:], 10 * largest[1:], atol=6)
     user.key("N")
-    assert user.panel.controller.annotator.selected == min(listed, key=lambda k: listed[k].score)
+    assert user.panel.controller.annotator.selected == max(listed, key=lambda k: listed[k].doubt)
     user.key("D")
     user.viewer.reset_view()
     user.click(inside(ids[user.viewer.dims.current_step[0]] == 0))
@@ -168,7 +168,7 @@ def test_the_table_is_linked_to_the_view_and_fits_a_small_screen(started):
 def test_learning_can_be_cancelled_compared_and_discarded(user, ridge, ridge_reference, tmp_path):
     recipe = ridge_reference.recipe
     quick = replace(
-        ridge_reference, recipe=replace(recipe, network=replace(recipe.network, steps=200))
+        ridge_reference, recipe=replace(recipe, network=replace(recipe.network, steps=120))
     )
     quick.save(tmp_path / "quick.model")
     user.viewer.add_image(ridge.pixels)
@@ -237,7 +237,7 @@ def test_a_series_pools_its_clicks_and_runs_as_a_batch(user, tmp_path):
     user.wait()
     expected = load_model("retina").adapt([folder / "0.tif", folder / "1.tif"], rows)
     mask = tifffile.imread(tmp_path / "out" / "2_mask.tif")
-    assert np.array_equal(mask, expected.segment(folder / "2.tif"))
+    assert np.array_equal(mask, expected.segment(folder / "2.tif").compute())
     assert np.array_equal(user.viewer.layers["prediction"].data, mask)
     user.press(panel.previous)
     user.wait()

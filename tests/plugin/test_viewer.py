@@ -227,7 +227,9 @@ def test_a_huge_lazy_volume_is_previewed_in_part_and_a_run_can_be_cancelled(
     user.pick(user.panel.inputs.reference, "Model file…", reference_file)
     user.wait(lambda: "prediction" in user.viewer.layers)
     assert shown(user)[0].size < 1000**2
-    assert "Only the outlined middle" in user.panel.status.text()
+    assert user.session.picture.values.any()  # a first look, before the volume is surveyed
+    user.wait(lambda: "Only the outlined middle" in user.panel.status.text())
+    assert shown(user)[0].size < 1000**2
     user.viewer.scene.camera.zoom = 0.5
     user.viewer.dims.set_current_step(0, 2999)
     user.wait()

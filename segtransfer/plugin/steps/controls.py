@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import Qt
+from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import (
     QComboBox,
     QFileDialog,
@@ -128,16 +129,24 @@ def brush_size(changed: Callable[[int], None]) -> QSpinBox:
     return widget
 
 
+class _Caption(QLabel):
+    def __init__(self, text: str, lines: int) -> None:
+        super().__init__(text)
+        self._lines = lines
+        self.setWordWrap(True)
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if self._lines:  # only now is napari's font known
+            self.setFixedHeight(self._lines * self.fontMetrics().lineSpacing() + 4)
+        super().showEvent(event)
+
+
 def caption(text: str = "", lines: int = 0) -> QLabel:
     """With ``lines`` it keeps one height, so that nothing moves when its text changes."""
-    widget = QLabel(text)
-    widget.setAlignment(Qt.AlignmentFlag.AlignTop)
-    widget.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-    if lines:
-        widget.setFixedHeight(lines * widget.fontMetrics().lineSpacing() + 4)
-    widget.setWordWrap(True)
-    widget.setTextFormat(Qt.TextFormat.PlainText)
-    return widget
+    return _Caption(text, lines)
 
 
 def row(*widgets: QWidget) -> QHBoxLayout:

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 from qtpy.QtCore import QAbstractTableModel, Qt
 from qtpy.QtWidgets import QCheckBox, QHeaderView, QLineEdit, QTableView
 
@@ -64,7 +65,8 @@ class ObjectRows(QAbstractTableModel):
         if role != Qt.ItemDataRole.DisplayRole:
             return None
         _, number, name, size, score = self.rows[index.row()]
-        cells = (str(number), name, f"{size:.4g}", "edited" if score > 1 else f"{score:.2f}")
+        size = np.format_float_positional(size, 3, fractional=False, trim="-")
+        cells = (str(number), name, size, "edited" if score > 1 else f"{score:.2f}")
         return cells[index.column()]
 
     def sort(self, column: int, order: Any = Qt.SortOrder.AscendingOrder) -> None:
@@ -151,6 +153,7 @@ class ObjectsSection(Section):
                 self.split.setChecked(proofreading.found.split)
             self._shown = objects
             self.rows.fill(proofreading, objects)
+            self.table.setColumnHidden(1, len(annotator.session.class_names) < 3)
         self._select(annotator.selected)
         self.hint.setText(_HINTS[annotator.tool] if objects else "First find the objects.")
         self.count.setText(_count(proofreading) if objects else "")
