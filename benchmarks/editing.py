@@ -130,7 +130,8 @@ def main():
         data = part(name, split)
         for entry, image in zip(data.entries, data.images, strict=True):
             curve, seconds = corrected(model, image, entry.labels)
-            cells = f"{curve[0]:.2f} | {curve[-1]:.2f} | {len(seconds)} | {max(seconds, default=0):.1f} s"
+            slowest = max(seconds, default=0)
+            cells = f"{curve[0]:.2f} | {curve[-1]:.2f} | {len(seconds)} | {slowest:.1f} s"
             print(f"| {name}, {image.name} | {cells} |", flush=True)
 
 

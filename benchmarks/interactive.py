@@ -170,7 +170,7 @@ def measure_here(data, folder):
     watch.run(model, lambda viewer: viewer.add_image(stack[small], **options), truth)  # compiles
     crop = watch.run(model, lambda v: v.open(epfl / "image.tif", plugin="segtransfer"), truth)
     edit = {"work": "EPFL crop: edit to view", "peer": f"the limit of {CLICK_S} s", "target": 1,
-            "ours_s": watch.deleting(), "peer_s": CLICK_S, "note": "deleting an object"}  # fmt: skip
+            "ours_s": watch.deleting(), "peer_s": CLICK_S, "note": "a deletion"}  # fmt: skip
     huge = watch.run(model, add_huge, truth[:, :512])
     watch.viewer.close()
     return [*rows_for("EPFL crop", *crop), edit, *rows_for("Lazy volume of 100 G voxels", *huge)]

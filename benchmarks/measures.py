@@ -45,7 +45,8 @@ def main():
     for key in OF_VESSELS:
         true, ours = np.array([[one[key] for one in pair] for pair in totals]).T
         print(
-            f"| {key} | {true.mean():.4g} | {ours.mean():.4g} | {np.corrcoef(true, ours)[0, 1]:.2f} |"
+            f"| {key} | {true.mean():.4g} | {ours.mean():.4g} "
+            f"| {np.corrcoef(true, ours)[0, 1]:.2f} |"
         )
 
 

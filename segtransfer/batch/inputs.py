@@ -5,15 +5,16 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from segtransfer._errors import InputError
 from segtransfer._types import PathLike
+from segtransfer.io.address import is_url, without_secrets
 from segtransfer.io.annotations.manifest import read_manifest
 from segtransfer.io.faults import listed
 from segtransfer.io.images.names import files_in, folded, is_stray, natural_key, stem
-from segtransfer.io.images.registry import is_zarr
+from segtransfer.io.images.registry import is_store
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ class BatchInput:
     name: str = ""
     spacing: str | None = None
     axes: str | None = None
+    url: str | None = field(default=None, repr=False)  # ``path`` then has it without its secrets
 
 
 def list_inputs(
@@ -68,6 +70,8 @@ def list_inputs(
         source = given.path if isinstance(given, BatchInput) else Path(given)
         if isinstance(given, BatchInput):
             items = [given]
+        elif is_url(given):
+            items = [BatchInput(Path(without_secrets(os.fspath(given))), url=os.fspath(given))]
         elif source.suffix.lower() == ".toml":
             entries = read_manifest(source).entries(data or source.parent, split or "all")
             items = [BatchInput(e.image, "", e.spacing, e.axes) for e in entries]
@@ -78,6 +82,7 @@ def list_inputs(
             raise InputError(f"{source} holds no images. Check the path.")
         for item in items:
             path = Path(os.path.abspath(item.path))  # noqa: PTH100  (a link keeps its own name)
+            path = item.path if item.url else path
             found.setdefault(path, replace(item, path=path))
     names = _distinct_names(list(found))
     return [
@@ -97,7 +102,7 @@ def _matches(source: Path) -> list[Path]:
 
 def _images(path: Path, outputs: Path, stacks: bool) -> Iterator[Path]:
     """A folder gives the images in it, or if it has none, those of its subfolders."""
-    if not path.is_dir() or is_zarr(path):
+    if not path.is_dir() or is_store(path):
         yield path
         return
     if path.resolve() == outputs:
@@ -109,7 +114,7 @@ def _images(path: Path, outputs: Path, stacks: bool) -> Iterator[Path]:
     subfolders = [
         child
         for child in sorted(path.iterdir(), key=natural_key)
-        if child.is_dir() and not is_zarr(child) and not child.name.startswith((".", "__"))
+        if child.is_dir() and not is_store(child) and not child.name.startswith((".", "__"))
         if child.resolve() != outputs and not path.resolve().is_relative_to(child.resolve())
     ]
     if not files:

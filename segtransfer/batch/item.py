@@ -8,7 +8,7 @@ from typing import Any
 
 from segtransfer._errors import Cancelled, InputError
 from segtransfer._grid import whole
-from segtransfer._types import Progress, no_progress
+from segtransfer._types import PathLike, Progress, no_progress
 from segtransfer.batch.combined import COMBINED
 from segtransfer.batch.inputs import BatchInput
 from segtransfer.batch.ledger import FOLDER, Ledger, read_ledger, write_ledger
@@ -67,6 +67,7 @@ class BatchSettings:
     overwrite: bool = False
     within: Mapping[str, Any] = field(default_factory=dict)
     split_objects: bool = False
+    work_dir: PathLike | None = None
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,9 @@ class ItemSegmenter:
 
     def _open(self, item: BatchInput) -> Image:
         given = {name: value for name, value in self.settings.opening.items() if value is not None}
-        return open_image(item.path, **{"spacing": item.spacing, "axes": item.axes} | given)
+        return open_image(
+            item.url or item.path, **{"spacing": item.spacing, "axes": item.axes} | given
+        )
 
     def _segment(
         self, item: BatchInput, image: Image, progress: Progress, resources: Mapping[str, Any]
@@ -140,6 +143,7 @@ class ItemSegmenter:
                 **extras,
                 min_size=settings.min_size if has_objects else None,
                 within=within,
+                work_dir=settings.work_dir,
                 split=settings.split_objects and has_objects,
                 threshold=settings.threshold,
                 mean_uncertainty=True,

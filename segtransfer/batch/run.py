@@ -26,9 +26,9 @@ from segtransfer.batch.report import (
 )
 from segtransfer.io.annotations.pairing import pair_files
 from segtransfer.io.atomic import local_path
+from segtransfer.io.images.geometry import parse_spacing
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
-from segtransfer.io.images.registry import is_zarr
-from segtransfer.io.images.spacing import parse_spacing
+from segtransfer.io.images.registry import is_store
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.jobs.job import refuse_object_options
 from segtransfer.jobs.record import digest
@@ -57,7 +57,7 @@ def run_batch(
     split: str | bool | None = None,
     split_objects: bool = False,
     within: ImageSource | None = None,
-    format: Literal["tif", "ome.tif", "ome.zarr", "png"] = "tif",
+    format: Literal["tif", "ome.tif", "ome.zarr", "mrc", "nii.gz", "png"] = "tif",
     scores: bool = False,
     uncertainty: bool = False,
     centrelines: bool = False,
@@ -74,6 +74,7 @@ def run_batch(
     workers: int | None = None,
     memory: str | int | None = None,
     scheduler: "str | Client | None" = None,
+    work_dir: PathLike | None = None,
     overwrite: bool = False,
     progress: Progress = no_progress,
     **opening: Unpack[Opening],
@@ -103,7 +104,7 @@ def run_batch(
         Whether to write these too.
     min_size, threshold, adapt, polarity, scale, field_of_view, seed, ome_zarr_version
         As in ``Model.segment_to_file``, for each image.
-    workers, memory, scheduler, progress
+    workers, memory, scheduler, work_dir, progress
         Likewise. Small images run side by side.
     overwrite
         Replace results that were edited, or made with another model or input.
@@ -146,6 +147,7 @@ def run_batch(
         seed=seed,
         overwrite=overwrite,
         within=_regions_by_name(within, items),
+        work_dir=work_dir,
         split_objects=split_objects or split is True,
     )
     model = model if isinstance(model, Model) else load_model(model)
@@ -160,7 +162,7 @@ def _regions_by_name(within: Any, items: Sequence[BatchInput]) -> dict[str, Any]
     if (
         isinstance(within, str | os.PathLike)
         and Path(within).is_dir()
-        and not is_zarr(Path(within))
+        and not is_store(Path(within))
     ):
         sources = list(pair_files([item.path for item in items], within, "regions"))
     else:

@@ -66,16 +66,13 @@ def adapt(
     what was chosen. With --overwrite, the output may be MODEL itself.
     """
     from segtransfer.cli.session import session
-    from segtransfer.io.images.opening import open_image
     from segtransfer.io.outputs.destinations import check_destination
+    from segtransfer.model.inputs import open_images
     from segtransfer.model.model import load_model
 
     with session(workers, memory) as progress:
         start = load_model(model)
-        opened = [
-            open_image(image, spacing=spacing, axes=axes, channel=channel, series=series)
-            for image in images
-        ]
+        opened = open_images(images, spacing=spacing, axes=axes, channel=channel, series=series)
         inputs = [*opened, clicks, edits, instances, *(scribbles or ()), *(reference or ())]
         check_destination(output, inputs=inputs, overwrite=overwrite)
         marks: Any = scribbles

@@ -55,8 +55,8 @@ def batch(
         option("REGIONS", "A mask or cells for all images, or a folder of one each.", "--within"),
     ] = None,
     extension: Annotated[
-        Literal["tif", "ome.tif", "ome.zarr", "png"],
-        option("EXT", "The images to write: tif, ome.tif, ome.zarr or png.", "--format"),
+        Literal["tif", "ome.tif", "ome.zarr", "mrc", "nii.gz", "png"],
+        option("EXT", "Of the images: tif, ome.tif, ome.zarr, mrc, nii.gz or png.", "--format"),
     ] = "tif",
     scores: Annotated[bool, flag("--scores", "Also write probabilities.")] = False,
     uncertainty: Annotated[bool, flag("--uncertainty", "Also write uncertainty maps.")] = False,
@@ -77,6 +77,7 @@ def batch(
     workers: options.Workers = None,
     memory: options.Memory = None,
     scheduler: options.Scheduler = None,
+    work_dir: options.WorkDir = None,
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -123,6 +124,7 @@ def batch(
             workers=workers,
             memory=memory,
             scheduler=scheduler,
+            work_dir=work_dir,
             overwrite=overwrite,
             progress=progress,
             spacing=spacing,

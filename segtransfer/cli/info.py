@@ -60,6 +60,8 @@ def _print_image(image: Mapping[str, Any]) -> None:
             ("shape", f"{shape_text(image['shape'])} ({image['axes']})"),
             ("type", image["dtype"] + ", colour" * image["rgb"]),
             ("spacing", ", ".join(sizes) or "not given"),
+            ("info bar", image["picture_rows"] and f"from row {image['picture_rows']} on"),
+            ("time step", image["frame_seconds"] and f"{image['frame_seconds']:g} s"),
             ("values", values + " in a sample" * image["range_is_sampled"]),
             ("pyramid", f"{image['levels']} levels" if image["levels"] > 1 else None),
             ("made from", ", ".join(made_by) or None),

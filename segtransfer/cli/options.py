@@ -26,7 +26,7 @@ ModelName = Annotated[
 ]
 ImageNames = Annotated[
     list[str],
-    Argument(metavar="IMAGE", help="Images of one acquisition. A folder is one stack."),
+    Argument(metavar="IMAGE", help="Images of one acquisition. A folder of slices is one stack."),
 ]
 
 Spacing = Annotated[
@@ -47,6 +47,10 @@ Memory = Annotated[
 Scheduler = Annotated[
     str | None,
     option("ADDRESS", "A dask scheduler whose workers see the same files.", "--scheduler"),
+]
+WorkDir = Annotated[
+    Path | None,
+    option("DIR", "Keep locks and finished tiles here; needed for s3:// outputs.", "--work-dir"),
 ]
 Seed = Annotated[int, option("N", "Seed of the random choices.", "--seed", min=0)]
 Overwrite = Annotated[bool, flag("--overwrite", "Replace outputs that exist.")]

@@ -1,7 +1,6 @@
 """``segtransfer segment``."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
@@ -16,20 +15,22 @@ if TYPE_CHECKING:
 
 def segment(
     model: options.ModelName,
-    image: Annotated[str, Argument(metavar="IMAGE", help="A file, or a folder of slices.")],
+    image: Annotated[str, Argument(metavar="IMAGE", help="A file, a folder of slices or a URL.")],
     *,
-    output: Annotated[Path, options.output("MASK", "The mask: .tif, .ome.tif, .ome.zarr or .png.")],
-    scores: Annotated[Path | None, option("FILE", "Write the probabilities.", "--scores")] = None,
+    output: Annotated[
+        str, options.output("MASK", "The mask: .tif, .ome.zarr, .mrc, .nii.gz or .png.")
+    ],
+    scores: Annotated[str | None, option("FILE", "Write the probabilities.", "--scores")] = None,
     uncertainty: Annotated[
-        Path | None, option("FILE", "Write the uncertainty.", "--uncertainty")
+        str | None, option("FILE", "Write the uncertainty.", "--uncertainty")
     ] = None,
     centrelines: Annotated[
-        Path | None, option("FILE", "Write the mask's centrelines.", "--centrelines")
+        str | None, option("FILE", "Write the mask's centrelines.", "--centrelines")
     ] = None,
     instances: Annotated[
-        Path | None, option("FILE", "Write the objects, each with its number.", "--instances")
+        str | None, option("FILE", "Write the objects, each with its number.", "--instances")
     ] = None,
-    table: Annotated[Path | None, option("CSV", "Write each object's measures.", "--table")] = None,
+    table: Annotated[str | None, option("CSV", "Write each object's measures.", "--table")] = None,
     min_size: options.MinSize = None,
     within: options.Within = None,
     split: options.SplitObjects = False,
@@ -52,6 +53,7 @@ def segment(
     workers: options.Workers = None,
     memory: options.Memory = None,
     scheduler: options.Scheduler = None,
+    work_dir: options.WorkDir = None,
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
@@ -62,14 +64,16 @@ def segment(
     --field-of-view imply --adapt.
     """
     from segtransfer.cli.session import session
+    from segtransfer.io.address import without_secrets
     from segtransfer.io.outputs.destinations import check_destination
+    from segtransfer.jobs.uploading import place_of
     from segtransfer.model.model import load_model
 
     paths = [path for path in (output, scores, uncertainty, centrelines, instances, table) if path]
     with session(workers) as progress:
         loaded = load_model(model)
         for path in paths:
-            check_destination(path, inputs=[model], overwrite=True)
+            check_destination(place_of(path, work_dir), inputs=[model], overwrite=True)
         result = loaded.segment_to_file(
             image,
             output,
@@ -92,6 +96,7 @@ def segment(
             workers=workers,
             memory=memory,
             scheduler=scheduler,
+            work_dir=work_dir,
             overwrite=overwrite,
             dry_run=dry_run,
             progress=progress,
@@ -110,7 +115,7 @@ def segment(
     elif result.estimate:
         _print_estimate(result.estimate)
     else:
-        print(f"Wrote {', '.join(map(str, paths))}.")
+        print(f"Wrote {', '.join(map(without_secrets, paths))}.")
         _print_summary(result)
 
 

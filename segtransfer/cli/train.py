@@ -77,9 +77,9 @@ def train(
 
     from segtransfer.cli.session import session
     from segtransfer.io.annotations.manifest import read_manifest
-    from segtransfer.io.images.opening import open_image
     from segtransfer.io.outputs.destinations import check_destination
     from segtransfer.model import training
+    from segtransfer.model.inputs import open_images
 
     opening: dict[str, Any] = {
         "spacing": spacing,
@@ -104,7 +104,7 @@ def train(
         }
         inputs: list[Any] = [recipe, manifest, clicks, *(scribbles or ())]
         if manifest is None:
-            opened = [open_image(image, **opening) for image in images or ()]
+            opened = open_images(images or [], **opening)
             inputs += [*opened, *(labels or ()), *(mask or ())]
             check_destination(output, inputs=inputs, overwrite=overwrite)
             model = training.train(opened, labels, str(recipe), mask=mask, **settings)

@@ -155,7 +155,7 @@ def write_objects(
         objects.dtype,
         like.axes,
         objects.frames,
-        spacing=like.stored.spacing,
+        geometry=like.stored.geometry,
     )
     write_image(
         path,

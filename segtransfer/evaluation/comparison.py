@@ -12,6 +12,7 @@ from segtransfer.io.annotations.label_values import parse_classes
 from segtransfer.io.annotations.labels import Labels, counted_voxels, open_labels, recorded_classes
 from segtransfer.io.faults import shape_text
 from segtransfer.io.images.image import Image
+from segtransfer.io.images.names import is_drawing
 from segtransfer.io.images.opening import find_stored, open_image
 
 
@@ -112,7 +113,7 @@ def _mask_classes(mask: Any, ours: tuple[str, ...], names: tuple[str, ...], clas
 
 def _lender_of_axes(mask: Any, truth: Any) -> Image | None:
     """Return the truth if it names its axes and the mask, of the same shape, does not."""
-    if any(isinstance(s, Labels | Image) or str(s).lower().endswith(".swc") for s in (mask, truth)):
+    if any(isinstance(s, Labels | Image) or is_drawing(s) for s in (mask, truth)):
         return None
     ours, theirs = find_stored(mask)[0], find_stored(truth)[0]
     lends = "?" in ours.axes and "?" not in theirs.axes and ours.array.shape == theirs.array.shape

@@ -12,7 +12,7 @@ from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid, shape_of, whole
 from segtransfer._types import Array, PathLike, Progress, Region, no_progress
 from segtransfer.evaluation.comparison import Comparison, open_comparison
-from segtransfer.io.images.spacing import Spacing
+from segtransfer.io.images.geometry import Geometry
 from segtransfer.io.outputs.display import display_limits, sampled_limits, stretched
 from segtransfer.io.outputs.raster import Raster
 from segtransfer.io.outputs.writers import check_output, write_image
@@ -82,8 +82,8 @@ def write_overlay(
     pair = open_comparison(mask, truth, within=within, scores=scores, image=image, classes=classes)
     painter = _Painter(pair, threshold, sampled_limits(pair.image) if pair.image else (0, 1))
     files = (getattr(labels, "image", None) for labels in (pair.mask, pair.truth))
-    spacings = (file.stored.spacing for file in (pair.image, *files) if file)
-    spacing = next((spacing for spacing in spacings if spacing.sizes), Spacing())
+    spacings = (file.stored.geometry for file in (pair.image, *files) if file)
+    spacing = next((spacing for spacing in spacings if spacing.sizes), Geometry())
 
     reader, shape, frames = painter.paint, pair.shape, pair.frames
     record: dict[str, Any] = {"threshold": threshold}
@@ -97,7 +97,7 @@ def write_overlay(
             return painter.paint((slice(z, z + 1), *region[1:]), frame)
 
     axes = "t" * (frames > 1) + "z" * (shape[0] > 1) + "yx"
-    picture = Raster(reader, shape, np.uint8, axes, frames, channels=3, spacing=spacing)
+    picture = Raster(reader, shape, np.uint8, axes, frames, channels=3, geometry=spacing)
     write_image(path, picture, kind="rgb", metadata=record, overwrite=overwrite, progress=progress)
 
 

@@ -12,6 +12,7 @@ import msgspec
 from segtransfer._errors import InputError
 from segtransfer.interactive.marks import autosave_root, set_aside
 from segtransfer.interactive.workspace import SETTINGS, Workspace, parse_settings
+from segtransfer.io.address import is_url, without_secrets
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import reading
 
@@ -26,7 +27,7 @@ def write_session(path: Path, images: Sequence[str], workspace: Workspace, curre
     folders = {key: autosave_root() / key for key in (*workspace.settings.marked, current.name)}
     if workspace.series:
         folders[_SERIES] = workspace.folder
-    places = [[image, _relative(image, path.parent)] for image in images]
+    places = [[image, _relative(image, path.parent)] for image in map(without_secrets, images)]
     with (
         atomic_path(path) as temporary,
         zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as file,
@@ -79,6 +80,8 @@ def _relative(image: str, folder: Path) -> str:
 
 def _found(session: Path, absolute: str, relative: str) -> str:
     """Look first where the image would be if it had been moved together with the session."""
+    if is_url(absolute):
+        return absolute
     for place in (Path(os.path.abspath(session.parent / relative)), Path(absolute)):  # noqa: PTH100
         if place.exists() or any(parent.is_file() for parent in place.parents):  # file.h5/dataset
             return str(place)

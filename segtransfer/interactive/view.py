@@ -36,7 +36,8 @@ class Picture:
     Attributes
     ----------
     values
-        By ``kind``: a (z, y, x) mask, uncertainty or objects' numbers, or the errors as (z, y, x, 4) colours.
+        By ``kind``: a (z, y, x) mask, uncertainty or objects' numbers, or the errors as
+        (z, y, x, 4) colours.
     is_exact
         False for a first look, which the exact view replaces.
     is_cropped
@@ -86,10 +87,10 @@ def paint_objects(objects: Objects, view: View) -> Picture:
 
 
 def first_look(model: Model, image: Image, view: View) -> Picture:
-    """Segment the middle of the screen as an image of its own, which needs no survey of the rest."""
+    """Segment the middle of the screen as its own image, which needs no survey of the rest."""
     region = _middle(view.region, _FIRST_SIDE)
     pixels = image.read(region, view.frame)
-    alone = open_image(pixels, axes="czyx", spacing=image.stored.spacing)
+    alone = open_image(pixels, axes="czyx", spacing=image.stored.geometry)
     mask = model.segmenter(alone).compute(0, whole(alone.spatial_shape))["mask"]
     return Picture(View(view.frame, region), "prediction", mask, False, False, None)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from segtransfer._errors import InputError
+from segtransfer.io.address import without_secrets
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:+(\w+:)?[/\\]")  # a Path keeps only one of the slashes
 
@@ -18,8 +19,8 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     text = os.fspath(path)
     if _URL.match(text):
         raise InputError(
-            f"The output {text} is a URL, but outputs go to this computer's folders. Give a path, "
-            "and upload the result afterwards."
+            f"The output {without_secrets(text)} is a URL, but only segment's .ome.zarr outputs "
+            "can go to s3://. Give a path, and upload the result afterwards."
         )
     return Path(os.path.realpath(text))
 
@@ -44,7 +45,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
             "folder's rights, or choose another place."
         ) from error
     finally:
-        _remove(temporary)
+        remove(temporary)
 
 
 def move_into_place(finished: Path, target: Path) -> None:
@@ -56,7 +57,7 @@ def move_into_place(finished: Path, target: Path) -> None:
         except BaseException:
             older.rename(target)
             raise
-        _remove(older)
+        remove(older)
     else:
         finished.replace(target)
     _sync_folder(target.parent)
@@ -82,7 +83,7 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     with suppress(OSError):
         if path.is_dir():
             shutil.rmtree(path)

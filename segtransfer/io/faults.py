@@ -1,5 +1,6 @@
 """Turn whatever a format's library raises on a damaged file into one line for the user."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
@@ -37,6 +38,16 @@ def check_decodable(path: Path, shape: Shape, dtype: Any) -> None:
         raise InputError(
             f"{path} stores {shape_text(shape)} values in one piece, above the limit of "
             f"{limits.MAX_DECODED_BYTES / 2**30:g} GiB. Save it as a tiled TIFF or as OME-Zarr."
+        )
+
+
+def note_orientation(path: Path, orientation: object) -> None:
+    """Turning the picture would move the clicks that users have stored."""
+    if orientation in range(2, 9):
+        logging.getLogger(__name__).warning(
+            "%s has an orientation tag, so some viewers show it rotated or mirrored. It is read as "
+            "it is stored, and its mask, labels and clicks lie that way too.",
+            path.name,
         )
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from segtransfer._errors import InputError
 from segtransfer.io import limits
+from segtransfer.io.address import is_url, without_secrets
 from segtransfer.io.faults import reading
 
 
@@ -11,6 +12,8 @@ def read_text(path: Path, kind: str) -> str:
     """Return the text of a file in UTF-8, UTF-16 or Windows-1252, with plain line ends."""
     from charset_normalizer import from_bytes
 
+    if is_url(path):
+        raise InputError(f"{without_secrets(str(path))} is a URL. Download it, and give that file.")
     with reading(path, kind), path.open("rb") as file:
         data = file.read(limits.MAX_TEXT_BYTES + 1)
     if len(data) > limits.MAX_TEXT_BYTES:

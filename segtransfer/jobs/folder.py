@@ -1,5 +1,7 @@
 """The folder ``NAME.unfinished`` that stands beside an output until that output is complete."""
 
+import hashlib
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -10,7 +12,8 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from segtransfer._errors import InputError
-from segtransfer.io.atomic import move_into_place
+from segtransfer.io.address import Address
+from segtransfer.io.atomic import move_into_place, remove
 from segtransfer.io.images.stamps import files_stamp
 from segtransfer.io.outputs.destinations import check_destination
 
@@ -18,6 +21,11 @@ from segtransfer.io.outputs.destinations import check_destination
 def unfinished_folder(output: Path) -> Path:
     """Return where the work on an output is kept."""
     return output.with_name(f"{output.name}.unfinished")
+
+
+def stand_in(output: Path | Address, work_dir: Path) -> Path:
+    """Return a place in the work folder that is this output's alone, and has its ending."""
+    return work_dir / f"{hashlib.sha256(os.fsencode(str(output))).hexdigest()[:8]}-{output.name}"
 
 
 def unfinished_summary(path: Path) -> dict[str, Any] | None:
@@ -45,12 +53,14 @@ class WorkFolder:
     process. Leaving the context keeps whatever a rerun can use and removes the rest.
     """
 
-    def __init__(self, output: Path, plan: str) -> None:
+    def __init__(self, output: Path, plan: str, work_dir: Path | None = None) -> None:
         self.output = output
-        self.root = unfinished_folder(output)
+        self.root = unfinished_folder(output if work_dir is None else stand_in(output, work_dir))
         self.tiles = self.root / f"tiles-{plan}"
         self.scratch = self.root / "scratch"
         self.staged = self.scratch / output.name
+        if work_dir is not None:  # only a file on the output's own disk can be renamed into place
+            self.staged = output.with_name(f".partial-{output.name}")
         self._published_mark = self.root / f"published-{plan}"
         self.was_begun = self.root.exists()
         self._lock_path = self.root / "lock"
@@ -68,9 +78,11 @@ class WorkFolder:
                 f"Another job is writing {self.output}; wait for it, or choose another output."
             ) from None
         shutil.rmtree(self.scratch, ignore_errors=True)
+        remove(self.staged)
         return self
 
     def __exit__(self, *exception: object) -> None:
+        remove(self.staged)
         shutil.rmtree(self.scratch, ignore_errors=True)
         if not _holds_tiles(self.tiles):
             shutil.rmtree(self.tiles, ignore_errors=True)

@@ -15,6 +15,7 @@ from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid, shape_of
 from segtransfer._types import PathLike, Progress, Region, no_progress
+from segtransfer.io.address import Address
 from segtransfer.io.annotations.labels import open_regions
 from segtransfer.io.atomic import local_path
 from segtransfer.jobs.folder import WorkFolder
@@ -28,6 +29,7 @@ from segtransfer.jobs.tiles import (
     open_stores,
     sample_tile,
 )
+from segtransfer.jobs.uploading import UploadFolder, is_upload, place_of
 from segtransfer.jobs.within import Within
 from segtransfer.objects.mask import Mask, read_greys, read_window
 from segtransfer.objects.measurements import RIDGE_TOTALS, measurements_of
@@ -74,6 +76,7 @@ class SegmentJob:
         workers: int | None = None,
         memory: str | int | None = None,
         scheduler: str | Client | None = None,
+        work_dir: PathLike | None = None,
         overwrite: bool = False,
         ome_zarr_version: str = "0.5",
     ) -> None:
@@ -89,7 +92,9 @@ class SegmentJob:
         self._regions = None if within is None else open_regions(within, image)
         self.source = source = source if self._regions is None else Within(source, self._regions)
         self._split = split
-        self.outputs = {n: local_path(path) for n, path in named.items() if path is not None}
+        self.outputs = {n: place_of(p, work_dir) for n, p in named.items() if p is not None}
+        self._uploads = {n: Address.of(path) for n, path in named.items() if is_upload(path)}
+        self._work_dir = None if work_dir is None else local_path(work_dir)
         self._min_voxels = parse_min_size(min_size, image)
         self._memory = None if memory is None else parse_memory(memory)
         self._workers, self._scheduler = workers, scheduler
@@ -145,7 +150,7 @@ class SegmentJob:
         origin = provenance(self.source, self._plan.roi)
         plan_name = digest([origin, self._plan.grid.shape, self._plan.grid.tile_shape])
         with _storage_errors(self.outputs["mask"]), ExitStack() as stack:
-            folders = {name: WorkFolder(path, plan_name) for name, path in self.outputs.items()}
+            folders = {name: self._folder(name, plan_name, progress) for name in self.outputs}
             for folder in reversed(folders.values()):  # so that the mask's is the last to go
                 stack.enter_context(folder)
             summary = self._summary_if_published(folders["mask"], origin)
@@ -160,7 +165,16 @@ class SegmentJob:
                 folder.discard()
         return summary
 
+    def _folder(self, name: str, plan: str, progress: Progress) -> WorkFolder:
+        if name in self._uploads:
+            return UploadFolder(self.outputs[name], plan, self._uploads[name], progress)
+        return WorkFolder(self.outputs[name], plan, self._work_dir)
+
     def _check_outputs(self) -> None:
+        read = f"{self.source.image.stored.address}/"
+        for address in self._uploads.values():
+            if read.startswith(f"{address}/") or f"{address}/".startswith(read):
+                raise InputError(f"The output {address} would change the input. Choose another.")
         check_outputs(
             self.outputs,
             [self.source.image, self._regions and self._regions.image],
@@ -235,6 +249,7 @@ class SegmentJob:
                 stores[name],
                 self.source.image,
                 dtype=instances.dtype if instances and name == "instances" else None,
+                corner=[part.start for part in self._plan.roi],
                 record=record,
                 ome_zarr_version=self._ome_zarr_version,
                 progress=progress,

@@ -12,7 +12,7 @@ from segtransfer.io.atomic import local_path
 from segtransfer.io.images.image import Image
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.outputs.raster import Raster
-from segtransfer.io.outputs.writers import check_output, write_image
+from segtransfer.io.outputs.writers import check_channels, check_output, write_image
 from segtransfer.jobs.folder import unfinished_folder
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.threads import map_bounded
@@ -58,6 +58,7 @@ def check_outputs(
                 )
         else:
             planes = shape and (shape[0] * (class_count if name == "scores" else 1), *shape[1:])
+            check_channels(path, {"scores": class_count, "overlay": 3}.get(name, 1))
             check_output(path, inputs=inputs, overwrite=may_replace, shape=planes)
 
 
@@ -89,6 +90,7 @@ def write_layer(
     image: Image,
     *,
     dtype: Any = None,
+    corner: Sequence[int] = (0, 0, 0),
     record: Mapping[str, Any],
     ome_zarr_version: str,
     progress: Progress,
@@ -101,7 +103,7 @@ def write_layer(
         image.axes,
         image.frames,
         store.layer.channels,
-        image.stored.spacing,
+        image.stored.geometry.cropped(corner),
     )
     write_image(
         path,

@@ -20,6 +20,7 @@ from segtransfer.tiles.threads import single_threaded_blas
 
 logger = logging.getLogger(__name__)
 
+_TILES_AHEAD = 2
 OWN_SCORES = "own-scores"
 """Each foreground voxel's score for its class: all the table needs, and mostly zeros on disk."""
 
@@ -104,6 +105,8 @@ def _saved_notes(
 def _compute_and_save(
     source: TileSource, plan: TilePlan, stores: dict[str, TileStore], index: int
 ) -> dict[str, float]:
+    for coming in range(index, min(index + _TILES_AHEAD + 1, len(plan))):
+        source.prefetch(*plan[coming])
     frame, tile = plan[index]
     results = source.compute(frame, tile)
     wanted = relative(intersect(tile, plan.roi), tile)

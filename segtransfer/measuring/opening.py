@@ -9,9 +9,10 @@ from segtransfer._grid import whole
 from segtransfer._wording import for_caller
 from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.io.annotations.labels import open_classes, open_regions
+from segtransfer.io.images.geometry import Geometry
 from segtransfer.io.images.image import Image
+from segtransfer.io.images.names import is_drawing
 from segtransfer.io.images.opening import Opening, open_image
-from segtransfer.io.images.spacing import Spacing
 from segtransfer.objects.mask import Mask, read_greys
 from segtransfer.preprocess.field_of_view import field_of_view_of
 
@@ -23,7 +24,7 @@ def open_mask(
 ) -> tuple[Mask, Image | None, list[Any]]:
     """Return the mask, its image, and all that was opened. ``opening`` is for the image, if any."""
     picture = None if image is None else open_image(image, **opening)
-    if picture is None and not _is_tracing(source):
+    if picture is None and not is_drawing(source):
         source = open_image(source, **opening)
     labels = open_classes(source, picture, classes)
     own: Image | None = getattr(labels, "image", None)
@@ -58,17 +59,13 @@ def open_mask(
     return mask, picture, [own or source, picture, regions and regions.image]
 
 
-def _is_tracing(source: Any) -> bool:
-    return not hasattr(source, "shape") and str(source).lower().endswith(".swc")
-
-
 def _with_spacing(own: Image | None, picture: Image | None, is_given: bool) -> Image:
     """Return the mask, with the image's voxel size if that was given or the mask has none."""
     if own is None or picture is None:
         like = own or picture
         assert like is not None
         return like
-    spacing: Spacing = picture.stored.spacing
+    spacing: Geometry = picture.stored.geometry
     if spacing.sizes and (is_given or not own.spacing_nm):
         return open_image(own, spacing=spacing)
     if own.spacing_nm and picture.spacing_nm:

@@ -40,7 +40,7 @@ def write_overlay(
         mask.image.axes.replace("c", ""),
         mask.image.frames,
         channels=3,
-        spacing=mask.image.stored.spacing,
+        geometry=mask.image.stored.geometry,
     )
     write_image(path, raster, kind="rgb", progress=progress)
 

@@ -1,6 +1,8 @@
 """Accept the many forms in which ``train``, ``adapt`` and ``suggest`` get images and labels."""
 
+import logging
 import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
@@ -8,24 +10,53 @@ from typing import Any, TypeAlias, Unpack
 import numpy as np
 
 from segtransfer._errors import InputError
+from segtransfer._wording import for_caller
 from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.io.annotations.clicks import Clicks, read_clicks
 from segtransfer.io.annotations.labels import read_scribbles
 from segtransfer.io.annotations.pairing import pair_files
 from segtransfer.io.images.image import Image
+from segtransfer.io.images.names import files_in
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
-from segtransfer.io.images.registry import is_zarr
+from segtransfer.io.images.registry import is_store
+from segtransfer.preprocess.field_of_view import field_of_view_of
 from segtransfer.samples.domain import CLICK, SCRIBBLE, Labelled
+
+logger = logging.getLogger(__name__)
 
 Images: TypeAlias = ImageSource | Sequence[ImageSource]
 
 
 def open_images(sources: Images, **opening: Unpack[Opening]) -> list[Image]:
     """Open one image, or a list of them."""
-    images = [open_image(source, **opening) for source in _listed(sources)]
+    images = [image for source in _listed(sources) for image in _open_one(source, **opening)]
     if not images:
         raise InputError("No image was given, but at least one is needed.")
     return images
+
+
+def _open_one(source: Any, **opening: Unpack[Opening]) -> list[Image]:
+    """A folder is a stack, unless its files are photographs that cannot be slices."""
+    is_folder = isinstance(source, str | os.PathLike) and _is_plain_folder(Path(source))
+    if not is_folder or opening.get("axes") or len(files := files_in(Path(source))) < 2:
+        return [open_image(source, **opening)]
+    first = open_image(files[0])
+    is_photograph = not first.is_3d and field_of_view_of(first, 0, in_margin=True) is not None
+    if not (is_photograph and first.is_rgb):
+        try:
+            stack = open_image(source, **opening)
+        except InputError:
+            shapes = Counter(open_image(file).shape for file in files)
+            if not (first.is_rgb or is_photograph or max(shapes.values()) <= len(files) / 2):
+                raise
+        else:
+            note = (
+                "%s is read as one stack (see --axes). If they are separate images, list its files."
+            )
+            logger.info(for_caller(note), stack.name)
+            return [stack]
+    logger.info("%s is read as %d separate images.", Path(source).name, len(files))
+    return [open_image(file, **opening) for file in files]
 
 
 def one_per_image(sources: Any, images: Sequence[Image], what: str) -> list[Any]:
@@ -88,4 +119,4 @@ def _is_one_csv(sources: Any) -> bool:
 
 
 def _is_plain_folder(path: Path) -> bool:
-    return path.is_dir() and not is_zarr(path)
+    return path.is_dir() and not is_store(path)

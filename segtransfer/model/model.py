@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
@@ -21,6 +20,7 @@ from segtransfer.jobs.job import SegmentJob
 from segtransfer.jobs.outputs import check_outputs
 from segtransfer.jobs.record import Summary
 from segtransfer.jobs.roi import parse_roi
+from segtransfer.jobs.uploading import place_of
 from segtransfer.model.adapting import adapted, refitted
 from segtransfer.model.combining import combined_domains, combined_names
 from segtransfer.model.contents import Contents
@@ -309,6 +309,7 @@ class Model(Contents):
         workers: int | None = None,
         memory: str | int | None = None,
         scheduler: str | Client | None = None,
+        work_dir: PathLike | None = None,
         overwrite: bool = False,
         dry_run: bool = False,
         progress: Progress = no_progress,
@@ -321,8 +322,9 @@ class Model(Contents):
         image
             An image of any size.
         output, scores, uncertainty, centrelines, instances
-            Files that end in ``.tif``, ``.ome.tif``, ``.ome.zarr`` or ``.png``. ``output`` is the
-            mask. None appears before all are complete.
+            Files that end in ``.tif``, ``.ome.tif``, ``.ome.zarr``, ``.mrc``, ``.nii.gz`` or
+            ``.png``; or with ``work_dir``, an ``.ome.zarr`` on ``s3://``. ``output`` is the mask.
+            None appears before all are complete.
         table
             A CSV file with one row per object.
         min_size
@@ -350,6 +352,8 @@ class Model(Contents):
             On a cluster the budget is each worker's. Neither changes the result.
         scheduler
             A dask scheduler's address or a ``Client``; by default the current client, if any.
+        work_dir
+            A folder for locks and finished tiles, which are otherwise beside the outputs.
         overwrite
             Replace existing outputs, and unfinished work that another model or input left.
         dry_run
@@ -377,9 +381,13 @@ class Model(Contents):
         model, opened = self, open_image(image, **opening)
         if roi is not None:
             opened = opened.with_hints((t, parse_roi(roi, opened)) for t in range(opened.frames))
-        paths = {name: Path(path) for name, path in {"mask": output, **extras}.items() if path}
+        paths = {n: place_of(p, work_dir) for n, p in {"mask": output, **extras}.items() if p}
         regions = None if within is None else open_regions(within, opened)
-        check_outputs(paths, [opened, regions and regions.image], overwrite=overwrite or dry_run)
+        check_outputs(
+            paths,
+            [opened, regions and regions.image],
+            overwrite=overwrite or dry_run or bool(work_dir),
+        )
         choices: dict[str, Any] = {
             "polarity": polarity,
             "scale": scale,
@@ -403,6 +411,7 @@ class Model(Contents):
             workers=workers,
             memory=memory,
             scheduler=scheduler,
+            work_dir=work_dir,
             overwrite=overwrite,
             ome_zarr_version=ome_zarr_version,
         )

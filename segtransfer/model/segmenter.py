@@ -103,6 +103,16 @@ class Segmenter:
         view = self.resampled(frame).statistics.field_of_view
         return view.area(region[1], region[2]) if view else None
 
+    def prefetch(self, frame: int, region: Region) -> None:
+        if self.image.stored.address is not None:
+            resampled = self.resampled(frame)
+            along = zip(region, resampled.step, strict=True)
+            points = tuple(
+                slice(int(s.start / step), math.ceil(s.stop / step)) for s, step in along
+            )
+            halo = np.add(self.extractor.halo(resampled.depth), self._halo(resampled))
+            resampled.prefetch(points, tuple(halo.tolist()))
+
     def compute(self, frame: int, region: Region, scored: Scored | None = None) -> dict[str, Array]:
         """Return the layers on any region of voxels; ``scored`` lets a viewer reuse features."""
         resampled = self.resampled(frame)

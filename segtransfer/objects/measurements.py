@@ -60,10 +60,10 @@ class Measurements:
 def measurements_of(mask: Mask, frames: Sequence["FrameMeasures"]) -> Measurements:
     from segtransfer.objects.totals import totals_of
 
-    segments = None
+    segments, seconds = None, mask.image.stored.geometry.frame_seconds
     if frames[0].vessels is not None:
-        segments = Table.joined([segment_columns(mask, frame) for frame in frames])
-    table = Table.joined([object_columns(mask, frame) for frame in frames])
+        segments = Table.joined([segment_columns(mask, frame) for frame in frames], seconds)
+    table = Table.joined([object_columns(mask, frame) for frame in frames], seconds)
     return Measurements(table, segments, totals_of(mask, frames))
 
 

@@ -23,14 +23,16 @@ class Table(dict[str, Array]):
     """Columns by name, as ``pandas.DataFrame`` takes them."""
 
     @classmethod
-    def joined(cls, parts: Sequence[dict[str, Array]]) -> "Table":
+    def joined(cls, parts: Sequence[dict[str, Array]], frame_seconds: float | None) -> "Table":
         """Stack the tables of the frames, numbering those if there are several."""
         table = cls()
         if len(parts) > 1:
             table["frame"] = np.repeat(
                 np.arange(len(parts)), [len(part["class"]) for part in parts]
             )
+        timed = {"time_s": table["frame"] * frame_seconds} if table and frame_seconds else {}
         table.update({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+        table.update(timed)
         return table
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
@@ -89,6 +91,9 @@ def object_columns(mask: Mask, found: "FrameMeasures") -> dict[str, Array]:
     columns[f"nearest_{unit}"] = _nearest(centroids, rows["label"], found.regions)
     if mask.regions:
         columns["region"] = found.regions
+    if origin := mask.image.stored.geometry.origin:
+        shift = mask.steps * [origin.get(axis, 0) for axis in "zyx"]
+        columns |= {f"position_{axis}_{unit}": centroids[:, i] + shift[i] for i, axis in axes}
     return columns
 
 

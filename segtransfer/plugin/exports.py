@@ -22,6 +22,7 @@ from segtransfer.editing.edit import write_objects
 from segtransfer.editing.edits import painted_path, write_edits
 from segtransfer.interactive.marks import as_table, click_marks, read_strokes, write_strokes
 from segtransfer.interactive.session_file import write_session
+from segtransfer.io.address import without_secrets
 from segtransfer.io.annotations.clicks import read_rows, write_clicks
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.measuring.measure import measure
@@ -182,7 +183,9 @@ def run(controller: Controller, annotator: Annotator, path: Path) -> None:
         if controller.annotator is annotator:
             message += " Its layer is hidden until you click its eye."
             if options["axis_labels"] == tuple(annotator.placement.axes):
-                options = options | {"scale": None} | annotator.placement.transform()
+                options = (
+                    options | {"scale": None, "translate": None} | annotator.placement.transform()
+                )
             controller.viewer.add_layer(Layer.create(data, options | {"visible": False}, kind))
             annotator.activate()
         show_info(message)
@@ -201,7 +204,14 @@ def check_has_file(opened: Opened, purpose: str) -> None:
 def segment_command(opened: Opened, model: Path) -> str:
     """Return the command that writes the mask on screen, quoted for this system's shell."""
     output = _unused(model.with_name(f"{model.stem}-mask.ome.zarr"))
-    words = ["segtransfer", "segment", str(model), str(opened.path), "-o", str(output)]
+    words = [
+        "segtransfer",
+        "segment",
+        str(model),
+        without_secrets(str(opened.path)),
+        "-o",
+        str(output),
+    ]
     for name, value in opened.options.items():
         words += [f"--{name}", str(value)]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -26,7 +26,7 @@ def has_display() -> bool:
 
 
 def open_viewer(*paths: str, model: str | None = None) -> tuple[Any, Any]:
-    """Return a new viewer and its panel. Several images, or a folder of photographs, are a series."""
+    """Return a new viewer and its panel. Several images or photographs make a series."""
     import napari
 
     from segtransfer.interactive.reference import Reference
@@ -52,7 +52,9 @@ def files_to_open(paths: Sequence[str]) -> list[str]:
         if not Path(paths[0]).is_file():
             raise InputError(f"There is no session at {paths[0]}. Check the path.")
         return list(paths)
-    listed = [str(item.path) for item in list_inputs(paths, os.devnull)] if paths else []
+    listed = (
+        [item.url or str(item.path) for item in list_inputs(paths, os.devnull)] if paths else []
+    )
     if len(paths) != 1:
         return listed
     try:  # a folder is one stack, unless it is of colour photographs or cannot be one

@@ -8,9 +8,9 @@ import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer.io.annotations.labels import Labels, open_labels
+from segtransfer.io.images.geometry import unit_nm
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
-from segtransfer.io.images.spacing import unit_nm
 from segtransfer.plugin.reader import ORIGIN, Origin, layer_axes
 
 

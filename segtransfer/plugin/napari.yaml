@@ -32,7 +32,8 @@ contributions:
          "*.png", "*.jpg", "*.jpeg", "*.gif", "*.bmp", "*.ppm", "*.pgm", "*.pbm", "*.pnm",
          "*.webp", "*.jp2", "*.ppm.gz", "*.zarr", "*.h5", "*.hdf5", "*.hdf", "*.he5",
          "*.mrc", "*.mrcs", "*.map", "*.rec", "*.st", "*.ali", "*.mrc.gz", "*.map.gz",
-         "*.nii", "*.nii.gz", "*.npy", "*.model", "*.segtransfer"]
+         "*.nii", "*.nii.gz", "*.npy", "*.ims", "*.emd", "*.n5", "*.dm3", "*.dm4", "*.dcm", "*.dicom",
+         "*.lif", "*.czi", "*.nd2", "*.model", "*.segtransfer"]
   writers:
     - command: segtransfer.write_labels
       display_name: labels with their voxel size

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from segtransfer.io.address import is_url
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
 from segtransfer.io.images.registry import reader_name
@@ -24,7 +25,7 @@ DROPPED: list[Callable[[str], None]] = []
 class Origin:
     """How the command line would open a layer. It is kept in the layer's metadata."""
 
-    path: str
+    path: str = field(repr=False)  # a URL may be signed
     channel: int | None
     dask_name: str | None = field(default=None, compare=False)  # of the array that we read
 
@@ -35,7 +36,7 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None
         return None
     if Path(path).suffix.lower() in (".model", ".segtransfer"):
         return _hand_to_panel
-    return read_layers if Path(path).is_dir() or reader_name(Path(path)) else None
+    return read_layers if is_url(path) or Path(path).is_dir() or reader_name(Path(path)) else None
 
 
 def _hand_to_panel(path: str) -> list[Any]:
@@ -57,7 +58,8 @@ def read_layers(path: str, *, as_labels: bool | None = None) -> list[LayerData]:
     image = open_image(path)
     record: Any = image.stored.provenance or {}
     as_labels = record.get("kind") in ("mask", "instances") if as_labels is None else as_labels
-    path = os.path.abspath(Path(path).expanduser())  # noqa: PTH100  (a link keeps its own name)
+    if not is_url(path):
+        path = os.path.abspath(Path(path).expanduser())  # noqa: PTH100  (a link keeps its own name)
     axes = layer_axes(image)
     sizes = dict(zip("zyx", image.aspect or (1, 1, 1), strict=True)) | (image.spacing_nm or {})
     common: dict[str, Any] = {
@@ -65,6 +67,8 @@ def read_layers(path: str, *, as_labels: bool | None = None) -> list[LayerData]:
         "axis_labels": tuple(axes),
         "scale": [sizes.get(axis, 1.0) for axis in axes],
     }
+    if origin := image.stored.geometry.origin:
+        common["translate"] = [origin.get(axis, 0) * sizes.get(axis, 1.0) for axis in axes]
     if image.spacing_nm:
         common["units"] = ["pixel" if axis == "t" else "nm" for axis in axes]
     is_colour = image.stored.colour or image.stored.palette is not None

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -90,6 +91,12 @@ class ResampledImage:
         width = self.scale * self.pool
         self.step = (z_step, width / (image.aspect[1] if image.aspect else 1), width)
         self.depth = z_step * aspect / width if image.is_3d else None
+        self._level = image
+        self._factors: Shape = (1, 1, 1)
+        if self.normalisation.finds_content:
+            finest = (z_step, self.step[1] / self.pool, self.scale)
+            bin = statistics.tissue.bin if statistics.tissue else 0
+            self._level, self._factors = image.level_within(finest, bin)
         self.shape: Shape = tuple(
             max(1, math.ceil(length / step - 0.01))
             for length, step in zip(image.spatial_shape, self.step, strict=True)
@@ -160,16 +167,21 @@ class ResampledImage:
 
     def blank(self, voxels: Region) -> Array:
         """Return which of some voxels show nothing."""
-        return self._voxels(voxels)[1]
+        return self._voxels(self.image, 1, voxels)[1]
 
-    def _voxels(self, region: Region) -> tuple[Array, Array]:
-        """Return the grey values of some voxels, and which are blank."""
-        radius = max(FLAT_RADIUS, round(FLAT_RADIUS * self.scale))
-        statistics, shape, tissue = (
-            self.statistics,
-            self.image.spatial_shape,
-            self.statistics.tissue,
+    def prefetch(self, grid_points: Region, halo: Shape) -> None:
+        """Start to fetch what some grid points need, if the image is remote."""
+        along = zip(grow(grid_points, halo, self.shape), self.step, self._factors, strict=True)
+        region = (
+            slice(int(s.start * step / f), math.ceil(s.stop * step / f)) for s, step, f in along
         )
+        self._level.prefetch(tuple(region), self.frame)
+
+    def _voxels(self, level: Image, factor: int, region: Region) -> tuple[Array, Array]:
+        """Return the grey values of some voxels of a pyramid's level, and which are blank."""
+        radius = max(FLAT_RADIUS, round(FLAT_RADIUS * self.scale / factor))
+        statistics, shape, tissue = self.statistics, level.spatial_shape, self.statistics.tissue
+        tissue = tissue and replace(tissue, bin=tissue.bin // factor)
         near = grow(region, (0, 2 * radius, 2 * radius), shape)
         outer = near
         if tissue is not None:
@@ -177,14 +189,15 @@ class ResampledImage:
             outer = aligned(
                 grow(region, (0, reach, reach), shape), (1, tissue.bin, tissue.bin), shape
             )
-        values = grey_values(self.image.read(outer, self.frame), statistics.channel)
+        values = grey_values(level.read(outer, self.frame), statistics.channel)
         inner = relative(region, outer)
         blank = blank_voxels(values[relative(near, outer)], radius, statistics.natural)
         blank = blank[relative(region, near)]
         if tissue is not None and (empty := tissue.empty(values)) is not None:
             blank |= empty[inner]
         if statistics.rows is not None:
-            blank[:, ~in_rows(statistics.rows, region[1])] = True
+            first, end = statistics.rows
+            blank[:, ~in_rows((-(-first // factor), end // factor), region[1])] = True
         return values[inner], blank
 
     def pixels(self, grid_points: Region) -> Pixels:
@@ -203,8 +216,10 @@ class ResampledImage:
         return pixels._replace(values=np.ascontiguousarray(filled))
 
     def _read(self, region: Region) -> Pixels:
-        statistics, lengths = self.statistics, self.image.spatial_shape
-        steps = (self.step[0], self.step[1] / self.pool, self.scale)
+        statistics, lengths = self.statistics, self._level.spatial_shape
+        steps = np.divide(
+            (self.step[0], self.step[1] / self.pool, self.scale), self._factors
+        ).tolist()
         y, x = (axis_taps(region[axis], steps[axis], lengths[axis]) for axis in (1, 2))
         block, valid = np.empty(shape_of(region), np.float32), np.ones(shape_of(region), bool)
         slices, has_blanks = (
@@ -217,7 +232,9 @@ class ResampledImage:
         for first in range(0, len(block), slices):
             start, here = region[0].start + first, slice(first, first + slices)
             z = axis_taps(slice(start, min(start + slices, region[0].stop)), steps[0], lengths[0])
-            values, blank = self._voxels((z.source, y.source, x.source))
+            values, blank = self._voxels(
+                self._level, self._factors[2], (z.source, y.source, x.source)
+            )
             if offset:
                 values = np.subtract(values, offset, dtype=np.float32)
             if not blank.any():

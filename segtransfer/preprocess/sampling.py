@@ -62,7 +62,11 @@ class Sampler:
     def sample(self, rules: Normalisation) -> Sample:
         side, wanted = (384, 16) if self.image.is_3d else (1024, 4)
         shape = self.image.spatial_shape
-        sampler = replace(self, rows=self._picture_rows()) if rules.finds_tissue else self
+        sampler = self
+        if rules.finds_content and (tagged := self.image.stored.picture_rows):
+            sampler = replace(self, rows=(0, tagged))
+        elif rules.finds_tissue:
+            sampler = replace(self, rows=self._picture_rows())
         sample = sampler.patches(spread_patches(shape, side, wanted, seed=0), wanted, rules)
         if sample.tissue is not None and 1 - sample.left_out < _ENOUGH_TISSUE:
             sample = sampler.patches(
@@ -87,7 +91,10 @@ class Sampler:
         self, regions: Iterable[Region], wanted: int, rules: Normalisation, margin: int = 0
     ) -> Sample:
         patches, flats, inners, content, in_view = [], [], [], 0.0, 0
-        for inner in itertools.islice(regions, 4 * wanted):
+        regions = list(itertools.islice(regions, 4 * wanted))
+        for inner in regions[:wanted]:
+            self.image.prefetch(inner, self.frame)
+        for inner in regions:
             region = grow(inner, (0, margin, margin), self.image.spatial_shape)
             inners.append(relative(inner, region)[1:])
             with np.errstate(over="ignore"):

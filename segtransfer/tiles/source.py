@@ -58,6 +58,9 @@ class TileSource(Protocol):
     def voxels_in_view(self, frame: int, region: Region) -> float | None:
         """Return how much of a region lies in a camera's field of view, if there is one."""
 
+    def prefetch(self, frame: int, region: Region) -> None:
+        """Start to fetch the pixels for a tile that will soon be computed."""
+
     def compute(self, frame: int, region: Region) -> Mapping[str, Array]:
         """Return each layer on one tile of the grid, as (z, y, x) or with channels (c, z, y, x).
 

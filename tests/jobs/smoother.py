@@ -42,6 +42,9 @@ class Smoother:
     def voxels_in_view(self, frame, region):
         return None
 
+    def prefetch(self, frame, region):
+        self.image.prefetch(region, frame)
+
     def compute(self, frame, region):
         is_stalling = tuple(part.start for part in region) == self.stall_at
         if is_stalling and not Path(f"{self.log}.stalled").exists():

@@ -179,7 +179,7 @@ def fiji_to_pixels(points: Array, image: Image, where: str) -> Array:
     if unit is None or spacing is None:
         return points
     pixel = np.array([spacing["y"], spacing["x"]]) / unit
-    scaled = points / pixel
+    scaled = points / pixel - [image.stored.geometry.origin.get(axis, 0) for axis in "yx"]
     fits, scaled_fits = ((p < image.spatial_shape[1:]).all() for p in (points, scaled))
     if np.allclose(pixel, 1) or not scaled_fits:
         return points

@@ -127,8 +127,8 @@ def read_clicks(
     Parameters
     ----------
     source
-        A CSV file (ours, Excel's, napari's or Fiji's), a DataFrame with the same columns,
-        ``Clicks``, or rows of ``([image,] [t,] [z,] y, x, label)``.
+        A CSV file (ours, Excel's, napari's or Fiji's), a DataFrame with the same columns, Fiji's
+        point ROIs, ``Clicks``, or rows of ``([image,] [t,] [z,] y, x, label)``.
     images
         From ``open_image``.
     class_names
@@ -157,7 +157,11 @@ def read_rows(
 ) -> tuple[Clicks, list[Row]]:
     """Return clicks, and each one's row. With ``further`` columns, unanswered rows are kept."""
     title, fiji = "The clicks", False
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".roi", ".zip"):
+        from segtransfer.io.annotations.outlines import fiji_points
+
+        rows = fiji_points(Path(source), images[0], class_names)
+    elif isinstance(source, str | os.PathLike):
         title = str(source)
         rows, fiji = parse_table(Path(source), None, further)
     elif isinstance(source, Clicks):

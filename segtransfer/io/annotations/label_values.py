@@ -183,6 +183,8 @@ class PaintedLabels:
         palette = self.image.stored.palette
         if self._coloured:
             return self._background_colour(counts)
+        if palette is not None and self.image.stored.transparent in counts:
+            return self.image.stored.transparent or 0
         if palette is not None:
             packed = palette.astype(int) @ [1 << 16, 1 << 8, 1]
             colours = {index: int(packed[min(int(index), len(packed) - 1)]) for index in counts}
@@ -253,12 +255,12 @@ class PaintedLabels:
         between = np.mean((values > top / 4) & (values < top * 3 / 4))
         if len(self.class_names) > 1 or top < 64 or between > np.mean(values > top / 2) / 4:
             raise InputError(
-                f"{self._title} is a JPEG, whose compression has blurred its values, so the "
-                "classes cannot be told apart. Save the original mask as PNG or TIFF."
+                f"{self._title} is a JPEG or the like, whose compression has blurred its values, "
+                "so the classes cannot be told apart. Save the original mask as PNG or TIFF."
             )
         logger.warning(
-            "%s is a JPEG, whose compression blurs a mask: values above %g count as foreground. "
-            "PNG or TIFF is exact.",
+            "%s is a JPEG or the like, whose compression blurs a mask: values above %g count as "
+            "foreground. PNG or TIFF is exact.",
             self._title,
             top / 2,
         )

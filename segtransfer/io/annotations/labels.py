@@ -1,6 +1,6 @@
 """Dense labels and sparse scribbles, as people save them."""
 
-import os
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +16,11 @@ from segtransfer.io.annotations.clicks import Clicks
 from segtransfer.io.annotations.label_values import PaintedLabels, parse_classes, unknown_values
 from segtransfer.io.faults import shape_text
 from segtransfer.io.images.image import Image
+from segtransfer.io.images.names import is_drawing
 from segtransfer.io.images.opening import find_stored, settle_axes
 from segtransfer.io.images.registry import reader_name
 
+logger = logging.getLogger(__name__)
 _MOST_SCRIBBLE_VALUES = 64
 
 
@@ -78,11 +80,14 @@ def _open(source: Any, image: Image | None, classes: Any) -> Labels:
         _check_shape(source, image, "The labels")
         return source
     names, values = parse_classes(classes)
-    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".swc":
+    if is_drawing(source):
+        from segtransfer.io.annotations.outlines import open_outlines
         from segtransfer.io.annotations.swc import Tracing
 
         if image is None:
             raise InputError(f"{source} is a tracing, which needs its image. Give the image too.")
+        if Path(source).suffix.lower() != ".swc":
+            return open_outlines(Path(source), image, names, values)
         return Tracing(Path(source), image, names[:1] or (UNNAMED,))
     return PaintedLabels(
         _open_beside(source, image, "The labels"), names, values, unknown_values(classes)
@@ -159,6 +164,11 @@ def _open_beside(source: Any, image: Image | None, title: str) -> Image:
         opened = source
     else:
         stored, path, name = find_stored(source)
+        if image is not None and stored.geometry.affine is not None:
+            from segtransfer.io.images.formats.nifti import as_its_image
+
+            stored = as_its_image(stored, image.stored, f"{title} {name}")
+        _note_rows_of_mrc(path, image, stored.provenance)
         shape, axes = stored.array.shape, None
         if image is not None and not stored.colour:
             lengths = dict(zip(image.axes, image.shape, strict=True)) | {"c": 1}
@@ -176,6 +186,18 @@ def _open_beside(source: Any, image: Image | None, title: str) -> Image:
         opened = Image(settle_axes(stored, axes, name or "The array"), path=path, name=name)
     _check_shape(opened, image, f"{title} {opened.name}" if opened.name else title)
     return opened
+
+
+def _note_rows_of_mrc(path: Path | None, image: Image | None, provenance: object) -> None:
+    if path is None or image is None or image.path is None or provenance is not None:
+        return
+    if (reader_name(path) == "mrc") != (reader_name(image.path) == "mrc"):
+        logger.info(
+            "Fiji and IMOD show an MRC file with its rows reversed, and convert it that way. If %s "
+            "came from there, flip it vertically to fit %s.",
+            path.name,
+            image.name,
+        )
 
 
 def _check_shape(labels: Labels | Image, image: Image | None, title: str) -> None:

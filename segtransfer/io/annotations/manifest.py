@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from segtransfer._errors import InputError
 from segtransfer.io.annotations.pairing import pair_by_name
 from segtransfer.io.faults import listed, reading
+from segtransfer.io.images.geometry import parse_spacing
 from segtransfer.io.images.names import is_stray, natural_key
-from segtransfer.io.images.spacing import parse_spacing
 from segtransfer.io.text import read_text
 
 logger = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from pathlib import Path
 from segtransfer._errors import InputError
 from segtransfer._types import PathLike
 from segtransfer.io.faults import listed
-from segtransfer.io.images.names import files_in, folded, is_stray, natural_key, stem
-from segtransfer.io.images.registry import is_zarr, read_file
+from segtransfer.io.images.names import files_in, folded, is_drawing, is_stray, natural_key, stem
+from segtransfer.io.images.registry import is_store, read_file
 
 logger = logging.getLogger(__name__)
 Tokens = tuple[str, ...]
@@ -31,7 +31,7 @@ def pair_files(
     paths = [Path(image) for image in images]
     given = candidates_or_folder
     candidates = [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
-    if len(candidates) == 1 and candidates[0].is_dir() and not is_zarr(candidates[0]):
+    if len(candidates) == 1 and candidates[0].is_dir() and not is_store(candidates[0]):
         folder = candidates[0]
         if len(paths) == 1 and _is_stack_for(paths[0], folder):
             return [folder]
@@ -80,7 +80,7 @@ def _partners_in(folder: Path) -> list[Path]:
         path
         for path in folder.iterdir()
         if is_stray(path) and not path.name.startswith(".")
-        if path.is_dir() or path.suffix.lower() == ".swc"
+        if path.is_dir() or is_drawing(path)
     )
     return sorted([*files_in(folder), *others], key=natural_key)
 
@@ -89,7 +89,7 @@ def _is_stack_for(image: Path, folder: Path) -> bool:
     files = files_in(folder)
     if len(files) < 2 or image in files or (image.exists() and image.samefile(folder)):
         return False
-    if not image.is_file() and not is_zarr(image):
+    if not image.is_file() and not is_store(image):
         return _extent(files[0]) == 2
     try:
         return _extent(image) > 2 and _extent(files[0]) == 2

@@ -136,12 +136,15 @@ class Tracing:
 
 
 def _voxel_in_file_units(path: Path, points: Array, image: Image) -> Array:
-    """Only our files state a unit. Otherwise, take the one that fills the image best."""
+    """Take the unit that a comment states, or else the one that fills the image best."""
     readings = {"pixels": np.ones(3)}
     if image.spacing_nm and image.aspect:
         nanometres = np.array(image.aspect) * image.spacing_nm["x"]
         readings |= {"micrometres": nanometres / 1000, "nanometres": nanometres}
-    stated = read_text(path, "an SWC tracing").partition("\n")[0].removeprefix(_UNIT_LINE)
+    text = read_text(path, "an SWC tracing")
+    stated = text.partition("\n")[0].removeprefix(_UNIT_LINE)
+    if re.search(r"^\s*#.*\b(in|units?\W*)\s*(um|[µμ]m|micron|micromet)", text, re.I | re.M):
+        stated = "micrometres" if "micrometres" in readings else stated
     if stated in readings:
         readings = {stated: readings[stated]}
     elif stated == "micrometres":

@@ -16,8 +16,9 @@ def with_true_names(stored: Stored) -> Stored:
 
 
 def _renamed(stored: Stored, old: str, new: str) -> Stored:
-    table, sizes = str.maketrans(old, new), stored.spacing.sizes
+    table, sizes = str.maketrans(old, new), stored.geometry.sizes
     if sizes:
         sizes = {axis.translate(table): sizes.get(axis, sizes["x"]) for axis in [*sizes, *old]}
-    spacing = replace(stored.spacing, sizes=sizes)
-    return replace(stored, axes=stored.axes.translate(table), spacing=spacing)
+    origin = {axis.translate(table): at for axis, at in stored.geometry.origin.items()}
+    geometry = replace(stored.geometry, sizes=sizes, origin=origin)
+    return replace(stored, axes=stored.axes.translate(table), geometry=geometry)

@@ -2,7 +2,8 @@
 
 import copy
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -64,10 +65,10 @@ class Image:
         self.hints: tuple[tuple[int, Region], ...] = ()
         self.spacing_nm: dict[str, float] | None = None
         self.aspect: tuple[float, ...] | None = None
-        if sizes := stored.spacing.sizes:
+        if sizes := stored.geometry.sizes:
             sizes = {axis: sizes.get(axis, sizes["x"]) for axis in "zyx"}
             self.aspect = tuple(size / sizes["x"] for size in sizes.values())
-            if stored.spacing.physical:
+            if stored.geometry.physical:
                 self.spacing_nm = {a: size for a, size in sizes.items() if a in self.axes}
 
     def __repr__(self) -> str:
@@ -110,12 +111,31 @@ class Image:
         """Return a region as (c, z, y, x) with the values as stored: indices and alpha too."""
         if not 0 <= frame < self.frames:
             raise IndexError(f"frame {frame} of {self.frames}")
-        parts = dict(zip("tczyx", (slice(frame, frame + 1), channels, *region), strict=True))
-        values = self.stored.array[tuple(parts[axis] for axis in self.axes)]
+        values = self.stored.array[self._box(region, frame, channels)]
         absent = [axis for axis in "tczyx" if axis not in self.axes]
         order = [*absent, *self.axes]
         values = values[(None,) * len(absent)].transpose([order.index(axis) for axis in "tczyx"])
         return np.ascontiguousarray(values[0])
+
+    def prefetch(self, region: Region, frame: int = 0) -> None:
+        """Start to fetch a region of a remote image, and return at once."""
+        self.stored.array.prefetch(self._box(region, frame, slice(None)))
+
+    def level_within(self, steps: Sequence[float], bin: int) -> tuple["Image", Shape]:
+        """Return the coarsest level that is as fine as ``steps``, and its voxel in the image's.
+
+        Its pixels must also divide ``bin``.
+        """
+        best: tuple[Image, Shape] = (self, (1, 1, 1))
+        for array in self.stored.coarser if self.stored.has_mean_levels else ():
+            level = Image(replace(self.stored, array=array, coarser=()), channel=self.channel)
+            factors = np.maximum(np.round(np.divide(self.spatial_shape, level.spatial_shape)), 1)
+            is_even = (np.abs(factors * level.spatial_shape - self.spatial_shape) < factors).all()
+            is_square = factors[1] == factors[2] and bin % factors[2] == 0
+            if is_even and is_square and (factors <= np.maximum(steps, 1) + 1e-6).all():
+                level.is_rgb = self.is_rgb
+                best = (level, tuple(factors.astype(int).tolist()))
+        return best
 
     def regions(self, voxels: int = 2**23) -> Iterator[tuple[int, Region]]:
         """Yield frames and regions of about ``voxels`` that cover the image, along its chunks."""
@@ -149,7 +169,10 @@ class Image:
 
     def sample_regions(self) -> list[tuple[int, Region]]:
         """Return the frames and regions of a bounded sample that is spread over the image."""
-        return sample_regions(self.spatial_shape, self.frames)
+        places = sample_regions(self.spatial_shape, self.frames)
+        for frame, region in places:
+            self.prefetch(region, frame)
+        return places
 
     @property
     def files(self) -> list[Path]:
@@ -159,6 +182,8 @@ class Image:
 
     def stamp(self) -> str:
         """Return a text that changes with any pixel. Each call looks at the source anew."""
+        if self.stored.address is not None:  # listing every chunk would take too long
+            return self.stored.stamp
         if self.path is not None:
             return files_stamp(self.files)
         stamp = None if self._callers_array is None else array_stamp(self._callers_array)
@@ -195,6 +220,9 @@ class Image:
 
     @cached_property
     def _fingerprint(self) -> str:
+        if (released := self.stored.as_released) is not None:
+            stored = replace(self.stored, array=released, as_released=None)
+            return Image(stored, channel=self.channel).fingerprint()
         digest = hashlib.sha256(repr((self.frames, self.channels, self.spatial_shape)).encode())
         for frame, region in self.sample_regions():
             with np.errstate(over="ignore"):
@@ -205,6 +233,10 @@ class Image:
     def _callers_array(self) -> Any:
         array = self.stored.array
         return array.array if isinstance(array, ForeignArray) else None
+
+    def _box(self, region: Region, frame: int, channels: slice) -> Region:
+        parts = dict(zip("tczyx", (slice(frame, frame + 1), channels, *region), strict=True))
+        return tuple(parts[axis] for axis in self.axes)
 
     def _colours(self, region: Region, frame: int) -> Array:
         values = self.read_stored(region, frame, slice(0, 3))

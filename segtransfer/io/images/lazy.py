@@ -3,6 +3,7 @@
 import operator
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
 from uuid import uuid4
@@ -36,6 +37,9 @@ class LazyArray(ABC):
         """Return the positions of the chunks that exist, in a store that leaves out empty ones."""
         return []
 
+    def prefetch(self, box: Region) -> None:  # noqa: B027 (most arrays have nothing to wait for)
+        """Start to fetch a box that will soon be read."""
+
     def __getitem__(self, key: Any) -> Array:
         key = key if isinstance(key, tuple) else (key,)
         key += (slice(None),) * (self.ndim - len(key))
@@ -50,6 +54,62 @@ class LazyArray(ABC):
         else:
             values = np.empty([len(span) for span in spans], self.dtype)
         return values[tuple(slice(None) if isinstance(p, range) else 0 for p in picks)]
+
+
+class Mapped(LazyArray):
+    """Another array's values, changed by a function that pickles.
+
+    With ``length``, the function gets the whole last axis, and makes it that long.
+    """
+
+    def __init__(
+        self,
+        array: LazyArray,
+        function: Callable[[Array], Array],
+        dtype: Any = None,
+        length: int | None = None,
+    ) -> None:
+        shape = (*array.shape[:-1], length or array.shape[-1])
+        super().__init__(shape, dtype or array.dtype, array.chunks)
+        self.array, self.function, self.needs_rows = array, function, length is not None
+
+    def read(self, box: Region) -> Array:
+        if not self.needs_rows:
+            return self.function(self.array.read(box)).astype(self.dtype, copy=False)
+        rows = self.array.read((*box[:-1], slice(0, self.array.shape[-1])))
+        return self.function(rows)[..., box[-1]].astype(self.dtype)
+
+
+class Stacked(LazyArray):
+    """Arrays of one shape along a new first axis."""
+
+    def __init__(self, parts: list[LazyArray]) -> None:
+        first = parts[0]
+        super().__init__(
+            (len(parts), *first.shape), first.dtype, first.chunks and (1, *first.chunks)
+        )
+        self.parts = parts
+
+    def read(self, box: Region) -> Array:
+        values = np.empty([part.stop - part.start for part in box], self.dtype)
+        for out, array in zip(values, self.parts[box[0]], strict=True):
+            out[...] = array.read(box[1:])
+        return values
+
+
+class Turned(LazyArray):
+    """Another array, with its axes in another ``order`` and some of the new ones reversed."""
+
+    def __init__(self, array: LazyArray, order: Sequence[int], flipped: Sequence[bool]) -> None:
+        super().__init__(tuple(array.shape[axis] for axis in order), array.dtype)
+        self.array, self.order, self.flipped = array, list(order), list(flipped)
+
+    def read(self, box: Region) -> Array:
+        along = zip(box, self.shape, self.flipped, strict=True)
+        own = [slice(n - s.stop, n - s.start) if flip else s for s, n, flip in along]
+        values = self.array.read(tuple(own[at] for at in np.argsort(self.order)))
+        flipped = tuple(axis for axis, flip in enumerate(self.flipped) if flip)
+        return np.flip(values.transpose(self.order), flipped).copy()
 
 
 class ForeignArray(LazyArray):

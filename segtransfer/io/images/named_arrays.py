@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from segtransfer.io.images.geometry import stated_spacing
 from segtransfer.io.images.lazy import ForeignArray
-from segtransfer.io.images.spacing import stated_spacing
 from segtransfer.io.images.stored import Stored, known_axes
 
 _SYNONYMS = {

@@ -1,16 +1,23 @@
 """File names: which are images, which are strays, and their natural order."""
 
+import os
 import re
 import unicodedata
 from pathlib import Path
 
 from segtransfer.io.faults import reading
-from segtransfer.io.images.registry import format_suffix, is_zarr
+from segtransfer.io.images.registry import format_suffix, is_store
 
 
 def is_stray(path: Path) -> bool:
     """Whether a file is hidden, or not an image: ``Thumbs.db``, ``._1.tif``, ``notes.txt``."""
-    return path.name.startswith((".", "~$")) or not (format_suffix(path) or is_zarr(path))
+    return path.name.startswith((".", "~$")) or not (format_suffix(path) or is_store(path))
+
+
+def is_drawing(source: object) -> bool:
+    """Whether labels are lines and not pixels: a tracing, Fiji's ROIs or an IMOD model."""
+    endings = (".swc", ".roi", ".zip", ".mod")
+    return isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(endings)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -21,7 +28,7 @@ def files_in(folder: Path) -> list[Path]:
 
 def stem(path: Path) -> str:
     """Return the name without its format's extension, such as ``.ome.tif`` or ``.nii.gz``."""
-    suffix = format_suffix(path) or (path.suffix if path.suffix.lower() == ".swc" else "")
+    suffix = format_suffix(path) or (path.suffix if is_drawing(path) else "")
     return re.sub(r"(?i)\.ome$", "", path.name[: len(path.name) - len(suffix)])
 
 

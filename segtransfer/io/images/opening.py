@@ -15,14 +15,15 @@ from segtransfer._errors import InputError
 from segtransfer._types import PathLike, Sliceable
 from segtransfer._wording import for_caller
 from segtransfer.io import limits
+from segtransfer.io.address import Address, is_url
 from segtransfer.io.faults import shape_text
+from segtransfer.io.images.geometry import Geometry, parse_spacing
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.lazy import ForeignArray
 from segtransfer.io.images.named_arrays import stored_xarray
 from segtransfer.io.images.names import files_in, is_stray
-from segtransfer.io.images.registry import is_zarr, read_file, reader_name
+from segtransfer.io.images.registry import is_store, is_zarr, read_file, reader_name
 from segtransfer.io.images.slices import read_slices
-from segtransfer.io.images.spacing import Spacing, parse_spacing
 from segtransfer.io.images.stored import Series, Stored
 
 logger = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ _COLOURS = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2}
 
 
 ImageSource: TypeAlias = PathLike | Image | Sliceable
-SpacingSource: TypeAlias = str | float | Sequence[float] | Mapping[str, float] | Spacing
+SpacingSource: TypeAlias = str | float | Sequence[float] | Mapping[str, float] | Geometry
 
 
 class Opening(TypedDict, total=False):
@@ -55,8 +56,8 @@ def open_image(
     Parameters
     ----------
     source
-        A file, ``file.h5/dataset``, a folder or glob of slices, an ``Image``, or a NumPy, dask,
-        zarr, xarray or other sliceable array. An xarray gives its axes and its voxel size.
+        A file, ``file.h5/dataset``, a folder or glob of slices, the URL of a store, an ``Image``,
+        or a NumPy, dask, zarr, xarray or other sliceable array.
     axes
         One of ``tczyx`` per dimension, in place of what the file says.
     spacing
@@ -95,8 +96,9 @@ def open_image(
     stored = settle_axes(stored, axes, title)
     image = Image(stored, path=path, name=name)
     if spacing is not None:
-        stored = replace(stored, spacing=parse_spacing(spacing, "zyx" if image.is_3d else "yx"))
-    elif image.is_3d and image.spacing_nm and "z" not in stored.spacing.sizes:
+        given = parse_spacing(spacing, "zyx" if image.is_3d else "yx")
+        stored = replace(stored, geometry=stored.geometry.resized(given))
+    elif image.is_3d and image.spacing_nm and "z" not in stored.geometry.sizes:
         note = "%s gives no z step, so its pixel size of %g nm is assumed. Set it with --spacing."
         logger.warning(for_caller(note), title, image.spacing_nm["x"])
     return Image(stored, path=path, name=name, channel=_pick_channel(image, channel, title))
@@ -104,6 +106,11 @@ def open_image(
 
 def find_stored(source: Any, series: Series = None) -> tuple[Stored, Path | None, str | None]:
     """Return what a source holds, with its path and name if it has them."""
+    if is_url(source):
+        from segtransfer.io.images.formats.stores import read_address
+
+        stored = read_address(Address.of(source), series)
+        return stored, None, Address.of(source).name
     if isinstance(source, str | os.PathLike):
         return _read_path(Path(os.path.expanduser(source)), series)  # noqa: PTH111
     if type(source).__module__.startswith("h5py") and hasattr(source, "dtype"):
@@ -125,10 +132,12 @@ def settle_axes(stored: Stored, axes: str | None, title: str) -> Stored:
 
 def _read_path(given: Path, series: Series) -> tuple[Stored, Path, str]:
     path = Path(os.path.abspath(given))  # noqa: PTH100  (a link keeps its own name)
-    if os.path.isdir(path) and not is_zarr(path) and reader_name(path) != "zarr":  # noqa: PTH112
+    if os.path.isdir(path) and not is_store(path) and reader_name(path) not in ("zarr", "n5"):  # noqa: PTH112
         return read_slices(path, files_in(path)), path, path.name
     if os.path.exists(path):  # noqa: PTH110  (Path.exists raises on some malformed names)
-        container = next((p for p in path.parents if p.suffix == ".zarr" and is_zarr(p)), None)
+        container = next(
+            (p for p in path.parents if p.suffix in (".zarr", ".n5") and is_store(p)), None
+        )
         name = path.relative_to(container.parent).as_posix() if container else path.name
         return read_file(path, series), path, name
     container = next((parent for parent in path.parents if os.path.exists(parent)), path)  # noqa: PTH110

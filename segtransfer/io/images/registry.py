@@ -1,7 +1,9 @@
 """Choose a format's reader, and import its library only then."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from segtransfer._errors import InputError
 from segtransfer.io.faults import reading
@@ -14,7 +16,13 @@ _READERS = {
         "tiff": ".tif .tiff .btf .tf8 .tf2 .lsm .stk",
         "picture": ".png .jpg .jpeg .gif .bmp .ppm .pgm .pbm .pnm .webp .jp2 .ppm.gz",
         "zarr": ".zarr",
-        "hdf5": ".h5 .hdf5 .hdf .he5",
+        "hdf5": ".h5 .hdf5 .hdf .he5 .ims .emd",
+        "n5": ".n5",
+        "gatan": ".dm3 .dm4",
+        "dicom": ".dcm .dicom",
+        "leica": ".lif",
+        "zeiss": ".czi",
+        "nikon": ".nd2",
         "mrc": ".mrc .mrcs .map .rec .st .ali .mrc.gz .map.gz",
         "nifti": ".nii .nii.gz",
         "npy": ".npy",
@@ -43,22 +51,41 @@ def is_zarr(path: Path) -> bool:
     return any((path / marker).is_file() for marker in ("zarr.json", ".zarray", ".zgroup"))
 
 
+def is_store(path: Path) -> bool:
+    """Whether a folder is one image or container: Zarr, N5 or Neuroglancer's precomputed."""
+    return is_zarr(path) or any((path / marker).is_file() for marker in ("attributes.json", "info"))
+
+
+def optional_library(name: str, path: Path) -> Any:
+    """Import a library of the extra ``formats``."""
+    if find_spec(name) is None:
+        raise InputError(
+            f"Reading {path.name} needs the package {name}, which is missing. In a checkout, "
+            'run: pip install ".[formats]"'
+        )
+    return import_module(name)
+
+
 def read_file(path: Path, series: Series = None) -> Stored:
     """Read the header of one file or Zarr store. Its first bytes outrank its extension."""
     with reading(path, "an image"):
-        name = "zarr" if path.is_dir() else _sniff(path) or reader_name(path)
+        name = _sniff(path) or reader_name(path)
+        if path.is_dir():
+            name = "stores" if name == "n5" or (is_store(path) and not is_zarr(path)) else "zarr"
         if name is None:
             raise InputError(
                 f"{path} is not in a known image format. Save it as TIFF, OME-Zarr, HDF5, MRC, "
                 "NIfTI, .npy, PNG or JPEG."
             )
         stored: Stored = import_module(f"{__package__}.formats.{name}").read(path, series)
-        return stored if name == "zarr" else with_true_names(stored)
+        return stored if path.is_dir() else with_true_names(stored)
 
 
 def _sniff(path: Path) -> str | None:
     if not path.is_file():
         return None
     with path.open("rb") as file:
-        start = file.read(8)
+        start = file.read(132)
+    if start[128:] == b"DICM":  # it often has no extension
+        return "dicom"
     return next((name for name, marks in _SIGNATURES.items() if start.startswith(marks)), None)

@@ -10,14 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._grid import shape_of
 from segtransfer._types import Array, Region
 from segtransfer.io.faults import listed, shape_text
+from segtransfer.io.images.geometry import Geometry
 from segtransfer.io.images.image import Image
-from segtransfer.io.images.lazy import LazyArray
+from segtransfer.io.images.lazy import LazyArray, Stacked
 from segtransfer.io.images.names import natural_key
 from segtransfer.io.images.registry import read_file, reader_name
-from segtransfer.io.images.spacing import Spacing
 from segtransfer.io.images.stored import Stored
 
 logger = logging.getLogger(__name__)
@@ -53,21 +52,40 @@ def read_slices(source: Path, files: list[Path]) -> Stored:
                 f"{file} is {stored.array.dtype}, but {files[0].name} is {first.array.dtype}. "
                 "Save all slices with one type."
             )
-    _check_numbering(source, files)
+    if not (in_space := _by_position(slices)):
+        _check_numbering(source, files)
+    slices = in_space or slices
+    first, released = slices[0], None
+    if any(stored.as_released for stored in slices):
+        released = Stacked([stored.as_released or stored.array for stored in slices])
     arrays = [stored.array for stored in slices]
     stack = replace(first, axes="z" + axes, coarser=(), lossy=any(s.lossy for s in slices))
     if any(not np.array_equal(s.palette, first.palette) for s in slices):  # type: ignore[arg-type]
         arrays = [_Colours(stored) for stored in slices]
         stack = replace(stack, axes="zyxc", colour=True, palette=None)
-    if not first.spacing.physical and "z" not in first.spacing.sizes:
-        stack = replace(stack, spacing=Spacing())
-    return replace(stack, array=_Stack(arrays))
+    if not first.geometry.physical and "z" not in first.geometry.sizes:
+        stack = replace(stack, geometry=Geometry())
+    return replace(stack, array=Stacked(arrays), as_released=released)
+
+
+def _by_position(slices: list[Stored]) -> list[Stored]:
+    """Sort slices that each say where they lie, as DICOM's do, whose names mean nothing."""
+    places = [s.geometry.origin.get("z", 0) * s.geometry.size("z") for s in slices]
+    steps = np.diff(np.sort(places))
+    if not slices[0].geometry.physical or steps.min() <= 0 or np.ptp(steps) > 0.02 * steps.min():
+        return []
+    first, *others = (slices[at] for at in np.argsort(places))
+    step = float(f"{steps.mean():.7g}")
+    geometry = replace(first.geometry, sizes=first.geometry.sizes | {"z": step})
+    geometry = geometry.placed(geometry.origin | {"z": min(places) / step})
+    return [replace(first, geometry=geometry), *others]
 
 
 def _as_plane(stored: Stored) -> Stored:
     """Drop the leading axes of length one that a slice cut from a stack often keeps."""
     while stored.array.ndim > 2 and stored.array.shape[0] == 1 and stored.axes[0] not in "yx":
         stored = replace(stored, array=_Only(stored.array), axes=stored.axes[1:])
+        stored = replace(stored, as_released=stored.as_released and _Only(stored.as_released))
     return stored
 
 
@@ -124,20 +142,6 @@ class _Only(LazyArray):
 
     def read(self, box: Region) -> Array:
         return self.array.read((slice(0, 1), *box))[0]
-
-
-class _Stack(LazyArray):
-    def __init__(self, slices: list[LazyArray]) -> None:
-        first = slices[0]
-        chunks = first.chunks and (1, *first.chunks)
-        super().__init__((len(slices), *first.shape), first.dtype, chunks)
-        self.slices = slices
-
-    def read(self, box: Region) -> Array:
-        values = np.empty(shape_of(box), self.dtype)
-        for out, array in zip(values, self.slices[box[0]], strict=True):
-            out[...] = array.read(box[1:])
-        return values
 
 
 class _Colours(LazyArray):

@@ -7,8 +7,8 @@ from pathlib import Path
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Shape
 from segtransfer.io.faults import listed, shape_text
+from segtransfer.io.images.geometry import Geometry
 from segtransfer.io.images.lazy import LazyArray
-from segtransfer.io.images.spacing import Spacing
 
 Series = int | str | None
 PROVENANCE_KEY = "segtransfer"
@@ -34,13 +34,23 @@ class Stored:
         The unit in which Fiji measures coordinates on this file, if not in pixels.
     unknown
         In labels, the value that their metadata gives to voxels that nobody labelled.
+    picture_rows
+        How many rows are picture, where the tags say that an info bar follows.
+    transparent
+        The palette's index that shows nothing.
+    as_released
+        The values as release a04305d read them, by which users' models and marks know the image.
+    address, stamp
+        Of a remote store: its URL with no credentials, and a text that changes with its metadata.
+    has_mean_levels
+        Whether the pyramid's levels may stand in for the image, being averages of it.
     provenance
         The model and settings, in a file that we wrote.
     """
 
     array: LazyArray
     axes: str
-    spacing: Spacing = field(default_factory=Spacing)
+    geometry: Geometry = field(default_factory=Geometry)
     colour: bool = False
     palette: Array | None = None
     lossy: bool = False
@@ -49,6 +59,12 @@ class Stored:
     fiji_unit_nm: float | None = None
     unknown: float | None = None
     provenance: dict[str, object] | None = None
+    picture_rows: int | None = None
+    transparent: int | None = None
+    as_released: LazyArray | None = None
+    address: str | None = None
+    stamp: str = ""
+    has_mean_levels: bool = True
 
 
 def known_axes(names: Sequence[str]) -> str:
@@ -56,7 +72,7 @@ def known_axes(names: Sequence[str]) -> str:
     return "".join(n.lower() if n.lower() in set("tczyx") else "?" for n in names)
 
 
-def pick_series(path: Path, images: Sequence[tuple[str, Shape]], series: Series) -> int:
+def pick_series(path: Path | str, images: Sequence[tuple[str, Shape]], series: Series) -> int:
     """Return the position of the image that ``series`` names or numbers; never guess."""
     names = [name for name, _ in images]
     if not images:
@@ -73,5 +89,6 @@ def pick_series(path: Path, images: Sequence[tuple[str, Shape]], series: Series)
     )
     problem = "holds several images" if series is None else f"has no image {series!r}"
     raise InputError(
-        f"{path} {problem}: {choices}. Pick one with --series NUMBER or as {path.name}/{names[0]}."
+        f"{path} {problem}: {choices}. Pick one with --series NUMBER or as "
+        f"{Path(path).name}/{names[0]}."
     )

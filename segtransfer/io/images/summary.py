@@ -21,7 +21,7 @@ def image_summary(image: Image) -> dict[str, Any]:
             values = values[np.isfinite(values)]
         if values.size:
             extremes += [values.min().item() + 0, values.max().item() + 0]  # + 0: bool to int
-    stated = image.stored.spacing.sizes
+    stated = image.stored.geometry.sizes
     return {
         "name": image.name,
         "shape": list(image.shape),
@@ -29,6 +29,9 @@ def image_summary(image: Image) -> dict[str, Any]:
         "dtype": image.dtype.name,
         "spacing_nm": image.spacing_nm and {axis: stated.get(axis) for axis in image.spacing_nm},
         "aspect": image.aspect and list(image.aspect),
+        "origin_voxels": image.stored.geometry.origin or None,
+        "frame_seconds": image.stored.geometry.frame_seconds,
+        "picture_rows": image.stored.picture_rows,
         "min": min(extremes, default=None),
         "max": max(extremes, default=None),
         "range_is_sampled": sampled,

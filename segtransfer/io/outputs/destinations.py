@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from segtransfer._errors import InputError
+from segtransfer.io.address import is_url
 from segtransfer.io.atomic import local_path
 from segtransfer.io.faults import reading
 from segtransfer.io.images.image import Image
@@ -44,7 +45,7 @@ def check_destination(
 def _files_of(given: Any, target: Path) -> list[Path]:
     if isinstance(given, Image):
         return given.files
-    if not isinstance(given, str | os.PathLike):
+    if not isinstance(given, str | os.PathLike) or is_url(given):
         return []
     if target.exists() and reader_name(Path(given)):  # it may be another part of this image
         with suppress(InputError):

@@ -1,15 +1,19 @@
 """What every writer is given."""
 
 import colorsys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from segtransfer._grid import shape_of
+from segtransfer._grid import TileGrid, shape_of
 from segtransfer._types import Array, Progress, Region, Shape
+from segtransfer.io import limits
 from segtransfer.io.images.axis_order import ORDER_KEY
+from segtransfer.io.images.regions import block_shape
 from segtransfer.io.outputs.raster import Raster
 
 
@@ -51,10 +55,16 @@ class WriteJob:
     @property
     def sizes(self) -> tuple[float | None, ...]:
         """The voxel size along pages, rows and columns, where the source states it."""
-        sizes = self.raster.spacing.sizes
-        if self.order[0] != "z" and sizes:  # columns must have a size
+        sizes = self.raster.geometry.sizes
+        # Columns must have a size, and a z step that was assumed must not turn into 1 nm.
+        if sizes and (self.order[0] != "z" or self.shape[0] > 1):
             sizes = {"z": sizes["x"], **sizes}
         return tuple(sizes.get(axis) for axis in self.order)
+
+    @property
+    def origin(self) -> tuple[float, ...]:
+        """Where the first voxel lies along pages, rows and columns, in voxels."""
+        return tuple(self.raster.geometry.origin.get(axis, 0.0) for axis in self.order)
 
     @property
     def channels(self) -> int:
@@ -86,6 +96,15 @@ class WriteJob:
         if self.kind == "rgb":
             values = np.broadcast_to(values[:3], (3, *values.shape[1:]))
         return values.astype(self.dtype, copy=False)
+
+    def slabs(self) -> Iterator[Array]:
+        """Yield the one channel in pieces that follow each other along t, z, y and x."""
+        raster = self.raster
+        budget = max(limits.WRITE_BUFFER_BYTES // 8, raster.shape[2])
+        grid = TileGrid(raster.shape, block_shape(raster.shape, None, budget))
+        for done, (frame, region) in enumerate(product(range(raster.frames), grid), 1):
+            yield np.ascontiguousarray(raster.read(region, frame), self.dtype)
+            self.report(done, raster.frames * len(grid))
 
     def _in_order(self, along_zyx: Shape) -> Shape:
         return tuple(along_zyx["zyx".index(axis)] for axis in self.order)

@@ -24,7 +24,7 @@ def write(path: Path, job: WriteJob) -> None:
     options: dict[str, Any] = {}
     _, down, across = job.sizes
     # PNG counts pixels per metre in 32 bits.
-    if job.raster.spacing.physical and down and across and min(down, across) > 0.25:
+    if job.raster.geometry.physical and down and across and min(down, across) > 0.25:
         options["dpi"] = (2.54e7 / across, 2.54e7 / down)
     _picture(job).save(path, "PNG", pnginfo=notes, compress_level=1, **options)
     job.report(1, 1)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from segtransfer._types import Array, Region, Shape
+from segtransfer.io.images.geometry import Geometry
 from segtransfer.io.images.image import Image
-from segtransfer.io.images.spacing import Spacing
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Raster:
     axes: str
     frames: int = 1
     channels: int = 1
-    spacing: Spacing = field(default_factory=Spacing)
+    geometry: Geometry = field(default_factory=Geometry)
     chunks: Shape | None = None
 
     @classmethod
@@ -43,6 +43,6 @@ class Raster:
             "".join(axis for axis in "tzyx" if axis in image.axes),
             image.frames,
             image.stored_channels if as_stored else image.channels,
-            image.stored.spacing,
+            image.stored.geometry,
             image.chunks,
         )

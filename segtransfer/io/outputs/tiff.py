@@ -69,6 +69,11 @@ def write(path: Path, job: WriteJob) -> None:
             calibration: dict[str, Any] = {"unit": unit} if sizes else {}
             if "z" in sizes:
                 calibration["spacing"] = sizes["z"]
+            calibration |= {
+                f"{a}origin": -at for a, at in zip("zyx", job.origin, strict=True) if at
+            }
+            if seconds := job.raster.geometry.frame_seconds:
+                calibration["finterval"] = seconds
             if not rgb:
                 calibration |= {"min": 0.0, "max": float(highest)}
             description = tifffile.imagej_description(shape, axes, rgb=rgb, **calibration)
@@ -92,19 +97,33 @@ def _tiff_sizes(job: WriteJob) -> dict[str, float]:
 def _voxel_size(job: WriteJob) -> tuple[dict[str, float], str]:
     """Return the sizes that the source states, in the unit that reads best in Fiji."""
     sizes = _tiff_sizes(job)
-    if not job.raster.spacing.physical:
+    if not job.raster.geometry.physical:
         return sizes, "pixel"
     if sizes["x"] < 100:
         return sizes, "nm"
     return {axis: size / 1000 for axis, size in sizes.items()}, "micron"
 
 
+def _position(first: list[float], depth: float) -> dict[str, Any]:
+    places = dict(zip("ZYX", (first[0] + depth, *first[1:]), strict=True))
+    return {f"Position{a}": at for a, at in places.items()} | {
+        f"Position{a}Unit": "nm" for a in "ZYX"
+    }
+
+
 def _ome_xml(job: WriteJob, shape: tuple[int, ...], axes: str, record: str) -> str:
-    spacing = job.raster.spacing
+    spacing = job.raster.geometry
     sizes: dict[str, Any] = {}
     for axis, size in _tiff_sizes(job).items():
         sizes[f"PhysicalSize{axis.upper()}"] = size
         sizes[f"PhysicalSize{axis.upper()}Unit"] = "nm" if spacing.physical else "pixel"
+    if spacing.frame_seconds:
+        sizes["TimeIncrement"] = spacing.frame_seconds
+    if spacing.physical and any(job.origin):
+        places = [at * (size or 0) for at, size in zip(job.origin, job.sizes, strict=True)]
+        sizes["Plane"] = [
+            _position(places, z * (job.sizes[0] or 0)) for _, z, _ in np.ndindex(shape[:3])
+        ]
     stored = (prod(shape[:3]), 1, 1, shape[3], shape[4], prod(shape[5:]))
     xml = tifffile.OmeXml(Creator="segtransfer")
     xml.addimage(np.dtype(job.dtype), shape, stored, axes=axes, Description=record, **sizes)

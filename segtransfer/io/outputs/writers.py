@@ -19,6 +19,7 @@ from segtransfer.io.outputs.job import WriteJob
 from segtransfer.io.outputs.raster import Raster
 
 _WRITERS = {".tif": "tiff", ".tiff": "tiff", ".btf": "tiff", ".zarr": "zarr", ".png": "png"}
+_WRITERS |= {".mrc": "mrc", ".nii": "nifti", ".nii.gz": "nifti"}
 _KINDS = ("mask", "instances", "scores", "rgb", "image")
 
 
@@ -32,7 +33,7 @@ def write_image(
     overwrite: bool = False,
     progress: Progress = no_progress,
 ) -> None:
-    """Stream an image to TIFF, OME-TIFF, OME-Zarr or PNG, atomically and in bounded memory.
+    """Stream an image to TIFF, OME-TIFF, OME-Zarr, MRC, NIfTI or PNG, atomically.
 
     Parameters
     ----------
@@ -49,12 +50,23 @@ def write_image(
         raise InputError(f"OME-Zarr {ome_zarr_version} cannot be written. Choose 0.4 or 0.5.")
     raster = Raster.of(source, as_colours=kind == "rgb") if isinstance(source, Image) else source
     check_output(path, inputs=[source], overwrite=overwrite, shape=(raster.frames, *raster.shape))
+    check_channels(path, 3 if kind == "rgb" else raster.channels)
     record = {"version": __version__, "kind": kind, **(metadata or {})}
     record = json.loads(json.dumps(record, default=_plain))
     job = WriteJob(path.name, raster, kind, record, ome_zarr_version, progress)
-    writer = import_module(f"segtransfer.io.outputs.{_WRITERS[path.suffix.lower()]}")
+    writer = import_module(f"segtransfer.io.outputs.{_writer_name(path)}")
     with atomic_path(path) as temporary:
         writer.write(temporary, job)
+
+
+def _writer_name(path: str | os.PathLike[str]) -> str | None:
+    name = Path(path).name.lower()
+    return next((writer for ending, writer in _WRITERS.items() if name.endswith(ending)), None)
+
+
+def check_channels(path: str | os.PathLike[str], count: int) -> None:
+    if count > 1 and _writer_name(path) in ("mrc", "nifti"):
+        raise InputError(f"{path} holds one channel, but {count} are needed. End it in .tif.")
 
 
 def _plain(value: Any) -> Any:
@@ -69,12 +81,12 @@ def check_output(
     shape: Shape | None = None,
 ) -> None:
     """Refuse, before any work, a place where an image of a (t, z, y, x) shape must not go."""
-    writer = _WRITERS.get(Path(path).suffix.lower())
+    writer = _writer_name(path)
     check_destination(path, inputs=inputs, overwrite=overwrite or writer is None)
     if writer is None:
         raise InputError(
             f"{path} has no extension that an image can be written with. "
-            "End it in .tif, .ome.tif, .ome.zarr or .png."
+            "End it in .tif, .ome.tif, .ome.zarr, .mrc, .nii.gz or .png."
         )
     if writer == "png" and shape is not None:
         if max(shape[:2]) > 1:

@@ -126,11 +126,12 @@ class _Level:
 
 
 def _attributes(job: WriteJob, steps: list[Shape], highest: float) -> dict[str, Any]:
-    spacing, letters = job.raster.spacing, list(job.lengths)
+    spacing, letters = job.raster.geometry, list(job.lengths)
     stated = dict(zip(job.order, job.sizes, strict=True))
     axes = [
         {"name": axis, "type": _TYPES.get(axis, "space")}
         | ({"unit": "nanometer"} if spacing.physical and stated.get(axis) else {})
+        | ({"unit": "second"} if axis == "t" and spacing.frame_seconds else {})
         for axis in letters
     ]
     mean = job.kind in ("scores", "rgb")
@@ -138,10 +139,15 @@ def _attributes(job: WriteJob, steps: list[Shape], highest: float) -> dict[str, 
     datasets = []
     for number, factors in enumerate(np.cumprod(steps, axis=0).tolist()):
         scale = {axis: sizes[axis] * by for axis, by in zip(job.order, factors, strict=True)}
-        transforms = [{"type": "scale", "scale": [scale.get(axis, 1.0) for axis in letters]}]
-        if mean:  # a mean lies between the voxels that it is of
-            shift = [(scale[axis] - sizes[axis]) / 2 if axis in scale else 0.0 for axis in letters]
-            transforms.append({"type": "translation", "translation": shift})
+        every = {"t": spacing.frame_seconds or 1.0, "c": 1.0} | scale
+        transforms = [{"type": "scale", "scale": [every[axis] for axis in letters]}]
+        if mean or any(job.origin):  # a mean lies between the voxels that it is of
+            shift = {
+                axis: at * sizes[axis] + mean * (scale[axis] - sizes[axis]) / 2
+                for axis, at in zip(job.order, job.origin, strict=True)
+            }
+            translation = [shift.get(axis, 0.0) for axis in letters]
+            transforms.append({"type": "translation", "translation": translation})
         datasets.append({"path": str(number), "coordinateTransformations": transforms})
     multiscale = {
         "name": job.name,
@@ -153,10 +159,12 @@ def _attributes(job: WriteJob, steps: list[Shape], highest: float) -> dict[str, 
     window = {"min": 0.0, "max": top, "start": 0.0, "end": top}
     tints = ["FF0000", "00FF00", "0000FF"] if job.kind == "rgb" else ["FFFFFF"] * job.channels
     omero = {"channels": [{"color": tint, "window": window, "active": True} for tint in tints]}
-    if job.ome_zarr_version == "0.4":
-        ome = {"multiscales": [multiscale | {"version": "0.4"}], "omero": omero}
+    version = {"version": "0.4"} if job.ome_zarr_version == "0.4" else {}
+    labels = {"image-label": version} if job.kind in ("mask", "instances") else {}
+    if version:
+        ome = {"multiscales": [multiscale | version], "omero": omero, **labels}
         return {**ome, PROVENANCE_KEY: job.record}
     return {
-        "ome": {"version": "0.5", "multiscales": [multiscale], "omero": omero},
+        "ome": {"version": "0.5", "multiscales": [multiscale], "omero": omero, **labels},
         PROVENANCE_KEY: job.record,
     }

@@ -72,7 +72,7 @@ class MarksSection(Section):
         self.brush = brush_size(lambda size: setattr(self.annotator, "brush", size))
         self.eraser = switch("Eraser  (E)", lambda: self.annotator.pick_tool("erase"))
         self.linked = Choice(
-            tip="Points are clicks of the chosen class. In labels, 1 is background and 2 the object."
+            tip="Points are clicks of the chosen class. In labels, 1 is background, 2 the object."
         )
         self.hint, self.list = caption(lines=3), QListWidget()
         self.list.setFocusPolicy(Qt.FocusPolicy.NoFocus)

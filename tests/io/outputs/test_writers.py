@@ -45,7 +45,7 @@ def test_round_trip(tmp_path_factory, name, kind, shape, spacing, version):
     back = open_image(path)
     assert (back.frames, back.dtype, back.is_rgb) == (shape[0], values.dtype, kind == "rgb")
     assert_array_equal([back.read(whole(shape[2:]), t) for t in range(back.frames)], values)
-    assert back.stored.spacing == image.stored.spacing or (not back.is_3d and "px" in spacing)
+    assert back.stored.geometry == image.stored.geometry or (not back.is_3d and "px" in spacing)
     assert NOTES.items() <= back.stored.provenance.items()
 
 

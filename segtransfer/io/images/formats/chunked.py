@@ -11,8 +11,9 @@ import numpy as np
 
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io.faults import check_decodable
+from segtransfer.io.images.geometry import stated_spacing
+from segtransfer.io.images.lazy import LazyArray
 from segtransfer.io.images.pieces import PiecewiseArray
-from segtransfer.io.images.spacing import stated_spacing
 from segtransfer.io.images.stored import Stored, known_axes
 
 _TILE_EDGE = 512
@@ -31,20 +32,30 @@ class ChunkedArray(PiecewiseArray):
         return super().read(box) if self.cached else self.decode(box)
 
 
-def described(array: ChunkedArray, attributes: Mapping[str, Any], names: Any = None) -> Stored:
-    """Take axes and voxel size from the attributes of ilastik, Fiji's HDF5 plugin or xarray."""
+def described(array: LazyArray, attributes: Mapping[str, Any], names: Any = None) -> Stored:
+    """Take axes and voxel size from the attributes of ilastik, Fiji, CREMI or xarray."""
     names = names or attributes.get("_ARRAY_DIMENSIONS") or ()
     with suppress(KeyError, TypeError, ValueError):
         names = [axis["key"] for axis in json.loads(attributes["axistags"])["axes"]]
     axes = known_axes([str(name) for name in names])
-    sizes = {}
+    sizes: dict[str, tuple[Any, object]] = {}
+    origin: dict[str, float] = {}
+    with suppress(KeyError, TypeError, ValueError):  # in nanometres, as in CREMI and funlib
+        steps = np.ravel(attributes.get("voxel_size", attributes.get("resolution")))[::-1].astype(
+            float
+        )
+        units = np.ravel(attributes.get("units", ["nm"] * 3))[::-1]
+        if len(steps) > 1 and not (steps == 1).all():
+            sizes = dict(zip("xyz", zip(steps, units, strict=False), strict=False))
+            offset = np.ravel(attributes.get("offset", 0))[::-1] / np.where(steps, steps, 1)
+            origin = dict(zip("xyz", offset, strict=False))
     with suppress(KeyError, TypeError, ValueError):
         steps = np.ravel(attributes["element_size_um"])[::-1]
         sizes = {axis: (float(step), "um") for axis, step in zip("xyz", steps, strict=False)}
     return Stored(
         array,
         axes if len(axes) == array.ndim else "?" * array.ndim,
-        stated_spacing(sizes),
+        stated_spacing(sizes).placed(origin),
         unknown=unknown_value(attributes),
     )
 

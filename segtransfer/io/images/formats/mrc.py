@@ -1,17 +1,29 @@
 """MRC volumes, tomograms and maps."""
 
+import json
+import logging
 import warnings
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import mrcfile
 import mrcfile.utils
 import numpy as np
 
+from segtransfer._types import Array, Shape
+from segtransfer._wording import for_caller
+from segtransfer.io.images.geometry import Geometry, stated_spacing
+from segtransfer.io.images.lazy import LazyArray, Mapped
 from segtransfer.io.images.raw import RawArray
-from segtransfer.io.images.spacing import Spacing, stated_spacing
-from segtransfer.io.images.stored import Series, Stored, pick_series
+from segtransfer.io.images.stored import PROVENANCE_KEY, Series, Stored, pick_series
 
-_IMOD_STAMP = 1146047817
+logger = logging.getLogger(__name__)
+
+IMOD_STAMP = 1146047817
+_RGB, _FOUR_BITS = 16, 101
+_SERIES_SUFFIXES = (".mrcs", ".st", ".ali")
 
 
 def read(path: Path, series: Series) -> Stored:
@@ -23,17 +35,51 @@ def read(path: Path, series: Series) -> Stored:
     ):
         header, sizes = file.header, file.voxel_size
     shape = mrcfile.utils.data_shape_from_header(header)
-    dtype = mrcfile.utils.data_dtype_from_header(header)
     pick_series(path, [("0", shape)], series)
-    stamp, flags = np.frombuffer(header.tobytes(), header.mode.dtype, 2, 152)
-    if dtype == np.int8 and stamp == _IMOD_STAMP and not flags & 1:
-        dtype = np.dtype(np.uint8)  # IMOD says whether its bytes are signed
     order = [int(header.maps), int(header.mapr), int(header.mapc)]
     axes = "".join("xyz"[at - 1] for at in order) if sorted(order) == [1, 2, 3] else "zyx"
-    angstroms = {axis: float(sizes[axis]) for axis in "zyx"}
-    spacing = stated_spacing({axis: (size, "angstrom") for axis, size in angstroms.items()})
+    if path.suffix.lower() in _SERIES_SUFFIXES and len(shape) == 3:
+        note = "%s is read as slices. If it is a tilt series or separate images, pass --axes tyx."
+        logger.info(for_caller(note), path.name)
+    angstroms, geometry = {axis: float(sizes[axis]) for axis in "zyx"}, Geometry()
+    if {angstroms["y"], angstroms["x"]} != {1.0} or angstroms["z"] not in (0, 1):  # IMOD's "none"
+        origin = {a: float(header.origin[a]) / size for a, size in angstroms.items() if size > 0}
+        geometry = stated_spacing({a: (size, "angstrom") for a, size in angstroms.items()})
+        geometry = geometry.placed(origin)
+    array, released = _values(path, header, shape)
+    is_rgb, provenance = header.mode == _RGB, None
+    with suppress(ValueError, KeyError, TypeError):
+        provenance = dict(json.loads(header.label.tobytes().strip(b"\0 "))[PROVENANCE_KEY])
+    axes = "yx" if len(shape) == 2 else ("t" + axes)[-len(shape) :]
     return Stored(
-        RawArray(path, header.nbytes + int(header.nsymbt), shape, dtype),
-        "yx" if len(shape) == 2 else ("t" + axes)[-len(shape) :],
-        Spacing() if set(angstroms.values()) == {1.0} else spacing,  # IMOD's "not calibrated"
+        array,
+        axes + "c" * bool(is_rgb),
+        geometry,
+        colour=bool(is_rgb),
+        provenance=provenance,
+        as_released=released,
     )
+
+
+def _values(path: Path, header: Any, shape: Shape) -> tuple[LazyArray, LazyArray | None]:
+    """Return the values as IMOD reads them, and as they were once read if that differs."""
+    raw = partial(RawArray, path, header.nbytes + int(header.nsymbt))
+    if header.mode == _RGB:
+        return raw((*shape, 3), np.uint8), None
+    if header.mode == _FOUR_BITS:
+        packed = raw((*shape[:-1], (shape[-1] + 1) // 2), np.uint8)
+        return Mapped(packed, _nibbles, length=shape[-1]), None
+    stored = raw(shape, mrcfile.utils.data_dtype_from_header(header))
+    if stored.dtype != np.int8:
+        return stored, None
+    stamp, flags = np.frombuffer(header.tobytes(), header.mode.dtype, 2, 152)
+    if stamp == IMOD_STAMP and flags & 1:  # it stores each byte less 128
+        return Mapped(raw(shape, np.uint8), partial(np.bitwise_xor, np.uint8(128))), stored
+    if stamp == IMOD_STAMP:
+        return raw(shape, np.uint8), None
+    # Before 2014 bytes were mostly unsigned, which the header's own maximum gives away.
+    return (raw(shape, np.uint8), stored) if header.dmax > 127 else (stored, None)
+
+
+def _nibbles(rows: Array) -> Array:
+    return np.stack([rows & 15, rows >> 4], axis=-1).reshape(*rows.shape[:-1], -1)

@@ -1,16 +1,20 @@
-"""NIfTI-1 and NIfTI-2, in voxel order: the orientation matrix is not applied."""
+"""NIfTI-1 and NIfTI-2, in voxel order. The orientation goes on to outputs, and aligns labels."""
 
+import json
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import nibabel
 import numpy as np
 
-from segtransfer._types import Array, Region
-from segtransfer.io.images.lazy import LazyArray
+from segtransfer._errors import InputError
+from segtransfer.io.images.geometry import in_seconds, stated_spacing
+from segtransfer.io.images.lazy import LazyArray, Mapped, Turned
 from segtransfer.io.images.raw import RawArray
-from segtransfer.io.images.spacing import stated_spacing
-from segtransfer.io.images.stored import Series, Stored, pick_series
+from segtransfer.io.images.stored import PROVENANCE_KEY, Series, Stored, pick_series
 
 
 def read(path: Path, series: Series) -> Stored:
@@ -19,16 +23,39 @@ def read(path: Path, series: Series) -> Stored:
     pick_series(path, [("0", proxy.shape)], series)
     array: LazyArray = RawArray(path, proxy.offset, proxy.shape, proxy.dtype, fortran=True)
     if (proxy.slope, proxy.inter) != (1, 0):
-        array = _Rescaled(array, float(proxy.slope), float(proxy.inter))
-    axes, unit = "xyztc"[: array.ndim], header.get_xyzt_units()[0]
-    sizes = {axis: (size, unit) for axis, size in zip(axes, header.get_zooms(), strict=False)}
-    return Stored(array, axes, stated_spacing(sizes))
+        rescale = partial(np.polyval, [float(proxy.slope), float(proxy.inter)])
+        array = Mapped(array, rescale, np.result_type(array.dtype, np.float32))
+    axes, (unit, time_unit) = "xyztc"[: array.ndim], header.get_xyzt_units()
+    zooms, affine = dict(zip(axes, header.get_zooms(), strict=False)), volume.affine
+    is_placeholder = unit == "mm" and {zooms.get(axis, 1) for axis in "xyz"} == {1}  # ITK's
+    geometry = stated_spacing({} if is_placeholder else {a: (n, unit) for a, n in zooms.items()})
+    origin = dict(zip("xyz", np.linalg.lstsq(affine[:3, :3], affine[:3, 3])[0], strict=True))
+    geometry = geometry.placed(origin, in_seconds(zooms.get("t"), time_unit))
+    provenance = None
+    for extension in header.extensions:
+        with suppress(ValueError, KeyError, TypeError):
+            provenance = dict(json.loads(extension.get_content())[PROVENANCE_KEY])
+    geometry = replace(geometry, affine=(tuple(map(tuple, affine.tolist())), unit))
+    return Stored(array, axes, geometry, provenance=provenance)
 
 
-class _Rescaled(LazyArray):
-    def __init__(self, array: LazyArray, slope: float, intercept: float) -> None:
-        super().__init__(array.shape, np.result_type(array.dtype, np.float32))
-        self.array, self.slope, self.intercept = array, slope, intercept
-
-    def read(self, box: Region) -> Array:
-        return (self.array.read(box) * self.slope + self.intercept).astype(self.dtype)
+def as_its_image(labels: Stored, image: Stored, title: str) -> Stored:
+    """Turn labels that were saved in another orientation, so that they lie on their image."""
+    if labels.geometry.affine is None or image.geometry.affine is None or labels.array.ndim < 3:
+        return labels
+    own, other = np.array(labels.geometry.affine[0]), np.array(image.geometry.affine[0])
+    if np.array_equal(own, np.diag(np.abs(own.diagonal()))):  # saved with no orientation at all
+        return labels
+    onto = np.linalg.lstsq(other, own)[0][:3]
+    order = np.abs(onto[:, :3]).argmax(axis=1)
+    flipped, expected = onto[range(3), order] < 0, np.zeros((3, 4))
+    expected[range(3), order] = np.where(flipped, -1, 1)
+    expected[:, 3] = flipped * (np.array(labels.array.shape)[order] - 1)
+    if not np.allclose(onto, expected, atol=[0.01, 0.01, 0.01, 0.5]):
+        raise InputError(
+            f"{title} lie elsewhere than the image, by the orientation in their headers. Resample "
+            "them onto the image, or save them with its header."
+        )
+    rest = range(3, labels.array.ndim)
+    array = Turned(labels.array, [*order, *rest], [*flipped, *(False for _ in rest)])
+    return replace(labels, array=array, geometry=image.geometry)

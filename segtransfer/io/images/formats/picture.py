@@ -5,6 +5,7 @@ import json
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,14 @@ import PIL.ImageMode
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region, Shape
-from segtransfer.io.faults import check_decodable, reading
+from segtransfer.io.faults import check_decodable, note_orientation, reading
+from segtransfer.io.images.geometry import Geometry, resolution_spacing
+from segtransfer.io.images.lazy import LazyArray, Mapped
 from segtransfer.io.images.pieces import PiecewiseArray
-from segtransfer.io.images.spacing import Spacing, resolution_spacing
 from segtransfer.io.images.stored import PROVENANCE_KEY, Series, Stored, pick_series
 
 _AS_RGB = ("CMYK", "YCbCr", "PA")
+_ORIENTATION = 274
 _lifting_limit = threading.Lock()
 
 
@@ -39,13 +42,21 @@ def read(path: Path, series: Series) -> Stored:
         provenance = None
         with suppress(KeyError, TypeError, ValueError):
             provenance = dict(json.loads(picture.info[PROVENANCE_KEY]))
+        if picture.format != "PNG":  # whose EXIF can only be had by decoding it
+            note_orientation(path, picture.getexif().get(_ORIENTATION))
+        array: LazyArray = _Picture(path, (*shape, bands) if bands > 1 else shape, dtype, deep)
+        released, options = None, picture.tile[0].args if picture.format == "PPM" else None
+        if picture.mode == "L" and isinstance(options, tuple) and 1 <= options[-1] < 255:
+            released, array = array, Mapped(array, partial(_unstretched, options[-1]))
         return Stored(
-            _Picture(path, (*shape, bands) if bands > 1 else shape, dtype, deep),
+            array,
             "yxc" if bands > 1 else "yx",
             _spacing(picture),
             colour=bands > 1,
             palette=_palette(picture),
-            lossy=picture.format in ("JPEG", "MPO"),
+            lossy=picture.format in ("JPEG", "MPO") or _is_lossy_webp(path, picture),
+            transparent=_transparent_index(picture),
+            as_released=released,
             provenance=provenance,
         )
 
@@ -66,7 +77,23 @@ def _opened(path: Path) -> Iterator[Any]:
             yield picture
 
 
-def _spacing(picture: Any) -> Spacing:
+def _unstretched(highest: int, values: Array) -> Array:
+    """Pillow stretches a PGM's values up to 255, which would renumber classes."""
+    return np.rint(values * (highest / 255))
+
+
+def _is_lossy_webp(path: Path, picture: Any) -> bool:
+    return picture.format == "WEBP" and b"VP8L" not in path.read_bytes()[:4096]
+
+
+def _transparent_index(picture: Any) -> int | None:
+    alphas = picture.info.get("transparency") if picture.mode == "P" else None
+    if isinstance(alphas, bytes):
+        return alphas.index(0) if 0 in alphas else None
+    return alphas
+
+
+def _spacing(picture: Any) -> Geometry:
     x, y = picture.info.get("dpi", (0, 0))
     return resolution_spacing(float(y), float(x), "inch")
 

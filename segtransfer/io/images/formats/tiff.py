@@ -16,9 +16,20 @@ import tifffile
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array
+from segtransfer.io.faults import note_orientation
 from segtransfer.io.images.formats.tiff_pixels import level_array, list_series
-from segtransfer.io.images.spacing import Spacing, resolution_spacing, stated_spacing, unit_nm
+from segtransfer.io.images.formats.tiff_tags import instrument_geometry, picture_rows
+from segtransfer.io.images.geometry import (
+    Geometry,
+    in_seconds,
+    resolution_spacing,
+    stated_spacing,
+    unit_nm,
+)
+from segtransfer.io.images.lazy import LazyArray, Mapped
 from segtransfer.io.images.stored import PROVENANCE_KEY, Series, Stored, known_axes, pick_series
+
+logger = logging.getLogger(__name__)
 
 _DAMAGE = re.compile(
     "invalid page offset|invalid offset to first|corrupted|missing|failed to read", re.IGNORECASE
@@ -34,7 +45,12 @@ def read(path: Path, series: Series) -> Stored:
         chosen = found[index]
         page = chosen.keyframe
         levels = [level_array(path, index, at, level) for at, level in enumerate(chosen.levels)]
-        spacing, fiji_unit_nm = _spacing(tiff, page, index)
+        geometry, fiji_unit_nm = _spacing(tiff, page, index)
+        # Fiji keeps an instrument's tags, but its own calibration is the later word.
+        if not (geometry.sizes and (tiff.is_imagej or tiff.is_ome)):
+            geometry = instrument_geometry(tiff, page) or geometry
+        note_orientation(path, page.tags.valueof(274))
+        shown = [_as_shown(path, tiff, page, level, chosen.axes) for level in levels]
         # tifffile calls the samples of a pixel S, whether or not they are colours.
         colour = "S" in chosen.axes and (
             page.photometric in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
@@ -43,14 +59,16 @@ def read(path: Path, series: Series) -> Stored:
         if page.photometric == tifffile.PHOTOMETRIC.SEPARATED:
             raise InputError(f"{path} is CMYK, but grey or RGB is needed. Save it as RGB.")
         return Stored(
-            levels[0],
+            shown[0],
             _axes(tiff, chosen.axes),
-            spacing,
+            _placed(geometry, tiff, index),
             colour=colour,
             palette=_palette(tiff, page),
             lossy=page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG),
             other_files=_other_files(path, chosen),
-            coarser=tuple(levels[1:]),
+            coarser=tuple(shown[1:]),
+            picture_rows=picture_rows(tiff, page),
+            as_released=None if shown[0] is levels[0] else levels[0],
             fiji_unit_nm=fiji_unit_nm,
             provenance=_provenance(tiff),
         )
@@ -79,6 +97,50 @@ def _refusing_damage(path: Path) -> Iterator[None]:
                 raise InputError(f"{path} is incomplete ({reason}). Copy or export it again.")
 
 
+def _as_shown(path: Path, tiff: Any, page: Any, array: LazyArray, axes: str) -> LazyArray:
+    kinds, jpeg = tifffile.PHOTOMETRIC, (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
+    if page.photometric == kinds.YCBCR and page.compression not in jpeg:  # whose decoder converts
+        if page.is_subsampled or not axes.endswith("S") or array.dtype != np.uint8:
+            raise InputError(f"{path} has a kind of YCbCr that cannot be read. Save it as RGB.")
+        return Mapped(array, _from_ycbcr, length=3)
+    # Fiji writes WhiteIsZero for a table that only shows its values inverted, as in its masks.
+    if page.photometric != kinds.MINISWHITE or tiff.is_imagej or 262 not in page.tags:
+        return array
+    if array.dtype == bool:
+        return Mapped(array, np.logical_not)
+    logger.warning(
+        "%s is stored with white as zero, so most viewers show it inverted. Its values are used as "
+        "they are stored, as Fiji does; in labels, 0 is the background.",
+        path.name,
+    )
+    return array
+
+
+def _from_ycbcr(values: Array) -> Array:
+    mixing = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]])
+    return ((values[..., :3] - np.array([0, 128, 128])) @ mixing).round().clip(0, 255)
+
+
+def _placed(geometry: Geometry, tiff: Any, index: int) -> Geometry:
+    """Add the origin and the time step."""
+    with suppress(ElementTree.ParseError, IndexError, TypeError, ValueError):
+        if described := tiff.imagej_metadata:
+            origin = {axis: -float(described.get(f"{axis}origin", 0)) for axis in "zyx"}
+            seconds = in_seconds(described.get("finterval"), described.get("tunit", "s"))
+            return geometry.placed(origin, seconds)
+        if tiff.is_ome:
+            pixels = ElementTree.fromstring(tiff.ome_metadata).findall(".//{*}Pixels")[index]
+            plane = next((one.attrib for one in pixels.findall("{*}Plane")), {})
+            origin = {
+                axis: float(plane.get(key, 0)) * (unit_nm(plane.get(f"{key}Unit")) or 0)
+                for axis, key in zip("zyx", ("PositionZ", "PositionY", "PositionX"), strict=True)
+            }
+            origin = {a: at / geometry.size(a) * geometry.physical for a, at in origin.items()}
+            step = in_seconds(pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
+            return geometry.placed(origin, step)
+    return geometry
+
+
 def _other_files(path: Path, series: Any) -> tuple[Path, ...]:
     pages = series if series.is_multifile else ()
     files = {Path(page.parent.filehandle.path) for page in pages if page is not None}
@@ -92,7 +154,7 @@ def _axes(tiff: Any, axes: str) -> str:
     return known_axes(axes.replace("S", "C"))
 
 
-def _spacing(tiff: Any, page: Any, index: int) -> tuple[Spacing, float | None]:
+def _spacing(tiff: Any, page: Any, index: int) -> tuple[Geometry, float | None]:
     sizes: dict[str, tuple[Any, object]]
     if tiff.is_ome:
         with suppress(ElementTree.ParseError, IndexError):
@@ -111,6 +173,8 @@ def _spacing(tiff: Any, page: Any, index: int) -> tuple[Spacing, float | None]:
         spacing = resolution_spacing(y, x, tag_unit)
         return spacing, unit_nm(tag_unit) if spacing.sizes else None
     sizes = {"y": (1 / y, described.get("yunit", unit)), "x": (1 / x, unit)}
+    if length and tag_unit == "cm":  # the tag's own unit counts, whatever unit is shown
+        sizes = {"y": (1 / y, tag_unit), "x": (1 / x, tag_unit)}
     if "spacing" in described or described.get("slices", 1) > 1:  # ImageJ leaves out a step of 1
         sizes["z"] = (abs(float(described.get("spacing", 1))), described.get("zunit", unit))
     return stated_spacing(sizes), length or None

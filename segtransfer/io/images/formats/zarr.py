@@ -10,14 +10,13 @@ import zarr
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io.faults import reading
-from segtransfer.io.images.formats.chunked import ChunkedArray, described, unknown_value
+from segtransfer.io.images.formats.chunked import ChunkedArray, described
+from segtransfer.io.images.formats.ngff import level_paths, pyramid
 from segtransfer.io.images.lazy import stored_zarr_chunks
 from segtransfer.io.images.names import natural_key
 from segtransfer.io.images.registry import is_zarr
-from segtransfer.io.images.spacing import stated_spacing
-from segtransfer.io.images.stored import PROVENANCE_KEY, Series, Stored, known_axes, pick_series
+from segtransfer.io.images.stored import Series, Stored, pick_series
 
-_BY_TYPE = {"time": "t", "channel": "c"}
 _DEEPEST = 8
 
 
@@ -38,15 +37,11 @@ def _images(root: Path, path: Path) -> Iterator[tuple[str, Stored]]:
     if isinstance(node, zarr.Array):
         if node.ndim >= 2:
             yield name, _level_of_pyramid(path) or _plain(path, node)
-    elif _ome(node).get("multiscales"):
+    elif level_paths(node.attrs):
         yield name, _pyramid(path, node)
     elif len(path.relative_to(root).parts) < _DEEPEST:
         for child in sorted(filter(is_zarr, path.iterdir()), key=natural_key):
             yield from _images(root, child)
-
-
-def _ome(group: Any) -> Any:
-    return group.attrs.get("ome", group.attrs)
 
 
 def _plain(path: Path, array: Any) -> Stored:
@@ -55,40 +50,16 @@ def _plain(path: Path, array: Any) -> Stored:
 
 
 def _level_of_pyramid(path: Path) -> Stored | None:
-    """Give ``image.zarr/1`` the axes and voxel size that its parent records for it."""
-    if is_zarr(path.parent):
-        parent = zarr.open(path.parent, mode="r")
-        for multiscale in _ome(parent).get("multiscales", [])[:1]:
-            paths = [dataset["path"] for dataset in multiscale["datasets"]]
-            if path.name in paths:
-                return _pyramid(path.parent, parent, paths.index(path.name))
+    """Give ``image.zarr/1`` the axes and voxel size that a group above records for it."""
+    for folder in filter(is_zarr, path.parents[:3]):
+        group, own = zarr.open(folder, mode="r"), path.relative_to(folder).as_posix()
+        if own in (paths := level_paths(group.attrs)):
+            return _pyramid(folder, group, paths.index(own))
     return None
 
 
 def _pyramid(path: Path, group: Any, first: int = 0) -> Stored:
-    multiscale = _ome(group)["multiscales"][0]
-    datasets = multiscale["datasets"][first:]
-    levels = [_Array(path, group[dataset["path"]]) for dataset in datasets]
-    # Before 0.4 the axes were bare names, and before 0.3 always these five.
-    axes = [{"name": a} if isinstance(a, str) else a for a in multiscale.get("axes", "tczyx")]
-    letters = known_axes([_BY_TYPE.get(axis.get("type", ""), axis["name"]) for axis in axes])
-    if len(letters) != levels[0].ndim:
-        raise ValueError(f"it names {len(letters)} axes for {levels[0].ndim} dimensions")
-    scale = np.ones(len(axes))
-    for owner in (datasets[0], multiscale):
-        for transform in owner.get("coordinateTransformations") or []:
-            scale *= transform.get("scale", 1)
-    sizes = zip(letters, scale, axes, strict=True)
-    tints = [str(c.get("color")).upper() for c in _ome(group).get("omero", {}).get("channels", [])]
-    return Stored(
-        levels[0],
-        letters,
-        stated_spacing({letter: (size, axis.get("unit")) for letter, size, axis in sizes}),
-        colour=tints == ["FF0000", "00FF00", "0000FF"] and levels[0].dtype == np.uint8,
-        coarser=tuple(levels[1:]),
-        unknown=unknown_value(levels[0].array.attrs, group.attrs),
-        provenance=group.attrs.get(PROVENANCE_KEY),
-    )
+    return pyramid(group.attrs, lambda name: (_Array(path, group[name]), group[name].attrs), first)
 
 
 class _Array(ChunkedArray):

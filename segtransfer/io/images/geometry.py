@@ -1,10 +1,10 @@
-"""Voxel sizes and their units, as files and users spell them."""
+"""Where an image's voxels lie in space and time, as files and users spell it."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -25,16 +25,76 @@ _NANOMETRES = {
     }.items()
     for spelling in spellings.split()
 }
+_SECONDS = {
+    spelling: size
+    for size, spellings in {
+        1e-6: "us usec microsecond",
+        1e-3: "ms msec millisecond",
+        1.0: "s sec second",
+        60.0: "min minute",
+        3600.0: "h hr hour",
+        86400.0: "d day",
+    }.items()
+    for spelling in spellings.split()
+}
 _FINEST_PRINT_NM = 5000  # 4800 dpi; anything coarser in a resolution tag is a print setting
 _SIZE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([^\d\s.]*)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Spacing:
-    """Voxel sizes by axis: in nanometres if ``physical``, else relative to each other."""
+class Geometry:
+    """What a reader passes on to every writer and table.
+
+    Attributes
+    ----------
+    sizes
+        Of a voxel by axis: in nanometres if ``physical``, else relative to each other.
+    origin
+        By axis, where the first voxel lies, in voxels. So it follows a corrected voxel size.
+    frame_seconds
+        The time from one frame to the next.
+    affine
+        NIfTI's matrix from x, y and z to its world, and that world's unit.
+    """
 
     sizes: dict[str, float] = field(default_factory=dict)
     physical: bool = False
+    origin: dict[str, float] = field(default_factory=dict)
+    frame_seconds: float | None = None
+    affine: tuple[tuple[tuple[float, ...], ...], str] | None = None
+
+    def size(self, axis: str) -> float:
+        """A size that the file leaves out is taken to be that along x."""
+        return self.sizes.get(axis, self.sizes.get("x", 1.0))
+
+    def placed(self, origin: Mapping[str, float], frame_seconds: Any = None) -> "Geometry":
+        """Add what a file states; what is 0 or no number is left out."""
+        origin = {a: float(at) for a, at in origin.items() if a in "zyx" and 0 < abs(at) < math.inf}
+        is_timed = frame_seconds is not None and 0 < frame_seconds < math.inf
+        return replace(
+            self, origin=origin, frame_seconds=_tidy(frame_seconds) if is_timed else None
+        )
+
+    def resized(self, given: "Geometry") -> "Geometry":
+        """Take the voxel size that a user gave."""
+        if given.origin or given.affine:
+            return given
+        return replace(self, sizes=given.sizes, physical=given.physical, affine=None)
+
+    def cropped(self, corner: Sequence[int]) -> "Geometry":
+        """Return the geometry of a part that starts at a (z, y, x) voxel."""
+        origin = {a: self.origin.get(a, 0) + at for a, at in zip("zyx", corner, strict=True)}
+        moved = self.placed(origin, self.frame_seconds)
+        if self.affine is None:
+            return moved
+        matrix = np.array(self.affine[0])
+        matrix[:, 3] = matrix @ [*corner[::-1], 1]
+        return replace(moved, affine=(tuple(map(tuple, matrix.tolist())), self.affine[1]))
+
+
+def in_seconds(amount: Any, unit: object) -> float | None:
+    factor = _SECONDS.get(str(unit).strip().lower().replace("µ", "u").replace("seconds", "second"))
+    return None if amount is None or factor is None else float(amount) * factor
 
 
 def unit_nm(unit: object) -> float | None:
@@ -44,7 +104,7 @@ def unit_nm(unit: object) -> float | None:
     return _NANOMETRES.get(text.replace("metre", "meter").removesuffix("s"))
 
 
-def stated_spacing(sizes: Mapping[str, tuple[Any, object]]) -> Spacing:
+def stated_spacing(sizes: Mapping[str, tuple[Any, object]]) -> Geometry:
     """Interpret the size and unit that a file gives per axis, ignoring placeholders."""
     valid = {
         axis: (float(size), unit_nm(unit))
@@ -53,23 +113,23 @@ def stated_spacing(sizes: Mapping[str, tuple[Any, object]]) -> Spacing:
     }
     physical = {axis: _tidy(size * unit) for axis, (size, unit) in valid.items() if unit}
     if {"y", "x"} <= physical.keys():
-        return Spacing(physical, physical=True)
+        return Geometry(physical, physical=True)
     relative = {axis: _tidy(size) for axis, (size, _) in valid.items()}
     if {"y", "x"} <= relative.keys() and len(set(relative.values())) > 1 and not physical:
-        return Spacing(relative)
-    return Spacing()
+        return Geometry(relative)
+    return Geometry()
 
 
-def resolution_spacing(y: float, x: float, unit: str) -> Spacing:
+def resolution_spacing(y: float, x: float, unit: str) -> Geometry:
     """Interpret pixels per unit, which are a calibration only when finer than any printer."""
     if min(y, x) <= 0 or (unit_nm(unit) or math.inf) / x >= _FINEST_PRINT_NM:
-        return Spacing()
+        return Geometry()
     return stated_spacing({"y": (1 / y, unit), "x": (1 / x, unit)})
 
 
-def parse_spacing(spacing: Any, axes: str) -> Spacing:
+def parse_spacing(spacing: Any, axes: str) -> Geometry:
     """Read ``"40,5,5nm"``, ``"3,1,1px"``, or numbers in nanometres, for ``"zyx"`` or ``"yx"``."""
-    if isinstance(spacing, Spacing):
+    if isinstance(spacing, Geometry):
         return spacing
     problem = InputError(
         f"The spacing {spacing!r} does not fit this image: give positive sizes along "
@@ -89,7 +149,7 @@ def parse_spacing(spacing: Any, axes: str) -> Spacing:
         sizes *= len(axes)
     if not len(axes) <= len(sizes) <= 3 or not all(0 < size < math.inf for size in sizes):
         raise problem
-    return Spacing(dict(zip(axes, map(_tidy, sizes[-len(axes) :]), strict=True)), physical)
+    return Geometry(dict(zip(axes, map(_tidy, sizes[-len(axes) :]), strict=True)), physical)
 
 
 def _parse_text(text: str) -> tuple[list[float], bool]:
