@@ -10,7 +10,17 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from multiprocessing import get_context
 
-NAMES = ("segmenting", "slic", "filters", "scoring", "solver", "startup", "marginal", "interactive")
+NAMES = (
+    "segmenting",
+    "slic",
+    "filters",
+    "scoring",
+    "solver",
+    "startup",
+    "marginal",
+    "interactive",
+    "remote",
+)
 
 
 def measure(name):

@@ -72,17 +72,16 @@ class Address:
         if self.scheme.startswith("http"):
             base = f"{self.scheme}://{user}{'@' * bool(user)}{self.host}/{'?' * bool(query)}{query}"
             return {"driver": "http", "base_url": base, "path": folder}
-        spec = {"driver": "gcs", "bucket": self.host, "path": folder.lstrip("/")}
+        spec: dict[str, Any] = {"driver": "gcs", "bucket": self.host, "path": folder.lstrip("/")}
         if self.scheme == "gs":
             return spec
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        own = (
-            {"endpoint": endpoint.rstrip("/"), "aws_region": region or "us-east-1"}
-            if endpoint
-            else {}
-        )
-        return spec | {"driver": "s3"} | own
+        if endpoint:
+            spec |= {"endpoint": endpoint.rstrip("/"), "aws_region": region or "us-east-1"}
+        if os.environ.get("AWS_ACCESS_KEY_ID"):  # or the library reports each file that it lacks
+            spec["context"] = {"aws_credentials": {"type": "environment"}}
+        return spec | {"driver": "s3"}
 
     def keys(self) -> Any:
         """Return the store of keys and values under this address."""
