@@ -211,7 +211,7 @@ class SegmentJob:
             )
         mask = self._mask(stores)
         if "centrelines" in self.outputs:
-            from segtransfer.objects.skeleton import thinned
+            from segtransfer.objects.ridges.skeleton import thinned
 
             stores["centrelines"] = thinned(mask, work.scratch / "centrelines", runner)
         instances = measured = None

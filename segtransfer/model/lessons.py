@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from segtransfer._grid import TileGrid, grow, relative, shape_of
 from segtransfer._types import Array, Progress, Region
@@ -170,6 +169,8 @@ def _add_labels(lesson: Lesson, place: Place, annotated: Annotated) -> None:
 def _contacts(ids: Array, width: float) -> Array:
     """Return where two objects lie within a grid step, which the network is to keep apart."""
     size = (1, *[2 * math.ceil(width / 2) + 1] * 2)
+    from scipy import ndimage  # only now, since `segment` starts without it
+
     highest = ndimage.maximum_filter(ids, size)
     lowest = ndimage.minimum_filter(np.where(ids != 0, ids, ids.max()), size)
     return lowest < highest

@@ -15,7 +15,7 @@ from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.store import TileStore
 
 if TYPE_CHECKING:
-    from segtransfer.objects.vessels import Vessels
+    from segtransfer.objects.ridges.vessels import Vessels
 
 
 @dataclass
@@ -65,8 +65,8 @@ def measure_frame(
         sums, sums.regions, borders[:, -mask.dims :], extents, shapes[0], shapes[1], branch_points
     )
     if ridges:
-        from segtransfer.objects.fractal import fractal_dimensions
-        from segtransfer.objects.vessels import trace_vessels
+        from segtransfer.objects.ridges.fractal import fractal_dimensions
+        from segtransfer.objects.ridges.vessels import trace_vessels
 
         found.vessels = vessels = trace_vessels(mask, instances, frame, runner)
         owners = found.index_of(vessels.skeleton.owners)

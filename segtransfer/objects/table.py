@@ -71,7 +71,7 @@ def object_columns(mask: Mask, found: "FrameMeasures") -> dict[str, Array]:
     columns["touches_border"] = found.borders.sum(axis=1) > 0
     columns[f"length_{unit}"] = found.lengths
     if found.vessels:
-        from segtransfer.objects.vessels import mean_width
+        from segtransfer.objects.ridges.vessels import mean_width
 
         columns[f"mean_width_{unit}"] = mean_width(size, found.lengths, dims)
         columns["branch_points"] = found.branch_points
@@ -98,7 +98,7 @@ def object_columns(mask: Mask, found: "FrameMeasures") -> dict[str, Array]:
 
 
 def segment_columns(mask: Mask, found: "FrameMeasures") -> dict[str, Array]:
-    from segtransfer.objects.vessels import mean_width
+    from segtransfer.objects.ridges.vessels import mean_width
 
     assert found.vessels is not None
     segments, unit = found.vessels.segments, mask.unit

@@ -99,7 +99,7 @@ def _totals(
     }
     if not ridges:
         return result
-    from segtransfer.objects.vessels import mean_width
+    from segtransfer.objects.ridges.vessels import mean_width
 
     length = total["length"]
     return result | {

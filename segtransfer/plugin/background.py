@@ -1,5 +1,6 @@
 """Run work off the GUI thread, and bring its results and errors back to it."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,8 @@ from qtpy.QtCore import QObject, Qt, QThreadPool, Signal  # type: ignore[attr-de
 
 from segtransfer._errors import Cancelled, InputError
 from segtransfer._types import Progress
+
+_SECONDS_BETWEEN_REPORTS = 1.0  # each redraws the window, which with no GPU slows the work
 
 
 def notify(error: Exception) -> None:
@@ -70,7 +73,7 @@ class Task:
         done: Callable[[Any], None],
         changed: Callable[[], None],
     ) -> None:
-        self.progress = ("Starting", 0, 0)
+        self.progress, self._next_report = ("Starting", 0, 0), 0.0
         self.is_running, self.is_cancelled = True, False
         self._mailbox, self._done, self._changed = mailbox, done, changed
         self._worker = FunctionWorker(work, self._report)
@@ -87,8 +90,10 @@ class Task:
     def _report(self, stage: str, done: int, total: int) -> None:
         if self.is_cancelled or self._mailbox.is_closed:
             raise Cancelled
-        self.progress = (stage, done, total)
-        self._mailbox.post(self._changed)
+        is_new, self.progress = stage != self.progress[0], (stage, done, total)
+        if is_new or time.monotonic() >= self._next_report:
+            self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+            self._mailbox.post(self._changed)
 
     def _returned(self, result: Any) -> None:
         self._mailbox.post(lambda: self.is_cancelled or self._done(result))

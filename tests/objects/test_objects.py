@@ -7,7 +7,7 @@ from skimage.measure import euler_number
 
 from segtransfer._grid import TileGrid
 from segtransfer.objects.instances import compact, label_tile, number_objects
-from segtransfer.objects.skeleton import centrelines, tile_centrelines
+from segtransfer.objects.ridges.skeleton import centrelines, tile_centrelines
 from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.volume import Volume
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage, sparse
 
 from segtransfer._errors import InputError
 from segtransfer._grid import grow, relative, shape_of
@@ -75,6 +74,8 @@ class Tracing:
         self._aspect = np.array(image.aspect or (1, 1, 1))
         points, radii, self._parents = read_swc(path)
         edges = (np.ones(len(points)), (np.arange(len(points)), self._parents))
+        from scipy import sparse  # only now, since most commands start without SciPy
+
         graph = sparse.coo_array(edges, (len(points),) * 2)
         self._trees = sparse.csgraph.connected_components(graph, directed=False)[1]
         if not image.is_3d:
@@ -100,6 +101,8 @@ class Tracing:
         Its radii are rough, and a microscope smears a neurite over the slices beside it.
         """
         outer = grow(region, _UNSURE_REACH, self.spatial_shape)
+        from scipy import ndimage
+
         near = ndimage.maximum_filter(self.read(outer), 2 * np.array(_UNSURE_REACH) + 1)
         return near[relative(region, outer)] > 0
 

@@ -140,7 +140,7 @@ class _Caption(QLabel):
 
     def showEvent(self, event: QShowEvent) -> None:
         if self._lines:  # only now is napari's font known
-            self.setFixedHeight(self._lines * self.fontMetrics().lineSpacing() + 4)
+            self.setFixedHeight(self._lines * self.fontMetrics().lineSpacing() + 8)
         super().showEvent(event)
 
 

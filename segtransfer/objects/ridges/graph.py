@@ -8,7 +8,7 @@ import numpy as np
 
 from segtransfer._types import Array
 from segtransfer.objects.paths import arc_length
-from segtransfer.objects.skeleton import Skeleton
+from segtransfer.objects.ridges.skeleton import Skeleton
 
 _STEPS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if any(step)])
 _SQUARES = (_STEPS**2).sum(axis=1)

@@ -11,10 +11,10 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from segtransfer._types import Array
-from segtransfer.objects.graph import centreline_graph
 from segtransfer.objects.mask import Mask
 from segtransfer.objects.paths import arc_length, arc_positions, smoothed_path
-from segtransfer.objects.skeleton import Skeleton, tile_skeleton
+from segtransfer.objects.ridges.graph import centreline_graph
+from segtransfer.objects.ridges.skeleton import Skeleton, tile_skeleton
 from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.store import TileStore
 

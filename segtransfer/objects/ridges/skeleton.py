@@ -11,7 +11,7 @@ from skimage.morphology import skeletonize
 from segtransfer._grid import grow, relative
 from segtransfer._types import Array, Region
 from segtransfer.objects.mask import Mask
-from segtransfer.objects.thinning import thin_3d
+from segtransfer.objects.ridges.thinning import thin_3d
 from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.scratch import fill, scratch_store
 from segtransfer.tiles.store import TileStore

@@ -1,0 +1,1 @@
+"""Vessels and neurites: their centrelines, the graph of those, and its measures."""
