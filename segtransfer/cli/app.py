@@ -90,7 +90,10 @@ def main(args: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the console's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        code = typer.main.get_command(app).main(args, "segtransfer", standalone_mode=False)
+        # A quoted glob is one stack, so Windows must not expand it either.
+        code = typer.main.get_command(app).main(
+            args, "segtransfer", standalone_mode=False, windows_expand_args=False
+        )
     except typer.TyperException as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "segtransfer")
         problem = error.format_message().strip()

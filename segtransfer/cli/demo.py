@@ -22,22 +22,28 @@ def demo(
     """Show what transfer does, on synthetic EM and a real retina.
 
     Trains on one generated stack, adapts to another with a few simulated clicks, and compares that
-    with the reference alone and the clicks alone. Nothing is downloaded.
+    with the reference alone and the clicks alone. Then it measures the objects and audits the
+    mask. Nothing is downloaded.
     """
     from segtransfer.cli.session import session
-    from segtransfer.examples.demo import CLICKS, FIGURE, RETINA_FIGURE, run_demo
+    from segtransfer.examples.demo import CLICKS, FIGURE, RETINA_FIGURE, TABLE, run_demo
 
     folder = output or Path(_FOLDER)
     if output is None and not overwrite:
         candidates = (Path(f"{_FOLDER}-{n}" if n > 1 else _FOLDER) for n in count(1))
         folder = next(path for path in candidates if not path.exists())
     with session(workers, quiet=True) as progress:
-        scores = run_demo(folder, seed=seed, overwrite=overwrite, progress=progress)
+        shown = run_demo(folder, seed=seed, overwrite=overwrite, progress=progress)
     print(
         f"Synthetic EM data and {CLICKS} simulated clicks, scored on a stack that had no clicks:\n"
     )
-    rows = [(name, f"{s['iou']:.2f}", f"{s['f1']:.2f}") for name, s in scores.items()]
+    rows = [(name, f"{s['iou']:.2f}", f"{s['f1']:.2f}") for name, s in shown.scores.items()]
     print_rows([("", "IoU", "F1"), *rows])
     print(f"\nSide by side: {folder / FIGURE}")
     print(f"The built-in retina model on a real photograph: {folder / RETINA_FIGURE}")
     print(f"The images, clicks and models are in {folder}, to try the other commands on.")
+    objects = shown.measurements.objects
+    print(f"\nThe {objects} objects of the transferred mask are measured in {folder / TABLE}.")
+    print(f"An audit from {shown.audit['points']} simulated answers, with 95 % intervals:\n")
+    print_rows(shown.audit.rows())
+    print(f"\nThe true volume fraction is {shown.true_fraction:.2%}.")

@@ -1,10 +1,12 @@
 """The demo: transfer between two synthetic EM domains, and the built-in model on a real retina."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from segtransfer._types import Array, Progress, no_progress
+from segtransfer.auditing.audit import AuditResult, audit
 from segtransfer.evaluation.evaluating import Scores, evaluate
 from segtransfer.examples.demo_figures import draw_comparison, draw_retina
 from segtransfer.examples.synthetic import EM_SPACING_NM, DomainName, em_stack, simulated_clicks
@@ -13,27 +15,38 @@ from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.outputs.writers import write_image
+from segtransfer.measuring.measure import measure
 from segtransfer.model.model import Model, load_model
 from segtransfer.model.training import train
+from segtransfer.objects.measurements import Measurements
 
 _RANDOM_CLICKS, _ROUNDS, _CLICKS_PER_ROUND = 8, 2, 2
 CLICKS = _RANDOM_CLICKS + _ROUNDS * _CLICKS_PER_ROUND
-FIGURE, RETINA_FIGURE = "comparison.png", "retina.png"
+FIGURE, RETINA_FIGURE, TABLE = "comparison.png", "retina.png", "mitochondria.csv"
 
 _STACKS = ("reference", "target", "test")
 _METHODS = ("reference-only", "target-only", "transfer")
 _FILES = (
     *(f"{name}{ending}.tif" for name in _STACKS for ending in ("", "_labels")),
     *(f"{method}_mask.tif" for method in (*_METHODS, "retina")),
-    *("clicks.csv", "reference.model", "transfer.model", FIGURE, RETINA_FIGURE),
+    *("clicks.csv", "reference.model", "transfer.model", FIGURE, RETINA_FIGURE, TABLE),
 )
-_STEPS = 7
+_STEPS = 8
+
+
+class Demo(NamedTuple):
+    """Each method's scores, and the numbers that a user would get from the transferred model."""
+
+    scores: dict[str, Scores]
+    measurements: Measurements
+    audit: AuditResult
+    true_fraction: float
 
 
 def run_demo(
     folder: Path, *, seed: int = 0, overwrite: bool = False, progress: Progress = no_progress
-) -> dict[str, Scores]:
-    """Write the demo's files and figures, and return each method's scores.
+) -> Demo:
+    """Write the demo's files and figures.
 
     The clicks are on one stack of the target domain, and the scores come from another.
     """
@@ -76,7 +89,13 @@ def run_demo(
     )
     _show_retina(folder)
     step()
-    return scores
+    table = folder / TABLE
+    measurements = measure(folder / "transfer_mask.tif", image=test, table=table, overwrite=True)
+    points = audit(models["transfer"], test, seed=seed)
+    answers = points.answered(test_truth[points["z"], points["y"], points["x"]])
+    audited = audit(models["transfer"], test, answers=answers)
+    step()
+    return Demo(scores, measurements, audited, float(test_truth.mean()))
 
 
 def _guided(model: Model, image: Image, truth: Array, seed: int) -> Model:

@@ -117,7 +117,7 @@ def test_drive_as_its_owners_hand_it_out(run):
 
 def test_the_demo_shows_that_transfer_helps(run):
     out = run("demo -o shown").out
-    rows = [line.split() for line in out.splitlines() if "  0." in line]
+    rows = [line.split() for line in out.partition("Side by")[0].splitlines() if "  0." in line]
     iou = {row[0]: float(row[1]) for row in rows}
     assert "Synthetic" in out and "simulated" in out
     assert iou["transfer"] > max(iou["reference-only"], iou["target-only"])
@@ -125,4 +125,6 @@ def test_the_demo_shows_that_transfer_helps(run):
         PIL.Image.open(f"shown/{name}.png").convert("L").width > 1000
         for name in ("comparison", "retina")
     )
+    count = len(Path("shown/mitochondria.csv").read_text("utf-8").splitlines()) - 1
+    assert f"The {count} objects" in out and "95 % intervals" in out
     assert "--overwrite" in run("demo -o shown", code=2).err

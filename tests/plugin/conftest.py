@@ -1,6 +1,7 @@
 """A real viewer, and a user who works it with the mouse and the keyboard."""
 
 import functools
+import gc
 import os
 import subprocess
 import sys
@@ -51,6 +52,7 @@ def shared_viewer(gui):
     viewer.window.resize(1366, 740)
     yield viewer
     viewer.close()
+    gc.unfreeze()
 
 
 @pytest.fixture
@@ -73,6 +75,8 @@ def make_user(gui, monkeypatch):
 def user(shared_viewer, make_user):
     window = shared_viewer.window
     dock, panel = window.add_plugin_dock_widget("segtransfer", "Adapt and segment")
+    gc.collect()
+    gc.freeze()  # napari collects garbage for each layer that it removes, which takes seconds
     yield make_user(shared_viewer, panel)
     window.remove_dock_widget(dock)
     shared_viewer.layers.clear()
