@@ -10,11 +10,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
-import zarr
+from commands import best_of_two, filters_model, new_ome_zarr
 from protocol import part
-from segmenting import adapted, command_seconds
 
-DELAY_S, REPEATS, CHUNK = 0.05, (4, 2, 1), (64, 64, 64)
+DELAY_S, REPEATS = 0.05, (4, 2, 1)
 ASKED = Counter()
 
 
@@ -40,19 +39,12 @@ def measure() -> list[dict]:
     volume = np.tile(np.asarray(epfl.images[0]), REPEATS)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        adapted(part("cdeep3m"), epfl).save(folder / "em.model")
-        group = zarr.open_group(folder / "a.ome.zarr", mode="w")
-        group.create_array("0", data=volume, chunks=CHUNK)
-        axes = [{"name": axis, "type": "space", "unit": "nanometer"} for axis in "zyx"]
-        level = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [5, 5, 5]}]}
-        pyramid = {"axes": axes, "datasets": [level]}
-        group.attrs["ome"] = {"version": "0.5", "multiscales": [pyramid]}
+        mask = folder / "mask.tif"
+        new_ome_zarr(folder / "a.ome.zarr", volume.shape)[:] = volume
         with Server(("127.0.0.1", 0), partial(Slow, directory=folder)) as server:
             threading.Thread(target=server.serve_forever, daemon=True).start()
             local, remote = (
-                command_seconds(
-                    "segment", folder / "em.model", f"{place}/a.ome.zarr", "-o", folder / "mask.tif"
-                )
+                best_of_two("segment", filters_model(), f"{place}/a.ome.zarr", "-o", mask).seconds
                 for place in (folder, f"http://127.0.0.1:{server.server_port}")
             )
             server.shutdown()

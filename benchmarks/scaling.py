@@ -1,147 +1,170 @@
-"""Time and memory of ``segtransfer segment --instances`` on a volume far larger than memory.
+"""How ``segment --instances`` scales, from OME-Zarr to OME-Zarr, with a learnt model.
 
-The volume is the EPFL test crop, mirrored to 4.2 G voxels and written to disk (about 5 GB in all).
-The model is cdeep3m's, adapted with 40 simulated clicks on the EPFL training crop. Every run is a
+    python benchmarks/scaling.py [workers] [large] [sparse] [memory] [learning]
+
+The volumes are the EPFL test crop, mirrored to size; they take about 5 GB on disk. Every run is a
 process of its own, start-up included. SEGTRANSFER_DATA names the folder of the data sets.
 """
 
 import argparse
 import math
-import os
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import psutil
 import tifffile
+from commands import (
+    GIB,
+    best_of_two,
+    filters_model,
+    learn,
+    learnt_model,
+    mirrored,
+    mirrored_ome_zarr,
+    new_ome_zarr,
+    run,
+)
+from distributed import LocalCluster
+from protocol import part
 
-from segtransfer import load_model, open_image, train
-from segtransfer.examples import simulated_clicks
+from segtransfer import load_model, open_image
 
-TENTH = (288, 1280, 1152)
-ORIGIN = (13, 101, 57)  # keeps the tiles' borders off the mirror planes
+ONE_G, FOUR_G, TISSUE = (1000, 1000, 1000), (1000, 2000, 2000), (200, 200, 200)
+TISSUE_CORNER = (410, 930, 890)  # across the borders of tiles
 NEAR = 4  # voxels on either side of a border
-GIB = 2**30
 
 
-def mirrored_slices(crop, shape):
-    """Yield the slices of a volume that repeats a crop, mirrored so that it has no seams."""
-    z, y, x = (
-        np.pad(np.arange(have), (0, start + want), "symmetric")[start : start + want]
-        for have, want, start in zip(crop.shape, shape, ORIGIN, strict=True)
-    )
-    return (crop[index][y][:, x] for index in z)
+def crop():
+    return np.asarray(part("epfl", "test").images[0])
 
 
-def write_volume(path, image, shape):
-    sizes = {f"PhysicalSize{a.upper()}": nm / 1000 for a, nm in image.spacing_nm.items()}
-    slices, metadata = mirrored_slices(np.asarray(image), shape), {"axes": "ZYX", **sizes}
-    tifffile.imwrite(path, slices, shape=shape, dtype=image.dtype, bigtiff=True, metadata=metadata)
-    return path
+def segment(folder, volume, *options, how=run, ending="ome.zarr"):
+    outputs = ["-o", folder / f"mask.{ending}", "--instances", folder / f"objects.{ending}"]
+    return how("segment", learnt_model(), volume, *outputs, *options)
 
 
-def resident_bytes(process):
-    """Linux and Windows keep the peak; elsewhere, polling has to find it."""
-    with suppress(OSError, IndexError):
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        return 1024 * int(status.split("VmHWM:")[1].split()[0])
-    memory = process.memory_info()
-    return getattr(memory, "peak_wset", memory.rss)
+@contextmanager
+def cluster(workers):
+    """Give the option that names a new cluster. Its scheduler runs in this process."""
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with LocalCluster(n_workers=workers, threads_per_worker=1, **local) as started:
+        yield f"--scheduler={started.scheduler_address}"
 
 
-def segment(folder, image, workers):
-    """Return a run's seconds and peak resident bytes."""
-    command = [sys.executable, "-m", "segtransfer", "segment", folder / "model", image]
-    command += ["-o", folder / "mask.tif", "--instances", folder / "instances.tif", "--overwrite"]
-    start, peak = time.perf_counter(), 0
-    process = psutil.Popen([*command, "--workers", str(workers)], stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, resident_bytes(process))
-        time.sleep(0.02)
-    if process.returncode:
-        sys.exit(f"Segmenting {image} failed.")
-    return time.perf_counter() - start, peak
+def cpu_seconds(processes):
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
-def border_error_ratio(mask, truth, tile_shape):
-    """Return the error rate next to the borders between tiles, over the rate elsewhere."""
-    shape = mask.spatial_shape
+def workers_rows(folder):
+    volume = mirrored_ome_zarr(folder / "volume.ome.zarr", crop(), ONE_G)
+    segment(folder, volume, "--roi=0:64,0:512,0:512")  # compiles what is not cached yet
+    one, two = (segment(folder, volume, f"--workers={count}").seconds for count in (1, 2))
+    yield "two threads against one, 1 G voxels", f"{one / two:.2f} ({two:.1f} s)", "at least 1.8"
+    times = []
+    for count in (1, 2):
+        with cluster(count) as option:
+            times.append(segment(folder, volume, option).seconds)
+    one, two = times
+    yield "the same on a local cluster", f"{one / two:.2f} ({two:.1f} s)", "at least 1.8"
+    tile_shape = load_model(learnt_model()).segmenter(volume).tile_shape
+    ratio = border_error_ratio(open_image(folder / "mask.ome.zarr"), tile_shape)
+    yield f"errors within {NEAR} voxels of a tile's border, against elsewhere", f"{ratio:.2f}", "1"
+
+
+def border_error_ratio(mask, tile_shape):
+    shape, truth = mask.spatial_shape, part("epfl", "test").truths[0]
     near = [np.zeros(length, bool) for length in shape]
     for marks, step in zip(near, tile_shape, strict=True):
         for border in range(step, len(marks), step):
             marks[border - NEAR : border + NEAR] = True
-    in_plane = near[1][:, None] | near[2]
     errors, voxels = np.zeros(2), np.zeros(2)
-    for z, true in enumerate(mirrored_slices(truth, shape)):
-        wrong = (mask.read((slice(z, z + 1), *(slice(0, n) for n in shape[1:])))[0, 0] > 0) != true
-        beside = in_plane | near[0][z]
+    for top in range(0, shape[0], 64):
+        slices = slice(top, top + 64)
+        found = mask.read((slices, slice(None), slice(None)))[0] > 0
+        wrong = found != mirrored(truth, shape, slices)
+        beside = near[0][slices, None, None] | near[1][:, None] | near[2]
         errors += np.count_nonzero(wrong & beside), np.count_nonzero(wrong & ~beside)
         voxels += np.count_nonzero(beside), np.count_nonzero(~beside)
-    return errors[0] / voxels[0] / (errors[1] / voxels[1]) if voxels[0] else math.nan
+    return errors[0] / voxels[0] / (errors[1] / voxels[1])
 
 
-def adapted_model(data):
-    reference, target = data / "em/cdeep3m/train", data / "em/epfl/train"
-    clicks = simulated_clicks(tifffile.imread(target / "labels.tif") > 0, 40)
-    return train(reference / "image.tif", reference / "labels.tif").adapt(
-        target / "image.tif", clicks
-    )
+def large_rows(folder):
+    volume = mirrored_ome_zarr(folder / "volume.ome.zarr", crop(), FOUR_G)
+    with cluster(2) as option:
+        groups = [[psutil.Process()], psutil.Process().children(recursive=True)]
+        before = [cpu_seconds(group) for group in groups]
+        starter = segment(folder, volume, option, "--table", folder / "objects.csv")
+        scheduler, workers = np.subtract([cpu_seconds(group) for group in groups], before)
+    total = starter.cpu_seconds + scheduler + workers
+    yield "4 G voxels with a table, on a local cluster", f"{starter.seconds:.0f} s", ""
+    yield "its workers' CPU time", f"{workers:.0f} s", ""
+    yield "the scheduler's", f"{scheduler:.1f} s, {scheduler / total:.1%}", ""
+    share = f"{starter.cpu_seconds:.1f} s, {starter.cpu_seconds / total:.1%}"
+    yield "the starting process's", share, "under 3 %"
 
 
-def rows(data, folder, scale):
-    """Yield what was measured, its value and its target."""
-    adapted_model(data).save(folder / "model")
-    crops = {part: data / "em/epfl" / part / "image.tif" for part in ("train", "test")}
-    segment(folder, crops["test"], 2)  # compiles the kernels, if they are not cached yet
-    for part, path in crops.items():
-        yield (
-            f"peak memory, EPFL {part} crop",
-            f"{segment(folder, path, 2)[1] / GIB:.2f} GiB",
-            "< 2",
+def sparse_rows(folder):
+    tissue = mirrored(crop(), TISSUE, slice(None))
+    place = tuple(slice(at, at + n) for at, n in zip(TISSUE_CORNER, TISSUE, strict=True))
+    new_ome_zarr(folder / "alone.ome.zarr", TISSUE)[:] = tissue
+    new_ome_zarr(folder / "volume.ome.zarr", FOUR_G)[place] = tissue
+    tifffile.imwrite(folder / "alone.tif", tissue)
+    tifffile.memmap(folder / "volume.tif", shape=FOUR_G, dtype="u1", bigtiff=True)[place] = tissue
+    share = math.prod(TISSUE) / math.prod(FOUR_G)
+    for ending in ("ome.zarr", "tif"):
+        options = {"how": best_of_two, "ending": ending}
+        alone, among = (
+            segment(folder, folder / f"{name}.{ending}", "--spacing=5,5,5nm", **options).cpu_seconds
+            for name in ("alone", "volume")
         )
+        work = f"CPU time of 4 G voxels with {share:.1%} tissue against the tissue alone, {ending}"
+        yield work, f"{among / alone:.1f} ({among:.1f} s)", "at most 10"
 
-    crop = open_image(crops["test"])
-    tenth = tuple(round(length * scale ** (1 / 3)) for length in TENTH)
-    full = (10 * tenth[0], *tenth[1:])
-    volume = write_volume(folder / "volume.ome.tif", crop, tenth)
-    (one, _), (two, peak) = segment(folder, volume, 1), segment(folder, volume, 2)
-    size = f"{math.prod(tenth) / 1e9:.3g} G voxels"
-    yield f"time and peak memory, {size}", f"{two:.1f} s, {peak / GIB:.2f} GiB", ""
-    yield f"two workers against one, {size}", f"{one / two:.2f}x", ">= 1.7"
 
-    seconds, peak = segment(folder, write_volume(volume, crop, full), 2)
-    size = f"{math.prod(full) / 1e9:.3g} G voxels"
-    yield f"peak memory, {size}", f"{peak / GIB:.2f} GiB", "< 2"
-    yield f"time, {size}", f"{seconds:.1f} s, {math.prod(full) / seconds / 1e6:.1f} M voxels/s", ""
-    yield "time for ten times the voxels", f"{seconds / two:.2f}x", "<= 11"
+def memory_rows(folder):
+    volume = mirrored_ome_zarr(folder / "volume.ome.zarr", crop(), (200, 2600, 2600))
+    wide = folder / "wide.tif"
+    plane = mirrored(crop(), (1, 30_000, 30_000), slice(None))[0]
+    tifffile.imwrite(wide, plane, compression="zlib", compressionargs={"level": 1})
+    everything = ["--split", "--table", folder / "t.csv", "--scores", folder / "s.ome.zarr"]
+    for work, image, model, budget, options in (
+        ("a stack, learnt", volume, learnt_model(), 1.5, []),
+        ("a stack, learnt, split, with scores and a table", volume, learnt_model(), 3, everything),
+        ("a stack, filters", volume, filters_model(), 1, ["--roi=:64,:,:"]),
+        ("a TIFF of 30,000 x 30,000, learnt", wide, learnt_model(), 1, ["--spacing=5nm"]),
+    ):
+        outputs = ["-o", folder / "m.tif", "--instances", folder / "i.ome.zarr"]
+        cost = run("segment", model, image, *outputs, f"--memory={budget}GiB", *options)
+        yield f"peak memory, {work}", f"{cost.peak_bytes / GIB:.2f} GiB", f"--memory {budget}GiB"
 
-    truth = tifffile.imread(data / "em/epfl/test/labels.tif") > 0
-    tile_shape = load_model(folder / "model").segmenter(volume).tile_shape
-    ratio = border_error_ratio(open_image(folder / "mask.tif"), truth, tile_shape)
-    yield (
-        f"errors within {NEAR} voxels of a tile border, against elsewhere",
-        f"{ratio:.2f}x",
-        "<= 1.2",
-    )
+
+def learning_rows(folder):
+    cost = learn()
+    result = f"{cost.seconds:.0f} s, {cost.peak_bytes / GIB:.2f} GiB"
+    yield "adapt --learn on EPFL", result, "at most 300 s and 3 GiB"
+
+
+PARTS = {
+    "learning": learning_rows,
+    "workers": workers_rows,
+    "large": large_rows,
+    "sparse": sparse_rows,
+    "memory": memory_rows,
+}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1.0, help="share of the full voxel count")
-    parser.add_argument("--scratch", help="where the volume is written; not a folder in memory")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", default=list(PARTS))
+    parser.add_argument("--scratch", help="where the volumes are written; not a folder in memory")
     arguments = parser.parse_args()
-    if "SEGTRANSFER_DATA" not in os.environ:
-        parser.error("set SEGTRANSFER_DATA to the folder that holds em/epfl and em/cdeep3m")
-    data = Path(os.environ["SEGTRANSFER_DATA"])
-    with tempfile.TemporaryDirectory(dir=arguments.scratch, ignore_cleanup_errors=True) as folder:
-        print("| measure | result | target |\n|---|---|---|")
-        for row in rows(data, Path(folder), arguments.scale):
-            print(f"| {' | '.join(row)} |", flush=True)
+    print("| measure | result | target |\n|---|---|---|")
+    for name in arguments.parts:
+        with tempfile.TemporaryDirectory(dir=arguments.scratch) as folder:
+            for row in PARTS[name](Path(folder)):
+                print(f"| {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,8 +4,6 @@ The forest's start-up, training and writing are not counted, and for EM it is ti
 """
 
 import logging
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,30 +11,12 @@ from pathlib import Path
 import forest
 import numpy as np
 import tifffile
-from protocol import guided, part, whole
+from commands import adapted, best_of_two, filters_model, learnt_model
+from protocol import part, whole
 
-from segtransfer import load_model, open_image, train
+from segtransfer import open_image
 
 REPEATS, LEARNT_REPEATS = (4, 2, 1), (8, 2, 2)  # of the EPFL crop: 252 M and 1 G voxels
-
-
-def seconds(work, repeats=2):
-    times = []
-    for _ in range(repeats):  # the first run may compile
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def command_seconds(*arguments):
-    command = [sys.executable, "-m", "segtransfer", *map(str, arguments), "--overwrite"]
-    return seconds(lambda: subprocess.run(command, check=True, capture_output=True))
-
-
-def adapted(source, target):
-    reference, pool = train(source.images, source.truths, source.recipe), target
-    return next(guided(lambda clicks: reference.adapt(pool.images, clicks), pool, [40], 0))[1]
 
 
 def forest_seconds(data):
@@ -54,32 +34,25 @@ def forest_seconds(data):
         rows[here] = stack[tuple((places[here, 1:] // bins).T)]
     trees = forest.new_forest(0).fit(rows, data.labels_at(places))
 
-    def predict():
-        for entry in data.entries:
-            stack = features(entry)
-            trees.predict(stack.reshape(-1, stack.shape[-1]))
-
-    return seconds(predict, repeats=1)
+    start = time.perf_counter()
+    for entry in data.entries:
+        stack = features(entry)
+        trees.predict(stack.reshape(-1, stack.shape[-1]))
+    return time.perf_counter() - start
 
 
 def stack_rows(folder):
     epfl = part("epfl")
-    filters, per_crop = adapted(part("cdeep3m"), epfl), forest_seconds(epfl)
-    path = Path(
-        "results", "cdeep3m-to-epfl-0.model"
-    )  # from benchmarks/learning.py, if that has run
-    learnt = load_model(path) if path.exists() else filters.adapt(epfl.images, learn=True)
+    per_crop = forest_seconds(epfl)
     for name, model, repeats, target in (
-        ("filters", filters, REPEATS, 10),
-        ("a learnt model", learnt, LEARNT_REPEATS, 25),
+        ("filters", filters_model(), REPEATS, 18),
+        ("a learnt model", learnt_model(), LEARNT_REPEATS, 35),
     ):
-        model.save(folder / "em.model")
         volume = np.tile(np.asarray(epfl.images[0]), repeats)
-        tifffile.imwrite(folder / "large.tif", volume)
-        ours = command_seconds(
-            "segment", folder / "em.model", folder / "large.tif", "--spacing=5,5,5nm",
-            "-o", folder / "mask.tif",
-        )  # fmt: skip
+        tifffile.imwrite(large := folder / "large.tif", volume)
+        ours = best_of_two(
+            "segment", model, large, "--spacing=5,5,5nm", "-o", folder / "m.tif"
+        ).seconds
         peer = per_crop * np.prod(repeats)
         rates = [f"{volume.size / 1e6 / taken:.1f}" for taken in (ours, peer)]
         yield {
@@ -96,7 +69,7 @@ def photograph_row(folder, source, target):
     adapted(part(source), part(target)).save(folder / "ridges.model")
     photographs = part(target, "all").entries
     inputs = [entry.image for entry in photographs]
-    ours = command_seconds("batch", folder / "ridges.model", *inputs, "-o", folder / target)
+    ours = best_of_two("batch", folder / "ridges.model", *inputs, "-o", folder / target).seconds
     return {
         "work": f"batch, ridges, per photograph of {target}",
         "peer": "the forest",

@@ -12,6 +12,7 @@ from multiprocessing import get_context
 
 NAMES = (
     "segmenting",
+    "network",
     "slic",
     "filters",
     "scoring",
@@ -34,6 +35,6 @@ if __name__ == "__main__":
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             for row in pool.submit(measure, name).result():
                 times = f"{row['ours_s']:.3g} | {row['peer_s']:.3g}"
-                ratio = f"{row['peer_s'] / row['ours_s']:.1f} | {row['target']}"
+                ratio = f"{row['peer_s'] / row['ours_s']:.3g} | {row['target']}"
                 cells = (row["work"], row["peer"], times, ratio, row["note"])
                 print("| " + " | ".join(cells) + " |", flush=True)

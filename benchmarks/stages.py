@@ -6,8 +6,8 @@ import pstats
 import timeit
 
 import numpy as np
+from commands import adapted
 from protocol import part, whole
-from segmenting import adapted
 
 from segtransfer import open_image
 from segtransfer.tiles.threads import single_threaded_blas

@@ -4,8 +4,11 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from segtransfer._types import Region, Shape
+import numpy as np
+
+from segtransfer._types import Array, Region, Shape
 
 
 def whole(shape: Shape) -> Region:
@@ -87,6 +90,14 @@ def relative(inner: Region, outer: Region) -> Region:
     )
 
 
+def shifted(inner: Region, outer: Region) -> Region:
+    """Undo ``relative``: return where some slices of an array that holds ``outer`` lie."""
+    return tuple(
+        slice(part.start + frame.start, part.stop + frame.start)
+        for part, frame in zip(inner, outer, strict=True)
+    )
+
+
 def intersect(first: Region, second: Region) -> Region:
     """Return what two regions share, which may be empty."""
     starts = [max(a.start, b.start) for a, b in zip(first, second, strict=True)]
@@ -108,3 +119,12 @@ def aligned(region: Region, steps: Sequence[int], shape: Shape) -> Region:
         slice(part.start - part.start % step, min(part.stop + -part.stop % step, n))
         for part, step, n in zip(region, steps, shape, strict=True)
     )
+
+
+def bounding_box(marks: Array) -> Region | None:
+    """Return the least region that holds all of a (z, y, x) array's marks, if it has any."""
+    rows = np.asarray(marks.any(axis=2))
+    if not rows.any():
+        return None
+    hits: tuple[Any, ...] = (rows.any(axis=1), rows.any(axis=0), marks[rows].any(axis=0))
+    return tuple(slice(int(h.argmax()), len(h) - int(h[::-1].argmax())) for h in hits)

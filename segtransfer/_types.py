@@ -30,3 +30,11 @@ class Sliceable(Protocol):
 
 def no_progress(stage: str, done: int, total: int) -> None:
     """Ignore a progress report."""
+
+
+Emptiness: TypeAlias = Callable[[Region, int], bool]
+"""Whether a region of a frame is known to be all 0 without reading it."""
+
+
+def never_empty(region: Region, frame: int) -> bool:
+    return False

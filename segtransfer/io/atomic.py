@@ -33,7 +33,8 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     A failure of the disk is raised as ``InputError``.
     """
     target = local_path(path)
-    temporary = target.with_name(f".partial-{uuid4().hex[:8]}-{target.name[-80:]}")
+    # Short, because Windows allows a path 260 characters.
+    temporary = target.with_name(f".partial-{uuid4().hex[:8]}-{target.name[-16:]}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield temporary

@@ -75,7 +75,8 @@ class WorkFolder:
                 raise Timeout(str(self._lock_path))
         except Timeout:
             raise InputError(
-                f"Another job is writing {self.output}; wait for it, or choose another output."
+                f"Another job is writing {self.output}. Wait for it, or choose another output. If "
+                f"no job is running on any computer, delete {self._lock_path} and run again."
             ) from None
         shutil.rmtree(self.scratch, ignore_errors=True)
         remove(self.staged)

@@ -19,7 +19,7 @@ from segtransfer.io.address import Address
 from segtransfer.io.annotations.labels import open_regions
 from segtransfer.io.atomic import local_path
 from segtransfer.jobs.folder import WorkFolder
-from segtransfer.jobs.outputs import check_outputs, write_layer, write_side_by_side
+from segtransfer.jobs.outputs import check_outputs, write_layer
 from segtransfer.jobs.record import Estimate, Summary, digest, is_same_work, provenance, recorded_in
 from segtransfer.jobs.roi import parse_roi
 from segtransfer.jobs.tiles import (
@@ -240,9 +240,7 @@ class SegmentJob:
         )
         record = {**origin, "min_voxels": self._min_voxels, "summary": summary.recorded()}
         record |= {"outputs": self._outputs_digest, "split": self._split, "in_view": mask.in_view}
-        names = sorted(self.outputs.keys() - {"table"})
-
-        def write(name: str, progress: Progress) -> None:
+        for name in sorted(self.outputs.keys() - {"table"}):
             write_layer(
                 folders[name].staged,
                 name,
@@ -252,10 +250,8 @@ class SegmentJob:
                 corner=[part.start for part in self._plan.roi],
                 record=record,
                 ome_zarr_version=self._ome_zarr_version,
-                progress=progress,
+                runner=runner,
             )
-
-        write_side_by_side(write, names, min(runner.parallel_tiles(), 2), runner.report)
         return summary
 
     def _mask(self, stores: dict[str, TileStore]) -> Mask:
@@ -273,6 +269,7 @@ class SegmentJob:
             scores=stores[OWN_SCORES].read if OWN_SCORES in stores else None,
             greys=partial(read_window, partial(read_greys, source.image), roi),
             in_view=in_view,
+            is_empty=stores["mask"].is_empty,
         )
 
     def _write_table(

@@ -1,21 +1,20 @@
 """Check a job's output paths, and stream its saved tiles into them."""
 
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from segtransfer._errors import InputError
 from segtransfer._grid import shape_of
-from segtransfer._types import Progress, Shape
+from segtransfer._types import Shape
 from segtransfer.io.atomic import local_path
 from segtransfer.io.images.image import Image
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.outputs.raster import Raster
 from segtransfer.io.outputs.writers import check_channels, check_output, write_image
 from segtransfer.jobs.folder import unfinished_folder
+from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.store import TileStore
-from segtransfer.tiles.threads import map_bounded
 
 _ENDINGS = {
     "table": ("a CSV table", (".csv", ".txt")),
@@ -62,27 +61,6 @@ def check_outputs(
             check_output(path, inputs=inputs, overwrite=may_replace, shape=planes)
 
 
-def write_side_by_side(
-    write: Callable[[str, Progress], None], names: Sequence[str], workers: int, progress: Progress
-) -> None:
-    """Write several files at once, since each takes one core, and report them as one stage."""
-    if len(names) == 1 or workers <= 1:
-        for name in names:
-            write(name, progress)
-        return
-    shares, lock = dict.fromkeys(names, 0.0), threading.Lock()
-
-    def write_one(name: str) -> None:
-        def report(stage: str, done: int, total: int) -> None:
-            with lock:
-                shares[name] = done / max(total, 1)
-                progress("Writing the files", round(100 * sum(shares.values()) / len(names)), 100)
-
-        write(name, report)
-
-    list(map_bounded(write_one, names, workers))
-
-
 def write_layer(
     path: Path,
     name: str,
@@ -93,7 +71,7 @@ def write_layer(
     corner: Sequence[int] = (0, 0, 0),
     record: Mapping[str, Any],
     ome_zarr_version: str,
-    progress: Progress,
+    runner: Runner,
 ) -> None:
     """Write one layer with the input's axes and spacing."""
     raster = Raster(
@@ -104,6 +82,7 @@ def write_layer(
         image.frames,
         store.layer.channels,
         image.stored.geometry.cropped(corner),
+        is_empty=store.is_empty,
     )
     write_image(
         path,
@@ -111,5 +90,6 @@ def write_layer(
         kind=_KINDS.get(name, name),
         metadata=record,
         ome_zarr_version=ome_zarr_version,
-        progress=progress,
+        progress=runner.report,
+        workers=runner.results,
     )

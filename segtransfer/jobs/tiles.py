@@ -11,10 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from segtransfer._grid import TileGrid, intersect, relative, shape_of, whole
+from segtransfer._grid import TileGrid, intersect, shape_of, whole
 from segtransfer._types import Array, Region
+from segtransfer.jobs.within import Within
 from segtransfer.tiles.runner import Runner
-from segtransfer.tiles.source import Layer, TileSource
+from segtransfer.tiles.source import Layer, TileSource, compute_part
 from segtransfer.tiles.store import TileStore, packed_size
 from segtransfer.tiles.threads import single_threaded_blas
 
@@ -108,17 +109,20 @@ def _compute_and_save(
     for coming in range(index, min(index + _TILES_AHEAD + 1, len(plan))):
         source.prefetch(*plan[coming])
     frame, tile = plan[index]
-    results = source.compute(frame, tile)
-    wanted = relative(intersect(tile, plan.roi), tile)
-    notes: dict[str, float] = {"foreground": int(np.count_nonzero(results["mask"][wanted]))}
-    if "inside" in results:
-        notes["outside"] = int(np.count_nonzero(~results["inside"][wanted]))
-    if "uncertainty" in results:
-        uncertainty = results["uncertainty"][wanted]
-        notes["uncertainty"] = float(uncertainty.sum(dtype=np.float64))
-        notes["voxels_with_uncertainty"] = uncertainty.size - notes.get("outside", 0)
+    wanted = intersect(tile, plan.roi)
+    notes: dict[str, float] = {"foreground": 0}
+    if isinstance(source, Within):
+        notes["outside"] = int(np.count_nonzero(~source.regions.inside(wanted, frame)))
+    if "uncertainty" in source.layers:
+        notes["voxels_with_uncertainty"] = math.prod(shape_of(wanted)) - notes.get("outside", 0)
+    content = source.content(frame, wanted)
+    results = compute_part(source, frame, tile, content) if content else None
+    if results:  # which are 0 outside the region
+        notes["foreground"] = int(np.count_nonzero(results["mask"]))
+        if "uncertainty" in results:
+            notes["uncertainty"] = float(results["uncertainty"].sum(dtype=np.float64))
     for name, store in stores.items():
-        store.write(frame, tile, block_of(source, results, name), notes)
+        store.write(frame, tile, block_of(source, results, name) if results else None, notes)
     return notes
 
 

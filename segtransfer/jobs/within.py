@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from segtransfer._grid import shape_of
+from segtransfer._grid import bounding_box, shifted
 from segtransfer._types import Array, Region
 from segtransfer.io.annotations.labels import Regions
 from segtransfer.jobs.record import digest
@@ -33,11 +31,10 @@ class Within:
     def metadata(self) -> Mapping[str, Any]:
         return {**self.source.metadata, "within": self.regions.image.name}
 
+    def content(self, frame: int, region: Region) -> Region | None:
+        box = bounding_box(self.regions.inside(region, frame))
+        return box and self.source.content(frame, shifted(box, region))
+
     def compute(self, frame: int, region: Region) -> Mapping[str, Array]:
-        inside, layers = self.regions.inside(region, frame), {}
-        for name, (dtype, channels) in self.source.layers.items():
-            layers[name] = np.zeros((channels,) * (channels > 1) + shape_of(region), dtype)
-        if inside.any():
-            for name, values in self.source.compute(frame, region).items():
-                layers[name] = values * inside
-        return {**layers, "inside": inside}
+        inside = self.regions.inside(region, frame)
+        return {name: part * inside for name, part in self.source.compute(frame, region).items()}

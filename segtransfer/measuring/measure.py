@@ -149,7 +149,7 @@ def measure(
                 dtype=objects.dtype,
                 record=record,
                 ome_zarr_version=ome_zarr_version,
-                progress=progress,
+                runner=runner,
             ),
             "table": lambda path: _write(path, result.table),
             "segments": lambda path: _write(path, result.segments),

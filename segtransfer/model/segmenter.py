@@ -103,6 +103,9 @@ class Segmenter:
         view = self.resampled(frame).statistics.field_of_view
         return view.area(region[1], region[2]) if view else None
 
+    def content(self, frame: int, region: Region) -> Region | None:
+        return self.resampled(frame).content(region)
+
     def prefetch(self, frame: int, region: Region) -> None:
         if self.image.stored.address is not None:
             resampled = self.resampled(frame)

@@ -78,13 +78,17 @@ def measure_depth(
 
 
 def _size_and_outline(solid: Volume, steps: Array, region: Region) -> tuple[float, float]:
+    if solid.is_empty(region):
+        return 0, 0
     inside = solid.read(region) != 0
     faces = [np.count_nonzero(np.diff(inside, axis=axis)) for axis in range(3)]
     return int(np.count_nonzero(inside)), float((faces / steps).sum())
 
 
-def _wholly_inside(solid: Volume, factors: tuple[int, ...], region: Region) -> Array:
+def _wholly_inside(solid: Volume, factors: tuple[int, ...], region: Region) -> Array | None:
     """So that even a gap of one voxel between two objects stays open."""
+    if solid.is_empty(region):
+        return None
     low = high = solid.read(region)
     for axis, factor in enumerate(factors):
         starts = np.arange(0, low.shape[axis], factor)

@@ -57,7 +57,7 @@ def identify(
             numbering = number_objects(keys, store.grid, runner, min_voxels)
             compute, items = partial(_connected, keys), numbering.keys
             found = top = numbering.count
-        fill(store, frame, compute, runner, "Numbering objects", items)
+        fill(store, frame, compute, runner, "Numbering objects", items, mask.is_empty)
         count, highest = count + found, max(highest, int(top))
     return Instances(store, count, highest)
 

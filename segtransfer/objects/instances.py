@@ -100,6 +100,8 @@ def label_tile(block: Array, key: TileKey) -> tuple[Array, Array]:
 
 
 def _survey(mask: Volume, min_voxels: int, region: Region) -> _Survey:
+    if mask.is_empty(region):
+        return _Survey(0, np.empty(0, np.int64), np.empty(0, np.int64), {})
     padded = mask.read_padded(region, 1)
     block = np.ascontiguousarray(padded[CORE])
     pieces, count = _label_classes(block)

@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from segtransfer._types import Array, Region, Shape
+from segtransfer._grid import shifted
+from segtransfer._types import Array, Emptiness, Region, Shape, never_empty
 from segtransfer.io.images.image import Image
 from segtransfer.objects.sizes import spacing_um
 from segtransfer.tiles.volume import Volume
@@ -36,6 +37,8 @@ class Mask:
         Each voxel's score for its own class, and the image's grey value.
     in_view
         For each frame, how many voxels lie in a camera's field of view, if there is one.
+    is_empty
+        Tells of regions with no object, where that is quicker than reading them.
     """
 
     image: Image
@@ -47,6 +50,7 @@ class Mask:
     scores: Reader | None = None
     greys: Reader | None = None
     in_view: Sequence[float] | None = None
+    is_empty: Emptiness = never_empty
 
     @property
     def shape(self) -> Shape:
@@ -76,7 +80,7 @@ class Mask:
         return math.prod(self.steps[-self.dims :].tolist())
 
     def volume(self, reader: Reader, frame: int) -> Volume:
-        return Volume(reader, self.shape, frame)
+        return Volume(reader, self.shape, frame, self.is_empty)
 
     def keys(self, region: Region, frame: int) -> Array:
         """Return values that are equal where voxels may be of one object, and 0 where none is."""
@@ -91,8 +95,7 @@ class Mask:
 
 def read_window(reader: Reader, window: Region, region: Region, frame: int) -> Array:
     """Read a region that is counted from a window's corner."""
-    pairs = zip(region, window, strict=True)
-    return reader(tuple(slice(s.start + w.start, s.stop + w.start) for s, w in pairs), frame)
+    return reader(shifted(region, window), frame)
 
 
 def read_greys(image: Image, region: Region, frame: int) -> Array:

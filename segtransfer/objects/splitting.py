@@ -55,6 +55,8 @@ class _Landscape:
         return numbers[self.basins(region, self.keys.read(region))[0]]
 
     def survey(self, region: Region) -> _Basins:
+        if self.keys.is_empty(region):
+            return _Basins(np.zeros(1, np.int64), np.zeros(1, np.float32), np.zeros(0, _NECKS), {})
         outer = grow(region, 1, self.keys.shape)
         wider, inner = self.keys.read(outer), relative(region, outer)
         keys, corner = wider[inner], np.array([part.start for part in region])
@@ -92,6 +94,8 @@ def split_objects(
             found["basins"] += starts[-1]
         for (axis, side), face in tile.faces.items():
             corner = [part.start for part in region]
+            if not len(face):  # the tile beyond may be empty, and then reports no face
+                continue
             if side:
                 corner[axis] = region[axis].stop
                 waiting[axis, *corner] = face

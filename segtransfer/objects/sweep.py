@@ -1,11 +1,13 @@
 """One sweep over the numbered objects, for all that can be summed from tile to tile."""
 
+import math
 from collections import Counter
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from segtransfer._grid import shape_of
 from segtransfer._types import Array, Region
 from segtransfer.objects.instances import CORE, compact
 from segtransfer.objects.mask import Mask
@@ -52,6 +54,9 @@ def sum_measures(mask: Mask, instances: TileStore, frame: int, runner: Runner) -
 
 
 def _sum_tile(mask: Mask, instances: TileStore, frame: int, region: Region) -> Sums:
+    if mask.regions is None and instances.is_empty(region, frame):
+        voxels = Counter({1: math.prod(shape_of(region))})
+        return Sums(no_measures(0), np.empty((0, 3), np.int64), voxels)
     padded, numbers = compact(mask.volume(instances.read, frame).read_padded(region, 1))
     inside = padded[CORE] != 0
     pieces, count = padded[CORE][inside], len(numbers)
@@ -69,7 +74,7 @@ def _sum_tile(mask: Mask, instances: TileStore, frame: int, region: Region) -> S
         shares = np.column_stack([rows["number"], np.ones(len(rows), np.int64), rows["voxels"]])
         return Sums(rows, shares, Counter({1: inside.size}))
     small, names = compact(mask.regions(region, frame))
-    pairs, voxels = np.unique(small[inside].astype(np.int64) * count + pieces, return_counts=True)
-    shares = np.column_stack([numbers[pairs % count], names[pairs // count], voxels])
+    pairs, counts = np.unique(small[inside].astype(np.int64) * count + pieces, return_counts=True)
+    shares = np.column_stack([numbers[pairs % count], names[pairs // count], counts])
     sizes = zip(names[1:].tolist(), np.bincount(small.ravel())[1:].tolist(), strict=True)
     return Sums(rows, shares.astype(np.int64), Counter(dict(sizes)))

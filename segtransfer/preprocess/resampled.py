@@ -17,6 +17,7 @@ from segtransfer.io.images.image import Image
 from segtransfer.preprocess.blank import FILL_REACH, FLAT_RADIUS, blank_voxels, fill_blanks
 from segtransfer.preprocess.calibration import Calibration
 from segtransfer.preprocess.normalisation import normalisation_of
+from segtransfer.preprocess.padding import unpadded
 from segtransfer.preprocess.placement import block_around, spread_order, spread_patches
 from segtransfer.preprocess.sampling import grey_values, in_rows
 from segtransfer.recipes.recipe import Recipe
@@ -169,6 +170,13 @@ class ResampledImage:
         """Return which of some voxels show nothing."""
         return self._voxels(self.image, 1, voxels)[1]
 
+    def content(self, voxels: Region) -> Region | None:
+        """Return a part of some voxels outside which all are blank, or None if all are."""
+        channel, padding = self.statistics.channel, self.statistics.padding
+        if padding is None:
+            return voxels
+        return unpadded(self.image, self.frame, channel, padding, voxels, self._flat_radius(1) + 1)
+
     def prefetch(self, grid_points: Region, halo: Shape) -> None:
         """Start to fetch what some grid points need, if the image is remote."""
         along = zip(grow(grid_points, halo, self.shape), self.step, self._factors, strict=True)
@@ -177,9 +185,12 @@ class ResampledImage:
         )
         self._level.prefetch(tuple(region), self.frame)
 
+    def _flat_radius(self, factor: int) -> int:
+        return max(FLAT_RADIUS, round(FLAT_RADIUS * self.scale / factor))
+
     def _voxels(self, level: Image, factor: int, region: Region) -> tuple[Array, Array]:
         """Return the grey values of some voxels of a pyramid's level, and which are blank."""
-        radius = max(FLAT_RADIUS, round(FLAT_RADIUS * self.scale / factor))
+        radius = self._flat_radius(factor)
         statistics, shape, tissue = self.statistics, level.spatial_shape, self.statistics.tissue
         tissue = tissue and replace(tissue, bin=tissue.bin // factor)
         near = grow(region, (0, 2 * radius, 2 * radius), shape)

@@ -36,6 +36,8 @@ class Sample(NamedTuple):
         The first row and the end of the picture, if the frame also has an info bar.
     places
         Where the content is, in a frame that has hardly any.
+    padding
+        The value, possibly NaN, that fills a good part of the frame and shows nothing.
     """
 
     patches: list[Array]
@@ -44,6 +46,7 @@ class Sample(NamedTuple):
     tissue: Tissue | None = None
     rows: tuple[int, int] | None = None
     places: tuple[Region, ...] = ()
+    padding: float | None = None
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,9 @@ class Sampler:
         places = find_content(self.image, self.frame, lambda part: self.read(part)[0], has_content)
         if places:  # with a margin, in which a narrow strip of emptiness can be seen for what it is
             found = sampler.patches(places, len(places), rules, _MARGIN_BINS * self._bin)
-            return found._replace(left_out=max(sample.left_out, 1 - _HARDLY_ANY), places=places)
+            left_out = max(sample.left_out, 1 - _HARDLY_ANY)
+            padding = None if sample.padding in found.natural else sample.padding
+            return found._replace(left_out=left_out, places=places, padding=padding)
         return sample
 
     def patches(
@@ -114,6 +119,7 @@ class Sampler:
             if content > 0.75 * wanted:
                 break
         natural = _natural_values(patches, flats)
+        padding = _padding(patches, flats, natural) if self.view is None else None
         for patch, flat in zip(patches, flats, strict=True):
             if natural and flat.any():
                 flat = blank_voxels(patch[None], natural=natural)[0] & flat
@@ -124,7 +130,7 @@ class Sampler:
                 patch[empty[0]] = np.nan
         patches = [patch[inner] for patch, inner in zip(patches, inners, strict=True)]
         kept = sum(np.count_nonzero(np.isfinite(patch)) for patch in patches)
-        return Sample(patches, natural, 1 - kept / max(in_view, 1), tissue, self.rows)
+        return Sample(patches, natural, 1 - kept / max(in_view, 1), tissue, self.rows, (), padding)
 
     @property
     def _bin(self) -> int:
@@ -154,6 +160,15 @@ def grey_values(block: Array, channel: int | None) -> Array:
         with np.errstate(all="ignore"):
             return block.mean(axis=0, dtype=np.float32)
     return block[channel or 0]
+
+
+def _padding(patches: list[Array], flats: list[Array], natural: tuple[float, ...]) -> float | None:
+    pairs = zip(patches, flats, strict=True)
+    nothing = [patch[::8, ::8][(flat | np.isnan(patch))[::8, ::8]] for patch, flat in pairs]
+    values, counts = np.unique(np.concatenate(nothing), return_counts=True)
+    counts[np.isin(values, natural)] = 0
+    is_common = counts.max(initial=0) > _HARDLY_ANY * sum(patch[::8, ::8].size for patch in patches)
+    return float(values[counts.argmax()]) if is_common else None
 
 
 def _natural_values(patches: list[Array], flats: list[Array]) -> tuple[float, ...]:

@@ -29,7 +29,7 @@ class ImageStatistics:
         Measured on the values less ``centre`` and over ``spread``.
     aspect, jump
         In pixels: the distance between slices as their likeness suggests, and their misalignment.
-    natural, left_out, tissue, rows, places
+    natural, left_out, tissue, rows, places, padding
         As in ``Sample``.
     """
 
@@ -46,6 +46,7 @@ class ImageStatistics:
     tissue: Tissue | None = None
     rows: tuple[int, int] | None = None
     places: tuple[Region, ...] = ()
+    padding: float | None = None
 
 
 def image_statistics(
@@ -80,7 +81,8 @@ def _measure(sampler: Sampler, rules: Normalisation) -> ImageStatistics:
     image, sample = sampler.image, sampler.sample(rules)
     values = finite_values([_without_specks(patch[::3]) for patch in sample.patches])
     if len(values) == 0:
-        return ImageStatistics(sampler.channel, sampler.view, measure_lines([]))
+        lines = measure_lines([])
+        return ImageStatistics(sampler.channel, sampler.view, lines, padding=sample.padding)
     low, high = map(float, np.quantile(values, [1e-4, 1 - 1e-4]))
     margin = (high - low) / 4 or abs(high) or 1.0
     limits = (low - margin, high + margin)

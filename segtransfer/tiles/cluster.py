@@ -2,16 +2,18 @@
 
 import logging
 import threading
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import cloudpickle
 import distributed
+from cachetools.func import ttl_cache
 
 from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
@@ -23,7 +25,15 @@ from segtransfer.tiles.threads import single_threaded_blas
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
-_TILES_AHEAD_PER_THREAD = 4
+_TASKS_AHEAD_PER_THREAD = 4
+_SECONDS_PER_TASK, _MOST_PER_TASK = 0.5, 16
+_NOT_INSTALLED = (
+    "A worker of the cluster cannot import segtransfer. Install the same version where the workers "
+    "run; the scheduler does not need it."
+)
+
+_Batch: TypeAlias = tuple[list[Any], float]
+"""The results of one task's items, and the seconds that they took."""
 
 
 def connect(address: str) -> distributed.Client:
@@ -59,40 +69,46 @@ class ClusterRunner(Runner):
         self._name = f"segtransfer-{name}"
         self._tile_bytes = tile_bytes
         self._memory = memory
+        # Asked again and again, because a batch queue adds and removes workers.
+        self._threads = ttl_cache(ttl=1)(lambda: sum(client.nthreads().values()))
 
     def parallel_tiles(self) -> int:
-        threads = max(sum(self._client.nthreads().values()), 1)
+        threads = max(self._threads(), 1)
         return min(threads, self.workers or threads)
 
-    def _results(
+    def results(
         self, function: Callable[[Item], Result], items: Iterable[Item]
     ) -> Generator[Result, None, None]:
         resident = _Resident(cloudpickle.dumps(function), self._tile_bytes, self._memory)
-        self._client.register_plugin(resident, name=self._name)
-        if not self._client.nthreads():
+        try:
+            self._client.register_plugin(resident, name=self._name)
+        except ImportError as error:
+            raise InputError(_NOT_INSTALLED) from error
+        if not self._threads():
             logger.info("The cluster has no workers yet; waiting for the first.")
-        remaining = iter(items)
-        pending: deque[distributed.Future[Result]] = deque()
+        task, remaining, size = _task_for(self._name, resident.token), iter(items), 1
+        pending: deque[distributed.Future[_Batch]] = deque()
         try:
             while True:
-                # Asked anew each time, because a batch queue adds and removes workers.
-                window = self.workers or _TILES_AHEAD_PER_THREAD * self.parallel_tiles()
-                for item in islice(remaining, max(window - len(pending), 0)):
-                    key = f"tile-{uuid.uuid4().hex}"
-                    pending.append(
-                        self._client.submit(_call, self._name, resident.token, item, key=key)
-                    )
+                window = self.workers or _TASKS_AHEAD_PER_THREAD * self.parallel_tiles()
+                while len(pending) < window and (batch := list(islice(remaining, size))):
+                    key = f"tiles-{uuid.uuid4().hex}"
+                    pending.append(self._client.submit(task, cloudpickle.dumps(batch), key=key))
                 if not pending:
                     return
-                yield self._wait_for(pending[0])
+                results, seconds = self._wait_for(pending[0])
                 pending.popleft()
+                yield from results
+                # A scheduler passes on some hundred tasks a second, so quick tiles go together.
+                fitting = int(_SECONDS_PER_TASK * len(results) / max(seconds, 1e-6))
+                size = max(min(fitting, 2 * size, _MOST_PER_TASK), 1)
         finally:
             if self._client.status == "running":
                 with suppress(OSError):  # the scheduler is gone, and our tasks with it
                     self._client.cancel(list(pending))
                     self._client.unregister_worker_plugin(self._name)
 
-    def _wait_for(self, future: "distributed.Future[Result]") -> Result:
+    def _wait_for(self, future: "distributed.Future[_Batch]") -> _Batch:
         try:
             while not future.done():
                 self.report(*self._latest)
@@ -109,6 +125,8 @@ class ClusterRunner(Runner):
                 "The dask scheduler stopped or dropped the job; run the same command again to "
                 "resume."
             ) from error
+        except ImportError as error:
+            raise InputError(_NOT_INSTALLED) from error
         except FileNotFoundError as error:
             raise InputError(
                 f"A worker cannot find {error.filename}; keep the input and the output on storage "
@@ -139,16 +157,31 @@ class _Resident(distributed.WorkerPlugin):
         self._slots = threading.Semaphore(max(slots, 1))
         self._loading = threading.Lock()
 
-    def call(self, item: Any) -> Any:
+    def teardown(self, worker: distributed.Worker) -> None:
+        self.token = ""
+
+    def call(self, items: bytes) -> _Batch:
         with self._loading:  # not in setup, where slow imports would stall the worker's heartbeat
             if self._function is None:
                 self._function = cloudpickle.loads(self._pickled)
         with self._slots, single_threaded_blas():
-            return self._function(item)
+            start = time.perf_counter()
+            wanted = (item for item in cloudpickle.loads(items) if self.token)
+            results = list(map(self._function, wanted))
+        if not self.token:
+            raise RuntimeError("The job that submitted these tiles has ended.")
+        return results, time.perf_counter() - start
 
 
-def _call(name: str, token: str, item: Any) -> Any:
-    resident = distributed.get_worker().plugins.get(name)
-    if not isinstance(resident, _Resident) or resident.token != token:
-        raise RuntimeError("The job that submitted this tile has ended.")
-    return resident.call(item)
+def _task_for(name: str, token: str) -> Callable[[bytes], _Batch]:
+    """A nested function is pickled whole, so the scheduler can unpack it without segtransfer."""
+
+    def task(items: bytes) -> Any:
+        resident: Any = distributed.get_worker().plugins.get(name)
+        if resident is None:
+            import segtransfer  # noqa: F401 (to learn whether that is why)
+        if resident is None or resident.token != token:
+            raise RuntimeError("The job that submitted these tiles has ended.")
+        return resident.call(items)
+
+    return task

@@ -8,7 +8,7 @@ from dask.delayed import delayed
 from segtransfer._grid import TileGrid
 from segtransfer._types import Array, Shape
 from segtransfer.tiles.axes import arrange, result_axes
-from segtransfer.tiles.source import TileSource
+from segtransfer.tiles.source import TileSource, compute_part
 from segtransfer.tiles.threads import single_threaded_blas
 
 
@@ -45,5 +45,7 @@ def _compute_block(source: TileSource, name: str, axes: str, block_id: Shape = (
     place = dict(zip(axes, block_id, strict=True))
     grid = TileGrid(source.image.spatial_shape, source.tile_shape)
     region = grid.region([place.get(axis, 0) for axis in "zyx"])
+    frame = place.get("t", 0)
     with single_threaded_blas():
-        return arrange(source.compute(place.get("t", 0), region)[name], axes)
+        layers = compute_part(source, frame, region, source.content(frame, region))
+    return arrange(layers[name], axes)

@@ -35,7 +35,7 @@ class Runner:
     ) -> Iterator[Result]:
         """Yield ``function(item)`` in order, with only a few items submitted at a time."""
         self.report(stage, 0, total)
-        results = self._running.enter_context(closing(self._results(function, items)))
+        results = self._running.enter_context(closing(self.results(function, items)))
         for done, result in enumerate(results, 1):
             yield result
             self.report(stage, done, total)
@@ -49,7 +49,8 @@ class Runner:
         """Return how many tiles are computed at once."""
         return worker_count(self.workers)
 
-    def _results(
+    def results(
         self, function: Callable[[Item], Result], items: Iterable[Item]
     ) -> Generator[Result, None, None]:
+        """As ``map``, for a caller who reports progress and closes the generator."""
         return map_bounded(function, items, self.workers)

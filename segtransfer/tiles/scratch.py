@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from segtransfer._grid import TileGrid, whole
-from segtransfer._types import Array, Region, Shape
+from segtransfer._types import Array, Emptiness, Region, Shape, never_empty
 from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.source import Layer
 from segtransfer.tiles.store import TileStore
@@ -24,18 +24,25 @@ def scratch_store(
 def fill(
     store: TileStore,
     frame: int,
-    compute: Callable[[Any], Array],
+    compute: Callable[[Any], Array | None],
     runner: Runner,
     stage: str,
     items: Iterable[Any] | None = None,
+    is_empty: Emptiness = never_empty,
 ) -> None:
     """Write ``compute(item)`` to each tile of a store. By default the items are the tiles."""
     tasks = zip(store.grid, store.grid if items is None else items, strict=True)
-    for _ in runner.map(stage, partial(_fill_tile, store, frame, compute), tasks, len(store.grid)):
+    fill_tile = partial(_fill_tile, store, frame, compute, is_empty)
+    for _ in runner.map(stage, fill_tile, tasks, len(store.grid)):
         pass
 
 
 def _fill_tile(
-    store: TileStore, frame: int, compute: Callable[[Any], Array], task: tuple[Region, Any]
+    store: TileStore,
+    frame: int,
+    compute: Callable[[Any], Array | None],
+    is_empty: Emptiness,
+    task: tuple[Region, Any],
 ) -> None:
-    store.write(frame, task[0], compute(task[1]))
+    tile, item = task
+    store.write(frame, tile, None if is_empty(tile, frame) else compute(item))

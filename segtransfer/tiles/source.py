@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import numpy as np
 from numpy.typing import DTypeLike
 
+from segtransfer._grid import relative, shape_of
 from segtransfer._types import Array, Region, Shape
 
 if TYPE_CHECKING:
@@ -58,11 +60,31 @@ class TileSource(Protocol):
     def voxels_in_view(self, frame: int, region: Region) -> float | None:
         """Return how much of a region lies in a camera's field of view, if there is one."""
 
+    def content(self, frame: int, region: Region) -> Region | None:
+        """Return a part of a tile outside which every layer is 0, or None if all of it is."""
+
     def prefetch(self, frame: int, region: Region) -> None:
         """Start to fetch the pixels for a tile that will soon be computed."""
 
     def compute(self, frame: int, region: Region) -> Mapping[str, Array]:
-        """Return each layer on one tile of the grid, as (z, y, x) or with channels (c, z, y, x).
+        """Return each layer on a tile or a part of one, as (z, y, x) or with channels (c, z, y, x).
 
         It reads its own halo, uses one thread, and may be called from several at once.
         """
+
+
+def compute_part(
+    source: TileSource, frame: int, tile: Region, part: Region | None
+) -> Mapping[str, Array]:
+    """Return a tile's layers, which are computed on a part of it and 0 elsewhere."""
+    if part == tile:
+        return source.compute(frame, tile)
+    layers = {
+        name: np.zeros((channels,) * (channels > 1) + shape_of(tile), dtype)
+        for name, (dtype, channels) in source.layers.items()
+    }
+    if part is not None:
+        z, y, x = relative(part, tile)
+        for name, values in source.compute(frame, part).items():
+            layers[name][..., z, y, x] = values
+    return layers

@@ -9,7 +9,8 @@ import os
 import struct
 import uuid
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -19,8 +20,8 @@ import imagecodecs
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._grid import TileGrid, intersect, relative, shape_of
-from segtransfer._types import Array, Region
+from segtransfer._grid import TileGrid, overlap, shape_of, shifted
+from segtransfer._types import Array, Region, Shape
 from segtransfer.tiles.source import Layer
 
 _WORD = struct.Struct("<I")
@@ -46,12 +47,17 @@ class TileStore:
     durable: bool = True
 
     def write(
-        self, frame: int, tile: Region, block: Array, notes: Mapping[str, float] | None = None
+        self,
+        frame: int,
+        tile: Region,
+        block: Array | None,
+        notes: Mapping[str, float] | None = None,
     ) -> None:
-        """Save one tile of the grid, whole or not at all, with a few numbers about it."""
-        block = np.ascontiguousarray(block, self.layer.dtype)
-        planes = block.reshape(self.layer.channels * shape_of(tile)[0], *shape_of(tile)[1:])
-        packed = [_pack(plane) for plane in planes]
+        """Save a tile, whole or not at all, with a few numbers about it. None stands for zeros."""
+        packed = [b""] * self.layer.channels * shape_of(tile)[0]
+        if block is not None:
+            block = np.ascontiguousarray(block, self.layer.dtype)
+            packed = list(map(_pack, block.reshape(len(packed), *shape_of(tile)[1:])))
         ends = list(accumulate(map(len, packed), initial=0))
         header = json.dumps({"ends": ends, "notes": dict(notes or {})}).encode()
         body = b"".join([_WORD.pack(len(header)), header, *packed])
@@ -86,34 +92,47 @@ class TileStore:
 
     def read(self, region: Region, frame: int = 0) -> Array:
         """Return a region of the window, as (z, y, x) or with channels (c, z, y, x)."""
-        region = tuple(
-            slice(part.start + offset.start, part.stop + offset.start)
-            for part, offset in zip(region, self.window, strict=True)
-        )
+        region = shifted(region, self.window)
         block = np.zeros((self.layer.channels, *shape_of(region)), self.layer.dtype)
         for tile in self.grid.overlapping(region):
-            shared = intersect(tile, region)
-            target = block[(slice(None), *relative(shared, region))]
-            try:
-                self._fill(target, frame, tile, relative(shared, tile))
-            except (FileNotFoundError, ValueError, struct.error, imagecodecs.ZstdError) as error:
-                raise InputError(
-                    f"The saved tile {self._path(frame, tile)} was removed or damaged during the "
-                    "job; run the same command again to compute it anew."
-                ) from error
+            in_block, in_tile = overlap(region, tile)
+            with self._opened(frame, tile) as file:
+                target = block[:, *in_block]
+                for place, start, size in self._planes(file, tile, in_tile[0]):
+                    file.seek(start)
+                    plane = np.frombuffer(imagecodecs.zstd_decode(file.read(size)), block.dtype)
+                    target[place] = plane.reshape(shape_of(tile)[1:])[in_tile[1:]]
         return block if self.layer.channels > 1 else block[0]
 
-    def _fill(self, target: Array, frame: int, tile: Region, part: Region) -> None:
-        depth, *plane_shape = shape_of(tile)
-        with self._path(frame, tile).open("rb") as file:
-            ends = _read_header(file)["ends"]
-            start = file.tell()
-            for channel, z in np.ndindex(*target.shape[:2]):
-                index = channel * depth + part[0].start + z
-                if size := ends[index + 1] - ends[index]:
-                    file.seek(start + ends[index])
-                    plane = np.frombuffer(imagecodecs.zstd_decode(file.read(size)), target.dtype)
-                    target[channel, z] = plane.reshape(plane_shape)[part[1:]]
+    def is_empty(self, region: Region, frame: int = 0) -> bool:
+        """Whether the tiles' headers show that a region of the window is all 0."""
+        region = shifted(region, self.window)
+        for tile in self.grid.overlapping(region):
+            with self._opened(frame, tile) as file:
+                if self._planes(file, tile, overlap(region, tile)[1][0]):
+                    return False
+        return True
+
+    def _planes(self, file: Any, tile: Region, slices: slice) -> list[tuple[Shape, int, int]]:
+        """Return the channel and slice, the offset and the size of each plane that is not 0."""
+        ends, depth = _read_header(file)["ends"], shape_of(tile)[0]
+        planes, start = list[tuple[Shape, int, int]](), file.tell()
+        for channel, z in np.ndindex(self.layer.channels, slices.stop - slices.start):
+            index = channel * depth + slices.start + z
+            if size := ends[index + 1] - ends[index]:
+                planes.append(((channel, z), start + ends[index], size))
+        return planes
+
+    @contextmanager
+    def _opened(self, frame: int, tile: Region) -> Iterator[Any]:
+        try:
+            with self._path(frame, tile).open("rb") as file:
+                yield file
+        except (FileNotFoundError, ValueError, struct.error, imagecodecs.ZstdError) as error:
+            raise InputError(
+                f"The saved tile {self._path(frame, tile)} was removed or damaged during the "
+                "job; run the same command again to compute it anew."
+            ) from error
 
     def _path(self, frame: int, tile: Region) -> Path:
         z, y, x = (part.start for part in tile)
@@ -127,8 +146,8 @@ def packed_size(block: Array) -> int:
 
 
 def _pack(plane: Array) -> bytes:
-    raw = plane.tobytes()
-    return bytes(imagecodecs.zstd_encode(raw, level=1)) if plane.view(np.uint8).max() else b""
+    raw: Any = plane.view(np.uint8)
+    return bytes(imagecodecs.zstd_encode(raw, level=1)) if raw.max() else b""
 
 
 def _read_header(file: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from segtransfer._grid import TileGrid, grow
-from segtransfer._types import Array, Region, Shape
+from segtransfer._types import Array, Emptiness, Region, Shape, never_empty
 
 SWEEP_BYTES = 250 << 20
 """About the most memory that labelling, thinning or measuring one tile of a sweep takes."""
@@ -19,6 +19,11 @@ class Volume:
     reader: Callable[[Region, int], Array]
     shape: Shape
     frame: int = 0
+    emptiness: Emptiness = never_empty
+
+    def is_empty(self, region: Region) -> bool:
+        """Whether a region is known to be all 0 without reading it."""
+        return self.emptiness(region, self.frame)
 
     def read(self, region: Region) -> Array:
         """Return a region that lies inside the volume."""

@@ -42,6 +42,9 @@ class Smoother:
     def voxels_in_view(self, frame, region):
         return None
 
+    def content(self, frame, region):
+        return region
+
     def prefetch(self, frame, region):
         self.image.prefetch(region, frame)
 

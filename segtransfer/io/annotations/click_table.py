@@ -26,6 +26,7 @@ _FIJI_COLUMNS = {"slice", "counter", "area", "mean"}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _GROUPING = re.compile(r"(?<=\d)[ \u00a0\u202f'](?=\d{3}\b)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_DATA_LINE = re.compile(r"\d.*")
 _MOST_TITLE_LINES = 50
 
 
@@ -53,6 +54,8 @@ def parse_table(
     with reading(path, "a CSV table"):
         header_line, delimiter, header = _find_header(path, lines, further)
         columns = _locate(path, header, needs_label=not further)
+        if len(_DATA_LINE.findall(lines.getvalue(), lines.tell())) > limits.MAX_CLICKS:
+            raise InputError(f"{path} has over {limits.MAX_CLICKS:,} clicks. Give dense labels.")
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         rows: list[Row] = []
         grouped: dict[str, list[str]] = {axis: [] for axis in "yx" if axis in columns}
@@ -68,8 +71,6 @@ def parse_table(
                     f"{where} has {len(cells)} cells, but the header has {len(header)}. "
                     "Quote any cell that holds the separator."
                 )
-            if len(rows) == limits.MAX_CLICKS:
-                raise InputError(f"{path} has over {len(rows):,} clicks. Give dense labels.")
             cells += [""] * (len(header) - len(cells))
             row = _row(where, {name: cells[at] for name, at in columns.items()})
             others = {name: cells[header.index(name)] for name in further if name in header}

@@ -246,8 +246,10 @@ def _find_image(row: Row, images: list[Image], keys: list[str | None]) -> int:
         raise InputError(
             f"{row.where} names no image, but there are {len(images)}. Add an image column."
         )
-    if row.image in keys:
-        return keys.index(row.image)
+    # A table holds a name that is not UTF-8 with backslashes.
+    for written in (keys, [key and key.encode(errors="backslashreplace").decode() for key in keys]):
+        if row.image in written:
+            return written.index(row.image)
     given = folded(PureWindowsPath(row.image).as_posix())
     paths = [folded(_unique_key(image)) for image in images]
     for matches in (

@@ -121,6 +121,11 @@ class Image:
         """Start to fetch a region of a remote image, and return at once."""
         self.stored.array.prefetch(self._box(region, frame, slice(None)))
 
+    def is_unstored(self, region: Region, frame: int = 0) -> bool:
+        """Whether a region is known to have no stored chunk, and so has one value throughout."""
+        channels = slice(0, self.stored_channels)
+        return self.stored.array.is_unstored(self._box(region, frame, channels))
+
     def level_within(self, steps: Sequence[float], bin: int) -> tuple["Image", Shape]:
         """Return the coarsest level that is as fine as ``steps``, and its voxel in the image's.
 

@@ -4,12 +4,13 @@ import operator
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 
+from segtransfer._grid import TileGrid
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io.images.stamps import backing_path
 
@@ -36,6 +37,10 @@ class LazyArray(ABC):
     def stored_chunks(self) -> list[Shape]:
         """Return the positions of the chunks that exist, in a store that leaves out empty ones."""
         return []
+
+    def is_unstored(self, box: Region) -> bool:
+        """Whether a box is known to have no stored chunk, and so has one value throughout."""
+        return False
 
     def prefetch(self, box: Region) -> None:  # noqa: B027 (most arrays have nothing to wait for)
         """Start to fetch a box that will soon be read."""
@@ -125,6 +130,9 @@ class ForeignArray(LazyArray):
     def stored_chunks(self) -> list[Shape]:
         return stored_zarr_chunks(self.array)
 
+    def is_unstored(self, box: Region) -> bool:
+        return lacks_zarr_chunks(self.array, box)
+
     def read(self, box: Region) -> Array:
         values = np.asarray(self.array[box], dtype=self.dtype)
         # A view would let the reader's in-place arithmetic change the caller's pixels.
@@ -145,3 +153,12 @@ def stored_zarr_chunks(array: Any) -> list[Shape]:
         for position in sorted(position for position in found if len(position) == array.ndim)
         for offset in inner[:: len(inner) // 64 + 1]
     ]
+
+
+def lacks_zarr_chunks(array: Any, box: Region) -> bool:
+    """Whether a local zarr array has no file for any part of a box."""
+    folder = backing_path(array)
+    if folder is None or not hasattr(array, "shards"):
+        return False
+    positions = product(*TileGrid(array.shape, array.shards or array.chunks).spans(box))
+    return not any((folder / array.metadata.encode_chunk_key(at)).exists() for at in positions)

@@ -1,20 +1,28 @@
 """What every writer is given."""
 
 import colorsys
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import product
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from segtransfer._grid import TileGrid, shape_of
-from segtransfer._types import Array, Progress, Region, Shape
+from segtransfer._types import Array, Progress, Region, Shape, no_progress
 from segtransfer.io import limits
 from segtransfer.io.images.axis_order import ORDER_KEY
 from segtransfer.io.images.regions import block_shape
 from segtransfer.io.outputs.raster import Raster
+
+Workers: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Generator[Any, None, None]]
+"""Yields a function's results for some items, in order. Closing it stops the work."""
+
+
+def in_turn(function: Callable[[Any], Any], items: Iterable[Any]) -> Generator[Any, None, None]:
+    yield from map(function, items)
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,7 @@ class WriteJob:
     notes: dict[str, Any]
     ome_zarr_version: str
     progress: Progress
+    workers: Workers = in_turn
 
     @cached_property
     def order(self) -> str:
@@ -90,12 +99,22 @@ class WriteJob:
 
     def read(self, region: Region, frame: int) -> Array:
         """Return the values to write, by channel, page, row and column."""
-        source = tuple(region[self.order.index(axis)] for axis in "zyx")
+        source = self._in_raster(region)
         values = self.raster.read(source, frame).reshape(-1, *shape_of(source))
         values = values.transpose(0, *self._in_order((1, 2, 3)))
         if self.kind == "rgb":
             values = np.broadcast_to(values[:3], (3, *values.shape[1:]))
         return values.astype(self.dtype, copy=False)
+
+    def is_empty(self, region: Region, frame: int) -> bool:
+        return self.raster.is_empty(self._in_raster(region), frame)
+
+    def map(
+        self, function: Callable[["WriteJob", Any], Any], items: Iterable[Any]
+    ) -> closing[Generator[Any, None, None]]:
+        """Have the workers call ``function(job, item)``. They may be on other computers."""
+        portable = replace(self, progress=no_progress, workers=in_turn)
+        return closing(self.workers(partial(function, portable), items))
 
     def slabs(self) -> Iterator[Array]:
         """Yield the one channel in pieces that follow each other along t, z, y and x."""
@@ -105,6 +124,9 @@ class WriteJob:
         for done, (frame, region) in enumerate(product(range(raster.frames), grid), 1):
             yield np.ascontiguousarray(raster.read(region, frame), self.dtype)
             self.report(done, raster.frames * len(grid))
+
+    def _in_raster(self, region: Region) -> Region:
+        return tuple(region[self.order.index(axis)] for axis in "zyx")
 
     def _in_order(self, along_zyx: Shape) -> Shape:
         return tuple(along_zyx["zyx".index(axis)] for axis in self.order)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from segtransfer._types import Array, Region, Shape
+from segtransfer._types import Array, Emptiness, Region, Shape, never_empty
 from segtransfer.io.images.geometry import Geometry
 from segtransfer.io.images.image import Image
 
@@ -21,6 +21,8 @@ class Raster:
         Along z, y and x. ``chunks`` are the pieces that are cheapest to read, if there are any.
     axes
         The axes to write. Spatial ones keep their order, so that a mask lies as its image does.
+    is_empty
+        Whether a region of a frame is known to be 0, and need not be read.
     """
 
     read: Callable[[Region, int], Array]
@@ -31,6 +33,7 @@ class Raster:
     channels: int = 1
     geometry: Geometry = field(default_factory=Geometry)
     chunks: Shape | None = None
+    is_empty: Emptiness = never_empty
 
     @classmethod
     def of(cls, image: Image, *, as_colours: bool) -> "Raster":

@@ -16,22 +16,26 @@ from segtransfer.io.images.regions import block_shape
 from segtransfer.io.outputs.job import WriteJob
 
 
-def strips(job: WriteJob, rows: int, scratch_folder: Path) -> Iterator[Array]:
-    """Yield (rows, x, samples) strips by frame, slice and channel, reading each chunk once."""
-    frames = job.raster.frames
-    depth, height, width = job.shape
-    budget = max(1, limits.WRITE_BUFFER_BYTES // (job.channels * job.dtype.itemsize))
-    block = block_shape(job.shape, job.chunks, budget)
+def slabs(job: WriteJob) -> list[tuple[int, slice]]:
+    """Return the frames and the ranges of slices that are best read together."""
+    depth, step = job.shape[0], _block(job)[0]
+    places = product(range(job.raster.frames), range(0, depth, step))
+    return [(frame, slice(top, min(top + step, depth))) for frame, top in places]
+
+
+def strips(job: WriteJob, frame: int, slab: slice, rows: int, folder: Path) -> Iterator[Array]:
+    """Yield a slab's (rows, x, samples) strips by slice and channel, reading each chunk once."""
+    _, height, width = job.shape
     pages = [slice(0, 3)] if job.kind == "rgb" else [slice(c, c + 1) for c in range(job.channels)]
-    for frame, top in product(range(frames), range(0, depth, block[0])):
-        slab = slice(top, min(top + block[0], depth))
-        read = _load_slab(job, frame, slab, block, scratch_folder)
-        for z in range(slab.stop - top):
-            for channels, y in product(pages, range(0, height, rows)):
-                box = (channels, slice(z, z + 1), slice(y, min(y + rows, height)), slice(0, width))
-                yield np.moveaxis(read(box)[:, 0], 0, -1).copy()  # a view would keep the slab alive
-            job.report(frame * depth + top + z + 1, frames * depth)
-        del read  # before the next slab is loaded
+    read = _load_slab(job, frame, slab, _block(job), folder)
+    for z, channels, y in product(range(slab.stop - slab.start), pages, range(0, height, rows)):
+        box = (channels, slice(z, z + 1), slice(y, min(y + rows, height)), slice(0, width))
+        yield np.moveaxis(read(box)[:, 0], 0, -1).copy()  # a view would keep the slab alive
+
+
+def _block(job: WriteJob) -> Shape:
+    budget = max(1, limits.WRITE_BUFFER_BYTES // (job.channels * job.dtype.itemsize))
+    return block_shape(job.shape, job.chunks, budget)
 
 
 def _load_slab(

@@ -1,8 +1,9 @@
 """Stream to an ImageJ TIFF, which plain Fiji opens calibrated, or to OME-TIFF."""
 
 import json
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Generator
+from contextlib import closing
+from functools import lru_cache, partial
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ import imagecodecs
 import numpy as np
 import tifffile
 
+from segtransfer._types import Array
 from segtransfer.io.images.stored import PROVENANCE_KEY
 from segtransfer.io.outputs.job import WriteJob
-from segtransfer.io.outputs.strips import strips
+from segtransfer.io.outputs.strips import slabs, strips
 
 CLASSIC_TIFF_BYTES = 2**32 - 2**27  # leaves room for the tags, and for data that deflate enlarges
 _STRIP_BYTES = 2**18
@@ -29,33 +31,37 @@ def write(path: Path, job: WriteJob) -> None:
     name = job.name.lower()
     big = prod(shape) * job.dtype.itemsize > CLASSIC_TIFF_BYTES or name.endswith(".btf")
     ome = big or ".ome." in name
-    compressed = job.kind != "scores"  # noisy floats shrink little, and slowly
     record = json.dumps({PROVENANCE_KEY: job.record})
     sizes, unit = _voxel_size(job)
     highest = 1
 
-    def encoded() -> Iterator[bytes]:
+    def encoded() -> Generator[bytes, None, None]:
         nonlocal highest
-        for strip in strips(job, rows, path.parent):
-            if not compressed:
-                yield strip.tobytes()
-                continue
-            top = strip.max()
-            highest = max(highest, int(top))
-            yield _deflate(strip.tobytes()) if top or strip.min() else _deflated_zeros(strip.nbytes)
+        places, is_labels = slabs(job), job.kind in ("mask", "instances")
+        # Only labels shrink enough to be sent back by workers.
+        with job.map(partial(_label_strips, rows, path.parent), places) as compressed:
+            for frame, slab in places:
+                own = map(partial(_encoded, job), strips(job, frame, slab, rows, path.parent))
+                for top, strip in next(compressed) if is_labels else own:
+                    highest = max(highest, top)
+                    yield strip
+                job.report(frame * depth + slab.stop, job.raster.frames * depth)
 
     options: dict[str, Any] = {}
     if sizes and not ome:
         options = {"resolution": (1 / sizes["x"], 1 / sizes["y"]), "resolutionunit": "NONE"}
     if not ome:
         options["extratags"] = tifffile.imagej_metadata_tag({"Info": record}, "<")
-    with tifffile.TiffWriter(path, bigtiff=big, byteorder="<", ome=False) as tiff:
+    with (
+        tifffile.TiffWriter(path, bigtiff=big, byteorder="<", ome=False) as tiff,
+        closing(encoded()) as data,
+    ):
         tiff.write(
-            encoded(),
+            data,
             shape=(prod(shape[:3]), *shape[3:]),
             dtype=job.dtype,
             photometric="rgb" if rgb else "minisblack",
-            compression="zlib" if compressed else None,
+            compression=None if job.kind == "scores" else "zlib",
             rowsperstrip=rows,
             software="segtransfer",
             description="unfinished",
@@ -78,6 +84,25 @@ def write(path: Path, job: WriteJob) -> None:
                 calibration |= {"min": 0.0, "max": float(highest)}
             description = tifffile.imagej_description(shape, axes, rgb=rgb, **calibration)
         tiff.overwrite_description(description)
+
+
+def _label_strips(
+    rows: int, folder: Path, job: WriteJob, place: tuple[int, slice]
+) -> list[tuple[int, bytes]]:
+    (frame, slab), (_, height, width) = place, job.shape
+    if not job.is_empty((slab, slice(0, height), slice(0, width)), frame):
+        return [_encoded(job, strip) for strip in strips(job, frame, slab, rows, folder)]
+    sizes = (min(rows, height - y) * width * job.dtype.itemsize for y in range(0, height, rows))
+    return [(0, _deflated_zeros(size)) for size in sizes] * (slab.stop - slab.start) * job.channels
+
+
+def _encoded(job: WriteJob, strip: Array) -> tuple[int, bytes]:
+    """Return a strip's highest value, and its bytes in the file."""
+    if job.kind == "scores":  # noisy floats shrink little, and slowly
+        return 0, strip.tobytes()
+    top = strip.max()
+    is_zero = not (top or strip.min())
+    return int(top), _deflated_zeros(strip.nbytes) if is_zero else _deflate(strip.tobytes())
 
 
 def _deflate(data: bytes) -> bytes:

@@ -15,7 +15,7 @@ from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import check_decodable
 from segtransfer.io.images.image import Image
 from segtransfer.io.outputs.destinations import check_destination
-from segtransfer.io.outputs.job import WriteJob
+from segtransfer.io.outputs.job import Workers, WriteJob, in_turn
 from segtransfer.io.outputs.raster import Raster
 
 _WRITERS = {".tif": "tiff", ".tiff": "tiff", ".btf": "tiff", ".zarr": "zarr", ".png": "png"}
@@ -32,6 +32,7 @@ def write_image(
     ome_zarr_version: str = "0.5",
     overwrite: bool = False,
     progress: Progress = no_progress,
+    workers: Workers = in_turn,
 ) -> None:
     """Stream an image to TIFF, OME-TIFF, OME-Zarr, MRC, NIfTI or PNG, atomically.
 
@@ -42,6 +43,8 @@ def write_image(
         range, the compression and how a pyramid is reduced.
     metadata
         The model and settings to record in the file; anything that JSON can hold.
+    workers
+        They write an OME-Zarr's shards, and compress the pages of a TIFF of labels.
     """
     path = Path(path)
     if kind not in _KINDS:
@@ -53,7 +56,7 @@ def write_image(
     check_channels(path, 3 if kind == "rgb" else raster.channels)
     record = {"version": __version__, "kind": kind, **(metadata or {})}
     record = json.loads(json.dumps(record, default=_plain))
-    job = WriteJob(path.name, raster, kind, record, ome_zarr_version, progress)
+    job = WriteJob(path.name, raster, kind, record, ome_zarr_version, progress, workers)
     writer = import_module(f"segtransfer.io.outputs.{_writer_name(path)}")
     with atomic_path(path) as temporary:
         writer.write(temporary, job)

@@ -1,49 +1,48 @@
-"""Write OME-Zarr 0.4 or 0.5 with a pyramid."""
+"""Write OME-Zarr 0.4 or 0.5 with a pyramid. Each shard is written by one worker."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
-from math import ceil, lcm, prod
+from math import ceil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
 
-from segtransfer._grid import TileGrid
-from segtransfer._types import Array, Region, Shape
-from segtransfer.io import limits
-from segtransfer.io.images.regions import block_shape
+from segtransfer._types import Shape
 from segtransfer.io.images.stored import PROVENANCE_KEY
 from segtransfer.io.outputs.job import WriteJob
+from segtransfer.io.outputs.zarr_level import Level, Shard
 
 _COARSEST_EDGE = 256
 _TYPES = {"t": "time", "c": "channel"}
 
 
 def write(path: Path, job: WriteJob) -> None:
-    frames = job.raster.frames
     group = zarr.create_group(path, zarr_format=2 if job.ome_zarr_version == "0.4" else 3)
-    plan = list(_plan(job.shape, _sizes(job)))
-    total, done = frames * sum(prod(shape) for shape, _ in plan), 0
-    budget = max(1, limits.WRITE_BUFFER_BYTES // (job.channels * job.dtype.itemsize))
-    finer, highest = None, 1.0
-    for number, (shape, step) in enumerate(plan):
-        level = _Level(group, str(number), shape, job)
-        if finer is None:
-            block = block_shape(shape, _common_chunks(level.chunks, job, budget), budget)
-        else:
-            block = block_shape(shape, level.chunks, budget // prod(step))
-        for frame, region in product(range(frames), TileGrid(shape, block)):
-            if finer is None:
-                values = job.read(region, frame)
-                highest = highest if job.kind == "scores" else max(highest, float(values.max()))
-            else:
-                values = finer.reduced(frame, region, step, job.kind in ("scores", "rgb"))
-            level.write(frame, region, values)
-            done += values[0].size
-            job.report(done, total)
-        finer = level
-    group.attrs.update(_attributes(job, [step for _, step in plan], highest))
+    levels = [
+        Level.create(group, path / str(number), shape, step, job)
+        for number, (shape, step) in enumerate(_plan(job.shape, _sizes(job)))
+    ]
+    frames = range(job.raster.frames)
+    total, done, highest = len(frames) * sum(len(level.shards) for level in levels), 0, 1.0
+    tasks: list[Any] = list(product(frames, range(len(levels[0].shards))))
+    written: list[Shard] = []
+    for finer, level in zip([None, *levels], levels, strict=False):
+        work: Any = level.write_from_raster
+        if finer is not None:  # only above shards that hold something
+            tasks, work = level.shards_above(finer, written), partial(level.write_from, finer)
+        written = []
+        with job.map(work, tasks) as results:
+            for count, (shard, top) in enumerate(results, 1):
+                if top is not None:
+                    written.append(shard)
+                    highest = highest if job.kind == "scores" else max(highest, top)
+                job.report(done + count, total)
+        done += len(frames) * len(level.shards)
+    job.report(total, total)
+    group.attrs.update(_attributes(job, [level.step for level in levels], highest))
 
 
 def _sizes(job: WriteJob) -> tuple[float, ...]:
@@ -62,67 +61,6 @@ def _plan(shape: Shape, aspect: tuple[float, ...]) -> Iterator[tuple[Shape, Shap
         shape = tuple(ceil(length / by) for length, by in zip(shape, step, strict=True))
         aspect = tuple(size * by for size, by in zip(aspect, step, strict=True))
         yield shape, step
-
-
-def _common_chunks(ours: Shape, job: WriteJob, budget: int) -> Shape:
-    """Return a unit of whole chunks of both sides if one is small enough, else of ours."""
-    both = zip(ours, job.chunks or ours, job.shape, strict=True)
-    common = tuple(min(lcm(a, b), length) for a, b, length in both)
-    return common if prod(common) <= 2 * budget else ours
-
-
-class _Level:
-    """One array of the pyramid, addressed as (c, z, y, x) whichever axes it has."""
-
-    def __init__(self, group: Any, name: str, shape: Shape, job: WriteJob) -> None:
-        self.axes, self.all_axes, self.shape = list(job.lengths), "tc" + job.order, shape
-        edges = (32, 256, 256) if shape[0] > 1 else (1, 1024, 1024)
-        self.chunks = tuple(map(min, edges, shape))
-        lengths = job.lengths | dict(zip(job.order, shape, strict=True))
-        chunks = dict(zip(self.all_axes, (1, 1, *self.chunks), strict=True))
-        options: dict[str, Any] = {"dimension_names": self.axes}
-        if job.ome_zarr_version == "0.4":
-            options = {
-                "chunk_key_encoding": {"name": "v2", "separator": "/"},
-                "compressors": {"id": "blosc", "cname": "zstd", "clevel": 1},
-            }
-        self.array = group.create_array(
-            name,
-            shape=[lengths[axis] for axis in self.axes],
-            chunks=tuple(chunks[axis] for axis in self.axes),
-            dtype=job.dtype,
-            fill_value=0,
-            # zarr's own test for an empty chunk takes longer than compressing it.
-            config={"write_empty_chunks": True},
-            **options,
-        )
-
-    def _key(self, frame: int, region: Region) -> Region:
-        parts = dict(
-            zip(self.all_axes, (slice(frame, frame + 1), slice(None), *region), strict=True)
-        )
-        return tuple(parts[axis] for axis in self.axes)
-
-    def write(self, frame: int, region: Region, values: Array) -> None:
-        if values.any():
-            lengths = dict(zip(self.all_axes, (1, *values.shape), strict=True))
-            self.array[self._key(frame, region)] = values.reshape([lengths[a] for a in self.axes])
-
-    def reduced(self, frame: int, region: Region, step: Shape, mean: bool) -> Array:
-        """Return a region of the next level: means of intensities, but picks of labels."""
-        along = list(zip(region, step, self.shape, strict=True))
-        source = tuple(slice(p.start * by, min(p.stop * by, n)) for p, by, n in along)
-        values = self.array[self._key(frame, source)]
-        values = values.reshape(-1, *(part.stop - part.start for part in source))
-        if not mean:
-            return values[:, :: step[0], :: step[1], :: step[2]]
-        means = values.astype(np.float32, copy=False)
-        for axis in (axis for axis, by in enumerate(step, 1) if by == 2):
-            lines = np.moveaxis(means, axis, 0)
-            halved, pairs = lines[::2].copy(order="K"), len(lines) // 2
-            halved[:pairs] = (halved[:pairs] + lines[1::2]) / 2
-            means = np.moveaxis(halved, 0, axis)
-        return (means if values.dtype.kind == "f" else np.rint(means)).astype(values.dtype)
 
 
 def _attributes(job: WriteJob, steps: list[Shape], highest: float) -> dict[str, Any]:

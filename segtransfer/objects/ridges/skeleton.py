@@ -54,6 +54,9 @@ def tile_skeleton(classes: Volume, instances: Volume, steps: Array, region: Regi
     """Thin the numbered objects of one tile, and keep only what their graph needs."""
     outer = _with_halo(region, classes)
     inner, corner = relative(region, outer), np.array([part.start for part in outer])
+    if instances.is_empty(region):
+        none = np.zeros((0, 5), np.int64)
+        return Skeleton(none[:, :3], none[:, 0], none[:, 0], np.zeros(0), none)
     numbers = instances.read(outer)
     block = classes.read(outer) * (numbers != 0)
     lines, first = centrelines(block), [part.start for part in inner]
@@ -84,5 +87,5 @@ def thinned(mask: Mask, folder: Path, runner: Runner) -> TileStore:
     lines = scratch_store(folder, mask.shape, np.uint8)
     for frame in range(mask.image.frames):
         thin = partial(tile_centrelines, mask.volume(mask.classes, frame))
-        fill(lines, frame, thin, runner, "Thinning")
+        fill(lines, frame, thin, runner, "Thinning", is_empty=mask.is_empty)
     return lines

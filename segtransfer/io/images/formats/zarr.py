@@ -12,7 +12,7 @@ from segtransfer._types import Array, Region, Shape
 from segtransfer.io.faults import reading
 from segtransfer.io.images.formats.chunked import ChunkedArray, described
 from segtransfer.io.images.formats.ngff import level_paths, pyramid
-from segtransfer.io.images.lazy import stored_zarr_chunks
+from segtransfer.io.images.lazy import lacks_zarr_chunks, stored_zarr_chunks
 from segtransfer.io.images.names import natural_key
 from segtransfer.io.images.registry import is_zarr
 from segtransfer.io.images.stored import Series, Stored, pick_series
@@ -69,6 +69,9 @@ class _Array(ChunkedArray):
 
     def stored_chunks(self) -> list[Shape]:
         return stored_zarr_chunks(self.array)
+
+    def is_unstored(self, box: Region) -> bool:
+        return lacks_zarr_chunks(self.array, box)
 
     def decode(self, piece: Region) -> Array:
         with reading(self.path, "Zarr"):

@@ -1,0 +1,124 @@
+"""One array of an OME-Zarr's pyramid, filled shard by shard from a raster or a finer level."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import zarr
+
+from segtransfer._grid import TileGrid, relative, shape_of
+from segtransfer._types import Array, Region, Shape
+from segtransfer.io.outputs.job import WriteJob
+
+Shard: TypeAlias = tuple[int, int]
+"""A frame, and a number in the level's grid of shards."""
+Written: TypeAlias = tuple[Shard, float | None]
+"""A shard and its highest value, or None if it is all 0 and was left out."""
+
+_CHUNK_AND_SHARD: dict[int, tuple[Shape, Shape]] = {
+    3: ((32, 256, 256), (64, 512, 512)),
+    2: ((1, 1024, 1024), (1, 4096, 4096)),
+}
+_MOST_BYTES_PER_VOXEL = 4  # with more, a shard is one chunk, so that it fits in memory
+
+
+@dataclass(frozen=True)
+class Level:
+    """``step`` is its voxel in those of the finer level. In 0.4, a shard is a group of files."""
+
+    path: Path
+    shards: TileGrid
+    step: Shape
+
+    @classmethod
+    def create(cls, group: Any, path: Path, shape: Shape, step: Shape, job: WriteJob) -> Self:
+        chunk, shard = _CHUNK_AND_SHARD[3 if job.shape[0] > 1 else 2]
+        if job.channels * job.dtype.itemsize > _MOST_BYTES_PER_VOXEL:
+            shard = chunk
+        chunk = tuple(map(min, chunk, shape))
+        shard = tuple(min(s, -(-n // c) * c) for s, n, c in zip(shard, shape, chunk, strict=True))
+
+        def by_axis(lengths: Shape, others: dict[str, int]) -> Shape:
+            known = others | dict(zip(job.order, lengths, strict=True))
+            return tuple(known.get(axis, 1) for axis in job.lengths)
+
+        options: dict[str, Any] = {"dimension_names": list(job.lengths)}
+        if job.ome_zarr_version == "0.4":
+            options = {
+                "chunk_key_encoding": {"name": "v2", "separator": "/"},
+                "compressors": {"id": "blosc", "cname": "zstd", "clevel": 1},
+            }
+        elif shard != chunk:
+            options["shards"] = by_axis(shard, {})
+        group.create_array(
+            path.name,
+            shape=by_axis(shape, job.lengths),
+            chunks=by_axis(chunk, {}),
+            dtype=job.dtype,
+            fill_value=0,
+            **options,
+        )
+        return cls(path, TileGrid(shape, shard), step)
+
+    def write_from_raster(self, job: WriteJob, shard: Shard) -> Written:
+        frame, region = shard[0], self.shards[shard[1]]
+        if job.is_empty(region, frame):
+            return shard, None
+        return self._write(job, shard, job.read(region, frame))
+
+    def shards_above(self, finer: Self, shards: Iterable[Shard]) -> list[tuple[Shard, list[int]]]:
+        """Return our shards that cover some of the finer level's, each with those that it does."""
+        groups = defaultdict(list)
+        for frame, number in shards:
+            position = [span[0] for span in self.shards.spans(self._over(finer.shards[number]))]
+            groups[frame, int(np.ravel_multi_index(position, self.shards.counts))].append(number)
+        return list(groups.items())
+
+    def write_from(self, finer: Self, job: WriteJob, task: tuple[Shard, list[int]]) -> Written:
+        (frame, number), below = task
+        region, array = self.shards[number], finer.open()
+        values = np.zeros((job.channels, *shape_of(region)), job.dtype)
+        for part in (finer.shards[number] for number in below):
+            fine = array[_key(job, frame, part)].reshape(-1, *shape_of(part))
+            values[:, *relative(self._over(part), region)] = _reduced(fine, self.step, job.kind)
+        return self._write(job, task[0], values)
+
+    def open(self) -> Any:
+        # zarr's own test for an empty chunk takes longer than compressing it.
+        array = zarr.open_array(self.path, mode="r+")
+        return array.with_config({"write_empty_chunks": True})
+
+    def _over(self, fine: Region) -> Region:
+        along = zip(fine, self.step, strict=True)
+        return tuple(slice(part.start // by, -(-part.stop // by)) for part, by in along)
+
+    def _write(self, job: WriteJob, shard: Shard, values: Array) -> Written:
+        top = values.max()
+        if not (top or values.min()):
+            return shard, None
+        key = _key(job, shard[0], self.shards[shard[1]])
+        self.open()[key] = values.reshape(shape_of(key))
+        return shard, float(top)
+
+
+def _key(job: WriteJob, frame: int, region: Region) -> Region:
+    """Address (c, z, y, x) values in an array with the file's own axes."""
+    every = (slice(frame, frame + 1), slice(0, job.channels), *region)
+    parts = dict(zip("tc" + job.order, every, strict=True))
+    return tuple(parts[axis] for axis in job.lengths)
+
+
+def _reduced(values: Array, step: Shape, kind: str) -> Array:
+    """Take means of intensities, but picks of labels."""
+    if kind not in ("scores", "rgb"):
+        return values[:, :: step[0], :: step[1], :: step[2]]
+    means = values.astype(np.float32, copy=False)
+    for axis in (axis for axis, by in enumerate(step, 1) if by == 2):
+        lines = np.moveaxis(means, axis, 0)
+        halved, pairs = lines[::2].copy(order="K"), len(lines) // 2
+        halved[:pairs] = (halved[:pairs] + lines[1::2]) / 2
+        means = np.moveaxis(halved, 0, axis)
+    return means if values.dtype.kind == "f" else np.rint(means)
