@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 NEED_EVERYTHING = ("gui", "setup", "test")
+SIDE_BY_SIDE = ("-n", "auto", "--maxprocesses=4", "--dist=loadgroup", "--no-loadscope-reorder")
 
 
 def install(group: str) -> None:
@@ -55,7 +56,7 @@ def main(arguments: "list[str]") -> int:
         return 0
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the child too: let it tidy up
     if arguments[0] == "test":
-        return subprocess.call([PYTHON, "-m", "pytest", *arguments[1:]], cwd=ROOT)
+        return subprocess.call([PYTHON, "-m", "pytest", *SIDE_BY_SIDE, *arguments[1:]], cwd=ROOT)
     return subprocess.call([PYTHON, "-P", "-m", "segtransfer", *arguments])
 
 

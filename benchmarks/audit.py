@@ -17,7 +17,7 @@ from protocol import part, whole
 
 from segtransfer import evaluate, load_model, train
 from segtransfer._types import no_progress
-from segtransfer.auditing.census import Audited, take_census
+from segtransfer.auditing.census import Audited, blocks_of, take_census
 from segtransfer.auditing.estimating import MEASURES, Answers, estimates
 from segtransfer.auditing.sampling import draw_sample
 
@@ -48,7 +48,7 @@ def simulated_answers(source, mask, truth, seed):
     census = take_census(Audited(source, None, None), POINTS, seed, no_progress)
     points, *design = draw_sample(census, POINTS, set(), seed)
     at, ones = tuple(points[:, 1:].T), np.ones(POINTS, bool)
-    return Answers(ones, *design, mask[at], truth[at], ones)
+    return Answers(ones, *design, mask[at], truth[at], ones, blocks_of(points))
 
 
 def row(source, mask, truth, audits):

@@ -1,5 +1,6 @@
 """Small synthetic domains, and models trained on them once."""
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,20 @@ from segtransfer import open_image, train
 from segtransfer.examples import EM_SPACING_NM, em_stack, vessels
 
 VIEWED_SHAPE = (12, 160, 192)
+SLOWEST = ("plugin", "model")
+
+# PyTorch's idle threads would otherwise spin, on cores that other tests need.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a process and its models. The viewer's also share one screen."""
+    items.sort(key=lambda item: item.path.parent.name not in SLOWEST)
+    for item in items:
+        folder = item.path.parent.name
+        group = folder if folder == "plugin" else f"{folder}-{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 class Case(NamedTuple):

@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import itertools
 import re
 import shlex
 from pathlib import Path
@@ -20,7 +21,9 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page) and page not in GUIDES], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page) and page not in GUIDES], ids=lambda p: p.name
+)
 def test_examples_run_and_check_their_results(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(examples(page))
@@ -39,7 +42,10 @@ def test_a_guide_runs_from_its_first_block_to_its_last(page, tmp_path, monkeypat
             exec(compile(code, page.name, "exec"), names)
             continue
         for line in code.replace("\\\n", "").splitlines():
-            program, *arguments = shlex.split(line)
+            words = (
+                sorted(map(str, Path().glob(w))) if "*" in w else [w] for w in shlex.split(line)
+            )
+            program, *arguments = itertools.chain(*words)
             briefly = ["--steps", "150"] if "--learn" in arguments else []
             assert (program, main([*arguments, *briefly])) == ("segtransfer", 0), line
 

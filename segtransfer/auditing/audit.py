@@ -11,7 +11,7 @@ from segtransfer._errors import InputError
 from segtransfer._types import Array, PathLike, Progress, no_progress
 from segtransfer._wording import counted, html_table
 from segtransfer.auditing.answers import COLUMNS, WITHIN_MARK, Answered, read_answers
-from segtransfer.auditing.census import Audited, take_census
+from segtransfer.auditing.census import Audited, blocks_of, take_census
 from segtransfer.auditing.estimating import MEASURES, Answers, estimates, points_to_halve
 from segtransfer.auditing.sampling import draw_sample
 from segtransfer.io.annotations.clicks import Clicks, ClicksSource, click_rows
@@ -191,7 +191,8 @@ def judged(model: Model, audited: Audited, given: Answered, progress: Progress) 
     found = audited.classes_at(given.points, progress)
     inside = np.array([audited.holds(point) for point in given.points])
     batches = np.unique(given.samples, return_inverse=True)[1]
-    return Answers(batches, given.strata, given.shares, given.errors, found, given.labels, inside)
+    design = (batches, given.strata, given.shares, given.errors)
+    return Answers(*design, found, given.labels, inside, blocks_of(given.points))
 
 
 def result_of(answers: Answers, class_names: Sequence[str]) -> AuditResult:

@@ -108,6 +108,11 @@ def take_census(audited: Audited, kept: int, seed: int, progress: Progress) -> C
     return Census(np.array(counts).reshape(-1, kind_count), share, candidates)
 
 
+def blocks_of(points: Array) -> Array:
+    """Return equal numbers for those of (n, 4) points that lie in one block of a large image."""
+    return np.unique(points // (1, *_BLOCK), axis=0, return_inverse=True)[1].ravel()
+
+
 def _some_blocks(
     audited: Audited, grid: TileGrid, random: np.random.Generator, progress: Progress
 ) -> tuple[Array, float]:

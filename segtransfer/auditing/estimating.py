@@ -3,7 +3,8 @@
 Each answer stands for an equal part of its stratum, which makes the volumes unbiased. Intervals
 come from reweighting the answers at random (the Bayesian bootstrap). For each end of an interval,
 every stratum also gets a fraction of an imagined answer that pushes that end outwards, since
-finding no error in a stratum does not prove that it has none.
+finding no error in a stratum does not prove that it has none. Where only some blocks were
+surveyed, the answers in one block err together, so they share one weight.
 """
 
 from typing import Any, NamedTuple
@@ -34,12 +35,14 @@ class Answers(NamedTuple):
     found: Array
     truth: Array
     inside: Array
+    blocks: Array
+    """The surveyed block that it lies in, as ``census.blocks_of`` numbers them."""
 
 
 def estimates(answers: Answers, label: int | None) -> dict[str, Any]:
     """Return each measure of one class, or for None of all classes against the background."""
     strata = _strata(answers, label)
-    best = _measures(sum(share * seen / seen.sum() for share, _, seen, _ in _filled(strata)))
+    best = _measures(sum(share * seen / seen.sum() for share, _, seen, *_ in _filled(strata)))
     bounds = _bounds(strata, 1.0)
     result: dict[str, Any] = {}
     for name, value, (low, high) in zip(MEASURES, best, bounds.T, strict=True):
@@ -63,21 +66,32 @@ def points_to_halve(answers: Answers) -> int | None:
 
 
 class _Stratum(NamedTuple):
-    """Counts of true and false positives, false and true negatives, and points outside."""
+    """Counts of true and false positives, false and true negatives, and points outside.
+
+    ``together`` is the part of ``seen`` in each block that has several answers.
+    """
 
     share: float
     error: float
     seen: Array
     imagined: Array
+    together: Array
 
 
 def _strata(answers: Answers, label: int | None) -> list[_Stratum]:
     found, true = (a > 0 if label is None else a == label for a in (answers.found, answers.truth))
     is_answered = (answers.truth >= 0) | ~answers.inside
 
+    places = np.column_stack([answers.batches, answers.blocks])
+    _, place, crowds = np.unique(places, axis=0, return_inverse=True, return_counts=True)
+    has_company = (crowds[place.ravel()] > 1) & (answers.errors > 0) & is_answered
+    crowded, block = np.unique(np.where(has_company, place.ravel(), -1), return_inverse=True)
+
+    def cells(true: Array | bool) -> Array:
+        return np.where(answers.inside, 2 * ~found + np.logical_not(true), 4)
+
     def counts(rows: Array, true: Array | bool) -> Array:
-        cells = np.where(answers.inside, 2 * ~found + np.logical_not(true), 4)
-        return np.bincount(cells[rows], minlength=5)
+        return np.bincount(cells(true)[rows], minlength=5)
 
     strata, classes = [], max(answers.found.max(), 1)
     for batch, number in np.unique(np.column_stack([answers.batches, answers.strata]), axis=0):
@@ -89,7 +103,9 @@ def _strata(answers: Answers, label: int | None) -> list[_Stratum]:
             imagined[2] /= classes
         if weight:
             share, error = answers.shares[rows][0] * weight, answers.errors[rows][0]
-            strata.append(_Stratum(share, error, counts(rows & is_answered, true), imagined))
+            seen, together = counts(rows & is_answered, true), np.zeros((len(crowded), 5))
+            np.add.at(together, (block[rows & has_company], cells(true)[rows & has_company]), 1)
+            strata.append(_Stratum(share, error, seen, imagined, together))
     return strata
 
 
@@ -110,9 +126,14 @@ def _draws(strata: list[_Stratum], factor: float, imagined_cells: Array) -> Arra
     random, cells = np.random.default_rng(0), np.zeros((_DRAWS, 5))
     # A block that is rich in objects is rich in all their strata, so those shares err together.
     luck, largest = random.standard_normal((_DRAWS, 1)), max(stratum.share for stratum in strata)
-    for share, error, seen, imagined in strata:
-        counts = factor * seen + imagined * imagined_cells
-        weights = random.gamma(counts, size=(_DRAWS, 5)) + 1e-300 * (counts > 0)
+    by_block = random.gamma(factor, size=(_DRAWS, len(strata[0].together)))
+    for share, error, seen, imagined, together in strata:
+        alone, crowds = seen - together.sum(axis=0), together.sum(axis=1)
+        # An error that no answer has shown would come with as much company as the others have.
+        company = max((alone.sum() + crowds @ crowds) / max(seen.sum(), 1), 1)
+        weights = random.gamma(factor * alone, size=(_DRAWS, 5)) + by_block @ together
+        weights += company * random.gamma(imagined * imagined_cells, size=(_DRAWS, 5))
+        weights += 1e-300 * (imagined * imagined_cells > 0)
         scale = share * np.exp(luck * error * (-1 if share == largest else 1))
         cells += scale * weights / weights.sum(axis=1, keepdims=True)
     return _measures(cells)

@@ -28,6 +28,8 @@ class FrameMeasures:
         Along each axis, how many of the two borders an object touches.
     extents
         The voxels of each region that densities refer to: those in view.
+    tubes
+        For ridges: the size without the rounded ends, from which the width follows.
     dimensions
         For ridges: the fractal dimension of all, and of each class.
     """
@@ -39,6 +41,7 @@ class FrameMeasures:
     diameters: Array
     lengths: Array
     branch_points: Array
+    tubes: Array
     vessels: "Vessels | None" = None
     dimensions: Array | None = None
 
@@ -61,8 +64,9 @@ def measure_frame(
     ):
         shapes[:, row] = shape
     branch_points = np.zeros(len(rows), np.int64)
+    borders, tubes = borders[:, -mask.dims :], np.zeros(len(rows))
     found = FrameMeasures(
-        sums, sums.regions, borders[:, -mask.dims :], extents, shapes[0], shapes[1], branch_points
+        sums, sums.regions, borders, extents, shapes[0], shapes[1], branch_points, tubes
     )
     if ridges:
         from segtransfer.objects.ridges.fractal import fractal_dimensions
@@ -71,6 +75,7 @@ def measure_frame(
         found.vessels = vessels = trace_vessels(mask, instances, frame, runner)
         owners = found.index_of(vessels.skeleton.owners)
         found.lengths = np.bincount(owners, vessels.lengths, len(rows)).astype(float)
+        np.add.at(tubes, found.index_of(vessels.segments["owner"]), vessels.segments["size"])
         np.add.at(branch_points, found.index_of(vessels.branch_owners), 1)
         found.dimensions = fractal_dimensions(mask, instances, frame, runner)
     return found

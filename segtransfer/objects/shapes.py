@@ -25,13 +25,17 @@ def directions(dims: int, count: int) -> Array:
 
 def diameter_and_length(dims: int, with_length: bool, crop: Crop) -> tuple[float, float]:
     """The length runs from tip to tip along the middle, around bends and past side branches."""
+    from skimage.morphology import convex_hull_image
+
     inside, steps = crop.shares > 0, crop.steps
     # A thick slice holds less of a rounded end than its full depth.
     voxel = np.maximum(steps / 2, np.minimum(steps, steps[1:].min())) * [dims == 3, 1, 1]
     if inside.size == 1:
         return voxel.max(), voxel.max()
     ends = _row_ends(inside) * steps
-    diameter = _largest_distance(ends, voxel, dims)
+    # In 2D, scikit-image measures the pixels of the convex hull, which reach a little further.
+    hull = ends if dims == 3 else _row_ends(convex_hull_image(inside[0])[None]) * steps
+    diameter = _largest_distance(hull, voxel, dims)
     if not with_length or max(inside.shape) < _LEAST_BENT:
         return diameter, diameter
     path = _middle_path(inside, steps, dims)

@@ -73,7 +73,7 @@ def object_columns(mask: Mask, found: "FrameMeasures") -> dict[str, Array]:
     if found.vessels:
         from segtransfer.objects.ridges.vessels import mean_width
 
-        columns[f"mean_width_{unit}"] = mean_width(size, found.lengths, dims)
+        columns[f"mean_width_{unit}"] = mean_width(found.tubes, found.lengths, dims)
         columns["branch_points"] = found.branch_points
         extents = [found.extents[region] * mask.voxel_size for region in found.regions.tolist()]
         columns[f"length_density_per_{unit}{2 if dims == 3 else ''}"] = found.lengths / extents

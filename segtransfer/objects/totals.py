@@ -11,7 +11,18 @@ from segtransfer._types import Array
 from segtransfer.objects.frames import FrameMeasures
 from segtransfer.objects.mask import Mask
 
-_SUMS = ("objects", "specks", "count", "voxels", "length", "branch_points", "arc", "chord", "bent")
+_SUMS = (
+    "objects",
+    "specks",
+    "count",
+    "voxels",
+    "length",
+    "tube",
+    "branch_points",
+    "arc",
+    "chord",
+    "bent",
+)
 
 
 def totals_of(mask: Mask, frames: Sequence[FrameMeasures]) -> dict[str, Any]:
@@ -70,6 +81,7 @@ def _add_frame(sums: Array, regions: list[int], frame: FrameMeasures, speck_voxe
         # The mean of the unbiased counting frame over its placings: a border halves an object.
         "count": (1 - frame.borders / 2).prod(axis=1),
         "length": frame.lengths,
+        "tube": frame.tubes,
         "branch_points": frame.branch_points,
     }
     for name, values in by_object.items():
@@ -106,7 +118,7 @@ def _totals(
         "density": _ratio(total["voxels"], in_view),
         "length": length,
         "length_density": _ratio(length, in_view * mask.voxel_size),
-        "mean_width": float(mean_width(size, length, mask.dims)) if length else None,
+        "mean_width": float(mean_width(total["tube"], length, mask.dims)) if length else None,
         "branch_points": int(total["branch_points"]),
         "tortuosity": _ratio(total["bent"], total["arc"]),
         "tortuosity_index": _ratio(total["arc"], total["chord"]),

@@ -54,7 +54,8 @@ def test_estimates_are_unbiased_and_intervals_hold(ridge_model, ridge, case, mon
         survey = take_census(Audited(source, None, None), 200, seed, lambda *_: None)
         points, *design = draw_sample(survey, 200, set(), seed)
         at, ones = tuple(points[:, 2:].T), np.ones(200, bool)
-        results.append(estimates(Answers(ones, *design, mask[at], truth[at], ones), None))
+        answers = Answers(ones, *design, mask[at], truth[at], ones, census.blocks_of(points))
+        results.append(estimates(answers, None))
     fractions = np.array([list(result["volume_fraction"].values()) for result in results])
     assert abs(fractions[:, 0].mean() - truth.mean()) < 3 * fractions[:, 0].std() / 10
     assert np.mean([covers(r, true_values(mask, truth)) for r in results], axis=0).min() >= 0.9

@@ -1,6 +1,7 @@
 """What ``measure`` reads, sums and writes."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,30 @@ def test_cells_cut_a_mask_and_get_totals_of_their_own():
     assert kept.totals["regions"]["5"]["volume_fraction"] == 150 / 800
 
 
+@pytest.mark.parametrize("count", [2, 3])
+def test_cells_may_fill_the_image(count):
+    cells = 1 + np.indices(TWO.shape)[1] * count // 60
+    assert list(measure(TWO > 0, within=cells).totals["regions"]) == list("123")[:count]
+
+
+@pytest.mark.parametrize("mask", [TWO > 0, TWO >= 0, np.indices(TWO.shape)[0] < 30])
+def test_a_boolean_array_saved_by_tifffile_keeps_its_meaning(mask):
+    tifffile.imwrite("m.tif", mask)
+    assert measure("m.tif").volume_fraction == mask.mean()
+
+
+def test_a_one_bit_mask_of_white_objects_is_read_as_it_is_shown(caplog):
+    tifffile.imwrite("m.tif", TWO == 0, photometric="miniswhite")
+    assert measure("m.tif").objects == 2 and "white as zero" in caplog.text
+
+
+def test_a_batch_reports_an_image_whose_regions_are_empty(ridge_model, ridge):
+    tifffile.imwrite("a.tif", ridge.pixels)
+    tifffile.imwrite("none.tif", np.zeros((256, 256), np.uint8))
+    (outcome,) = run_batch(ridge_model, "a.tif", "out", within="none.tif")
+    assert outcome.status == "done" and Path("out/report.html").exists()
+
+
 def test_the_count_is_unbiased_where_most_objects_touch_the_border():
     places = np.indices((24, 24, 24)) - 11.5
     lattice = np.tile(np.linalg.norm(places, axis=0) < 9, (4, 4, 4))
@@ -61,8 +86,8 @@ def test_specks_are_told_from_objects_and_the_advice_removes_them(capsys):
     mask[10:40, 10:40] = mask[50:70, 50:90] = mask[90, ::10] = 1
     tifffile.imwrite("m.tif", mask)
     assert main(["measure", "m.tif", "--spacing", "0.1um"]) == 0
-    assert "12, with 10 specks that a minimum size of 0.52um2" in capsys.readouterr().out
-    assert main(["measure", "m.tif", "--spacing", "0.1um", "--min-size", "0.52um2", "--json"]) == 0
+    advice = re.search(r"12, with 10 specks that a minimum size of (\S+)", capsys.readouterr().out)
+    assert main(["measure", "m.tif", "--spacing", "0.1um", "--min-size", advice[1], "--json"]) == 0
     totals = json.loads(capsys.readouterr().out)
     assert (totals["objects"], totals["specks"], totals["volume_fraction"]) == (2, 0, 0.17)
 

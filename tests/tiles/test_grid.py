@@ -75,6 +75,9 @@ class Copier:
         )
         self.layers = {"mask": Layer(values.dtype), "scores": Layer(values.dtype, 2)}
 
+    def content(self, frame, region):
+        return region
+
     def compute(self, frame, region):
         return {"mask": self.values[frame, 0][region], "scores": self.values[frame, :, *region]}
 

@@ -122,6 +122,12 @@ class PaintedLabels:
             return not _has_soft_edges(self.counts)
         return len(self._count(self.image.regions())) > 2
 
+    @property
+    def is_filled_with_numbers(self) -> bool:
+        """Whether it has several whole values and no 0, as where cells fill the image."""
+        is_plain = self.image.stored.palette is None and not self._coloured
+        return is_plain and len(self.counts) > 1 and all(v > 0 and not v % 1 for v in self.counts)
+
     def read_ids(self, region: Region, frame: int = 0) -> Array:
         """Return each voxel's object: its value where that is positive, and 0 for background."""
         codes = self._codes(region, frame)

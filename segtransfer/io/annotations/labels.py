@@ -225,6 +225,8 @@ def open_regions(source: Any, image: Image) -> "Regions":
         if opened.frames > 1 or opened.spatial_shape != image.spatial_shape:
             raise
     labels = PaintedLabels(opened, (), None)
+    if labels.is_filled_with_numbers:
+        return Regions(labels, are_numbered=True)
     PaintedLabels.decide_together([labels])
     return Regions(labels, labels.has_object_ids)
 

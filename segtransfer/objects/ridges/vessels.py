@@ -117,7 +117,9 @@ def trace_vessels(mask: Mask, instances: TileStore, frame: int, runner: Runner) 
         segments[row] = (owner, length, chord, 0, path[[0, -1]], free_ends)
         np.add.at(lengths, voxels, length / len(voxels))
         rows[voxels] = row
-    segments["size"] = _voxels_by_segment(skeleton, rows, steps, len(segments)) * mask.voxel_size
+    tips = [node for node, degree in graph.degree if degree == 1]
+    sizes = _voxels_by_segment(skeleton, rows, tips, steps)
+    segments["size"][: len(sizes)] = sizes * mask.voxel_size
     return Vessels(skeleton, graph, segments, lengths, steps, mask.dims)
 
 
@@ -131,13 +133,21 @@ def _path(skeleton: Skeleton, voxels: list[int], steps: Array) -> Array:
     return smoothed_path(skeleton.voxels[voxels] * steps, steps)
 
 
-def _voxels_by_segment(skeleton: Skeleton, rows: Array, steps: Array, count: int) -> Array:
+def _voxels_by_segment(skeleton: Skeleton, rows: Array, tips: list[int], steps: Array) -> Array:
     """A voxel goes to the nearest segment, unless it is of a speck that has no centreline."""
-    totals = np.zeros(count)
-    for label in np.unique(skeleton.labels[rows >= 0]):
-        kept = np.flatnonzero((rows >= 0) & (skeleton.labels == label))
+    sizes, on_line = np.zeros(len(rows)), rows >= 0
+    for label in np.unique(skeleton.labels[on_line]):
+        kept = np.flatnonzero(on_line & (skeleton.labels == label))
         loads = skeleton.loads[skeleton.loads[:, 3] == label]
         gaps, nearest = KDTree(skeleton.voxels[kept] * steps).query(loads[:, :3] * steps)
         is_near = gaps <= 2 * skeleton.radii[kept[nearest]]
-        totals += np.bincount(rows[kept[nearest]], loads[:, 4] * is_near, count)
-    return totals
+        sizes += np.bincount(kept[nearest], loads[:, 4] * is_near, len(rows))
+    # A rounded end lies beyond the line, and would widen it. So a tip counts as half a usual step.
+    shares = np.ones(len(rows))
+    shares[tips] = 0
+    inner, counts, ends = (
+        np.bincount(rows[on_line], weights[on_line])
+        for weights in (sizes * shares, shares, 1 - shares)
+    )
+    whole = np.bincount(rows[on_line], sizes[on_line])
+    return np.where(counts > 0, inner * (1 + ends / 2 / np.maximum(counts, 1)), whole)

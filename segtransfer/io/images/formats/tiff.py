@@ -97,6 +97,13 @@ def _refusing_damage(path: Path) -> Iterator[None]:
                 raise InputError(f"{path} is incomplete ({reason}). Copy or export it again.")
 
 
+def _is_framed_by_ones(array: LazyArray) -> bool:
+    """Whether the middle plane's first and last rows are all ones, unlike what lies between."""
+    plane, height = tuple(length // 2 for length in array.shape[:-2]), array.shape[-2]
+    bands = (array[*plane, top : top + 256].all() for top in range(0, height, 256))
+    return bool(array[*plane, 0].all() and array[*plane, -1].all() and not all(bands))
+
+
 def _as_shown(path: Path, tiff: Any, page: Any, array: LazyArray, axes: str) -> LazyArray:
     kinds, jpeg = tifffile.PHOTOMETRIC, (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
     if page.photometric == kinds.YCBCR and page.compression not in jpeg:  # whose decoder converts
@@ -106,7 +113,16 @@ def _as_shown(path: Path, tiff: Any, page: Any, array: LazyArray, axes: str) -> 
     # Fiji writes WhiteIsZero for a table that only shows its values inverted, as in its masks.
     if page.photometric != kinds.MINISWHITE or tiff.is_imagej or 262 not in page.tags:
         return array
-    if array.dtype == bool:
+    if array.dtype == bool and not tiff.is_shaped:
+        return Mapped(array, np.logical_not)
+    if array.dtype == bool:  # tifffile tags every boolean array so, whatever its author means
+        if not _is_framed_by_ones(array):
+            return array
+        logger.warning(
+            "%s is stored with white as zero and has a black border, so it is read as viewers show "
+            "it, with white for 1. Save it with 8 bits if that is wrong.",
+            path.name,
+        )
         return Mapped(array, np.logical_not)
     logger.warning(
         "%s is stored with white as zero, so most viewers show it inverted. Its values are used as "
