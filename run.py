@@ -33,7 +33,8 @@ def install(group: str) -> None:
         set_up(sys.executable, "-m", "venv", "--clear", VENV)
     if subprocess.run([PYTHON, "-c", "import pip"], capture_output=True).returncode:
         set_up(PYTHON, "-m", "ensurepip")  # uv makes environments without pip
-    set_up(PYTHON, "-m", "pip", "install", "--quiet", "--no-compile", "-r", pins, "-e", ROOT)
+    lazily = ["--no-compile"] if group == "dev" else []  # most of PyTorch is never imported
+    set_up(PYTHON, "-m", "pip", "install", "--quiet", *lazily, "-r", pins, "-e", ROOT)
     stamp.write_bytes(digest)
 
 
@@ -51,6 +52,7 @@ def main(arguments: "list[str]") -> int:
     if not arguments:
         print(__doc__)
         return 0
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every start would compile the packages
     install("dev" if arguments[0] in NEED_EVERYTHING else "core")
     if arguments[0] == "setup":
         return 0

@@ -61,7 +61,7 @@ def _overlaps(
             return np.unique(ids[either], return_inverse=True)[::-1]
         assert key is not None
         labelled, numbers = label_tile(block, key)
-        return labelled[either], numbers
+        return labelled.painted(np.arange(len(numbers)))[either], numbers
 
     found_pieces, found_numbers = pieces(mask, mask_block, found_key)
     true_pieces, true_numbers = pieces(truth, truth_block, true_key)

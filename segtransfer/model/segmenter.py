@@ -125,10 +125,9 @@ class Segmenter:
         ]
         odds, near_blanks = self.log_odds(frame, tuple(along.source for along in taps), scored)
         layers = self._at_full_resolution(odds, taps)
-        for z in range(region[0].start, region[0].stop) if near_blanks else ():
-            blank = resampled.blank((slice(z, z + 1), *region[1:]))[0]
+        for z, blank in enumerate(resampled.blank_slices(region) if near_blanks else ()):
             for values in layers.values():
-                values[..., z - region[0].start, :, :][..., blank] = 0
+                np.copyto(values[..., z, :, :], 0, where=blank)
         return layers
 
     def log_odds(

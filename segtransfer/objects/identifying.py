@@ -64,7 +64,7 @@ def identify(
 
 def _connected(keys: Volume, key: TileKey) -> Array:
     pieces, numbers = label_tile(keys.read(key.region), key)
-    return numbers.astype(np.uint32)[pieces]
+    return pieces.painted(numbers)
 
 
 def _large_ids(ids: Volume, grid: TileGrid, runner: Runner, min_voxels: int) -> Array:

@@ -9,13 +9,14 @@ each tile need only say which of its pieces owns each patch.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage, sparse
+from scipy import sparse
 
 from segtransfer._grid import TileGrid
 from segtransfer._types import Array, Region
+from segtransfer.objects.pieces import Pieces, pieces_of
 from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.volume import Volume
 
@@ -89,10 +90,10 @@ def number_objects(
     return Numbering(keys, inner_count + int(kept.sum()))
 
 
-def label_tile(block: Array, key: TileKey) -> tuple[Array, Array]:
+def label_tile(block: Array, key: TileKey) -> tuple[Pieces, Array]:
     """Return a tile's pieces, and the table whose entry for a piece is its object's number."""
-    pieces, count = _label_classes(block)
-    inner = _sizes(pieces, block, count) >= key.min_voxels
+    pieces = pieces_of(block)
+    inner = pieces.sizes >= key.min_voxels
     inner[key.crossing_pieces] = False
     numbers = np.where(inner, key.first_inner - 1 + np.cumsum(inner), 0)
     numbers[key.crossing_pieces] = key.crossing_numbers
@@ -103,46 +104,23 @@ def _survey(mask: Volume, min_voxels: int, region: Region) -> _Survey:
     if mask.is_empty(region):
         return _Survey(0, np.empty(0, np.int64), np.empty(0, np.int64), {})
     padded = mask.read_padded(region, 1)
-    block = np.ascontiguousarray(padded[CORE])
-    pieces, count = _label_classes(block)
-    owners = {}
+    block = padded[CORE]
+    pieces, owners = pieces_of(block), {}
     for axis, side in np.ndindex(3, 2):
-        own = block.take(-side, axis)
+        own = block[(slice(None),) * axis + (-side,)]
         beyond = padded[(*CORE[:axis], -side, *CORE[axis + 1 :])]
-        patches, patch_count = _label_classes(np.where(own == beyond, own, 0))
-        if patch_count:
-            owner = np.zeros(patch_count + 1, np.int64)
-            owner[patches] = pieces[(slice(None),) * axis + (-side,)]
+        patches = pieces_of((own * (own == beyond))[None])
+        if patches.found:
+            places: list[Any] = list(np.unravel_index(patches.starts, own.shape))
+            places.insert(axis, side * (block.shape[axis] - 1))
+            owner = np.zeros(patches.found + 1, np.int64)
+            owner[patches.owners] = pieces.at(np.ravel_multi_index(places, block.shape))
             owners[axis, side] = owner[1:]
     crossing = np.unique(np.concatenate([np.empty(0, np.int64), *owners.values()]))
-    sizes = _sizes(pieces, block, count)
+    sizes = pieces.sizes
     inner_count = int((np.delete(sizes, crossing) >= min_voxels).sum())
     indices = {face: np.searchsorted(crossing, owner) for face, owner in owners.items()}
     return _Survey(inner_count, crossing, sizes[crossing], indices)
-
-
-def _sizes(pieces: Array, block: Array, count: int) -> Array:
-    """Count each piece's voxels, and none for the background."""
-    return np.bincount(pieces[block != 0], minlength=count + 1)
-
-
-def _label_classes(block: Array) -> tuple[Array, int]:
-    top = int(block.max())
-    if top == 0:
-        return np.zeros(block.shape, np.int32), 0
-    if top == 1:
-        return ndimage.label(block)
-    if block.dtype != np.uint8:  # too many values to take one by one
-        from skimage.measure import label
-
-        return label(block, connectivity=1, return_num=True)
-    pieces, count = np.zeros(block.shape, np.int32), 0
-    for value in np.unique(block[block != 0]):
-        members = block == value
-        labels, found = ndimage.label(members)
-        np.add(labels, count, out=pieces, where=members)
-        count += found
-    return pieces, count
 
 
 def compact(ids: Array) -> tuple[Array, Array]:

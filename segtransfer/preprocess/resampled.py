@@ -19,7 +19,8 @@ from segtransfer.preprocess.calibration import Calibration
 from segtransfer.preprocess.normalisation import normalisation_of
 from segtransfer.preprocess.padding import unpadded
 from segtransfer.preprocess.placement import block_around, spread_order, spread_patches
-from segtransfer.preprocess.sampling import grey_values, in_rows
+from segtransfer.preprocess.sampling import in_rows
+from segtransfer.preprocess.slabs import SlabReader
 from segtransfer.recipes.recipe import Recipe
 
 _VOXELS_PER_READ = 2**24
@@ -168,7 +169,13 @@ class ResampledImage:
 
     def blank(self, voxels: Region) -> Array:
         """Return which of some voxels show nothing."""
-        return self._voxels(self.image, 1, voxels)[1]
+        return np.stack(list(self.blank_slices(voxels)))
+
+    def blank_slices(self, voxels: Region) -> Iterator[Array]:
+        """As ``blank``, a slice at a time."""
+        reader = self._reader(self.image, voxels[0].stop)
+        for z in range(voxels[0].start, voxels[0].stop):
+            yield self._voxels(self.image, 1, (slice(z, z + 1), *voxels[1:]), reader)[1][0]
 
     def content(self, voxels: Region) -> Region | None:
         """Return a part of some voxels outside which all are blank, or None if all are."""
@@ -188,7 +195,12 @@ class ResampledImage:
     def _flat_radius(self, factor: int) -> int:
         return max(FLAT_RADIUS, round(FLAT_RADIUS * self.scale / factor))
 
-    def _voxels(self, level: Image, factor: int, region: Region) -> tuple[Array, Array]:
+    def _reader(self, level: Image, end: int) -> SlabReader:
+        return SlabReader(level, self.frame, self.statistics.channel, end)
+
+    def _voxels(
+        self, level: Image, factor: int, region: Region, reader: SlabReader
+    ) -> tuple[Array, Array]:
         """Return the grey values of some voxels of a pyramid's level, and which are blank."""
         radius = self._flat_radius(factor)
         statistics, shape, tissue = self.statistics, level.spatial_shape, self.statistics.tissue
@@ -200,7 +212,7 @@ class ResampledImage:
             outer = aligned(
                 grow(region, (0, reach, reach), shape), (1, tissue.bin, tissue.bin), shape
             )
-        values = grey_values(level.read(outer, self.frame), statistics.channel)
+        values = reader.read(outer)
         inner = relative(region, outer)
         blank = blank_voxels(values[relative(near, outer)], radius, statistics.natural)
         blank = blank[relative(region, near)]
@@ -240,11 +252,12 @@ class ResampledImage:
         # Wide types may sit far from 0, where float32 sums would lose the detail.
         offset = float(np.float32(statistics.centre)) if self.image.dtype.itemsize > 2 else 0.0
         limits = [limit - offset for limit in statistics.limits]
+        reader = self._reader(self._level, axis_taps(region[0], steps[0], lengths[0]).source.stop)
         for first in range(0, len(block), slices):
             start, here = region[0].start + first, slice(first, first + slices)
             z = axis_taps(slice(start, min(start + slices, region[0].stop)), steps[0], lengths[0])
             values, blank = self._voxels(
-                self._level, self._factors[2], (z.source, y.source, x.source)
+                self._level, self._factors[2], (z.source, y.source, x.source), reader
             )
             if offset:
                 values = np.subtract(values, offset, dtype=np.float32)

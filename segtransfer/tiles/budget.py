@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 from rich.filesize import decimal
@@ -43,7 +44,7 @@ def cache_bytes(budget: float) -> int:
 def within_memory(workers: int | None, memory: int | None, tile_bytes: int) -> Iterator[int]:
     """Bound the cache, and give as many of the wanted workers as fit beside it, or else one."""
     wanted = worker_count(workers)
-    budget = memory or _free_memory(ask_limits=wanted > 1)
+    budget = memory or _free_memory()
     reserved = BASE_BYTES + cache_bytes(budget)
     affordable = (budget - reserved) // tile_bytes
     if affordable < 1:
@@ -61,10 +62,24 @@ def within_memory(workers: int | None, memory: int | None, tile_bytes: int) -> I
         yield max(min(wanted, affordable), 1)
 
 
-def _free_memory(ask_limits: bool) -> int:
-    free = int(0.9 * psutil.virtual_memory().available)
-    if not ask_limits:  # one worker cannot be lowered, and importing distributed takes a while
-        return free
-    from distributed.system import memory_limit
+def _free_memory() -> int:
+    return min([int(0.9 * psutil.virtual_memory().available), *memory_limits(Path("/"))])
 
-    return min(free, memory_limit())
+
+def memory_limits(root: Path) -> Iterator[int]:
+    """Yield the limits that Linux puts on this process, as in a container or a SLURM job.
+
+    dask's helper misses those of a nested group, and takes most of a second to import.
+    """
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if controllers not in ("", "memory"):
+                continue
+            group = Path(name.lstrip("/"))
+            for folder in (group, *group.parents):
+                for file in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+                    with suppress(OSError, ValueError):  # none is set
+                        yield int(
+                            (root / "sys/fs/cgroup" / controllers / folder / file).read_text()
+                        )

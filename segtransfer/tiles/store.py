@@ -1,7 +1,7 @@
 """Finished tiles on disk, so that a job can resume and can stream its results in any order.
 
 A tile is one file with one writer: a CRC-32 of the rest, the length of a JSON header, the header,
-and each plane compressed on its own. Writers ask for planes, so they decode nothing twice.
+and each plane compressed on its own. Labels are kept as runs, so that any part of a plane is cheap.
 """
 
 import json
@@ -22,6 +22,7 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid, overlap, shape_of, shifted
 from segtransfer._types import Array, Region, Shape
+from segtransfer.tiles.runs import Runs, runs_of
 from segtransfer.tiles.source import Layer
 
 _WORD = struct.Struct("<I")
@@ -59,7 +60,8 @@ class TileStore:
             block = np.ascontiguousarray(block, self.layer.dtype)
             packed = list(map(_pack, block.reshape(len(packed), *shape_of(tile)[1:])))
         ends = list(accumulate(map(len, packed), initial=0))
-        header = json.dumps({"ends": ends, "notes": dict(notes or {})}).encode()
+        as_runs = _is_labels(self.layer.dtype)
+        header = json.dumps({"ends": ends, "runs": as_runs, "notes": dict(notes or {})}).encode()
         body = b"".join([_WORD.pack(len(header)), header, *packed])
 
         path = self._path(frame, tile)
@@ -97,11 +99,18 @@ class TileStore:
         for tile in self.grid.overlapping(region):
             in_block, in_tile = overlap(region, tile)
             with self._opened(frame, tile) as file:
-                target = block[:, *in_block]
+                target, as_runs = block[:, *in_block], _read_header(file).get("runs")
                 for place, start, size in self._planes(file, tile, in_tile[0]):
                     file.seek(start)
-                    plane = np.frombuffer(imagecodecs.zstd_decode(file.read(size)), block.dtype)
-                    target[place] = plane.reshape(shape_of(tile)[1:])[in_tile[1:]]
+                    data = imagecodecs.zstd_decode(file.read(size))
+                    if as_runs:
+                        gaps, lengths, values = np.frombuffer(data, "<i8").reshape(3, -1)
+                        starts = np.cumsum(gaps)
+                        runs = Runs(starts, starts + lengths, values.copy())
+                        runs.paint(shape_of(tile)[2], in_tile[1:], target[place])
+                    else:
+                        plane = np.frombuffer(data, block.dtype).reshape(shape_of(tile)[1:])
+                        target[place] = plane[in_tile[1:]]
         return block if self.layer.channels > 1 else block[0]
 
     def is_empty(self, region: Region, frame: int = 0) -> bool:
@@ -145,9 +154,17 @@ def packed_size(block: Array) -> int:
     return sum(len(_pack(plane)) for plane in planes)
 
 
+def _is_labels(dtype: Any) -> bool:
+    return np.dtype(dtype).kind != "f"
+
+
 def _pack(plane: Array) -> bytes:
+    if _is_labels(plane.dtype):
+        starts, stops, values = runs_of(plane)
+        plane = np.array([starts, stops - starts, values], "<i8")
+        plane[0, 1:] -= starts[:-1]
     raw: Any = plane.view(np.uint8)
-    return bytes(imagecodecs.zstd_encode(raw, level=1)) if raw.max() else b""
+    return bytes(imagecodecs.zstd_encode(raw, level=1)) if raw.max(initial=0) else b""
 
 
 def _read_header(file: Any) -> Any:

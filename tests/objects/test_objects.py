@@ -32,7 +32,7 @@ def test_objects_equal_scipys_for_any_tiling(shape, tile_shape, fill, classes, m
     instances = np.zeros(mask.shape, int)
     for key in numbering.keys:
         pieces, numbers = label_tile(mask[key.region], key)
-        instances[key.region] = numbers[pieces]
+        instances[key.region] = pieces.painted(numbers)
 
     expected = []
     for value in range(1, classes + 1):

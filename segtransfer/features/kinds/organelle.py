@@ -6,9 +6,11 @@ Lengths are in pixels of 10 nm, or in grid points of 20 nm, at the built-in reci
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
+from segtransfer._jit import jit
 from segtransfer._types import Array, Region, Shape
 from segtransfer.features.curvature import eigenvalues, local_shape
 from segtransfer.features.diffusion import Diffusion
@@ -51,14 +53,18 @@ class Features(FixedFilters):
             )
             table = np.empty((self.count, *here.shape[1:]), np.float32)
             table[len(here) :] = solid
-            mean = np.add(before, after, out=table[: len(here)])
-            mean *= weight
-            mean += here
-            mean /= 1 + 2 * weight
+            _across_slices(before.ravel(), here.ravel(), after.ravel(), weight, table.ravel())
             yield FeatureTable(1, table.reshape(self.count, -1))
 
     def darkness(self, samples: Array) -> Array:
         return -samples[:, 0]
+
+
+@jit()
+def _across_slices(before: Array, here: Array, after: Array, weight: Any, out: Array) -> None:
+    total = np.float32(1) + np.float32(2) * weight
+    for at in range(len(here)):
+        out[at] = ((before[at] + after[at]) * weight + here[at]) / total
 
 
 def _slice_features(pixels: Array, grey: Array, beside: Array) -> Iterator[Array]:

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -229,9 +230,9 @@ class Image:
             stored = replace(self.stored, array=released, as_released=None)
             return Image(stored, channel=self.channel).fingerprint()
         digest = hashlib.sha256(repr((self.frames, self.channels, self.spatial_shape)).encode())
-        for frame, region in self.sample_regions():
-            with np.errstate(over="ignore"):
-                digest.update(self.read(region, frame).astype("<f4").data)
+        with ThreadPoolExecutor(4) as pool, np.errstate(over="ignore"):  # each may decode much
+            for values in pool.map(lambda at: self.read(at[1], at[0]), self.sample_regions()):
+                digest.update(values.astype("<f4").data)
         return digest.hexdigest()[:32]
 
     @property

@@ -106,7 +106,7 @@ def _encoded(job: WriteJob, strip: Array) -> tuple[int, bytes]:
 
 
 def _deflate(data: bytes) -> bytes:
-    return bytes(imagecodecs.deflate_encode(data, level=1))
+    return bytes(imagecodecs.zlibng_encode(data, level=2))
 
 
 @lru_cache(maxsize=4)

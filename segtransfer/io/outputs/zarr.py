@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import product
+from itertools import pairwise, product
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -25,24 +25,39 @@ def write(path: Path, job: WriteJob) -> None:
         Level.create(group, path / str(number), shape, step, job)
         for number, (shape, step) in enumerate(_plan(job.shape, _sizes(job)))
     ]
-    frames = range(job.raster.frames)
-    total, done, highest = len(frames) * sum(len(level.shards) for level in levels), 0, 1.0
-    tasks: list[Any] = list(product(frames, range(len(levels[0].shards))))
-    written: list[Shard] = []
-    for finer, level in zip([None, *levels], levels, strict=False):
-        work: Any = level.write_from_raster
-        if finer is not None:  # only above shards that hold something
-            tasks, work = level.shards_above(finer, written), partial(level.write_from, finer)
-        written = []
-        with job.map(work, tasks) as results:
-            for count, (shard, top) in enumerate(results, 1):
-                if top is not None:
-                    written.append(shard)
-                    highest = highest if job.kind == "scores" else max(highest, top)
-                job.report(done + count, total)
-        done += len(frames) * len(level.shards)
-    job.report(total, total)
+    highest = _fill(levels, job)
+    highest = 1.0 if job.kind == "scores" else max(highest, 1.0)
     group.attrs.update(_attributes(job, [level.step for level in levels], highest))
+
+
+def _fill(levels: list[Level], job: WriteJob) -> float:
+    """Return the highest value. The two finest levels are written together, to read none back."""
+    shards = list(product(range(job.raster.frames), range(len(levels[0].shards))))
+    done, total = 0, job.raster.frames * sum(len(level.shards) for level in levels[:-1] or levels)
+    highest = 0.0
+    if len(levels) == 1:
+        with job.map(partial(_highest_written, levels[0]), shards) as tops:
+            for done, top in enumerate(tops, 1):
+                highest = max(highest, top)
+                job.report(done, total)
+    for finer, level in pairwise(levels):
+        tasks, shards = level.shards_above(finer, shards), []
+        work = partial(level.write_above, finer, finer.fill if finer is levels[0] else finer.read)
+        with job.map(work, tasks) as results:
+            for (_, below), (shard, top) in zip(tasks, results, strict=True):
+                if top is not None:
+                    shards.append(shard)
+                    highest = max(highest, top)
+                done += len(below)
+                job.report(done, total)
+    if done < total:
+        job.report(total, total)
+    return highest
+
+
+def _highest_written(level: Level, job: WriteJob, shard: Shard) -> float:
+    values = level.fill(job, shard)
+    return 0.0 if values is None else float(values.max())
 
 
 def _sizes(job: WriteJob) -> tuple[float, ...]:

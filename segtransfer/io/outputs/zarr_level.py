@@ -1,8 +1,9 @@
 """One array of an OME-Zarr's pyramid, filled shard by shard from a raster or a finer level."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -12,11 +13,13 @@ import zarr
 from segtransfer._grid import TileGrid, relative, shape_of
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io.outputs.job import WriteJob
+from segtransfer.io.zarr_array import ZarrArray
 
 Shard: TypeAlias = tuple[int, int]
 """A frame, and a number in the level's grid of shards."""
 Written: TypeAlias = tuple[Shard, float | None]
-"""A shard and its highest value, or None if it is all 0 and was left out."""
+"""A shard and the highest value under it, or None if all is 0 there and was left out."""
+Source: TypeAlias = Callable[[WriteJob, Shard], Array | None]
 
 _CHUNK_AND_SHARD: dict[int, tuple[Shape, Shape]] = {
     3: ((32, 256, 256), (64, 512, 512)),
@@ -63,11 +66,17 @@ class Level:
         )
         return cls(path, TileGrid(shape, shard), step)
 
-    def write_from_raster(self, job: WriteJob, shard: Shard) -> Written:
+    def fill(self, job: WriteJob, shard: Shard) -> Array | None:
+        """Write a shard from the raster, and return its values unless they are known to be 0."""
         frame, region = shard[0], self.shards[shard[1]]
         if job.is_empty(region, frame):
-            return shard, None
-        return self._write(job, shard, job.read(region, frame))
+            return None
+        self.write(job, shard, values := job.read(region, frame))
+        return values
+
+    def read(self, job: WriteJob, shard: Shard) -> Array:
+        region = self.shards[shard[1]]
+        return self._array.read(_key(job, shard[0], region)).reshape(-1, *shape_of(region))
 
     def shards_above(self, finer: Self, shards: Iterable[Shard]) -> list[tuple[Shard, list[int]]]:
         """Return our shards that cover some of the finer level's, each with those that it does."""
@@ -77,31 +86,35 @@ class Level:
             groups[frame, int(np.ravel_multi_index(position, self.shards.counts))].append(number)
         return list(groups.items())
 
-    def write_from(self, finer: Self, job: WriteJob, task: tuple[Shard, list[int]]) -> Written:
+    def write_above(
+        self, finer: Self, values_of: Source, job: WriteJob, task: tuple[Shard, list[int]]
+    ) -> Written:
+        """Write a shard from the finer level's shards under it, which ``values_of`` gives."""
         (frame, number), below = task
-        region, array = self.shards[number], finer.open()
+        region, top = self.shards[number], 0.0
         values = np.zeros((job.channels, *shape_of(region)), job.dtype)
-        for part in (finer.shards[number] for number in below):
-            fine = array[_key(job, frame, part)].reshape(-1, *shape_of(part))
-            values[:, *relative(self._over(part), region)] = _reduced(fine, self.step, job.kind)
-        return self._write(job, task[0], values)
+        is_empty = True
+        for part in below:
+            if (fine := values_of(job, (frame, part))) is not None:
+                place = relative(self._over(finer.shards[part]), region)
+                values[:, *place] = _reduced(fine, self.step, job.kind)
+                top, is_empty = max(top, float(fine.max())), False
+        if is_empty:
+            return task[0], None
+        self.write(job, task[0], values)
+        return task[0], top
 
-    def open(self) -> Any:
-        # zarr's own test for an empty chunk takes longer than compressing it.
-        array = zarr.open_array(self.path, mode="r+")
-        return array.with_config({"write_empty_chunks": True})
+    def write(self, job: WriteJob, shard: Shard, values: Array) -> None:
+        key = _key(job, shard[0], self.shards[shard[1]])
+        self._array.write(key, values.reshape(shape_of(key)))
+
+    @cached_property
+    def _array(self) -> ZarrArray:
+        return ZarrArray(zarr.open_array(self.path, mode="r+"))
 
     def _over(self, fine: Region) -> Region:
         along = zip(fine, self.step, strict=True)
         return tuple(slice(part.start // by, -(-part.stop // by)) for part, by in along)
-
-    def _write(self, job: WriteJob, shard: Shard, values: Array) -> Written:
-        top = values.max()
-        if not (top or values.min()):
-            return shard, None
-        key = _key(job, shard[0], self.shards[shard[1]])
-        self.open()[key] = values.reshape(shape_of(key))
-        return shard, float(top)
 
 
 def _key(job: WriteJob, frame: int, region: Region) -> Region:

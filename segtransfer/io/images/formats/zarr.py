@@ -16,6 +16,7 @@ from segtransfer.io.images.lazy import lacks_zarr_chunks, stored_zarr_chunks
 from segtransfer.io.images.names import natural_key
 from segtransfer.io.images.registry import is_zarr
 from segtransfer.io.images.stored import Series, Stored, pick_series
+from segtransfer.io.zarr_array import ZarrArray
 
 _DEEPEST = 8
 
@@ -65,7 +66,7 @@ def _pyramid(path: Path, group: Any, first: int = 0) -> Stored:
 class _Array(ChunkedArray):
     def __init__(self, path: Path, array: Any) -> None:
         super().__init__(path, array.shape, array.dtype, array.chunks)
-        self.array = array
+        self.array, self._boxes = array, ZarrArray(array)
 
     def stored_chunks(self) -> list[Shape]:
         return stored_zarr_chunks(self.array)
@@ -75,4 +76,4 @@ class _Array(ChunkedArray):
 
     def decode(self, piece: Region) -> Array:
         with reading(self.path, "Zarr"):
-            return np.asarray(self.array[piece], self.dtype)
+            return np.asarray(self._boxes.read(piece), self.dtype)
