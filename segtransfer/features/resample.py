@@ -91,82 +91,6 @@ def _resample(
     return out
 
 
-def enlarged_above(block: Array, taps: Sequence[Taps], level: np.float32) -> Array:
-    """Return as uint8 where a block, interpolated in the plane and then along z, exceeds a level.
-
-    It interpolates only where the sources lie on both sides of the level, which is at outlines.
-    """
-    block = np.require(block, np.float32, ["C", "W"])
-    z, y, x = taps
-    return _enlarged_above(block, *z[1:], *y[1:], *x[1:], level)
-
-
-@jit()
-def _enlarged_above(
-    block: Array,
-    z_indices: Array,
-    z_weights: Array,
-    y_indices: Array,
-    y_weights: Array,
-    x_indices: Array,
-    x_weights: Array,
-    level: np.float32,
-) -> Array:
-    out = np.zeros((len(z_indices), len(y_indices), len(x_indices)), np.uint8)
-    lines = np.empty((z_indices.shape[1], block.shape[2]), np.float32)
-    lows, highs, sources = _span_ranges(block, x_indices)
-    for z in range(out.shape[0]):
-        for y in range(out.shape[1]):
-            for span in range(len(sources)):
-                low, high = np.float32(np.inf), np.float32(-np.inf)
-                for i in range(z_indices.shape[1]):
-                    for j in range(y_indices.shape[1]):
-                        low = min(low, lows[z_indices[z, i], y_indices[y, j], span])
-                        high = max(high, highs[z_indices[z, i], y_indices[y, j], span])
-                if high < level - _ROUNDING:
-                    continue
-                first, end = span * _SPAN, min((span + 1) * _SPAN, out.shape[2])
-                if low > level + _ROUNDING:
-                    out[z, y, first:end] = 1
-                    continue
-                for i in range(z_indices.shape[1]):
-                    for column in range(sources[span, 0], sources[span, 1]):
-                        total = np.float32(0)
-                        for j in range(y_indices.shape[1]):
-                            total += (
-                                y_weights[y, j] * block[z_indices[z, i], y_indices[y, j], column]
-                            )
-                        lines[i, column] = total
-                for x in range(first, end):
-                    value = np.float32(0)
-                    for i in range(z_indices.shape[1]):
-                        total = np.float32(0)
-                        for k in range(x_indices.shape[1]):
-                            total += x_weights[x, k] * lines[i, x_indices[x, k]]
-                        value += z_weights[z, i] * total
-                    out[z, y, x] = value > level
-    return out
-
-
-@jit()
-def _span_ranges(block: Array, x_indices: Array) -> tuple[Array, Array, Array]:
-    """For each span of output columns: each row's lowest and highest source, and their columns."""
-    count = (len(x_indices) + _SPAN - 1) // _SPAN
-    sources = np.empty((count, 2), np.uint64)
-    for span in range(count):
-        columns = x_indices[span * _SPAN : (span + 1) * _SPAN]
-        sources[span, 0], sources[span, 1] = columns.min(), columns.max() + np.uint64(1)
-    lows = np.full((block.shape[0], block.shape[1], count), np.inf, np.float32)
-    highs = -lows
-    for z in range(block.shape[0]):
-        for y in range(block.shape[1]):
-            for span in range(count):
-                for column in range(sources[span, 0], sources[span, 1]):
-                    lows[z, y, span] = min(lows[z, y, span], block[z, y, column])
-                    highs[z, y, span] = max(highs[z, y, span], block[z, y, column])
-    return lows, highs, sources
-
-
 @jit()
 def halve(block: Array) -> Array:
     """Average each 2x2 pixels of every slice; an odd last row or column is dropped."""
@@ -181,5 +105,3 @@ def halve(block: Array) -> Array:
 
 
 _QUARTER = np.float32(0.25)
-_SPAN = 16  # output columns that are ruled in or out together
-_ROUNDING = np.float32(1e-4)

@@ -1,6 +1,7 @@
 """Check a job's output paths, and stream its saved tiles into them."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,7 @@ def write_layer(
 ) -> None:
     """Write one layer with the input's axes and spacing."""
     raster = Raster(
-        store.read,
+        partial(store.read, dtype=dtype),
         shape_of(store.window),
         dtype or store.layer.dtype,
         image.axes,

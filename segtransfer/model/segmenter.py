@@ -15,8 +15,9 @@ from segtransfer._grid import grow, relative, shape_of
 from segtransfer._types import Array, Region, Shape
 from segtransfer.classifier.classifier import Classifier
 from segtransfer.classifier.cleanup import cleanup_halo, log_odds, result_layers
+from segtransfer.features.enlarging import enlarged_above, is_enlargement
 from segtransfer.features.extractor import Extractor
-from segtransfer.features.resample import Taps, axis_taps, enlarged_above, resample
+from segtransfer.features.resample import Taps, axis_taps, resample
 from segtransfer.io.faults import listed
 from segtransfer.io.images.image import Image
 from segtransfer.model.contents import Contents
@@ -161,7 +162,7 @@ class Segmenter:
 
     def _at_full_resolution(self, odds: Array, taps: Sequence[Taps]) -> dict[str, Array]:
         """Interpolate a slice at a time, so that only the finished layers take a tile's memory."""
-        if tuple(self.layer_names) == ("mask",) and len(odds) == 1:
+        if tuple(self.layer_names) == ("mask",) and len(odds) == 1 and is_enlargement(taps):
             level = np.float32(math.log(self.threshold / (1 - self.threshold)))
             return {"mask": enlarged_above(odds[0], taps, level)}
         shape = tuple(len(along.indices) for along in taps)

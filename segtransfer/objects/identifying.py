@@ -13,6 +13,7 @@ from segtransfer._types import Array, Region
 from segtransfer.objects.instances import TileKey, compact, label_tile, number_objects
 from segtransfer.objects.mask import Mask
 from segtransfer.tiles.runner import Runner
+from segtransfer.tiles.runs import Runs
 from segtransfer.tiles.scratch import fill, scratch_store
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.volume import Volume
@@ -42,7 +43,7 @@ def identify(
     for frame in range(mask.image.frames):
         keys = mask.volume(mask.keys, frame)
         items: list[Any] | None = None
-        compute: Callable[[Any], Array]
+        compute: Callable[[Any], Array | Runs]
         if split:
             from segtransfer.objects.splitting import split_objects
 
@@ -62,9 +63,9 @@ def identify(
     return Instances(store, count, highest)
 
 
-def _connected(keys: Volume, key: TileKey) -> Array:
+def _connected(keys: Volume, key: TileKey) -> Runs:
     pieces, numbers = label_tile(keys.read(key.region), key)
-    return pieces.painted(numbers)
+    return pieces.numbered(numbers)
 
 
 def _large_ids(ids: Volume, grid: TileGrid, runner: Runner, min_voxels: int) -> Array:

@@ -31,12 +31,16 @@ class Pieces(NamedTuple):
         """Return the pieces of some flat indices, none of which is background."""
         return self.owners[np.searchsorted(self.starts, voxels, "right") - 1]
 
+    def numbered(self, numbers: Array) -> Runs:
+        """Return the runs with ``numbers[piece]`` for each piece, except where that is 0."""
+        values = numbers[self.owners].astype(np.int64)
+        return Runs(*(array[values != 0] for array in (self.starts, self.stops, values)))
+
     def painted(self, numbers: Array) -> Array:
         """Return the block with ``numbers[piece]`` for each piece, and 0 elsewhere."""
         block = np.zeros(self.shape, np.uint32)
         rows = block.reshape(-1, self.shape[2])
-        runs = Runs(self.starts, self.stops, numbers[self.owners].astype(np.int64))
-        runs.paint(self.shape[2], whole(rows.shape), rows)
+        self.numbered(numbers).paint(self.shape[2], whole(rows.shape), rows)
         return block
 
 

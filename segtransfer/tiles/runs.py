@@ -1,11 +1,12 @@
 """Labels as runs of equal voxels along x, of which a mask has far fewer than it has voxels."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from segtransfer._jit import jit
-from segtransfer._types import Array, Region
+from segtransfer._types import Array, Region, Shape
 
 
 class Runs(NamedTuple):
@@ -15,6 +16,13 @@ class Runs(NamedTuple):
     stops: Array
     values: Array
 
+    def by_planes(self, shape: Shape) -> Iterator["Runs"]:
+        """Yield the runs of each plane of a (z, y, x) block, counted from that plane's start."""
+        depth, area = shape[0], shape[1] * shape[2]
+        ends = np.searchsorted(self.starts, np.arange(depth + 1) * area)
+        for z, part in enumerate(map(slice, ends[:-1], ends[1:])):
+            yield Runs(self.starts[part] - z * area, self.stops[part] - z * area, self.values[part])
+
     def paint(self, width: int, part: Region, target: Array) -> None:
         """Write a (y, x) part of rows of this width into a target of the part's shape."""
         y, x = part
@@ -23,35 +31,14 @@ class Runs(NamedTuple):
 
 def runs_of(block: Array) -> Runs:
     """Return the runs of whole numbers, as int64."""
-    if block.dtype.itemsize == 1:
-        block = block.view(np.uint8)
-    elif block.dtype != np.uint32:
-        block = block.astype(np.int64, copy=False)
-    flat = np.require(block, requirements=["C", "W"]).reshape(-1)
-    return Runs(*_runs(flat, block.shape[-1]))
-
-
-@jit()
-def _runs(flat: Array, width: int) -> tuple[Array, Array, Array]:
-    counts = np.zeros(len(flat) // width, np.int32)
-    for number in range(len(counts)):
-        row = flat[number * width : (number + 1) * width]
-        count, before, after = np.int32(row[0] != 0), row[:-1], row[1:]
-        for x in range(width - 1):
-            count = np.int32(count + ((after[x] != before[x]) & (after[x] != 0)))
-        counts[number] = count
-    found, run = np.empty((3, counts.sum()), np.int64), 0
-    for number in range(len(counts)):
-        at, end, one = np.uint64(number * width), np.uint64((number + 1) * width), np.uint64(1)
-        for _ in range(counts[number]):
-            while flat[at] == 0:
-                at += one
-            found[0, run], value = at, flat[at]
-            while at < end and flat[at] == value:
-                at += one
-            found[1, run], found[2, run] = at, value
-            run += 1
-    return found[0], found[1], found[2]
+    flat, width = block.reshape(-1), block.shape[-1]
+    is_edge = np.empty(len(flat) + 1, bool)
+    np.not_equal(flat[1:], flat[:-1], out=is_edge[1:-1])
+    is_edge[::width] = True
+    edges = np.flatnonzero(is_edge).astype(np.int64, copy=False)
+    values = flat[edges[:-1]].astype(np.int64)
+    kept = np.flatnonzero(values)
+    return Runs(edges[kept], edges[kept + 1], values[kept])
 
 
 @jit()

@@ -8,6 +8,7 @@ from typing import Any
 from segtransfer._grid import TileGrid, whole
 from segtransfer._types import Array, Emptiness, Region, Shape, never_empty
 from segtransfer.tiles.runner import Runner
+from segtransfer.tiles.runs import Runs
 from segtransfer.tiles.source import Layer
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.volume import sweep_grid
@@ -24,7 +25,7 @@ def scratch_store(
 def fill(
     store: TileStore,
     frame: int,
-    compute: Callable[[Any], Array | None],
+    compute: Callable[[Any], Array | Runs | None],
     runner: Runner,
     stage: str,
     items: Iterable[Any] | None = None,
@@ -40,7 +41,7 @@ def fill(
 def _fill_tile(
     store: TileStore,
     frame: int,
-    compute: Callable[[Any], Array | None],
+    compute: Callable[[Any], Array | Runs | None],
     is_empty: Emptiness,
     task: tuple[Region, Any],
 ) -> None:

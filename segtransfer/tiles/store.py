@@ -51,12 +51,14 @@ class TileStore:
         self,
         frame: int,
         tile: Region,
-        block: Array | None,
+        block: Array | Runs | None,
         notes: Mapping[str, float] | None = None,
     ) -> None:
         """Save a tile, whole or not at all, with a few numbers about it. None stands for zeros."""
         packed = [b""] * self.layer.channels * shape_of(tile)[0]
-        if block is not None:
+        if isinstance(block, Runs):
+            packed = list(map(_pack_runs, block.by_planes(shape_of(tile))))
+        elif block is not None:
             block = np.ascontiguousarray(block, self.layer.dtype)
             packed = list(map(_pack, block.reshape(len(packed), *shape_of(tile)[1:])))
         ends = list(accumulate(map(len, packed), initial=0))
@@ -92,10 +94,10 @@ class TileStore:
                 return None
             return _read_header(file)["notes"]
 
-    def read(self, region: Region, frame: int = 0) -> Array:
+    def read(self, region: Region, frame: int = 0, dtype: Any = None) -> Array:
         """Return a region of the window, as (z, y, x) or with channels (c, z, y, x)."""
         region = shifted(region, self.window)
-        block = np.zeros((self.layer.channels, *shape_of(region)), self.layer.dtype)
+        block = np.zeros((self.layer.channels, *shape_of(region)), dtype or self.layer.dtype)
         for tile in self.grid.overlapping(region):
             in_block, in_tile = overlap(region, tile)
             with self._opened(frame, tile) as file:
@@ -109,7 +111,7 @@ class TileStore:
                         runs = Runs(starts, starts + lengths, values.copy())
                         runs.paint(shape_of(tile)[2], in_tile[1:], target[place])
                     else:
-                        plane = np.frombuffer(data, block.dtype).reshape(shape_of(tile)[1:])
+                        plane = np.frombuffer(data, self.layer.dtype).reshape(shape_of(tile)[1:])
                         target[place] = plane[in_tile[1:]]
         return block if self.layer.channels > 1 else block[0]
 
@@ -159,11 +161,17 @@ def _is_labels(dtype: Any) -> bool:
 
 
 def _pack(plane: Array) -> bytes:
-    if _is_labels(plane.dtype):
-        starts, stops, values = runs_of(plane)
-        plane = np.array([starts, stops - starts, values], "<i8")
-        plane[0, 1:] -= starts[:-1]
-    raw: Any = plane.view(np.uint8)
+    return _pack_runs(runs_of(plane)) if _is_labels(plane.dtype) else _compressed(plane)
+
+
+def _pack_runs(runs: Runs) -> bytes:
+    columns = np.array([runs.starts, runs.stops - runs.starts, runs.values], "<i8")
+    columns[0, 1:] -= runs.starts[:-1]
+    return _compressed(columns)
+
+
+def _compressed(values: Array) -> bytes:
+    raw: Any = values.view(np.uint8)
     return bytes(imagecodecs.zstd_encode(raw, level=1)) if raw.max(initial=0) else b""
 
 

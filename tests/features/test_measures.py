@@ -6,8 +6,9 @@ from scipy import ndimage
 from skimage.measure import block_reduce
 
 from segtransfer.features.diffusion import Diffusion
+from segtransfer.features.enlarging import enlarged_above
 from segtransfer.features.line_filters import line_responses
-from segtransfer.features.resample import axis_taps, enlarged_above, halve, resample
+from segtransfer.features.resample import axis_taps, halve, resample
 from segtransfer.preprocess.field_of_view import find_field_of_view
 from segtransfer.preprocess.line_width import measure_lines
 
@@ -84,7 +85,7 @@ def test_a_field_of_view_is_a_sharp_disc_and_not_a_vignette():
     assert find_field_of_view(noise.astype(np.float32)) is None
 
 
-@pytest.mark.parametrize("steps", [(6, 4, 4), (1, 3.38, 3.38), (1, 0.86, 0.86), (2.5, 1, 0.3)])
+@pytest.mark.parametrize("steps", [(6, 4, 4), (1, 3.38, 3.38), (1, 0.86, 0.86), (2.5, 1, 1.2)])
 def test_the_quick_mask_is_the_interpolated_one(steps):
     block = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(7, 30, 40)), 1).astype(
         "f4"
@@ -97,6 +98,7 @@ def test_the_quick_mask_is_the_interpolated_one(steps):
     source = block[tuple(along.source for along in taps)]
     expected = resample(source, taps)
     clear = np.abs(expected - 0.1) > 1e-6
-    assert np.array_equal(
-        enlarged_above(source, taps, np.float32(0.1))[clear], expected[clear] > 0.1
-    )
+    assert is_enlargement(taps) == (min(steps) >= 1)
+    if is_enlargement(taps):
+        found = enlarged_above(source, taps, np.float32(0.1))
+        assert np.array_equal(found[clear], expected[clear] > 0.1)

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 import zarr
+from zarr.codecs import ZstdCodec
 
 from segtransfer._grid import TileGrid, relative, shape_of
 from segtransfer._types import Array, Region, Shape
@@ -48,7 +49,10 @@ class Level:
             known = others | dict(zip(job.order, lengths, strict=True))
             return tuple(known.get(axis, 1) for axis in job.lengths)
 
-        options: dict[str, Any] = {"dimension_names": list(job.lengths)}
+        options: dict[str, Any] = {
+            "dimension_names": list(job.lengths),
+            "compressors": ZstdCodec(level=1),
+        }
         if job.ome_zarr_version == "0.4":
             options = {
                 "chunk_key_encoding": {"name": "v2", "separator": "/"},
