@@ -15,7 +15,7 @@ def check_plot_path(path: PathLike, *, overwrite: bool = False) -> None:
     """Refuse a plot's path before any work is done."""
     path = Path(path)
     if path.suffix.lower()[1:] not in _FORMATS:
-        raise InputError(f"{path} is no plot format; end the name with .png, .svg or .pdf.")
+        raise InputError(f"A plot cannot be saved as {path}. End its name in .png, .svg or .pdf.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists; choose another name or pass --overwrite.")
 

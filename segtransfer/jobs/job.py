@@ -34,7 +34,7 @@ from segtransfer.jobs.within import Within
 from segtransfer.objects.mask import Mask, read_greys, read_window
 from segtransfer.objects.measurements import RIDGE_TOTALS, measurements_of
 from segtransfer.objects.sizes import parse_min_size
-from segtransfer.tiles.budget import BASE_BYTES, parse_memory
+from segtransfer.tiles.budget import BASE_BYTES, check_workers, parse_memory
 from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.scheduling import open_runner
 from segtransfer.tiles.source import TileSource
@@ -116,8 +116,7 @@ class SegmentJob:
             self._layers.insert(0, OWN_SCORES)
         if ome_zarr_version not in ("0.4", "0.5"):
             raise InputError(f"OME-Zarr {ome_zarr_version} cannot be written; choose 0.4 or 0.5.")
-        if workers is not None and workers < 1:
-            raise InputError(f"Got {workers} workers, but at least 1 is needed; raise --workers.")
+        check_workers(workers)
         if not self._has_objects:
             refuse_object_options(min_size, split)
 
@@ -311,8 +310,10 @@ class SegmentJob:
 def refuse_object_options(min_size: str | float | None, split: bool) -> None:
     """For a job that numbers no objects."""
     if min_size is not None or split:
-        option = "--split parts" if split else "--min-size filters"
-        raise InputError(f"{option} objects, not the mask; add --instances or --table.")
+        raise InputError(
+            f"{'--split' if split else '--min-size'} changes the numbered objects and leaves the "
+            "mask as it is. Add --instances or --table."
+        )
 
 
 @contextmanager

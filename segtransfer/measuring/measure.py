@@ -22,7 +22,7 @@ from segtransfer.objects.identifying import identify
 from segtransfer.objects.measurements import Measurements, measurements_of
 from segtransfer.objects.sizes import parse_min_size
 from segtransfer.objects.table import Table
-from segtransfer.tiles.budget import parse_memory
+from segtransfer.tiles.budget import check_workers, parse_memory
 from segtransfer.tiles.scheduling import open_runner
 from segtransfer.tiles.volume import SWEEP_BYTES
 
@@ -177,11 +177,10 @@ def _check_choices(
             "frame, or if they are slices, say so with --axes."
         )
     if "meshes" in outputs and dims == 2:
-        raise InputError("Meshes are of a stack, but the mask is 2D. Leave them out.")
+        raise InputError("Meshes need a stack, but the mask is 2D. Leave out --meshes.")
     if root is not None and "swc" not in outputs:
         raise InputError("--root picks the tree of a tracing. Add --swc, or leave it out.")
-    if workers is not None and workers < 1:
-        raise InputError(f"Got {workers} workers, but at least 1 is needed; raise --workers.")
+    check_workers(workers)
 
 
 def _write(path: Path, table: Table | None) -> None:

@@ -35,7 +35,7 @@ def open_mask(
     if names == (UNNAMED,) and len(record.get("class_names") or ()) == 1:
         names = (str(record["class_names"][0]),)
     elif names == (UNNAMED,) and record.get("kind") == "instances":
-        logger.info("A file of objects does not say their classes. Measure the mask for those.")
+        logger.info("Numbered objects do not record their classes. To get those, measure the mask.")
     has_ids = getattr(labels, "has_object_ids", False) or record.get("kind") == "instances"
     if ridges and regions is None and not like.is_3d:
         in_view = _in_view(picture) or record.get("in_view")

@@ -66,7 +66,7 @@ def write_model(model: Contents, path: str | os.PathLike[str]) -> None:
         )
         arrays |= _stage_arrays(model.learnt, "learnt/")
     if sum(array.nbytes for array in arrays.values()) > 0.95 * MOST_BYTES:
-        raise InputError(f"The model is over {MOST_BYTES >> 20} MiB. Use fewer domains.")
+        raise InputError(f"The model is over {MOST_BYTES >> 20} MiB. Adapt from fewer references.")
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder, but a model is one file. Give a file name.")
     with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:

@@ -111,7 +111,7 @@ def note_choices(model: Contents, images: Sequence[Image]) -> None:
     if classifier.sharing:
         low, high = min(classifier.sharing), max(classifier.sharing)
         choices.append(f"sharing {high:.2g}" if low == high else f"sharing {low:.2g} to {high:.2g}")
-    logger.info("Chose %s. An option of the same name overrides each.", ", ".join(choices))
+    logger.info("Chose %s. To change one, give the option of that name.", ", ".join(choices))
     note_assumptions(model, images[0])
     for reference, sharing in zip(model.domains[1:], classifier.sharing, strict=True):
         if sharing == 0 and model.settings.sharing is None:

@@ -33,8 +33,8 @@ def parse_min_size(min_size: str | float | None, image: Image) -> int:
         )
     elif spacing is None:
         raise InputError(
-            f"The minimum size {min_size!r} is physical, but the image has no voxel size; add "
-            "--spacing, or give voxels as in 500vx."
+            f"The minimum size {min_size!r} has a unit of length, but the image has no voxel size. "
+            "Add --spacing, or give voxels as in 500vx."
         )
     else:
         micrometres = {"nm": 1e-3, "mm": 1e3}.get(unit[1], 1.0)

@@ -35,6 +35,11 @@ def parse_memory(memory: str | float) -> int:
     return size
 
 
+def check_workers(workers: int | None) -> None:
+    if workers is not None and workers < 1:
+        raise InputError(f"{workers} workers cannot do a job. Set --workers to 1 or more.")
+
+
 def cache_bytes(budget: float) -> int:
     """Return the cache's share of a budget: a quarter of what the interpreter leaves."""
     return min(CACHE.limit, max(int(budget - BASE_BYTES) // 4, 2**24))
@@ -49,8 +54,9 @@ def within_memory(workers: int | None, memory: int | None, tile_bytes: int) -> I
     affordable = (budget - reserved) // tile_bytes
     if affordable < 1:
         logger.warning(
-            "One tile may need %s of memory, more than the %s allowed or free; going on with one "
-            "worker.",
+            "One tile may need %s of memory, which is more than the %s that is allowed or free. "
+            "The job goes on with one worker. If it runs out of memory, give it more and run it "
+            "again.",
             decimal(reserved + tile_bytes),
             decimal(budget),
         )

@@ -6,7 +6,7 @@ from scipy import ndimage
 from skimage.measure import block_reduce
 
 from segtransfer.features.diffusion import Diffusion
-from segtransfer.features.enlarging import enlarged_above
+from segtransfer.features.enlarging import enlarged_above, is_enlargement
 from segtransfer.features.line_filters import line_responses
 from segtransfer.features.resample import axis_taps, halve, resample
 from segtransfer.preprocess.field_of_view import find_field_of_view

@@ -11,17 +11,20 @@ from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
+import filelock
 import h5py
 import numpy as np
 import psutil
 import pytest
 import tifffile
 import zarr
+from scipy import ndimage
 from segtransfer.workflow.job import is_finished
 
 from segtransfer import InputError, load_model, open_image
 from segtransfer._errors import Cancelled
 from segtransfer.examples import vessels
+from segtransfer.io.outputs import zarr_level
 from segtransfer.jobs.folder import WorkFolder
 from segtransfer.jobs.job import SegmentJob
 from segtransfer.tiles.store import TileStore
@@ -255,6 +258,57 @@ def test_a_cluster_gets_the_model_once_and_gives_the_same_files(cluster, tmp_pat
     SegmentJob(Smoother("in.tif"), "clean.tif", table="clean.csv").run()
     assert Path("m.tif").read_bytes() == Path("clean.tif").read_bytes()
     assert Path("t.csv").read_text() == Path("clean.csv").read_text()
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_workers_write_the_same_shards_and_pyramid(cluster, monkeypatch, version):
+    monkeypatch.setitem(zarr_level._CHUNK_AND_SHARD, 3, ((2, 8, 8), (4, 16, 16)))
+    monkeypatch.setattr("segtransfer.io.outputs.zarr._COARSEST_EDGE", 8)
+    written = []
+    for name, where in enumerate(({"workers": 1}, {"scheduler": cluster.scheduler_address})):
+        paths = [Path(f"{name}/{kind}.ome.zarr") for kind in "mis"]
+        options = {"instances": paths[1], "scores": paths[2], "ome_zarr_version": version}
+        SegmentJob(Smoother("in.tif"), paths[0], **options, **where).run()
+        files = [file for file in Path(str(name)).rglob("*") if file.is_file()]
+        written.append({file.parts[1:]: file.read_bytes() for file in files})
+    assert written[0] == written[1]
+    mask, objects, scores = (zarr.open(path, mode="r") for path in paths)
+    assert mask["0"].shards == ((4, 16, 16) if version == "0.5" else None)
+    for level in range(4):
+        picks = (slice(None, None, 2**level),) * 3
+        assert np.array_equal(mask[str(level)], MASK[picks])
+        assert np.array_equal(objects[str(level)], objects["0"][picks])
+    assert objects["0"][:].max() == ndimage.label(MASK)[1]
+    means = scores["0"][:].reshape(6, 2, 20, 2, 25, 2).mean(axis=(1, 3, 5))
+    np.testing.assert_allclose(scores["1"], means, atol=1e-6)
+
+
+def test_the_scheduler_needs_no_segtransfer():
+    from distributed import Client
+
+    bare = "import sys; sys.modules['segtransfer'] = None; from dask.__main__ import main; main()"
+    local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+    local += ["--scheduler-file=scheduler.json"]
+    commands = (["-c", bare, "scheduler", "--port=0"], ["-m", "dask", "worker", "--no-nanny"])
+    processes = [subprocess.Popen([sys.executable, *command, *local]) for command in commands]
+    try:
+        with Client(scheduler_file="scheduler.json", set_as_default=False, timeout=90) as client:
+            SegmentJob(Smoother("in.tif"), "m.tif", scheduler=client).run()
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    assert np.array_equal(read("m.tif"), MASK)
+
+
+def test_a_lock_that_outlives_its_job_is_named_and_can_be_deleted(monkeypatch):
+    monkeypatch.setattr("segtransfer.jobs.folder.FileLock", filelock.SoftFileLock)
+    interrupt(Smoother("in.tif"))
+    (lock := Path("m.tif.unfinished/lock")).write_text("1\nanother-computer\n")
+    with pytest.raises(InputError, match=r"delete .*lock and run again"):
+        SegmentJob(Smoother("in.tif"), "m.tif").run()
+    lock.unlink()
+    assert SegmentJob(Smoother("in.tif"), "m.tif").run().tiles_reused >= 10
 
 
 def test_a_killed_worker_does_not_change_the_mask(cluster, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from segtransfer._grid import TileGrid, grow, intersect, relative, shape_of
+from segtransfer.tiles.budget import memory_limits
 from segtransfer.tiles.lazy import lazy_layer
 from segtransfer.tiles.source import Layer
 from segtransfer.tiles.threads import map_bounded
@@ -103,3 +104,25 @@ def test_a_lazy_layer_has_one_task_per_tile_and_one_for_the_source():
     lazy = lazy_layer(source, "mask")
     assert sorted(map(len, lazy.dask.layers.values())) == [1, 10**6]
     assert lazy[75, 75, 75].compute() == 7
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [
+        ("0::/slurm/job/step", "slurm/job/memory.max"),
+        ("4:memory:/a", "memory/memory.limit_in_bytes"),
+    ],
+)
+def test_the_memory_limit_of_an_enclosing_group_is_found(line, file, tmp_path):
+    groups = tmp_path / "sys/fs/cgroup"
+    texts = {
+        tmp_path / "proc/self/cgroup": f"5:cpu:/other\n{line}\n",
+        groups / "slurm/job/step/memory.max": "max\n",
+        groups / "other/memory.max": "1\n",
+        groups / file: "4000000000\n",
+    }
+    for path, text in texts.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    assert list(memory_limits(tmp_path)) == [4 * 10**9]
+    assert list(memory_limits(groups)) == []

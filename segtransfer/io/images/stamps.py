@@ -6,6 +6,7 @@ import math
 import os
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -96,14 +97,22 @@ def _is_litter(name: str) -> bool:
     return name.startswith("._") or name.lower() in (".ds_store", "thumbs.db", "desktop.ini")
 
 
-def _files(path: Path, prefix: str) -> Iterator[tuple[str, Path]]:
+def _files(path: Path, prefix: str) -> Iterator[tuple[str, Path | os.DirEntry[str]]]:
     if path.is_file():
         yield prefix, path
     elif path.is_dir():
-        for folder, _, names in os.walk(path):
-            files = (Path(folder, name) for name in names if not _is_litter(name))
-            yield from ((prefix + f.relative_to(path).as_posix(), f) for f in files)
+        yield from _files_under(path, prefix)
     else:
         fixed = next(parent for parent in path.parents if parent.is_dir())
         for match in glob.iglob(str(path.relative_to(fixed)), root_dir=fixed):  # noqa: PTH207
             yield prefix + match, fixed / match
+
+
+def _files_under(folder: os.PathLike[str], prefix: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """A volume may have millions of files, for each of which a Path would take too long."""
+    with suppress(PermissionError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _files_under(entry, f"{prefix}{entry.name}/")
+            elif not (entry.is_dir() or _is_litter(entry.name)):
+                yield prefix + entry.name, entry

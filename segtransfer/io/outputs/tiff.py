@@ -38,14 +38,16 @@ def write(path: Path, job: WriteJob) -> None:
     def encoded() -> Generator[bytes, None, None]:
         nonlocal highest
         places, is_labels = slabs(job), job.kind in ("mask", "instances")
+        done, per_slice = 0, planes * -(-height // rows)
         # Only labels shrink enough to be sent back by workers.
         with job.map(partial(_label_strips, rows, path.parent), places) as compressed:
             for frame, slab in places:
                 own = map(partial(_encoded, job), strips(job, frame, slab, rows, path.parent))
                 for top, strip in next(compressed) if is_labels else own:
-                    highest = max(highest, top)
+                    highest, done = max(highest, top), done + 1
+                    if done % per_slice == 0:
+                        job.report(done // per_slice, job.raster.frames * depth)
                     yield strip
-                job.report(frame * depth + slab.stop, job.raster.frames * depth)
 
     options: dict[str, Any] = {}
     if sizes and not ome:

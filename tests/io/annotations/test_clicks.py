@@ -106,6 +106,13 @@ def test_too_many_clicks_are_refused(tmp_path, monkeypatch):
         read(tmp_path, "z,y,x,label\n" + "1,2,3,1\n" * 3)
 
 
+def test_a_name_that_is_not_unicode_survives_the_round_trip(tmp_path):
+    images = [named("a.tif"), named("Zelle-\udce4.tif")]  # as Python holds a name in Latin-1
+    clicks = Clicks((images[1].name,), [(0, 1, 12, 40)], [1])
+    write_clicks(tmp_path / "c.csv", clicks, images)
+    assert read_clicks(tmp_path / "c.csv", images) == clicks
+
+
 def test_image_names_from_windows(tmp_path):
     images = [named("a.tif"), named("Zelle-ä.tif")]
     text = "image,z,y,x,label\nC:\\data\\zelle-ä.TIF,1,2,3,1\na,1,2,3,0"
