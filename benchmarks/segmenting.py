@@ -11,7 +11,7 @@ from pathlib import Path
 import forest
 import numpy as np
 import tifffile
-from commands import adapted, best_of_two, filters_model, learnt_model
+from commands import adapted, best_of_two, filters_model, learnt_model, run
 from protocol import part, whole
 
 from segtransfer import open_image
@@ -69,7 +69,8 @@ def photograph_row(folder, source, target):
     adapted(part(source), part(target)).save(folder / "ridges.model")
     photographs = part(target, "all").entries
     inputs = [entry.image for entry in photographs]
-    ours = best_of_two("batch", folder / "ridges.model", *inputs, "-o", folder / target).seconds
+    outputs = (folder / f"{target}-{turn}" for turn in (1, 2))  # a finished image would be skipped
+    ours = min(run("batch", folder / "ridges.model", *inputs, "-o", new) for new in outputs).seconds
     return {
         "work": f"batch, ridges, per photograph of {target}",
         "peer": "the forest",

@@ -44,6 +44,13 @@ def axis_taps(wanted: slice, step: float, length: int) -> Taps:
     )
 
 
+def pixels_from(taps: Taps, sources: slice) -> slice:
+    """Return which of the planned pixels take anything from some source pixels."""
+    indices = taps.indices.astype(np.int64) + taps.source.start
+    found = np.flatnonzero(((indices >= sources.start) & (indices < sources.stop)).any(axis=1))
+    return slice(int(found[0]), int(found[-1]) + 1) if len(found) else slice(0, 0)
+
+
 def resample(block: Array, taps: Sequence[Taps], limits: Sequence[float] | None = None) -> Array:
     """Return the float32 pixels that the (z, y, x) ``taps`` make of the block of their sources.
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segtransfer._grid import TileGrid, aligned, grow, intersect, relative, shape_of
+from segtransfer._grid import TileGrid, aligned, grow, intersect, relative, shape_of, shifted
 from segtransfer._types import Array, Region, Shape
 from segtransfer.features.extractor import Extractor, FeatureTable
 from segtransfer.features.filters import gaussian
-from segtransfer.features.resample import axis_taps, halve, resample
+from segtransfer.features.resample import axis_taps, halve, pixels_from, resample
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.blank import FILL_REACH, FLAT_RADIUS, blank_voxels, fill_blanks
 from segtransfer.preprocess.calibration import Calibration
@@ -24,6 +24,7 @@ from segtransfer.preprocess.slabs import SlabReader
 from segtransfer.recipes.recipe import Recipe
 
 _VOXELS_PER_READ = 2**24
+_MANY_BLANKS = 0.1  # of an image; then most tiles have some
 
 
 class Pixels(NamedTuple):
@@ -179,10 +180,7 @@ class ResampledImage:
 
     def content(self, voxels: Region) -> Region | None:
         """Return a part of some voxels outside which all are blank, or None if all are."""
-        channel, padding = self.statistics.channel, self.statistics.padding
-        if padding is None:
-            return voxels
-        return unpadded(self.image, self.frame, channel, padding, voxels, self._flat_radius(1) + 1)
+        return self._content(self.image, 1, voxels)
 
     def prefetch(self, grid_points: Region, halo: Shape) -> None:
         """Start to fetch what some grid points need, if the image is remote."""
@@ -191,6 +189,12 @@ class ResampledImage:
             slice(int(s.start * step / f), math.ceil(s.stop * step / f)) for s, step, f in along
         )
         self._level.prefetch(tuple(region), self.frame)
+
+    def _content(self, level: Image, factor: int, voxels: Region) -> Region | None:
+        channel, padding = self.statistics.channel, self.statistics.padding
+        if padding is None:
+            return voxels
+        return unpadded(level, self.frame, channel, padding, voxels, self._flat_radius(factor) + 1)
 
     def _flat_radius(self, factor: int) -> int:
         return max(FLAT_RADIUS, round(FLAT_RADIUS * self.scale / factor))
@@ -230,19 +234,37 @@ class ResampledImage:
         region = tuple(
             slice(s.start * p, s.stop * p) for s, p in zip(grid_points, pools, strict=True)
         )
-        pixels = self._read(region)
-        if pixels.valid.all():
-            return pixels
         outer = grow(region, (0, FILL_REACH, FILL_REACH), shape)
-        wider = pixels if outer == region else self._read(outer)
-        filled = fill_blanks(wider.values, wider.valid)[relative(region, outer)]
-        return pixels._replace(values=np.ascontiguousarray(filled))
+        expects_blanks = self.statistics.left_out > _MANY_BLANKS or outer == region
+        if not expects_blanks and (pixels := self._read(region)).valid.all():
+            return pixels
+        (values, valid, has_blanks), inner = self._read(outer), relative(region, outer)
+        if not valid[inner].all():
+            values = fill_blanks(values, valid)
+        return Pixels(np.ascontiguousarray(values[inner]), valid[inner], has_blanks)
+
+    @property
+    def _pixel_steps(self) -> list[float]:
+        """How many voxels of the level that is read make a working pixel."""
+        steps = (self.step[0], self.step[1] / self.pool, self.scale)
+        return list(np.divide(steps, self._factors).tolist())
 
     def _read(self, region: Region) -> Pixels:
-        statistics, lengths = self.statistics, self._level.spatial_shape
-        steps = np.divide(
-            (self.step[0], self.step[1] / self.pool, self.scale), self._factors
-        ).tolist()
+        """Resample only the pixels that take something from beyond the padding."""
+        taps = list(map(axis_taps, region, self._pixel_steps, self._level.spatial_shape))
+        sources = tuple(along.source for along in taps)
+        content = self._content(self._level, self._factors[2], sources)
+        if content == sources:
+            return self._resampled(region)
+        values, valid = np.zeros(shape_of(region), np.float32), np.zeros(shape_of(region), bool)
+        if content is not None:
+            inner = tuple(map(pixels_from, taps, content))
+            if all(shape_of(inner)):
+                values[inner], valid[inner], _ = self._resampled(shifted(inner, region))
+        return Pixels(values, valid, True)
+
+    def _resampled(self, region: Region) -> Pixels:
+        statistics, lengths, steps = self.statistics, self._level.spatial_shape, self._pixel_steps
         y, x = (axis_taps(region[axis], steps[axis], lengths[axis]) for axis in (1, 2))
         block, valid = np.empty(shape_of(region), np.float32), np.ones(shape_of(region), bool)
         slices, has_blanks = (

@@ -67,11 +67,18 @@ def test_tiles_and_previews_leave_no_seams(learnt, learnt_ridges, em, ridge):
 
 
 def test_a_further_click_acts_at_once_and_does_no_harm(learnt, em):
-    before = learnt.segment(em.open(), layer="scores").compute()
-    point = tuple(np.argwhere(np.abs(before - 0.65) < 0.02)[0])
-    corrected = learnt.adapt(em.open(), [(*point, 0)])
-    assert corrected.describe()["learnt"] and corrected.extractor is learnt.extractor
-    assert corrected.segment(em.open(), layer="scores")[point].compute() < 0.5
+    grid = learnt.segmenter(em.open()).resampled(0)
+
+    def scores(model):
+        """Of the grid points; a voxel at an outline blends some that are sure of either side."""
+        blocks = model.segmenter(em.open())._scored(grid, whole(grid.shape))
+        return np.concatenate([values[0] for _, values in blocks])
+
+    doubtful = np.argwhere(np.abs(scores(learnt) - 0.3) < 0.02)  # a probability of 0.65
+    for point in doubtful[np.linspace(0, len(doubtful) - 1, 5).astype(int)]:
+        corrected = learnt.adapt(em.open(), [(*grid.voxels_of(point), 0)])
+        assert corrected.describe()["learnt"] and corrected.extractor is learnt.extractor
+        assert scores(corrected)[*point] < 0
     asked = learnt.suggest(em.open(), 20)
     further = learnt.adapt(em.open(), asked.answered(em.truth[*asked.points[:, 1:].T]))
     assert em.iou(further) > em.iou(learnt) - 0.01
