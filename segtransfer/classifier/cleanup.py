@@ -10,6 +10,7 @@ from segtransfer.features.diffusion import Diffusion
 from segtransfer.features.filters import gaussian, gaussian_radius
 from segtransfer.features.morphology import dilate
 from segtransfer.recipes.recipe import Cleanup
+from segtransfer.tiles.source import OWN_SCORES
 
 _TRUNCATE = 2.5
 _ROUNDS_ACROSS_SLICES = 3  # a viewer must score every slice within reach after each click
@@ -60,19 +61,21 @@ def best_threshold(scores: Array, cleanup: Cleanup) -> float:
 
 
 def result_layers(odds: Array, threshold: float, names: Collection[str]) -> dict[str, Array]:
-    """Turn (classes, ...) log-odds into those of mask, scores and uncertainty that are named."""
+    """Turn (classes, ...) log-odds into the layers that are named."""
     layers = {}
-    if "mask" in names:
+    if "mask" in names or OWN_SCORES in names:
         found = odds.max(axis=0) if len(odds) > 1 else odds[0]
         mask = (found > np.float32(math.log(threshold / (1 - threshold)))).view(np.uint8)
         layers["mask"] = (
             mask * (odds.argmax(axis=0) + 1).astype(np.uint8) if len(odds) > 1 else mask
         )
-    if "scores" in names or "uncertainty" in names:
+    if {*names} - {"mask"}:
         scores = np.exp(np.minimum(odds, np.float32(60)))
         background = 1 / (1 + scores.sum(axis=0))
         scores *= background
         layers["scores"] = scores if len(odds) > 1 else scores[0]
+        if OWN_SCORES in names:
+            layers[OWN_SCORES] = scores.max(axis=0) * (layers["mask"] != 0)
         if "uncertainty" in names:
             # The chance that the likeliest class is wrong, scaled to reach 1.
             doubt = 1 - np.maximum(background, scores.max(axis=0))

@@ -18,6 +18,18 @@ def is_enlargement(taps: Sequence[Taps]) -> bool:
     return all(along.indices.shape[1] <= 2 for along in taps)
 
 
+def enlarged_at(block: Array, taps: Sequence[Taps], z: int, y: Array, x: Array) -> Array:
+    """Return the block's interpolated values at some voxels of one slice."""
+    (_, slices, z_weights), (_, rows, y_weights), (_, columns, x_weights) = taps
+    plane = np.tensordot(z_weights[z], block[slices[z]], 1)
+    lines = np.einsum("yj,yjx->yx", y_weights, plane[rows]).ravel()
+    starts = y * block.shape[2]
+    values = np.zeros(len(y), np.float32)
+    for sources, weights in zip(columns.T.astype(np.int64), x_weights.T, strict=True):
+        values += weights[x] * lines[starts + sources[x]]
+    return values
+
+
 def enlarged_above(block: Array, taps: Sequence[Taps], level: np.float32) -> Array:
     """Return as uint8 where a block, interpolated in the plane and then along z, exceeds a level.
 

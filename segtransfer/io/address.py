@@ -16,7 +16,7 @@ from segtransfer._errors import InputError
 _URL = re.compile(r"(?:(?:precomputed|n5|zarr[23]?):/+)?(https?|s3|gs):/+(.*)", re.IGNORECASE)
 _RETRIES = {"max_retries": 6, "initial_delay": "100ms", "max_delay": "3s"}
 _PARALLEL_REQUESTS = 32
-_CHUNK_CACHE_BYTES = 2**28
+CHUNK_CACHE_BYTES = 2**28
 _STALLED_SECONDS = "60"
 
 
@@ -132,7 +132,7 @@ def shared_context() -> Any:
     os.environ.setdefault("TENSORSTORE_CURL_LOW_SPEED_TIME_SECONDS", _STALLED_SECONDS)
     import tensorstore
 
-    resources: dict[str, Any] = {"cache_pool": {"total_bytes_limit": _CHUNK_CACHE_BYTES}}
+    resources: dict[str, Any] = {"cache_pool": {"total_bytes_limit": CHUNK_CACHE_BYTES}}
     for driver in ("http", "s3", "gcs"):
         resources[f"{driver}_request_retries"] = _RETRIES
         resources[f"{driver}_request_concurrency"] = {"limit": _PARALLEL_REQUESTS}

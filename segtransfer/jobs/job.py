@@ -23,7 +23,6 @@ from segtransfer.jobs.outputs import check_outputs, write_layer
 from segtransfer.jobs.record import Estimate, Summary, digest, is_same_work, provenance, recorded_in
 from segtransfer.jobs.roi import parse_roi
 from segtransfer.jobs.tiles import (
-    OWN_SCORES,
     TilePlan,
     compute_missing_tiles,
     open_stores,
@@ -37,7 +36,7 @@ from segtransfer.objects.sizes import parse_min_size
 from segtransfer.tiles.budget import BASE_BYTES, check_workers, parse_memory
 from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.scheduling import open_runner
-from segtransfer.tiles.source import TileSource
+from segtransfer.tiles.source import OWN_SCORES, TileSource
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.volume import SWEEP_BYTES
 
@@ -54,7 +53,7 @@ class SegmentJob:
     """Writes a source's results to files, in bounded memory, resuming where a past run stopped.
 
     The arguments are those of ``Model.segment_to_file``, which makes and runs a job. The source
-    needs the layer "scores" for the table's mean score, and "uncertainty" for the summary's mean.
+    needs scores for the table's mean score, and the layer "uncertainty" for the summary's mean.
     ``ridges`` overrides whether the source's objects are measured as lines.
     """
 
@@ -112,7 +111,7 @@ class SegmentJob:
         self._layers = [name for name in self.outputs if name in ("scores", "uncertainty", "mask")]
         if absent := [name for name in self._layers if name not in source.layers]:
             raise InputError(f"The segmenter does not compute {absent[0]!r}; add it to its layers.")
-        if table is not None and "scores" in source.layers:
+        if table is not None and source.layers.keys() & {"scores", OWN_SCORES}:
             self._layers.insert(0, OWN_SCORES)
         if ome_zarr_version not in ("0.4", "0.5"):
             raise InputError(f"OME-Zarr {ome_zarr_version} cannot be written; choose 0.4 or 0.5.")
@@ -132,6 +131,7 @@ class SegmentJob:
             disk += 4 * self.source.layers[name].channels * self._voxels
         with self._runner(no_progress) as runner:
             workers, cache_bytes = min(runner.parallel_tiles(), len(self._plan)), CACHE.limit
+        cache_bytes += self.source.image.stored.array.cache_bytes
         folder = next(parent for parent in self.outputs["mask"].parents if parent.exists())
         return Estimate(
             tiles=len(self._plan),
@@ -304,6 +304,7 @@ class SegmentJob:
             workers=1 if self._is_one_tile else self._workers,
             memory=self._memory,
             progress=progress,
+            held=self.source.image.stored.array.cache_bytes,
         )
 
 

@@ -15,15 +15,13 @@ from segtransfer._grid import TileGrid, intersect, shape_of, whole
 from segtransfer._types import Array, Region
 from segtransfer.jobs.within import Within
 from segtransfer.tiles.runner import Runner
-from segtransfer.tiles.source import Layer, TileSource, compute_part
+from segtransfer.tiles.source import OWN_SCORES, Layer, TileSource, compute_part
 from segtransfer.tiles.store import TileStore, packed_size
 from segtransfer.tiles.threads import single_threaded_blas
 
 logger = logging.getLogger(__name__)
 
 _TILES_AHEAD = 2
-OWN_SCORES = "own-scores"
-"""Each foreground voxel's score for its class: all the table needs, and mostly zeros on disk."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ def layer_of(source: TileSource, name: str) -> Layer:
 
 def block_of(source: TileSource, results: Mapping[str, Array], name: str) -> Array:
     """Return a layer that the job saves, from the results of one tile."""
-    if name != OWN_SCORES:
+    if name in results:
         return results[name]
     mask, scores = results["mask"], results["scores"]
     if scores.ndim == mask.ndim:

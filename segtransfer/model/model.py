@@ -34,6 +34,7 @@ from segtransfer.preprocess.calibration import Polarity
 from segtransfer.recipes.fields import changed
 from segtransfer.samples.building import DomainBuilder
 from segtransfer.samples.domain import CLICK
+from segtransfer.tiles.source import OWN_SCORES
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -397,7 +398,8 @@ class Model(Contents):
             model = self.adapt(opened, seed=seed, progress=progress, **choices)
         wanted = {
             "mask": True,
-            "scores": scores or table,
+            "scores": scores,
+            OWN_SCORES: table,
             "uncertainty": uncertainty or mean_uncertainty,
         }
         job = SegmentJob(

@@ -15,7 +15,7 @@ from segtransfer._grid import grow, relative, shape_of
 from segtransfer._types import Array, Region, Shape
 from segtransfer.classifier.classifier import Classifier
 from segtransfer.classifier.cleanup import cleanup_halo, log_odds, result_layers
-from segtransfer.features.enlarging import enlarged_above, is_enlargement
+from segtransfer.features.enlarging import enlarged_above, enlarged_at, is_enlargement
 from segtransfer.features.extractor import Extractor
 from segtransfer.features.resample import Taps, axis_taps, resample
 from segtransfer.io.faults import listed
@@ -27,7 +27,7 @@ from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
 from segtransfer.recipes.fields import changed
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.patches import domain_statistics, sampled_frames
-from segtransfer.tiles.source import Layer
+from segtransfer.tiles.source import OWN_SCORES, Layer
 
 LAYERS = ("mask", "scores", "uncertainty")
 _POINTS_3D, _POINTS_2D = (32, 160, 160), (1, 800, 800)
@@ -60,6 +60,7 @@ class Segmenter:
     def layers(self) -> dict[str, Layer]:
         scores = Layer(np.float32, len(self.class_names))
         known = {"mask": Layer(np.uint8), "scores": scores, "uncertainty": Layer(np.float32)}
+        known[OWN_SCORES] = Layer(np.float32)
         return {name: known[name] for name in self.layer_names}
 
     @property
@@ -162,9 +163,8 @@ class Segmenter:
 
     def _at_full_resolution(self, odds: Array, taps: Sequence[Taps]) -> dict[str, Array]:
         """Interpolate a slice at a time, so that only the finished layers take a tile's memory."""
-        if tuple(self.layer_names) == ("mask",) and len(odds) == 1 and is_enlargement(taps):
-            level = np.float32(math.log(self.threshold / (1 - self.threshold)))
-            return {"mask": enlarged_above(odds[0], taps, level)}
+        if {*self.layer_names} <= {"mask", OWN_SCORES} and len(odds) == 1 and is_enlargement(taps):
+            return self._within_outlines(odds[0], taps)
         shape = tuple(len(along.indices) for along in taps)
         layers = {
             name: np.empty((count, *shape) if count > 1 else shape, kind)
@@ -186,12 +186,25 @@ class Segmenter:
                 layers[name][..., z, :, :] = values
         return layers
 
+    def _within_outlines(self, odds: Array, taps: Sequence[Taps]) -> dict[str, Array]:
+        """The same for one class, without a visit to the voxels of the background."""
+        level = np.float32(math.log(self.threshold / (1 - self.threshold)))
+        layers = {"mask": enlarged_above(odds, taps, level)}
+        if OWN_SCORES in self.layer_names:
+            layers[OWN_SCORES] = np.zeros(layers["mask"].shape, np.float32)
+            for z, plane in enumerate(layers["mask"]):
+                y, x = np.divmod(np.flatnonzero(plane.view(bool)), plane.shape[1])
+                values = enlarged_at(odds, taps, z, y, x)[None]
+                scores = result_layers(values, self.threshold, ["scores"])["scores"]
+                layers[OWN_SCORES][z, y, x] = scores
+        return layers
+
 
 def segmenter_for(
     model: Contents, image: Image, layers: Sequence[str], threshold: float | None
 ) -> Segmenter:
     """Return the source of a model's tiles on an image."""
-    if not layers or not set(layers) <= set(LAYERS):
+    if not layers or not set(layers) <= {*LAYERS, OWN_SCORES}:
         raise InputError(f"There is no layer {listed(layers)}. Choose from {listed(LAYERS)}.")
     threshold = changed(model.settings, threshold=threshold).threshold or model.threshold
     (image,) = model.hinting([image])

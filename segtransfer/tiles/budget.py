@@ -46,11 +46,13 @@ def cache_bytes(budget: float) -> int:
 
 
 @contextmanager
-def within_memory(workers: int | None, memory: int | None, tile_bytes: int) -> Iterator[int]:
+def within_memory(
+    workers: int | None, memory: int | None, tile_bytes: int, held: int = 0
+) -> Iterator[int]:
     """Bound the cache, and give as many of the wanted workers as fit beside it, or else one."""
     wanted = worker_count(workers)
     budget = memory or _free_memory()
-    reserved = BASE_BYTES + cache_bytes(budget)
+    reserved = BASE_BYTES + held + cache_bytes(budget)
     affordable = (budget - reserved) // tile_bytes
     if affordable < 1:
         logger.warning(

@@ -110,10 +110,11 @@ class ClusterRunner(Runner):
 
     def _wait_for(self, future: "distributed.Future[_Batch]") -> _Batch:
         try:
-            while not future.done():
+            # Not result(timeout), which fails if the task ends just as the time runs out.
+            ended = threading.Event()
+            future.add_done_callback(lambda _: ended.set())
+            while not (future.done() or ended.wait(_POLL_SECONDS)):
                 self.report(*self._latest)
-                with suppress(TimeoutError):
-                    return future.result(_POLL_SECONDS)
             return future.result()
         except distributed.KilledWorker as error:
             raise InputError(

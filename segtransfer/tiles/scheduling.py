@@ -19,11 +19,18 @@ def open_runner(
     workers: int | None,
     memory: int | None,
     progress: Progress,
+    held: int = 0,
 ) -> Iterator[Runner]:
-    """``scheduler`` is an address, a ``Client``, or None for the current client if there is one."""
+    """``scheduler`` is an address, a ``Client``, or None for the current client if there is one.
+
+    ``held`` is the memory that the input's own cache takes.
+    """
     scheduler = scheduler or _current_client()
     if scheduler is None:
-        with within_memory(workers, memory, tile_bytes) as count, Runner(count, progress) as runner:
+        with (
+            within_memory(workers, memory, tile_bytes, held) as count,
+            Runner(count, progress) as runner,
+        ):
             yield runner
         return
 

@@ -14,6 +14,9 @@ from segtransfer._types import Array, Region, Shape
 if TYPE_CHECKING:
     from segtransfer.io.images.image import Image
 
+OWN_SCORES = "own-scores"
+"""Each foreground voxel's score for its class: all that a table needs, and mostly zeros."""
+
 
 class Layer(NamedTuple):
     """The type of one result, such as the mask or the scores."""
@@ -51,7 +54,7 @@ class TileSource(Protocol):
 
     @property
     def layers(self) -> Mapping[str, Layer]:
-        """The results of ``compute``, out of "mask", "scores" and "uncertainty"."""
+        """The results of ``compute``, out of "mask", "scores", "uncertainty" and own scores."""
 
     @property
     def tile_bytes(self) -> int:

@@ -3,14 +3,26 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
+from scipy import ndimage
 
 from segtransfer import open_image
 from segtransfer._grid import grow, shape_of
 from segtransfer.model.segmenter import Segmenter
 
 SHAPE, PLACE = (70, 400, 600), np.s_[38:68, 150:310, 300:460]
+
+
+def test_a_table_alone_gets_the_mean_of_the_written_scores(em_model, em, tmp_path):
+    files = {name: tmp_path / f"{name}.tif" for name in ("scores", "instances")}
+    em_model.segment_to_file(em.open(), tmp_path / "a.tif", table=tmp_path / "a.csv", **files)
+    em_model.segment_to_file(em.open(), tmp_path / "b.tif", table=tmp_path / "b.csv")
+    scores, objects = (np.asarray(open_image(path)) for path in files.values())
+    means = ndimage.mean(scores, objects, np.arange(1, objects.max() + 1))
+    for name in ("a.csv", "b.csv"):
+        np.testing.assert_allclose(pd.read_csv(tmp_path / name)["mean_score"], means, atol=1e-5)
 
 
 @pytest.mark.parametrize("padding", [0, 255])

@@ -111,9 +111,9 @@ class Sparse:
 
     def __getitem__(self, region):
         along = [np.arange(part.start, part.stop) for part in region]
-        block = self.filler[
-            np.ix_(*(at % n for at, n in zip(along, self.filler.shape, strict=True)))
-        ]
+        block = self.filler
+        for axis in (2, 1, 0):
+            block = block.take(along[axis] % block.shape[axis], axis)
         inside = [
             (at >= part.start) & (at < part.stop) for at, part in zip(along, PLACE, strict=True)
         ]

@@ -23,6 +23,9 @@ class LazyArray(ABC):
     ``chunks`` is the shape of the pieces in which it is stored, or None if any box is as cheap.
     """
 
+    cache_bytes = 0
+    """How much its library may keep in memory, beside the process's own cache."""
+
     def __init__(self, shape: Shape, dtype: Any, chunks: Shape | None = None) -> None:
         self.shape = tuple(map(int, shape))
         self.ndim = len(self.shape)

@@ -14,7 +14,7 @@ import tensorstore
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region
-from segtransfer.io.address import Address, shared_context
+from segtransfer.io.address import CHUNK_CACHE_BYTES, Address, shared_context
 from segtransfer.io.faults import check_decodable
 from segtransfer.io.images.formats.chunked import described
 from segtransfer.io.images.formats.ngff import level_paths, pyramid
@@ -175,6 +175,8 @@ def _begin_opening(address: Address, spec: dict[str, Any]) -> Any:
 
 class _Store(LazyArray):
     """Only "not found" is an empty chunk. Any other failure is retried, and then an error."""
+
+    cache_bytes = CHUNK_CACHE_BYTES
 
     def __init__(self, address: Address, spec: dict[str, Any], opening: Any = None) -> None:
         self.address, self.spec = address, spec
