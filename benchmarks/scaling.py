@@ -97,12 +97,14 @@ def large_rows(folder):
         before = [cpu_seconds(group) for group in groups]
         starter = segment(folder, volume, option, "--table", folder / "objects.csv")
         scheduler, workers = np.subtract([cpu_seconds(group) for group in groups], before)
+        fixed = segment(folder, volume, option, "--roi=:8,:64,:64").cpu_seconds
     total = starter.cpu_seconds + scheduler + workers
     yield "4 G voxels with a table, on a local cluster", f"{starter.seconds:.0f} s", ""
     yield "its workers' CPU time", f"{workers:.0f} s", ""
     yield "the scheduler's", f"{scheduler:.1f} s, {scheduler / total:.1%}", ""
     share = f"{starter.cpu_seconds:.1f} s, {starter.cpu_seconds / total:.1%}"
     yield "the starting process's", share, "under 3 %"
+    yield "what that process takes for a tiny region", f"{fixed:.1f} s", ""
 
 
 def sparse_rows(folder):
