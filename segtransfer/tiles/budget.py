@@ -37,7 +37,7 @@ def parse_memory(memory: str | float) -> int:
 
 def check_workers(workers: int | None) -> None:
     if workers is not None and workers < 1:
-        raise InputError(f"{workers} workers cannot do a job. Set --workers to 1 or more.")
+        raise InputError(f"A job needs at least 1 worker, not {workers}. Raise --workers.")
 
 
 def cache_bytes(budget: float) -> int:

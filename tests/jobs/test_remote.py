@@ -149,7 +149,7 @@ def test_a_failed_fetch_is_an_error_and_never_an_empty_chunk(url, faults, status
 
 def test_a_job_that_lost_its_server_is_resumed(url, faults, em_model, expected, monkeypatch):
     monkeypatch.setattr(Segmenter, "tile_shape", (30, 64, 64))
-    monkeypatch.setattr(address, "_CHUNK_CACHE_BYTES", 0)  # so that each tile needs the server
+    monkeypatch.setattr(address, "CHUNK_CACHE_BYTES", 0)  # so that each tile needs the server
 
     def drop(stage, done, total):
         if stage == "Segmenting" and done >= 2:
