@@ -95,7 +95,9 @@ def test_commands_import_only_what_they_need(run):
     run("segment em.model new.tif -o compiled.tif")
     loaded = modules_after("segment", "em.model", "new.tif", "-o", "m.tif")
     assert not loaded & {"dask.array", "distributed", "zarr", "sklearn", "skimage", "matplotlib"}
-    # numba itself imports SciPy's linear algebra.
+    # numba itself imports SciPy's linear algebra, which in older versions brings more with it.
+    code = "import sys, scipy.linalg; print(*sys.modules)"
+    loaded -= set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"scipy.ndimage", "scipy.sparse", "scipy.special"}
 
 
