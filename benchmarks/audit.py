@@ -17,9 +17,8 @@ from protocol import part, whole
 
 from segtransfer import evaluate, load_model, train
 from segtransfer._types import no_progress
-from segtransfer.auditing.census import Audited, blocks_of, take_census
-from segtransfer.auditing.estimating import MEASURES, Answers, estimates
-from segtransfer.auditing.sampling import draw_sample
+from segtransfer.quality.intervals import MEASURES, Answers, estimates
+from segtransfer.quality.strata import Audited, blocks_of, draw_sample, take_census
 
 POINTS = 200
 

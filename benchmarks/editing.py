@@ -20,11 +20,11 @@ from scipy import ndimage
 from splitting import objects as true_objects
 
 from segtransfer import load_model, open_image, train
-from segtransfer.editing.applying import NotApplicable, applied
-from segtransfer.editing.edited import Edited
-from segtransfer.editing.edits import Edit
-from segtransfer.editing.growing import Grower
-from segtransfer.objects.sizes import parse_min_size
+from segtransfer.editing.actions import NotApplicable, applied
+from segtransfer.editing.corrected import Edited
+from segtransfer.editing.edit_list import Edit
+from segtransfer.editing.outliner import Grower
+from segtransfer.objects.mask import parse_min_size
 
 EDITS = 30
 

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 from scipy import ndimage
 
-from segtransfer.features.filters import gaussian
-from segtransfer.features.morphology import opening
-from segtransfer.features.steerable import TRUNCATE, steerable_features
+from segtransfer.filters.gaussian import gaussian
+from segtransfer.filters.morphology import opening
+from segtransfer.filters.steerable import TRUNCATE, steerable_features
 
 TARGET = 8
 SIGMAS = (1, 2, 4)

@@ -123,7 +123,7 @@ class Stopwatch:
 
     def deleting(self):
         """Return the median seconds from deleting an object to seeing it gone."""
-        from segtransfer.editing.edits import Edit
+        from segtransfer.editing.edit_list import Edit
 
         self.controller.go_to("Objects")
         self.controller.find_objects(split=False)

@@ -20,7 +20,7 @@ from protocol import PAIRS, guided, part, whole
 
 from segtransfer import load_model, train
 from segtransfer._cache import CACHE
-from segtransfer.tiles.threads import default_workers
+from segtransfer.tiles.workers import default_workers
 
 RESULTS = Path("results")
 OTHERS = ("epfl", "cardiac_fib", "platelet", "myelin_sem", "vessmap", "vessels_3d")

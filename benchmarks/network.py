@@ -6,7 +6,7 @@ import numpy as np
 from commands import learnt_model
 
 from segtransfer import load_model
-from segtransfer.tiles.threads import single_threaded_blas
+from segtransfer.tiles.workers import single_threaded_blas
 
 SIDE, SLICES = 480, 4  # grid points, as in a tile with its halo
 

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
-from segtransfer.learn.expansion import KernelExpansion
+from segtransfer.svm.expansion import KernelExpansion
 
 VECTORS, FEATURES, SIGMA = 600, 42, 9.0
 ROWS, PEER_ROWS = 400_000, 40_000

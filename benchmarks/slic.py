@@ -13,8 +13,8 @@ import tifffile
 from scipy import ndimage
 from skimage import segmentation
 
-from segtransfer.features.slic import COMPACTNESS, slic
-from segtransfer.features.supervoxels import supervoxel_means
+from segtransfer.filters.slic import COMPACTNESS, slic
+from segtransfer.filters.supervoxels import supervoxel_means
 
 STEP = 8
 ITERATIONS = 10

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.svm import SVC
 
 from segtransfer import SharedSVC
-from segtransfer.learn.kernels import mean_distance
+from segtransfer.svm.kernels import mean_distance
 
 REFERENCE, TARGET, COST = 2000, 80, 10.0
 

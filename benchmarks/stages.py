@@ -10,7 +10,7 @@ from commands import adapted
 from protocol import part, whole
 
 from segtransfer import open_image
-from segtransfer.tiles.threads import single_threaded_blas
+from segtransfer.tiles.workers import single_threaded_blas
 
 STAGES = {
     "image statistics": ("statistics.py", "_best_channel"),

@@ -15,7 +15,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from segtransfer import train
-from segtransfer.objects.ridges.skeleton import centrelines
+from segtransfer.objects.centrelines import centrelines
 
 TOLERANCE = 6.0
 

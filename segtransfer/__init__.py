@@ -4,13 +4,14 @@
 stack takes seconds to load.
 """
 
-import os
+import sys
 
 import lazy_loader
+
+from segtransfer._released import MovedModules
 
 __version__ = "0.1.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
-# Import paths that scripts of earlier releases use.
-__path__.append(os.path.join(__path__[0], "_released"))  # noqa: PTH118
+sys.meta_path.append(MovedModules())

@@ -1,10 +1,13 @@
 """The errors that the shells show without a traceback."""
 
-from segtransfer._wording import for_caller
+from segtransfer._wording import Option, worded
 
 
 class InputError(ValueError):
     """A mistake that the user can mend. Its one line says what was wrong, and how to mend it.
+
+    As in ``logging``, further arguments fill in the ``%s`` of the first. The keywords among them
+    are listed in ``options``, and the command line and the panel show their own words for those.
 
     Examples
     --------
@@ -16,8 +19,16 @@ class InputError(ValueError):
     There is no image at missing.tif. Check the path.
     """
 
+    def __init__(self, template: str = "", *values: object) -> None:
+        self.template, self.values = template, values
+        super().__init__(str(self))
+
+    @property
+    def options(self) -> list[str]:
+        return [value.name for value in self.values if isinstance(value, Option)]
+
     def __str__(self) -> str:
-        return for_caller(super().__str__())
+        return worded(self.template, self.values)
 
 
 class Cancelled(Exception):

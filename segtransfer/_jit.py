@@ -1,6 +1,7 @@
 """Compile kernels with numba, the same way everywhere."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -9,12 +10,18 @@ from typing import Any, TypeVar, cast
 import numba
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_PACKAGE_IMPORT = re.compile(rb"^from \w+\.([\w.]+) import", re.MULTILINE)
 
 
 @cache
-def _kernel_sources_digest() -> str:
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    return hashlib.sha256(b"".join(s for s in sources if b"@jit(" in s)).hexdigest()[:12]
+def _sources_digest(path: Path) -> str:
+    """Identify a module of kernels together with the modules whose kernels it may call."""
+    source, root = path.read_bytes(), Path(__file__).parent
+    if b"@jit(" not in source or path.samefile(__file__):
+        return ""
+    names = (name.decode().replace(".", "/") for name in _PACKAGE_IMPORT.findall(source))
+    others = [_sources_digest(file) for name in names if (file := root / f"{name}.py").exists()]
+    return hashlib.sha256(source + "".join(others).encode()).hexdigest()[:12]
 
 
 def jit(**options: Any) -> Callable[[_Function], _Function]:
@@ -26,7 +33,7 @@ def jit(**options: Any) -> Callable[[_Function], _Function]:
 
     def compile_lazily(function: _Function) -> _Function:
         # numba names a cache after its function, and misses changes to helpers in other files.
-        function.__qualname__ += f"_{_kernel_sources_digest()}"
+        function.__qualname__ += f"_{_sources_digest(Path(function.__code__.co_filename))}"
         try:
             return cast(_Function, numba.njit(cache=True, **options)(function))
         except RuntimeError:  # numba found no writable cache folder

@@ -1,38 +1,55 @@
-"""Shared wording. Messages are written with flags, which Python callers see as keywords."""
+"""Shared wording: counts, tables for notebooks, and each shell's own word for an option."""
 
 import html
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeAlias
 
-_SWITCHES = ("overwrite", "stacks", "learn", "ridges", "split")
-_OPTIONS = (
-    *("axes", "channel", "classes", "data", "device", "instances", "mask", "memory", "min-size"),
-    *("polarity", "recipe", "roi", "scale", "scheduler", "scores", "series", "spacing", "steps"),
-    *("table", "threshold", "workers", "within", "image", "segments", "swc", "root", "answers"),
-)
-_NAMES = "|".join(_SWITCHES + _OPTIONS)
-_FLAG = re.compile(rf"(?<![^\s(])--({_NAMES})(?![\w-]|\.\w)(?: (?=[A-Z][A-Z]))?")
-_shows_flags = [False]
+
+@dataclass(frozen=True)
+class Option:
+    """An option that a message names, by its keyword in Python. A switch has the value True.
+
+    Give it as an argument for a ``%s``, to ``InputError`` or to a logger.
+    """
+
+    name: str
+    value: str | bool | None = None
+
+    def __str__(self) -> str:
+        return _spellings[-1](self)
+
+
+Spelling: TypeAlias = Callable[[Option], str]
+
+
+def as_keyword(option: Option) -> str:
+    return f"{option.name}={'' if option.value is None else repr(option.value)}"
+
+
+def as_flag(option: Option) -> str:
+    flag = f"--{option.name.replace('_', '-')}"
+    return f"{flag} {option.value}" if isinstance(option.value, str) else flag
+
+
+_spellings: list[Spelling] = [as_keyword]
 
 
 @contextmanager
-def showing_flags() -> Iterator[None]:
-    """Leave flags as they are, for a user of the command line."""
-    _shows_flags.append(True)
+def spelling_flags() -> Iterator[None]:
+    """Spell options as flags in this whole process, for a user of the command line."""
+    _spellings.append(as_flag)
     try:
         yield
     finally:
-        _shows_flags.pop()
+        _spellings.pop()
 
 
-def for_caller(message: str) -> str:
-    """Spell ``--min-size`` as ``min_size=``, unless the command line is running."""
-
-    def keyword(flag: re.Match[str]) -> str:
-        return flag[1].replace("-", "_") + ("=True" if flag[1] in _SWITCHES else "=")
-
-    return message if _shows_flags[-1] else _FLAG.sub(keyword, message)
+def worded(template: str, values: Iterable[object], spelling: Spelling = str) -> str:
+    """Fill in a message as ``logging`` does, with a shell's own words for its options."""
+    words = tuple(spelling(value) if isinstance(value, Option) else value for value in values)
+    return template % words if words else template
 
 
 def counted(number: int, noun: str) -> str:

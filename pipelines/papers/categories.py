@@ -16,9 +16,9 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
 from segtransfer import InputError, SharedSVC
-from segtransfer.learn.kernels import Kernel, mean_distance
-from segtransfer.learn.selection import LAMBDA2S, select_cost
 from segtransfer.rivals import MultiKT
+from segtransfer.svm.kernels import Kernel, mean_distance
+from segtransfer.svm.selection import LAMBDA2S, select_cost
 
 POSITIVES = range(1, 7)
 REFERENCE_SIZE, TEST_SIZE = 80, 50  # of each class

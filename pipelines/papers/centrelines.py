@@ -8,7 +8,7 @@ from scipy.ndimage import binary_erosion, distance_transform_edt
 from skimage.morphology import skeletonize
 
 from segtransfer import open_image
-from segtransfer.features.steerable import steerable_features
+from segtransfer.filters.steerable import steerable_features
 from segtransfer.io.annotations.labels import open_labels
 from segtransfer.io.annotations.manifest import read_manifest
 

@@ -10,9 +10,9 @@ from sklearn.base import clone
 from sklearn.metrics import average_precision_score, precision_recall_curve
 
 from segtransfer import SharedSVC
-from segtransfer.learn.kernels import Kernel, mean_distance
-from segtransfer.learn.selection import select_cost
 from segtransfer.rivals import AdaptivePoolingMED, DualTaskSVC, MultiKT, MultiTaskSVC
+from segtransfer.svm.kernels import Kernel, mean_distance
+from segtransfer.svm.selection import select_cost
 
 REFERENCE_SAMPLES = 2000
 RECALLS = np.linspace(0.02, 1, 50)

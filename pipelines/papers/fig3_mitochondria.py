@@ -10,8 +10,8 @@ from experiment import MANIFESTS, count, note, options, run, save
 from scipy.ndimage import gaussian_filter
 
 from segtransfer import open_image
-from segtransfer.features import supervoxels
-from segtransfer.features.slic import slic
+from segtransfer.filters import supervoxels
+from segtransfer.filters.slic import slic
 from segtransfer.io.annotations.labels import open_labels
 from segtransfer.io.annotations.manifest import read_manifest
 

@@ -10,7 +10,7 @@ from comparison import OURS, draw_training_set, methods
 from experiment import options, run, save
 from matplotlib.figure import Figure
 
-from segtransfer.evaluation.overlay import overlay_colours
+from segtransfer.quality.overlay import overlay_colours
 
 FALSE_POSITIVE_RATE, PERCENT = 0.02, 10
 SHOWN = ("Reference only", "Target only", OURS)

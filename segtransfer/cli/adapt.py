@@ -77,7 +77,7 @@ def adapt(
         check_destination(output, inputs=inputs, overwrite=overwrite)
         marks: Any = scribbles
         if edits is not None:
-            from segtransfer.editing.edit import labels_from_edits
+            from segtransfer.editing.replay import labels_from_edits
 
             if len(opened) > 1:
                 raise InputError("A list of edits is of one image. Give only that image.")

@@ -10,7 +10,7 @@ from typer.core import TyperCommand
 
 from segtransfer import __version__
 from segtransfer._errors import InputError
-from segtransfer._wording import showing_flags
+from segtransfer._wording import spelling_flags
 from segtransfer.cli import (
     adapt,
     audit,
@@ -84,7 +84,7 @@ def segtransfer(
         print(context.get_help())
 
 
-@showing_flags()
+@spelling_flags()
 def main(args: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the console's encoding

@@ -94,8 +94,8 @@ def batch(
         raise InputError("No input was given. Give images, folders or --manifest FILE.")
 
     import segtransfer
-    from segtransfer.batch.run import REPORT, SUMMARY
     from segtransfer.cli.session import session
+    from segtransfer.studies.batch import REPORT, SUMMARY
 
     with session(workers) as progress:
         outcomes = segtransfer.run_batch(

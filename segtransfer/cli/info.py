@@ -29,7 +29,7 @@ def info(
     from segtransfer.cli.session import session
     from segtransfer.io.images.opening import open_image
     from segtransfer.io.images.summary import image_summary
-    from segtransfer.jobs.folder import unfinished_summary
+    from segtransfer.jobs.staging import unfinished_summary
     from segtransfer.model.file import is_model_file
     from segtransfer.model.model import load_model
 

@@ -64,7 +64,7 @@ def measure(
     """
     import segtransfer
     from segtransfer.cli.session import session
-    from segtransfer.objects.measurements import total_rows
+    from segtransfer.measuring.results import total_rows
 
     with session(workers) as progress:
         result = segtransfer.measure(

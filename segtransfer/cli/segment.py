@@ -140,7 +140,7 @@ def _print_estimate(estimate: "Estimate") -> None:
 
 
 def _print_summary(summary: "Summary") -> None:
-    from segtransfer.objects.measurements import total_rows
+    from segtransfer.measuring.results import total_rows
 
     rows = total_rows(summary.totals) if summary.totals else [("objects", summary.objects)]
     print_rows([("foreground", f"{summary.foreground_fraction:.2%}"), *rows])

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
 from segtransfer.cli.progress import progress_bars, progress_lines
-from segtransfer.tiles.threads import default_workers
+from segtransfer.tiles.workers import default_workers
 
 _MOST_ALIKE = 3
 _GRACE_SECONDS = 2.0
@@ -34,7 +34,7 @@ def session(
             show = progress_lines(notes.say)
         if memory is not None:
             from segtransfer.tiles.budget import parse_memory, within_memory
-            from segtransfer.tiles.volume import SWEEP_BYTES
+            from segtransfer.tiles.sweep import SWEEP_BYTES
 
             workers = stack.enter_context(within_memory(workers, parse_memory(memory), SWEEP_BYTES))
         stack.enter_context(default_workers(workers))

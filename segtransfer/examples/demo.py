@@ -6,8 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from segtransfer._types import Array, Progress, no_progress
-from segtransfer.auditing.audit import AuditResult, audit
-from segtransfer.evaluation.evaluating import Scores, evaluate
 from segtransfer.examples.demo_figures import draw_comparison, draw_retina
 from segtransfer.examples.synthetic import EM_SPACING_NM, DomainName, em_stack, simulated_clicks
 from segtransfer.io.annotations.clicks import write_clicks
@@ -16,9 +14,11 @@ from segtransfer.io.images.opening import open_image
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.outputs.writers import write_image
 from segtransfer.measuring.measure import measure
+from segtransfer.measuring.results import Measurements
 from segtransfer.model.model import Model, load_model
 from segtransfer.model.training import train
-from segtransfer.objects.measurements import Measurements
+from segtransfer.quality.audit import AuditResult, audit
+from segtransfer.quality.evaluate import Scores, evaluate
 
 _RANDOM_CLICKS, _ROUNDS, _CLICKS_PER_ROUND = 8, 2, 2
 CLICKS = _RANDOM_CLICKS + _ROUNDS * _CLICKS_PER_ROUND

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from segtransfer._types import Array
-from segtransfer.evaluation.overlay import overlay_colours
 from segtransfer.io.atomic import atomic_path
+from segtransfer.quality.overlay import overlay_colours
 
 _KEY = {"true positive": "#f00", "false positive": "#0f0", "false negative": "#00f"}
 

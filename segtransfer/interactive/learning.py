@@ -1,7 +1,7 @@
 """Learn a network from all that a session knows: its marks, and what its edits changed."""
 
 from segtransfer._types import Progress
-from segtransfer.editing.teaching import corrected_voxels
+from segtransfer.editing.corrected import corrected_voxels
 from segtransfer.interactive.marks import Marks, strokes_by_class
 from segtransfer.interactive.proofreading import Objects, Proofreading
 from segtransfer.interactive.reference import Marked, Reference

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from segtransfer._types import Array, Progress
-from segtransfer.auditing.answers import COLUMNS, Answered, read_answers
-from segtransfer.auditing.audit import AuditResult, audit, judged, result_of
-from segtransfer.auditing.census import Audited
 from segtransfer.interactive.marks import Autosave
 from segtransfer.io.annotations.clicks import Clicks, click_rows
 from segtransfer.io.images.image import Image
 from segtransfer.io.tables import write_table
 from segtransfer.model.model import Model
+from segtransfer.quality.answers import COLUMNS, Answered, read_answers
+from segtransfer.quality.audit import AuditResult, audit, judged, result_of
+from segtransfer.quality.strata import Audited
 
 _FEWEST = 20  # answers, below which the intervals say little
 

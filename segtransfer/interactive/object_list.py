@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from segtransfer._types import Array
-from segtransfer.editing.edited import Edited
+from segtransfer.editing.corrected import Edited
 from segtransfer.io.tables import read_table
 
 

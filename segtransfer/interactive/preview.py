@@ -8,14 +8,14 @@ import numpy as np
 from segtransfer._cache import CACHE, arrays_digest
 from segtransfer._grid import TileGrid, intersect, relative, shape_of
 from segtransfer._types import Array, Progress, Region, no_progress
-from segtransfer.classifier.classifier import Classifier
-from segtransfer.classifier.cleanup import cleanup_halo
 from segtransfer.features.extractor import FeatureTable
 from segtransfer.io.images.image import Image
 from segtransfer.model.model import Model
 from segtransfer.model.segmenter import LAYERS, Segmenter
+from segtransfer.predictors.classifier.classifier import Classifier
+from segtransfer.predictors.classifier.cleanup import cleanup_halo
 from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
-from segtransfer.tiles.threads import map_bounded
+from segtransfer.tiles.workers import map_bounded
 
 _SIDE = 128  # grid points
 _MOST_POINTS = 1_200_000

@@ -13,10 +13,10 @@ import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Progress, Region
-from segtransfer.editing.applying import NotApplicable, applied
-from segtransfer.editing.edited import Edited
-from segtransfer.editing.edits import Edit, read_edits, write_edits
-from segtransfer.editing.growing import Grower
+from segtransfer.editing.actions import NotApplicable, applied
+from segtransfer.editing.corrected import Edited
+from segtransfer.editing.edit_list import Edit, read_edits, write_edits
+from segtransfer.editing.outliner import Grower
 from segtransfer.interactive.marks import Autosave, set_aside
 from segtransfer.interactive.object_list import Listed, ObjectList, after_edits, read_object_list
 from segtransfer.interactive.worker import LatestWorker
@@ -28,7 +28,7 @@ from segtransfer.io.images.opening import open_image
 from segtransfer.jobs.record import digest
 from segtransfer.model.model import Model, load_model
 from segtransfer.objects.instances import compact
-from segtransfer.objects.sizes import parse_min_size, spacing_um
+from segtransfer.objects.mask import parse_min_size, spacing_um
 
 _CHOICES, _MODEL, _EDITS = "objects.json", "objects.model", "edits.csv"
 

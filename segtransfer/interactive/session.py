@@ -19,7 +19,6 @@ from segtransfer.interactive.marks import (
     click_marks,
     without_repeats,
 )
-from segtransfer.interactive.notes import collected_notes
 from segtransfer.interactive.preview import Previewer
 from segtransfer.interactive.proofreading import Objects
 from segtransfer.interactive.reference import Marked, Point, Reference, finished
@@ -33,7 +32,7 @@ from segtransfer.interactive.view import (
     paint_objects,
     side_by_side,
 )
-from segtransfer.interactive.worker import LatestWorker
+from segtransfer.interactive.worker import LatestWorker, collected_notes
 from segtransfer.interactive.workspace import Workspace
 from segtransfer.io.annotations.clicks import Clicks
 from segtransfer.io.annotations.labels import Labels

@@ -8,7 +8,6 @@ import numpy as np
 
 from segtransfer._grid import whole
 from segtransfer._types import Array, Progress, Region
-from segtransfer.evaluation.overlay import overlay_colours
 from segtransfer.interactive.preview import Previewer
 from segtransfer.interactive.proofreading import Objects
 from segtransfer.io.annotations.labels import Labels
@@ -16,6 +15,7 @@ from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
 from segtransfer.io.outputs.display import Display, painted
 from segtransfer.model.model import Model
+from segtransfer.quality.overlay import overlay_colours
 
 Show = Literal["prediction", "before", "uncertainty", "errors", "objects"]
 _MOST_SIDE, _FIRST_SIDE = 2800, 768

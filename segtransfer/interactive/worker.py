@@ -1,9 +1,20 @@
-"""A thread that always works towards the newest request, and drops the ones that it outran."""
+"""A thread that always works towards the newest request, and the notes that it logs meanwhile."""
 
+import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from segtransfer._errors import Cancelled
+from segtransfer._wording import Option, as_flag, worded
+
+_CONTROLS = {
+    "spacing": "Voxel size",
+    "axes": "Axes",
+    "recipe": "Recipe",
+    "learn": "Learn a network",
+    "threshold": "Threshold",
+}
 
 
 class LatestWorker:
@@ -45,3 +56,32 @@ class LatestWorker:
         with self._lock:
             self.is_busy, self._is_wanted = self._is_wanted and not self.is_closed, False
             return self.is_busy
+
+
+def as_control(option: Option) -> str:
+    """Return the panel's word for an option, or else say that the command line has it."""
+    if option.name in _CONTROLS:
+        return f"“{_CONTROLS[option.name]}”"
+    return f"the command line's {as_flag(option)}"
+
+
+class _ThreadNotes(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.notes: list[str] = []
+        self._thread = threading.get_ident()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self._thread:
+            self.notes.append(worded(str(record.msg), record.args or (), as_control))
+
+
+@contextmanager
+def collected_notes() -> Iterator[list[str]]:
+    """Give a list that fills with the messages that this thread logs."""
+    handler, logger = _ThreadNotes(), logging.getLogger("segtransfer")
+    logger.addHandler(handler)
+    try:
+        yield handler.notes
+    finally:
+        logger.removeHandler(handler)

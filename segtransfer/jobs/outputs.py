@@ -13,9 +13,9 @@ from segtransfer.io.images.image import Image
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.outputs.raster import Raster
 from segtransfer.io.outputs.writers import check_channels, check_output, write_image
-from segtransfer.jobs.folder import unfinished_folder
-from segtransfer.tiles.runner import Runner
+from segtransfer.jobs.staging import unfinished_folder
 from segtransfer.tiles.store import TileStore
+from segtransfer.tiles.workers import Runner
 
 _ENDINGS = {
     "table": ("a CSV table", (".csv", ".txt")),

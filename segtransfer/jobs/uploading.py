@@ -6,10 +6,11 @@ from typing import Any
 
 from segtransfer._errors import InputError
 from segtransfer._types import PathLike, Progress, no_progress
+from segtransfer._wording import Option
 from segtransfer.io.address import Address, is_url
 from segtransfer.io.atomic import local_path
 from segtransfer.io.images.stored import PROVENANCE_KEY
-from segtransfer.jobs.folder import WorkFolder, stand_in
+from segtransfer.jobs.staging import WorkFolder, stand_in
 
 _ROOT_METADATA = (".zgroup", ".zattrs", "zarr.json")
 _AT_ONCE = 64
@@ -26,8 +27,10 @@ def place_of(output: PathLike, work_dir: PathLike | None) -> Path:
         return local_path(output)
     if work_dir is None:
         raise InputError(
-            f"Writing {Address.of(output)} needs a folder for locks and finished tiles. Add "
-            "--work-dir with one that all workers can see."
+            "Writing %s needs a folder for locks and finished tiles. Add %s with one that all "
+            "workers can see.",
+            Address.of(output),
+            Option("work_dir"),
         )
     return stand_in(Address.of(output), local_path(work_dir))
 
@@ -59,7 +62,11 @@ class UploadFolder(WorkFolder):
                 "name, or remove it yourself."
             )
         if keys and not overwrite:
-            raise InputError(f"{self._address} exists. Choose another name, or pass --overwrite.")
+            raise InputError(
+                "%s exists. Choose another name, or pass %s.",
+                self._address,
+                Option("overwrite", True),
+            )
 
     def publish(self) -> None:
         import tensorstore

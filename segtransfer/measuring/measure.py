@@ -7,24 +7,25 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from segtransfer._errors import InputError
 from segtransfer._types import PathLike, Progress, no_progress
+from segtransfer._wording import Option
 from segtransfer.io.annotations.label_values import ClassesSource
 from segtransfer.io.atomic import local_path
 from segtransfer.io.images.opening import ImageSource, Opening
-from segtransfer.jobs.folder import WorkFolder, scratch_folder
 from segtransfer.jobs.outputs import check_outputs, write_layer
 from segtransfer.jobs.record import digest
+from segtransfer.jobs.staging import WorkFolder, scratch_folder
+from segtransfer.measuring.frames import measure_frame
+from segtransfer.measuring.mask_input import open_mask
 from segtransfer.measuring.meshes import write_meshes
-from segtransfer.measuring.opening import open_mask
 from segtransfer.measuring.pictures import write_overlay, write_picture
+from segtransfer.measuring.results import Measurements, measurements_of
+from segtransfer.measuring.table import Table
 from segtransfer.measuring.tracing import root_place, write_tracing
-from segtransfer.objects.frames import measure_frame
 from segtransfer.objects.identifying import identify
-from segtransfer.objects.measurements import Measurements, measurements_of
-from segtransfer.objects.sizes import parse_min_size
-from segtransfer.objects.table import Table
+from segtransfer.objects.mask import parse_min_size
 from segtransfer.tiles.budget import check_workers, parse_memory
 from segtransfer.tiles.scheduling import open_runner
-from segtransfer.tiles.volume import SWEEP_BYTES
+from segtransfer.tiles.sweep import SWEEP_BYTES
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -173,13 +174,20 @@ def _check_choices(
 ) -> None:
     if frames > 1 and (asked := sorted(outputs.keys() & {"swc", "meshes"})):
         raise InputError(
-            f"{outputs[asked[0]].name} can hold one frame, but the mask has {frames}. Measure one "
-            "frame, or if they are slices, say so with --axes."
+            "%s can hold one frame, but the mask has %s. Measure one frame, or if they are slices, "
+            "say so with %s.",
+            outputs[asked[0]].name,
+            frames,
+            Option("axes"),
         )
     if "meshes" in outputs and dims == 2:
-        raise InputError("Meshes need a stack, but the mask is 2D. Leave out --meshes.")
+        raise InputError("Meshes need a stack, but the mask is 2D. Leave out %s.", Option("meshes"))
     if root is not None and "swc" not in outputs:
-        raise InputError("--root picks the tree of a tracing. Add --swc, or leave it out.")
+        raise InputError(
+            "%s picks the tree of a tracing. Add %s, or leave it out.",
+            Option("root"),
+            Option("swc"),
+        )
     check_workers(workers)
 
 

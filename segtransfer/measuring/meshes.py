@@ -11,11 +11,11 @@ from scipy import ndimage
 
 from segtransfer._types import Array
 from segtransfer.io.outputs.display import colours_of
-from segtransfer.objects.crops import Crop, map_objects
-from segtransfer.objects.frames import FrameMeasures
+from segtransfer.measuring.crops import Crop, map_objects
+from segtransfer.measuring.frames import FrameMeasures
 from segtransfer.objects.mask import Mask
-from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.store import TileStore
+from segtransfer.tiles.workers import Runner
 
 _SMOOTHING = 0.8  # voxels, which takes off the staircase
 _MARGIN = 4

@@ -17,11 +17,11 @@ from segtransfer.io.images.image import Image
 from segtransfer.io.outputs.display import Display, central_slice, colours_of, painted, reduced
 from segtransfer.io.outputs.raster import Raster
 from segtransfer.io.outputs.writers import write_image
-from segtransfer.objects.frames import FrameMeasures
+from segtransfer.measuring.frames import FrameMeasures
 from segtransfer.objects.mask import Mask
-from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.store import TileStore
-from segtransfer.tiles.volume import sweep_grid
+from segtransfer.tiles.sweep import sweep_grid
+from segtransfer.tiles.workers import Runner
 
 _SLICE_SIDE = 1400
 _VIEW_CELLS, _VIEW_SIDE = 12_000_000, 520

@@ -10,7 +10,7 @@ from segtransfer._errors import InputError
 from segtransfer._types import Array
 from segtransfer.io.annotations.swc import write_swc
 from segtransfer.io.faults import shape_text
-from segtransfer.objects.frames import FrameMeasures
+from segtransfer.measuring.frames import FrameMeasures
 from segtransfer.objects.mask import Mask
 
 _FARTHEST_ROOT = 10  # pixels outside the outline

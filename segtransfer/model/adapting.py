@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from segtransfer.classifier.fitting import Settings, fit_classifier
 from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.model.contents import Contents
 from segtransfer.model.network_stage import with_network
+from segtransfer.predictors.classifier.fitting import Settings, fit_classifier
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.fields import changed
 from segtransfer.samples.building import DomainBuilder

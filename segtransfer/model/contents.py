@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from segtransfer._cache import arrays_digest
-from segtransfer.classifier.classifier import Classifier
-from segtransfer.classifier.fitting import Settings
 from segtransfer.features.extractor import Extractor
 from segtransfer.io.images.image import Image
 from segtransfer.jobs.record import digest
+from segtransfer.predictors.classifier.classifier import Classifier
+from segtransfer.predictors.classifier.fitting import Settings
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.domain import Domain
 

@@ -16,20 +16,20 @@ import numpy as np
 from segtransfer import __version__
 from segtransfer._errors import InputError
 from segtransfer._types import Array
-from segtransfer.classifier.classifier import Classifier
-from segtransfer.classifier.fitting import Settings
-from segtransfer.classifier.projection import Projection
 from segtransfer.features.extractor import Extractor
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import reading
-from segtransfer.learn.expansion import KernelExpansion
 from segtransfer.model.contents import Contents
 from segtransfer.model.network_stage import architecture_for, network_recipe
-from segtransfer.network.extractor import NetworkFeatures
+from segtransfer.predictors.classifier.classifier import Classifier
+from segtransfer.predictors.classifier.fitting import Settings
+from segtransfer.predictors.classifier.projection import Projection
+from segtransfer.predictors.network.extractor import NetworkFeatures
 from segtransfer.preprocess.calibration import Calibration
 from segtransfer.recipes.fields import fill
 from segtransfer.recipes.recipe import Network, Recipe, load_recipe
 from segtransfer.samples.domain import SCRIBBLE, Domain, KnownImage, Labelled
+from segtransfer.svm.expansion import KernelExpansion
 
 FORMAT = "segtransfer-model"
 FORMAT_VERSION = 2

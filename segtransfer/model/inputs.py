@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, Unpack
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._wording import for_caller
+from segtransfer._wording import Option
 from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.io.annotations.clicks import Clicks, read_clicks
 from segtransfer.io.annotations.labels import read_scribbles
@@ -50,10 +50,11 @@ def _open_one(source: Any, **opening: Unpack[Opening]) -> list[Image]:
             if not (first.is_rgb or is_photograph or max(shapes.values()) <= len(files) / 2):
                 raise
         else:
-            note = (
-                "%s is read as one stack (see --axes). If they are separate images, list its files."
+            logger.info(
+                "%s is read as one stack (see %s). If they are separate images, list its files.",
+                stack.name,
+                Option("axes"),
             )
-            logger.info(for_caller(note), stack.name)
             return [stack]
     logger.info("%s is read as %d separate images.", Path(source).name, len(files))
     return [open_image(file, **opening) for file in files]

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from segtransfer._grid import whole
+from segtransfer._grid import spread_order, whole
 from segtransfer._types import Array
-from segtransfer._wording import for_caller
+from segtransfer._wording import Option
 from segtransfer.io.annotations.label_values import PaintedLabels
 from segtransfer.io.images.image import Image
 from segtransfer.model.contents import Contents
-from segtransfer.preprocess.placement import spread_order
 from segtransfer.samples.dense import Annotated
 from segtransfer.samples.patches import Frame, sample_patches, sampled_frames
 
@@ -60,12 +59,11 @@ def _warn_of_partial_labels(frames: Sequence[Frame], annotations: Sequence[Annot
     ]
     if shares and 0 < (share := float(np.mean(shares))) < _LEAST_COVERED:
         logger.warning(
-            for_caller(
-                "All labelled objects lie in one box or a few slices, about %.0f%% of the image. "
-                "The rest is taken for background. If it was not labelled, give --mask an image "
-                "that is non-zero where the labels are complete."
-            ),
+            "All labelled objects lie in one box or a few slices, about %.0f%% of the image. The "
+            "rest is taken for background. If it was not labelled, give %s an image that is "
+            "non-zero where the labels are complete.",
             max(100 * share, 1),
+            Option("mask"),
         )
 
 
@@ -122,10 +120,9 @@ def _warn_of_misfit(
         return True
     if as_given < _LEAST_FIT:
         logger.warning(
-            for_caller(
-                "The labels can hardly be learnt from the image. Check that they belong to it and "
-                "lie on it. If only a part is labelled, mark that part with --mask."
-            )
+            "The labels can hardly be learnt from the image. Check that they belong to it and lie "
+            "on it. If only a part is labelled, mark that part with %s.",
+            Option("mask"),
         )
     return as_given < _LEAST_FIT
 

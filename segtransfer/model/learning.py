@@ -10,18 +10,18 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid
 from segtransfer._types import Array
-from segtransfer._wording import counted
+from segtransfer._wording import Option, counted
 from segtransfer.model.adapting import refitted
 from segtransfer.model.contents import Contents
 from segtransfer.model.lessons import Place, lesson_places, log_odds_at, read_lessons
 from segtransfer.model.network_stage import architecture_for, dice, new_stage, with_network
 from segtransfer.model.segmenter import segmenter_for
-from segtransfer.network.lessons import Lesson
+from segtransfer.predictors.network.lessons import Lesson
 from segtransfer.recipes.fields import changed
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.building import DomainBuilder
 from segtransfer.samples.domain import CLICK, DENSE, SCRIBBLE, Labelled
-from segtransfer.tiles.threads import map_bounded
+from segtransfer.tiles.workers import map_bounded
 
 logger = logging.getLogger(__name__)
 
@@ -45,21 +45,27 @@ def learning_asked(
     if not learn:
         if steps is not None or device is not None:
             raise InputError(
-                "--steps and --device are for learning. Add --learn, or leave them out."
+                "%s and %s are for learning. Add %s, or leave them out.",
+                Option("steps"),
+                Option("device"),
+                Option("learn", True),
             )
         return None
     changed(recipe.network, steps=steps)
     if recipe.samples.target != "object":
         raise InputError(
-            f"A network learns whole objects, but the recipe {recipe.name} has the target "
-            f"{recipe.samples.target!r}. Use another recipe, or leave out --learn."
+            "A network learns whole objects, but the recipe %s has the target %r. Use another "
+            "recipe, or leave out %s.",
+            recipe.name,
+            recipe.samples.target,
+            Option("learn", True),
         )
     if find_spec("torch") is None:
         raise InputError(
             'Learning needs PyTorch, which is missing. In a checkout, run: pip install ".[learn]". '
             "On Linux with no GPU, docs/learning.md shows how to get its much smaller CPU build."
         )
-    from segtransfer.network.training import check_device
+    from segtransfer.predictors.network.training import check_device
 
     check_device(device or "cpu")
     return Learning(steps, device or "cpu")
@@ -67,7 +73,7 @@ def learning_asked(
 
 def learnt(model: Contents, builder: DomainBuilder, learning: Learning) -> Contents:
     """Return the model with a new network, or as it was if that network does worse."""
-    from segtransfer.network.training import train_network
+    from segtransfer.predictors.network.training import train_network
 
     images, progress, recipe = builder.images, builder.progress, model.recipe
     random = np.random.default_rng(builder.seed)

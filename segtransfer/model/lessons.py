@@ -7,20 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segtransfer._grid import TileGrid, grow, relative, shape_of
+from segtransfer._grid import TileGrid, block_around, grow, relative, shape_of
 from segtransfer._types import Array, Progress, Region
-from segtransfer.features.resample import axis_taps, resample
+from segtransfer.filters.resample import axis_taps, resample
 from segtransfer.io.images.image import Image
 from segtransfer.model.contents import Contents
 from segtransfer.model.segmenter import segmenter_for
-from segtransfer.network.architecture import Architecture
-from segtransfer.network.lessons import Lesson
-from segtransfer.preprocess.placement import block_around
+from segtransfer.predictors.network.architecture import Architecture
+from segtransfer.predictors.network.lessons import Lesson
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.samples.dense import Annotated
 from segtransfer.samples.domain import CLICK, Labelled
 from segtransfer.samples.patches import Frame, sampled_frames
-from segtransfer.tiles.threads import map_bounded
+from segtransfer.tiles.workers import map_bounded
 
 _MOST_PIXELS = 12_000_000
 _BLOCK_3D, _BLOCK_2D = (12, 192, 192), (1, 384, 384)

@@ -16,10 +16,9 @@ from segtransfer.io.annotations.clicks import Clicks, ClicksSource, image_keys
 from segtransfer.io.annotations.labels import open_regions
 from segtransfer.io.annotations.questions import check_questions, write_questions
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
-from segtransfer.jobs.job import SegmentJob
 from segtransfer.jobs.outputs import check_outputs
 from segtransfer.jobs.record import Summary
-from segtransfer.jobs.roi import parse_roi
+from segtransfer.jobs.region import parse_roi
 from segtransfer.jobs.uploading import place_of
 from segtransfer.model.adapting import adapted, refitted
 from segtransfer.model.combining import combined_domains, combined_names
@@ -27,6 +26,7 @@ from segtransfer.model.contents import Contents
 from segtransfer.model.file import read_model, write_model
 from segtransfer.model.inputs import Images, open_images, read_points
 from segtransfer.model.learning import learning_asked, learnt
+from segtransfer.model.segment_job import SegmentJob
 from segtransfer.model.segmenter import Segmenter, segmenter_for
 from segtransfer.model.suggesting import suggest_points
 from segtransfer.model.summary import model_rows, model_summary, note_assumptions, note_choices

@@ -8,20 +8,20 @@ from functools import cache
 import numpy as np
 
 from segtransfer._types import Array, Progress
-from segtransfer._wording import for_caller
-from segtransfer.classifier.cleanup import log_odds, result_layers
-from segtransfer.classifier.fitting import Settings, fit_on_network
+from segtransfer._wording import Option
 from segtransfer.features.extractor import Extractor
 from segtransfer.io.images.image import Image
 from segtransfer.model.contents import Contents
-from segtransfer.network.architecture import Architecture
-from segtransfer.network.extractor import SURE_LOGIT, NetworkFeatures
+from segtransfer.predictors.classifier.cleanup import log_odds, result_layers
+from segtransfer.predictors.classifier.fitting import Settings, fit_on_network
+from segtransfer.predictors.network.architecture import Architecture
+from segtransfer.predictors.network.extractor import SURE_LOGIT, NetworkFeatures
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.recipe import Cleanup, Learner, Recipe
 from segtransfer.samples.domain import DENSE, Domain, Labelled
 from segtransfer.samples.patches import Frame, Patch, sample_patches, sampled_frames
 from segtransfer.samples.points import compute_point_features
-from segtransfer.tiles.threads import map_bounded
+from segtransfer.tiles.workers import map_bounded
 
 logger = logging.getLogger(__name__)
 
@@ -92,10 +92,9 @@ def with_network(
     if is_used or (any(model.classifier.sharing) and _agrees(model, learnt, images, progress)):
         return replace(model, learnt=learnt, uses_network=True)
     logger.info(
-        for_caller(
-            "The reference's network does not suit these images, so filters make the mask. "
-            "--learn teaches it these images."
-        )
+        "The reference's network does not suit these images, so filters make the mask. %s teaches "
+        "it these images.",
+        Option("learn", True),
     )
     return unused
 

@@ -13,14 +13,14 @@ from segtransfer import __version__
 from segtransfer._errors import InputError
 from segtransfer._grid import grow, relative, shape_of
 from segtransfer._types import Array, Region, Shape
-from segtransfer.classifier.classifier import Classifier
-from segtransfer.classifier.cleanup import cleanup_halo, log_odds, result_layers
-from segtransfer.features.enlarging import enlarged_above, enlarged_at, is_enlargement
 from segtransfer.features.extractor import Extractor
-from segtransfer.features.resample import Taps, axis_taps, resample
+from segtransfer.filters.enlarging import enlarged_above, enlarged_at, is_enlargement
+from segtransfer.filters.resample import Taps, axis_taps, resample
 from segtransfer.io.faults import listed
 from segtransfer.io.images.image import Image
 from segtransfer.model.contents import Contents
+from segtransfer.predictors.classifier.classifier import Classifier
+from segtransfer.predictors.classifier.cleanup import cleanup_halo, log_odds, result_layers
 from segtransfer.preprocess.calibration import Calibration
 from segtransfer.preprocess.normalisation import normalisation_of
 from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage

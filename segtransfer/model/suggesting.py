@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from segtransfer._types import Array, Progress
-from segtransfer.classifier.classifier import Classifier
-from segtransfer.features.filters import gaussian
-from segtransfer.features.morphology import dilate, erode
+from segtransfer.filters.gaussian import gaussian
+from segtransfer.filters.morphology import dilate, erode
 from segtransfer.io.images.image import Image
-from segtransfer.learn.kernels import squared_distances
 from segtransfer.model.contents import Contents
+from segtransfer.predictors.classifier.classifier import Classifier
 from segtransfer.samples.domain import DENSE
 from segtransfer.samples.patches import Frame, Patch, sample_patches, sampled_frames
-from segtransfer.tiles.threads import map_bounded, single_threaded_blas
+from segtransfer.svm.kernels import squared_distances
+from segtransfer.tiles.workers import map_bounded, single_threaded_blas
 
 _UNCERTAIN_SHARE = 0.02
 _CANDIDATES = 600

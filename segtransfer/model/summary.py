@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from segtransfer._wording import counted, for_caller
+from segtransfer._wording import Option, counted
 from segtransfer.io.images.image import Image
 from segtransfer.model.contents import Contents
 from segtransfer.preprocess.calibration import usable_pixel_nm
@@ -140,16 +140,23 @@ def note_assumptions(model: Contents, image: Image) -> None:
             assumed += f" and slices {apart:.2g} pixels apart"
         given = "no" if image.spacing_nm is None else "an implausible"
         logger.info(
-            for_caller(
-                "%s gives %s pixel size; assumed %s. Set --spacing or --scale if that is wrong."
-            ),
-            *(title, given, assumed),
+            "%s gives %s pixel size; assumed %s. Set %s or %s if that is wrong.",
+            title,
+            given,
+            assumed,
+            Option("spacing"),
+            Option("scale"),
         )
     if image.channels > 1 and not (image.is_rgb and resampled.statistics.field_of_view):
         channel = resampled.statistics.channel
         used = "their mean" if channel is None else f"channel {channel}"
-        note = "%s has %d channels; using %s. Use --channel to pick another."
-        logger.info(for_caller(note), title, image.channels, used)
+        logger.info(
+            "%s has %d channels; using %s. Use %s to pick another.",
+            title,
+            image.channels,
+            used,
+            Option("channel"),
+        )
     _note_left_out(title, image, resampled)
 
 

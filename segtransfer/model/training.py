@@ -7,7 +7,7 @@ from typing import Any, Literal, Unpack
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Progress, no_progress
-from segtransfer.classifier.fitting import Settings, fit_classifier
+from segtransfer._wording import Option
 from segtransfer.io.annotations.clicks import Clicks, ClicksSource
 from segtransfer.io.annotations.label_values import ClassesSource, parse_classes
 from segtransfer.io.annotations.labels import Labels, open_label_set, open_labels
@@ -19,6 +19,7 @@ from segtransfer.model.label_checks import check_labels
 from segtransfer.model.learning import learning_asked, learnt
 from segtransfer.model.model import Model, as_model
 from segtransfer.model.summary import note_choices
+from segtransfer.predictors.classifier.fitting import Settings, fit_classifier
 from segtransfer.preprocess.calibration import calibrate
 from segtransfer.recipes.recipe import Recipe, RecipeSource, load_recipe
 from segtransfer.samples.building import DomainBuilder
@@ -128,7 +129,7 @@ def train_from_manifest(
     entries = manifest.entries(data, split)
     recipe = recipe or manifest.recipe
     if not recipe:
-        raise InputError(f"{path} names no recipe. Give one with --recipe.")
+        raise InputError("%s names no recipe. Give one with %s.", path, Option("recipe"))
     given = {name: value for name, value in (opening or {}).items() if value is not None}
     images = [
         open_image(e.image, **{"spacing": e.spacing, "axes": e.axes} | given) for e in entries

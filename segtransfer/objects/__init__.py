@@ -1,1 +1,1 @@
-"""Number, split, thin and measure the objects of a mask, one tile at a time."""
+"""Number, split and thin the objects of a mask, one tile at a time."""

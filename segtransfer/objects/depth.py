@@ -10,12 +10,11 @@ import numpy as np
 from segtransfer._grid import TileGrid, grow, relative, shape_of
 from segtransfer._jit import jit
 from segtransfer._types import Array, Region
-from segtransfer.features.filters import gaussian
-from segtransfer.features.resample import axis_taps, resample
-from segtransfer.tiles.runner import Runner
-from segtransfer.tiles.scratch import fill, scratch_store
+from segtransfer.filters.gaussian import gaussian
+from segtransfer.filters.resample import axis_taps, resample
 from segtransfer.tiles.store import TileStore
-from segtransfer.tiles.volume import Volume
+from segtransfer.tiles.sweep import Volume, fill, scratch_store
+from segtransfer.tiles.workers import Runner
 
 _USUAL_RADIUS = {2: 24.0, 3: 12.0}  # by dimensions: at most this many coarse steps
 _DEEPEST = 4  # usual radii; nothing is told apart below that

@@ -12,11 +12,10 @@ from segtransfer._grid import TileGrid
 from segtransfer._types import Array, Region
 from segtransfer.objects.instances import TileKey, compact, label_tile, number_objects
 from segtransfer.objects.mask import Mask
-from segtransfer.tiles.runner import Runner
 from segtransfer.tiles.runs import Runs
-from segtransfer.tiles.scratch import fill, scratch_store
 from segtransfer.tiles.store import TileStore
-from segtransfer.tiles.volume import Volume
+from segtransfer.tiles.sweep import Volume, fill, scratch_store
+from segtransfer.tiles.workers import Runner
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from scipy import sparse
 from segtransfer._grid import TileGrid
 from segtransfer._types import Array, Region
 from segtransfer.objects.pieces import Pieces, pieces_of
-from segtransfer.tiles.runner import Runner
-from segtransfer.tiles.volume import Volume
+from segtransfer.tiles.sweep import Volume
+from segtransfer.tiles.workers import Runner
 
 CORE = (slice(1, -1),) * 3
 """Cuts a tile out of its block with a halo of one voxel."""

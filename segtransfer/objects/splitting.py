@@ -7,7 +7,7 @@ narrow and sharp. A waist within one mitochondrion narrows gently, and so stays 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,9 +18,8 @@ from segtransfer._jit import jit
 from segtransfer._types import Array, Region
 from segtransfer.objects.depth import Depth, measure_depth
 from segtransfer.objects.mask import Mask
-from segtransfer.objects.shapes import directions
-from segtransfer.tiles.runner import Runner
-from segtransfer.tiles.volume import Volume
+from segtransfer.tiles.sweep import Volume
+from segtransfer.tiles.workers import Runner
 
 _NARROW = 1.15  # how much deeper than the neck the lesser peak must be
 # How much deeper it must be on both sides, one neck's depth away. Outlines in 3D are rougher.
@@ -187,3 +186,13 @@ def climb(keys: Array, depths: Array, steps: Array) -> tuple[Array, int]:
             here = best
         basins[path[:length]] = basins[here]
     return basins.reshape(keys.shape), count
+
+
+@cache
+def directions(dims: int, count: int) -> Array:
+    """Return (count, 3) unit vectors, spread evenly over half a sphere or half a circle."""
+    spread = (np.arange(count) + 0.5) / count
+    heights = spread if dims == 3 else np.zeros(count)
+    angles = np.arange(count) * np.pi * (3 - np.sqrt(5)) if dims == 3 else np.pi * spread
+    radii = np.sqrt(1 - heights**2)
+    return np.stack([heights, radii * np.sin(angles), radii * np.cos(angles)], axis=1)

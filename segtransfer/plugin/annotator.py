@@ -9,7 +9,7 @@ import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array
-from segtransfer.editing.edits import Edit
+from segtransfer.editing.edit_list import Edit
 from segtransfer.interactive.live_audit import LiveAudit
 from segtransfer.interactive.marks import Mark, rubbed_out, thickened
 from segtransfer.interactive.proofreading import Proofreading

@@ -10,6 +10,8 @@ from qtpy.QtCore import QObject, Qt, QThreadPool, Signal  # type: ignore[attr-de
 
 from segtransfer._errors import Cancelled, InputError
 from segtransfer._types import Progress
+from segtransfer._wording import worded
+from segtransfer.interactive.worker import as_control
 
 _SECONDS_BETWEEN_REPORTS = 1.0  # each redraws the window, which with no GPU slows the work
 
@@ -17,7 +19,7 @@ _SECONDS_BETWEEN_REPORTS = 1.0  # each redraws the window, which with no GPU slo
 def notify(error: Exception) -> None:
     """Show a user's mistake as its one line, and anything else with its traceback."""
     if isinstance(error, InputError):
-        show_error(str(error))
+        show_error(worded(error.template, error.values, as_control))
     else:
         notification_manager.receive_error(type(error), error, error.__traceback__)
 

@@ -21,10 +21,10 @@ from segtransfer.interactive.session_file import SUFFIX, open_session
 from segtransfer.interactive.workspace import Workspace
 from segtransfer.plugin.annotator import Annotator, Mode
 from segtransfer.plugin.background import Mailbox, Task, attempt, notify
+from segtransfer.plugin.file_menu import DROPPED, read_layers
 from segtransfer.plugin.gl_context import free_layers_in_canvas_context
 from segtransfer.plugin.layer_source import LayerSource, Opened, labels_of
 from segtransfer.plugin.placement import Placement
-from segtransfer.plugin.reader import DROPPED, read_layers
 
 FIND, LEARN, AUDIT = "find objects", "learn", "audit"
 _SERIES = "segtransfer series"

@@ -16,21 +16,21 @@ from napari.utils.notifications import show_info
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
 from segtransfer._wording import counted
-from segtransfer.batch.report import Outcome
-from segtransfer.batch.run import REPORT, run_batch
-from segtransfer.editing.edit import write_objects
-from segtransfer.editing.edits import painted_path, write_edits
+from segtransfer.editing.edit_list import painted_path, write_edits
+from segtransfer.editing.replay import write_objects
 from segtransfer.interactive.marks import as_table, click_marks, read_strokes, write_strokes
 from segtransfer.interactive.session_file import write_session
 from segtransfer.io.address import without_secrets
 from segtransfer.io.annotations.clicks import read_rows, write_clicks
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.measuring.measure import measure
-from segtransfer.objects.measurements import Measurements, total_rows
+from segtransfer.measuring.results import Measurements, total_rows
 from segtransfer.plugin.annotator import Annotator
 from segtransfer.plugin.controller import Controller
-from segtransfer.plugin.layer_source import Opened
-from segtransfer.plugin.reader import ORIGIN, LayerData, Origin, read_layers
+from segtransfer.plugin.file_menu import LayerData, read_layers
+from segtransfer.plugin.layer_source import ORIGIN, Opened, Origin
+from segtransfer.studies.batch import REPORT, run_batch
+from segtransfer.studies.report import Outcome
 
 RUN, SERIES, EXPORT = "run", "run series", "export"
 _SCRIBBLES = re.compile(r"-scribbles(-\d+)?$")

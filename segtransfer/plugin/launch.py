@@ -44,9 +44,9 @@ def open_viewer(*paths: str, model: str | None = None) -> tuple[Any, Any]:
 
 
 def files_to_open(paths: Sequence[str]) -> list[str]:
-    from segtransfer.batch.inputs import list_inputs
     from segtransfer.interactive.session_file import SUFFIX
     from segtransfer.io.images.opening import open_image
+    from segtransfer.studies.image_list import list_inputs
 
     if len(paths) == 1 and paths[0].lower().endswith(SUFFIX):
         if not Path(paths[0]).is_file():

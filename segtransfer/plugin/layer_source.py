@@ -11,7 +11,22 @@ from segtransfer.io.annotations.labels import Labels, open_labels
 from segtransfer.io.images.geometry import unit_nm
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
-from segtransfer.plugin.reader import ORIGIN, Origin, layer_axes
+
+ORIGIN = "segtransfer origin"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How the command line would open a layer. It is kept in the layer's metadata."""
+
+    path: str = field(repr=False)  # a URL may be signed
+    channel: int | None
+    dask_name: str | None = field(default=None, compare=False)  # of the array that we read
+
+
+def layer_axes(image: Image) -> str:
+    """Return the axes of an image's layers, whatever their order in the file."""
+    return "".join(axis for axis in "tzyx" if axis in image.axes)
 
 
 @dataclass(frozen=True)

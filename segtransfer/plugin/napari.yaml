@@ -8,19 +8,19 @@ contributions:
       python_name: segtransfer.plugin.panel:Panel
     - id: segtransfer.read
       title: Open an image lazily, with its voxel size
-      python_name: segtransfer.plugin.reader:get_reader
+      python_name: segtransfer.plugin.file_menu:get_reader
     - id: segtransfer.write_labels
       title: Save labels with their voxel size
-      python_name: segtransfer.plugin.writer:write_labels
+      python_name: segtransfer.plugin.file_menu:write_labels
     - id: segtransfer.sample_em
       title: Make two synthetic EM stacks
-      python_name: segtransfer.plugin.samples:synthetic_em
+      python_name: segtransfer.plugin.file_menu:synthetic_em
     - id: segtransfer.sample_vessels
       title: Make two synthetic pictures of vessels
-      python_name: segtransfer.plugin.samples:synthetic_vessels
+      python_name: segtransfer.plugin.file_menu:synthetic_vessels
     - id: segtransfer.sample_retina
       title: Open a fundus photograph
-      python_name: segtransfer.plugin.samples:retina
+      python_name: segtransfer.plugin.file_menu:retina
   widgets:
     - command: segtransfer.panel
       display_name: Adapt and segment

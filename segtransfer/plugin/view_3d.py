@@ -10,7 +10,7 @@ from segtransfer._types import Array, Progress
 from segtransfer.measuring.pictures import coarse_copy
 from segtransfer.plugin.controller import Controller
 from segtransfer.plugin.overlays import OURS
-from segtransfer.tiles.runner import Runner
+from segtransfer.tiles.workers import Runner
 
 _CELLS, _MOST_SIDE = 4_000_000, 512
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from segtransfer._jit import jit
 from segtransfer._types import Array
-from segtransfer.features.filters import gaussian, gaussian_radius
-from segtransfer.features.morphology import dilate, erode
+from segtransfer.filters.gaussian import gaussian, gaussian_radius
+from segtransfer.filters.morphology import dilate, erode
 
 FLAT_RADIUS = 7
 _FILL_SIGMAS = (2.5, 8.0)

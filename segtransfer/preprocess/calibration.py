@@ -9,12 +9,13 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from segtransfer._errors import InputError
+from segtransfer._wording import Option
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.normalisation import normalisation_of
 from segtransfer.preprocess.statistics import ImageStatistics, image_statistics
 from segtransfer.recipes.fields import between, changed
 from segtransfer.recipes.recipe import Recipe
-from segtransfer.tiles.threads import map_bounded
+from segtransfer.tiles.workers import map_bounded
 
 logger = logging.getLogger(__name__)
 
@@ -67,8 +68,11 @@ class Calibration:
         channel = self.channel if image.channels > 1 else None
         if channel is not None and channel >= image.channels:
             raise InputError(
-                f"The model uses channel {channel}, but {image.name or 'the image'} has "
-                f"{image.channels} channels. Pick one with --channel."
+                "The model uses channel %s, but %s has %s channels. Pick one with %s.",
+                channel,
+                image.name or "the image",
+                image.channels,
+                Option("channel"),
             )
         return image_statistics(image, frame, normalisation_of(recipe), channel, self.field_of_view)
 

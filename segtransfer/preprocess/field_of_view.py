@@ -7,9 +7,9 @@ import numpy as np
 
 from segtransfer._grid import whole
 from segtransfer._types import Array
-from segtransfer.features.filters import gaussian
-from segtransfer.features.morphology import opening
-from segtransfer.features.resample import axis_taps, resample
+from segtransfer.filters.gaussian import gaussian
+from segtransfer.filters.morphology import opening
+from segtransfer.filters.resample import axis_taps, resample
 from segtransfer.io.images.image import Image
 
 _THUMBNAIL_SIDE = 384

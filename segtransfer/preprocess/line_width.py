@@ -11,9 +11,9 @@ import numpy as np
 
 from segtransfer._jit import jit
 from segtransfer._types import Array
-from segtransfer.features.curvature import SECOND_ORDERS
-from segtransfer.features.filters import gaussian_derivatives
-from segtransfer.features.resample import halve
+from segtransfer.filters.gaussian import gaussian_derivatives
+from segtransfer.filters.lines import SECOND_ORDERS
+from segtransfer.filters.resample import halve
 
 _SIGMAS = 2 ** (np.arange(12) / 2)
 _ORDERS = ((0, 1, 0), (0, 0, 1), *SECOND_ORDERS)

@@ -8,19 +8,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segtransfer._grid import TileGrid, aligned, grow, intersect, relative, shape_of, shifted
+from segtransfer._grid import (
+    TileGrid,
+    aligned,
+    block_around,
+    grow,
+    intersect,
+    relative,
+    shape_of,
+    shifted,
+    spread_order,
+    spread_patches,
+)
 from segtransfer._types import Array, Region, Shape
 from segtransfer.features.extractor import Extractor, FeatureTable
-from segtransfer.features.filters import gaussian
-from segtransfer.features.resample import axis_taps, halve, pixels_from, resample
+from segtransfer.filters.gaussian import gaussian
+from segtransfer.filters.resample import axis_taps, halve, pixels_from, resample
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.blank import FILL_REACH, FLAT_RADIUS, blank_voxels, fill_blanks
 from segtransfer.preprocess.calibration import Calibration
 from segtransfer.preprocess.normalisation import normalisation_of
-from segtransfer.preprocess.padding import unpadded
-from segtransfer.preprocess.placement import block_around, spread_order, spread_patches
+from segtransfer.preprocess.reading import SlabReader, unpadded
 from segtransfer.preprocess.sampling import in_rows
-from segtransfer.preprocess.slabs import SlabReader
 from segtransfer.recipes.recipe import Recipe
 
 _VOXELS_PER_READ = 2**24

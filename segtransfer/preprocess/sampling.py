@@ -7,16 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segtransfer._grid import grow, relative
+from segtransfer._grid import grow, relative, spread_order, spread_patches
 from segtransfer._types import Array, Region
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.blank import blank_voxels
 from segtransfer.preprocess.field_of_view import FieldOfView
-from segtransfer.preprocess.info_bar import picture_rows
 from segtransfer.preprocess.normalisation import Normalisation
-from segtransfer.preprocess.placement import spread_order, spread_patches
 from segtransfer.preprocess.searching import find_content
-from segtransfer.preprocess.tissue import Tissue, has_structure, measure_tissue
+from segtransfer.preprocess.tissue import Tissue, has_structure, measure_tissue, picture_rows
 
 _BIN_NM, _BIN_WITHOUT_SPACING = 20.0, 4
 _MARGIN_BINS = 16

@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from segtransfer._grid import TileGrid, relative, shape_of
+from segtransfer._grid import TileGrid, relative, shape_of, spread_order
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io.images.image import Image
-from segtransfer.preprocess.placement import spread_order
 
 _SIDE = 192
 _MOST_SCANNED_VOXELS = 2**30

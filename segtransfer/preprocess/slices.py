@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from segtransfer._grid import spread_patches
 from segtransfer._types import Array
 from segtransfer.preprocess.blank import blank_voxels
-from segtransfer.preprocess.placement import spread_patches
 from segtransfer.preprocess.sampling import Sample, Sampler, in_rows
 
 _PAIRS = 8

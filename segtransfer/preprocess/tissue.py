@@ -1,18 +1,14 @@
-"""Tell tissue from what an electron microscope records beside it: resin, grid bars, lost slices.
+"""Tell tissue from what a microscope records beside it: resin, lost slices and bars."""
 
-Tissue has structure at the scale of membranes, and the rest has only noise. So pixels are binned to
-about 20 nm, and a wide window in which the slope of the binned image stays low is empty.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from segtransfer._jit import jit
-from segtransfer._types import Array
-from segtransfer.features.filters import gaussian_derivatives, gaussian_radius
-from segtransfer.features.morphology import dilate, erode
+from segtransfer._types import Array, Shape
+from segtransfer.filters.gaussian import gaussian_derivatives, gaussian_radius
+from segtransfer.filters.morphology import dilate, erode
 
 # Lengths are in bins. A smaller window will do where its grey value is foreign to the tissue.
 _RADIUS, _FOREIGN_RADIUS = 14, 3
@@ -21,6 +17,9 @@ _BLOCK = 8
 _QUIET = 0.55  # of the tissue's median slope
 _BY_CHANCE = 0.015  # fewer of the blocks than this may seem structured in pure noise
 _SLOPE_OF_NOISE = 0.246  # per median difference between pixels of white noise, in bins of one
+_LARGEST_PLANE = 2**26
+_TALLEST = 0.3  # of the picture
+_SAME = 0.02  # of the range; enough for JPEG's errors in a plain area
 
 
 @dataclass(frozen=True)
@@ -153,3 +152,41 @@ def _binned(plane: Array, bin: int) -> Array:
                 total += line[column]
             out[y, x] = total / np.float32(rows * columns)
     return out
+
+
+def picture_rows(read: Callable[[slice, slice], Array], shape: Shape) -> tuple[int, int]:
+    """Return the first row and the end of what is not an info bar. ``read`` takes y and x."""
+    height, width = shape[-2:]
+    most = int(_TALLEST * height)
+    if most < 8 or width < 32 or height * width > _LARGEST_PLANE:
+        return 0, height
+    heights = []
+    for rows, inwards in ((slice(0, most), 1), (slice(height - most, height), -1)):
+        outermost = slice(0, 4) if inwards == 1 else slice(height - 4, height)
+        sample = read(outermost, slice(0, min(width, 512)))
+        # Most images end here, having had a few pixels read.
+        is_plain = np.mean(sample[:, 1:] == sample[:, :-1]) > 0.4
+        heights.append(_bar_height(read(rows, slice(0, width))[::inwards]) if is_plain else 0)
+    return heights[0], height - heights[1]
+
+
+def _bar_height(band: Array) -> int:
+    """Count the rows, from the first on, that are drawn in a few colours and hold some text."""
+    band = np.nan_to_num(band.astype(np.float32), posinf=0, neginf=0)
+    tolerance = _SAME * np.ptp(band)
+    # Text is plain along its strokes and between them, or else has the highest or lowest value.
+    is_drawn = np.abs(np.diff(band, prepend=band[:, :1])) <= tolerance / 4
+    medians = np.median(band, axis=1, keepdims=True)
+    for level in (medians, band.min(), band.max()):
+        is_drawn |= np.abs(band - level) <= tolerance
+    is_plain = np.mean(np.abs(band - medians) <= tolerance, axis=1) > 0.5
+    run = max(24, band.shape[1] // 20)
+    drawn_share = np.lib.stride_tricks.sliding_window_view(is_drawn, run, axis=1)[:, :: run // 2]
+    in_bar = is_plain & (drawn_share.mean(axis=2).min(axis=1) > 0.35)
+    mostly = np.cumsum(in_bar) > 0.6 * np.arange(1, len(band) + 1)
+    height = int(np.flatnonzero(in_bar & mostly).max(initial=-1)) + 1
+    if not 6 <= height <= len(band) - 4:  # a drawing is plain throughout
+        return 0
+    # Padding has no text, and may be of another height in the next slice.
+    is_ink = np.abs(band - medians)[:height][in_bar[:height]] > 0.25 * np.ptp(band)
+    return height if np.count_nonzero(is_ink) >= 20 else 0

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from segtransfer._errors import InputError
 from segtransfer.features.extractor import Specification
 from segtransfer.features.registry import feature_specification, newest_version
-from segtransfer.io.text import read_text
+from segtransfer.io.tables import read_text
 from segtransfer.recipes.fields import between, fill
 
 BUILT_IN_RECIPES = ("mitochondria", "ridges", "paper-mitochondria", "paper-ridges")

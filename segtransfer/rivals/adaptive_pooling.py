@@ -7,13 +7,11 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from segtransfer._types import Array
-from segtransfer.learn.domain_classifier import BinaryFit, DomainClassifier
-from segtransfer.learn.dual import DualSolution
-from segtransfer.learn.kernels import Kernel
-from segtransfer.learn.selection import cross_validate
-from segtransfer.learn.sharing import split_cost
-from segtransfer.learn.smo import solve_dual
-from segtransfer.learn.validation import require_positive
+from segtransfer.svm.domain_classifier import BinaryFit, DomainClassifier, require_positive
+from segtransfer.svm.dual import DualSolution
+from segtransfer.svm.kernels import Kernel
+from segtransfer.svm.selection import cross_validate, split_cost
+from segtransfer.svm.smo import solve_dual
 
 _ALPHAS = (1.0, 1e1, 1e2, 1e4, 1e8, 1e16, 1e32, 1e64)
 _SWEEPS = 50

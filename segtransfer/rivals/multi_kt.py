@@ -6,9 +6,8 @@ import numpy as np
 from scipy import linalg
 
 from segtransfer._types import Array
-from segtransfer.learn.domain_classifier import BinaryFit, DomainClassifier
-from segtransfer.learn.selection import COSTS
-from segtransfer.learn.validation import require_positive
+from segtransfer.svm.domain_classifier import BinaryFit, DomainClassifier, require_positive
+from segtransfer.svm.selection import COSTS
 
 _STEPS = 400
 

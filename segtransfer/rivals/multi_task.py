@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from segtransfer.learn.dual import Bias
-from segtransfer.learn.shared import SharedSVC
+from segtransfer.svm.dual import Bias
+from segtransfer.svm.shared import SharedSVC
 
 
 class MultiTaskSVC(SharedSVC):

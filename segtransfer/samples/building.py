@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from segtransfer._errors import InputError
+from segtransfer._grid import spread_patches
 from segtransfer._types import Array, Progress, Region
 from segtransfer.features.extractor import Extractor
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.calibration import Calibration, calibrate, usable_pixel_nm
 from segtransfer.preprocess.normalisation import normalisation_of
-from segtransfer.preprocess.placement import spread_patches
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.dense import Annotated, draw_dense

@@ -11,14 +11,15 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._grid import grow, relative
 from segtransfer._types import Array, Progress, Region
+from segtransfer._wording import Option
 from segtransfer.features.extractor import Extractor
-from segtransfer.features.supervoxels import BOUNDARY, INSIDE, supervoxel_classes
+from segtransfer.filters.supervoxels import BOUNDARY, INSIDE, supervoxel_classes
 from segtransfer.io.annotations.labels import Labels, counted_voxels
 from segtransfer.io.annotations.swc import Tracing
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.domain import DENSE, Labelled
 from segtransfer.samples.patches import Frame
-from segtransfer.tiles.threads import map_bounded
+from segtransfer.tiles.workers import map_bounded
 
 _PATCHES_SCANNED = 2048
 _PATCHES_COMPUTED = 64
@@ -216,7 +217,9 @@ def _draw(pool: Labelled, weights: Array, recipe: Recipe, random: np.random.Gene
 def _require_two_classes(counts: Array) -> None:
     if not counts[0] or not counts[1:].any():
         raise InputError(
-            f"The labels show no {'foreground' if counts[0] else 'background'} where the image has "
-            "content, but both are needed. Check the labels. If only a few slices are labelled, "
-            "mark those with --mask; give sparse labels as scribbles."
+            "The labels show no %s where the image has content, but both are needed. Check the "
+            "labels. If only a few slices are labelled, mark those with %s; give sparse labels as "
+            "scribbles.",
+            "foreground" if counts[0] else "background",
+            Option("mask"),
         )

@@ -15,7 +15,7 @@ from segtransfer.io.images.image import Image
 from segtransfer.preprocess.calibration import Calibration
 from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
 from segtransfer.recipes.recipe import Recipe
-from segtransfer.tiles.threads import map_bounded
+from segtransfer.tiles.workers import map_bounded
 
 _PATCHES = 24
 _MOST_FRAMES = 64

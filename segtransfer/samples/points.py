@@ -11,7 +11,7 @@ from segtransfer._types import Array, Progress
 from segtransfer.features.extractor import Extractor
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.samples.domain import CLICK, SCRIBBLE, Labelled
-from segtransfer.tiles.threads import map_bounded
+from segtransfer.tiles.workers import map_bounded
 
 logger = logging.getLogger(__name__)
 

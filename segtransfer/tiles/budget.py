@@ -10,7 +10,8 @@ from rich.filesize import decimal
 
 from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
-from segtransfer.tiles.threads import worker_count
+from segtransfer._wording import Option
+from segtransfer.tiles.workers import worker_count
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +38,9 @@ def parse_memory(memory: str | float) -> int:
 
 def check_workers(workers: int | None) -> None:
     if workers is not None and workers < 1:
-        raise InputError(f"A job needs at least 1 worker, not {workers}. Raise --workers.")
+        raise InputError(
+            "A job needs at least 1 worker, not %s. Raise %s.", workers, Option("workers")
+        )
 
 
 def cache_bytes(budget: float) -> int:

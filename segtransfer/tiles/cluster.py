@@ -18,9 +18,9 @@ from cachetools.func import ttl_cache
 from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
+from segtransfer._wording import Option
 from segtransfer.tiles.budget import cache_bytes
-from segtransfer.tiles.runner import Item, Result, Runner
-from segtransfer.tiles.threads import single_threaded_blas
+from segtransfer.tiles.workers import Item, Result, Runner, single_threaded_blas
 
 logger = logging.getLogger(__name__)
 
@@ -42,8 +42,10 @@ def connect(address: str) -> distributed.Client:
         return distributed.Client(address, set_as_default=False, timeout=15)
     except (OSError, ValueError) as error:
         raise InputError(
-            f"No dask scheduler answers at {address!r}; give the address that it printed when it "
-            "started, such as tcp://HOST:8786, or leave out --scheduler."
+            "No dask scheduler answers at %r; give the address that it printed when it started, "
+            "such as tcp://HOST:8786, or leave out %s.",
+            address,
+            Option("scheduler"),
         ) from error
 
 

@@ -7,9 +7,8 @@ from dask.delayed import delayed
 
 from segtransfer._grid import TileGrid
 from segtransfer._types import Array, Shape
-from segtransfer.tiles.axes import arrange, result_axes
 from segtransfer.tiles.source import TileSource, compute_part
-from segtransfer.tiles.threads import single_threaded_blas
+from segtransfer.tiles.workers import single_threaded_blas
 
 
 def lazy_layer(source: TileSource, name: str) -> da.Array:
@@ -49,3 +48,20 @@ def _compute_block(source: TileSource, name: str, axes: str, block_id: Shape = (
     with single_threaded_blas():
         layers = compute_part(source, frame, region, source.content(frame, region))
     return arrange(layers[name], axes)
+
+
+def result_axes(image_axes: str, channels: int) -> str:
+    """Return a result's axes: the image's own, with a channel axis only if it needs one."""
+    if channels == 1:
+        return image_axes.replace("c", "")
+    if "c" in image_axes:
+        return image_axes
+    return "tc" + image_axes[1:] if image_axes[0] == "t" else "c" + image_axes
+
+
+def arrange(block: Array, axes: str) -> Array:
+    """View a block of one frame, (z, y, x) or (c, z, y, x), with the given axes."""
+    full = block[(None,) * (5 - block.ndim)]
+    kept = [axis for axis in "tczyx" if axis in axes]
+    squeezed = full[tuple(slice(None) if axis in axes else 0 for axis in "tczyx")]
+    return squeezed.transpose([kept.index(axis) for axis in axes])

@@ -7,7 +7,7 @@ from typing import Any
 
 from segtransfer._types import Progress
 from segtransfer.tiles.budget import within_memory
-from segtransfer.tiles.runner import Runner
+from segtransfer.tiles.workers import Runner
 
 
 @contextmanager

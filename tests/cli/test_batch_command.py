@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from segtransfer.batch import run as batch
+from segtransfer.studies import batch
 
 
 def summary(folder="out"):

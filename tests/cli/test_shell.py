@@ -13,7 +13,7 @@ from segtransfer.cli import gui, progress
 from segtransfer.cli.reference import reference
 from segtransfer.cli.session import session
 from segtransfer.model.segmenter import Segmenter
-from segtransfer.tiles.threads import map_bounded, worker_count
+from segtransfer.tiles.workers import map_bounded, worker_count
 
 MISTAKES = {
     "segmnet": "segment",

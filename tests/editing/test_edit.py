@@ -12,9 +12,9 @@ from scipy import ndimage
 
 from segtransfer import InputError, edit, load_model, open_image
 from segtransfer.cli import main
-from segtransfer.editing.applying import NotApplicable, applied
-from segtransfer.editing.edited import Edited
-from segtransfer.editing.edits import Edit, read_edits, write_edits
+from segtransfer.editing.actions import NotApplicable, applied
+from segtransfer.editing.corrected import Edited
+from segtransfer.editing.edit_list import Edit, read_edits, write_edits
 from segtransfer.interactive.object_list import Listed, after_edits
 
 

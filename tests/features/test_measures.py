@@ -5,10 +5,10 @@ import pytest
 from scipy import ndimage
 from skimage.measure import block_reduce
 
-from segtransfer.features.diffusion import Diffusion
-from segtransfer.features.enlarging import enlarged_above, is_enlargement
-from segtransfer.features.line_filters import line_responses
-from segtransfer.features.resample import axis_taps, halve, resample
+from segtransfer.filters.diffusion import Diffusion
+from segtransfer.filters.enlarging import enlarged_above, is_enlargement
+from segtransfer.filters.lines import line_responses
+from segtransfer.filters.resample import axis_taps, halve, resample
 from segtransfer.preprocess.field_of_view import find_field_of_view
 from segtransfer.preprocess.line_width import measure_lines
 

@@ -12,9 +12,9 @@ from segtransfer.workflow.job import finished_summary, is_finished
 
 from segtransfer import InputError, open_image
 from segtransfer._errors import Cancelled
-from segtransfer.jobs.job import SegmentJob
-from segtransfer.jobs.roi import parse_roi
-from segtransfer.objects.sizes import parse_min_size
+from segtransfer.jobs.region import parse_roi
+from segtransfer.model.segment_job import SegmentJob
+from segtransfer.objects.mask import parse_min_size
 from segtransfer.tiles.budget import parse_memory
 from segtransfer.tiles.source import Layer
 
@@ -198,7 +198,7 @@ def test_mistakes_are_refused_before_any_work(tmp_path, monkeypatch, options, me
 def test_writing_a_tiff_imports_no_heavy_library(tmp_path):
     script = f"""
 import runpy, sys
-from segtransfer.jobs.job import SegmentJob
+from segtransfer.model.segment_job import SegmentJob
 shared = runpy.run_path({SOURCE_FILE!r})
 SegmentJob(shared["Smoother"](shared["blobs"]()), "m.tif", scores="s.tif").run()
 print({{"dask.array", "zarr", "sklearn", "matplotlib"}} & set(sys.modules))

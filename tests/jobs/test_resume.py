@@ -25,8 +25,8 @@ from segtransfer import InputError, load_model, open_image
 from segtransfer._errors import Cancelled
 from segtransfer.examples import vessels
 from segtransfer.io.outputs import zarr_level
-from segtransfer.jobs.folder import WorkFolder
-from segtransfer.jobs.job import SegmentJob
+from segtransfer.jobs.staging import WorkFolder
+from segtransfer.model.segment_job import SegmentJob
 from segtransfer.tiles.store import TileStore
 
 ROOT = Path(__file__).parents[2]
@@ -71,7 +71,7 @@ def stalled_process():
 def test_a_killed_job_resumes_to_the_same_bytes_and_held_its_lock_until_then():
     script = f"""
 import runpy
-from segtransfer.jobs.job import SegmentJob
+from segtransfer.model.segment_job import SegmentJob
 source = runpy.run_path({SOURCE_FILE!r})["Smoother"]("in.tif", log="log", stall_at=(4, 16, 0))
 SegmentJob(source, "m.tif", workers=1).run()
 """
@@ -302,7 +302,7 @@ def test_the_scheduler_needs_no_segtransfer():
 
 
 def test_a_lock_that_outlives_its_job_is_named_and_can_be_deleted(monkeypatch):
-    monkeypatch.setattr("segtransfer.jobs.folder.FileLock", filelock.SoftFileLock)
+    monkeypatch.setattr("segtransfer.jobs.staging.FileLock", filelock.SoftFileLock)
     interrupt(Smoother("in.tif"))
     (lock := Path("m.tif.unfinished/lock")).write_text("1\nanother-computer\n")
     with pytest.raises(InputError, match=r"delete .*lock and run again"):

@@ -37,7 +37,7 @@ def small_tiles(monkeypatch):
         def grid(shape):
             return TileGrid(shape, (32, 32, 64) if shape[0] > 1 else (1, 64, 96))
 
-        monkeypatch.setattr("segtransfer.tiles.scratch.sweep_grid", grid)
+        monkeypatch.setattr("segtransfer.tiles.sweep.sweep_grid", grid)
 
     return use
 

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from skimage.measure import regionprops
 
 from segtransfer import measure
-from segtransfer.objects import crops
+from segtransfer.measuring import crops
 
 STEPS = [(1, 1, 1), (3, 1, 1), (4, 0.8, 0.8)]
 

@@ -6,10 +6,10 @@ from scipy import ndimage
 from skimage.measure import euler_number
 
 from segtransfer._grid import TileGrid
+from segtransfer.objects.centrelines import centrelines, tile_centrelines
 from segtransfer.objects.instances import compact, label_tile, number_objects
-from segtransfer.objects.ridges.skeleton import centrelines, tile_centrelines
-from segtransfer.tiles.runner import Runner
-from segtransfer.tiles.volume import Volume
+from segtransfer.tiles.sweep import Volume
+from segtransfer.tiles.workers import Runner
 
 
 def volume(array):

@@ -12,8 +12,8 @@ from segtransfer import InputError, open_image
 from segtransfer.io.images.registry import _READERS
 from segtransfer.io.outputs.writers import write_image
 from segtransfer.plugin import launch, samples
+from segtransfer.plugin.file_menu import get_reader
 from segtransfer.plugin.layer_source import LayerSource
-from segtransfer.plugin.reader import get_reader
 
 npe2 = pytest.importorskip("npe2")
 Layer = pytest.importorskip("napari.layers").Layer

@@ -340,7 +340,7 @@ def test_nothing_is_read_on_the_gui_thread(user, target, reference_file, monkeyp
 def test_closing_the_window_stops_a_run(
     make_user, stack_file, reference_file, tmp_path, monkeypatch
 ):
-    from segtransfer.jobs.job import SegmentJob
+    from segtransfer.model.segment_job import SegmentJob
     from segtransfer.plugin.launch import open_viewer
 
     user = make_user(*open_viewer(str(stack_file)))

@@ -9,7 +9,7 @@ from segtransfer._grid import TileGrid, grow, intersect, relative, shape_of
 from segtransfer.tiles.budget import memory_limits
 from segtransfer.tiles.lazy import lazy_layer
 from segtransfer.tiles.source import Layer
-from segtransfer.tiles.threads import map_bounded
+from segtransfer.tiles.workers import map_bounded
 
 
 def test_tiles_cover_each_voxel_once():

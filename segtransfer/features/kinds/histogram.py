@@ -7,9 +7,9 @@ import numpy as np
 
 from segtransfer._types import Array, Region, Shape
 from segtransfer.features.extractor import FeatureTable, FixedFilters
-from segtransfer.features.filters import gaussian
-from segtransfer.features.slic import slic
-from segtransfer.features.supervoxels import adjacency, histogram_features
+from segtransfer.filters.gaussian import gaussian
+from segtransfer.filters.slic import slic
+from segtransfer.filters.supervoxels import adjacency, histogram_features
 
 
 class Features(FixedFilters):

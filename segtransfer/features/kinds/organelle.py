@@ -12,12 +12,12 @@ import numpy as np
 
 from segtransfer._jit import jit
 from segtransfer._types import Array, Region, Shape
-from segtransfer.features.curvature import eigenvalues, local_shape
-from segtransfer.features.diffusion import Diffusion
 from segtransfer.features.extractor import FeatureTable, FixedFilters
-from segtransfer.features.filters import gaussian
-from segtransfer.features.morphology import closing, erode, opening
-from segtransfer.features.resample import halve
+from segtransfer.filters.diffusion import Diffusion
+from segtransfer.filters.gaussian import gaussian
+from segtransfer.filters.lines import eigenvalues, local_shape
+from segtransfer.filters.morphology import closing, erode, opening
+from segtransfer.filters.resample import halve
 
 _GREY_LEVELS = (-1.6, -0.8, 0.0, 0.6)
 _STRIDES = ((0, 1, 1), (0, 2, 2), (0, 3, 3))

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from segtransfer._types import Array, Region, Shape
-from segtransfer.features.curvature import eigenvalues, local_shape
 from segtransfer.features.extractor import FeatureTable, FixedFilters
-from segtransfer.features.filters import gaussian, gaussian_radius
-from segtransfer.features.line_filters import compress, line_responses
-from segtransfer.features.morphology import closing, dilate, erode, opening
-from segtransfer.features.steerable import steerable_features
+from segtransfer.filters.gaussian import gaussian, gaussian_radius
+from segtransfer.filters.lines import compress, eigenvalues, line_responses, local_shape
+from segtransfer.filters.morphology import closing, dilate, erode, opening
+from segtransfer.filters.steerable import steerable_features
 
 _SIGMAS = (1.0, 1.7, 3.0, 5.5)
 _LINES = ((1.0, 7), (1.8, 12), (1.1, 15))  # sigma across, reach along

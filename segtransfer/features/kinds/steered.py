@@ -6,9 +6,9 @@ import numpy as np
 
 from segtransfer._types import Array, Region, Shape
 from segtransfer.features.extractor import FeatureTable, FixedFilters
-from segtransfer.features.filters import gaussian_radius
-from segtransfer.features.line_filters import compress
-from segtransfer.features.steerable import TRUNCATE, steerable_features, steerable_names
+from segtransfer.filters.gaussian import gaussian_radius
+from segtransfer.filters.lines import compress
+from segtransfer.filters.steerable import TRUNCATE, steerable_features, steerable_names
 
 
 class Features(FixedFilters):

@@ -16,8 +16,7 @@ from segtransfer._types import Array
 from segtransfer.io import limits
 from segtransfer.io.faults import listed, reading
 from segtransfer.io.images.image import Image
-from segtransfer.io.tables import original_text
-from segtransfer.io.text import read_text
+from segtransfer.io.tables import original_text, read_text
 
 logger = logging.getLogger(__name__)
 _SYNONYMS = {"file": "image", "filename": "image", "labels": "label", "time": "t"}

@@ -9,11 +9,12 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from segtransfer._errors import InputError
+from segtransfer._wording import Option
 from segtransfer.io.annotations.pairing import pair_by_name
 from segtransfer.io.faults import listed, reading
 from segtransfer.io.images.geometry import parse_spacing
 from segtransfer.io.images.names import is_stray, natural_key
-from segtransfer.io.text import read_text
+from segtransfer.io.tables import read_text
 
 logger = logging.getLogger(__name__)
 _TEXTS = ("name", "description", "credit", "terms", "home", "recipe", "folder", "spacing", "axes")
@@ -102,8 +103,9 @@ class Manifest:
             if images := self._glob(root, split.images):
                 return root, images
         raise InputError(
-            f"{data_dir} holds no {split.images}, which {self.path.name} needs. Point --data at "
-            f"the folder of {self.name}" + (f" (from {self.home})." if self.home else ".")
+            "%s holds no %s, which %s needs. Point %s at the folder of %s.",
+            *(data_dir, split.images, self.path.name, Option("data")),
+            f"{self.name} (from {self.home})" if self.home else self.name,
         )
 
     def _partners(self, root: Path, images: list[Path], pattern: str, what: str) -> list[Path]:

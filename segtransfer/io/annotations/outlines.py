@@ -11,6 +11,7 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._grid import shape_of
 from segtransfer._types import Array, Region
+from segtransfer._wording import Option
 from segtransfer.io.annotations.click_labels import BACKGROUND_NAMES, UNNAMED
 from segtransfer.io.annotations.click_table import Row
 from segtransfer.io.faults import reading, shape_text
@@ -83,7 +84,9 @@ def open_outlines(path: Path, image: Image, names: tuple[str, ...], values: Any)
             _imod_outlines(path, image) if is_model else _fiji_outlines(path, image, names)
         )
     if not outlines:
-        raise InputError(f"{path} has no closed outline. Points go to --clicks, and not to labels.")
+        raise InputError(
+            "%s has no closed outline. Points go to %s, and not to labels.", path, Option("clicks")
+        )
     size = np.array(image.spatial_shape[1:])
     for frame, z, rings, _ in outlines:
         is_beside = all((ring.min(axis=0) > size).any() for ring in rings)
@@ -103,7 +106,9 @@ def fiji_points(path: Path, image: Image, class_names: Sequence[str]) -> list[Ro
     with reading(path, "Fiji's ROIs"):
         rois = [roi for roi in _rois(path) if roi.roitype == roifile.ROI_TYPE.POINT]
     if not rois:
-        raise InputError(f"{path} has no points. Outlines go to --labels, and not to clicks.")
+        raise InputError(
+            "%s has no points. Outlines go to %s, and not to clicks.", path, Option("labels")
+        )
     known, rows = {*BACKGROUND_NAMES, UNNAMED, *map(folded, class_names)}, []
     is_counted = any(roi.counters is not None and roi.counters.any() for roi in rois)
     for roi in rois:

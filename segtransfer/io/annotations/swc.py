@@ -10,9 +10,10 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._grid import grow, relative, shape_of
 from segtransfer._types import Array, Region
+from segtransfer._wording import Option
 from segtransfer.io.faults import shape_text
 from segtransfer.io.images.image import Image
-from segtransfer.io.text import read_text
+from segtransfer.io.tables import read_text
 
 logger = logging.getLogger(__name__)
 _LEAST_INSIDE = 0.9
@@ -152,7 +153,9 @@ def _voxel_in_file_units(path: Path, points: Array, image: Image) -> Array:
         readings = {stated: readings[stated]}
     elif stated == "micrometres":
         raise InputError(
-            f"{path} is in micrometres, but the image has no voxel size. Give its --spacing."
+            "%s is in micrometres, but the image has no voxel size. Give its %s.",
+            path,
+            Option("spacing"),
         )
     inside = {
         unit: ((points / voxel >= -1) & (points / voxel <= image.spatial_shape)).all(axis=1).mean()
@@ -161,9 +164,13 @@ def _voxel_in_file_units(path: Path, points: Array, image: Image) -> Array:
     fitting = [unit for unit in readings if inside[unit] >= _LEAST_INSIDE]
     if not fitting:
         raise InputError(
-            f"{path} spans {shape_text(tuple(points.min(axis=0).astype(int)))} to "
-            f"{shape_text(tuple(points.max(axis=0).astype(int)))} (z, y, x), outside the image of "
-            f"{shape_text(image.spatial_shape)}. If it is in micrometres, give its --spacing."
+            "%s spans %s to %s (z, y, x), outside the image of %s. If it is in micrometres, give "
+            "its %s.",
+            path,
+            shape_text(tuple(points.min(axis=0).astype(int))),
+            shape_text(tuple(points.max(axis=0).astype(int))),
+            shape_text(image.spatial_shape),
+            Option("spacing"),
         )
     unit = min(fitting, key=lambda unit: (readings[unit][2], readings[unit][0]))
     if len(readings) > 1:

@@ -13,25 +13,36 @@ import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._types import PathLike, Sliceable
-from segtransfer._wording import for_caller
+from segtransfer._wording import Option
 from segtransfer.io import limits
 from segtransfer.io.address import Address, is_url
 from segtransfer.io.faults import shape_text
-from segtransfer.io.images.geometry import Geometry, parse_spacing
+from segtransfer.io.images.geometry import Geometry, parse_spacing, stated_spacing
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.lazy import ForeignArray
-from segtransfer.io.images.named_arrays import stored_xarray
 from segtransfer.io.images.names import files_in, is_stray
 from segtransfer.io.images.registry import is_store, is_zarr, read_file, reader_name
 from segtransfer.io.images.slices import read_slices
-from segtransfer.io.images.stored import Series, Stored
+from segtransfer.io.images.stored import Series, Stored, known_axes
 
 logger = logging.getLogger(__name__)
+
 _COLOURS = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2}
 
 
 ImageSource: TypeAlias = PathLike | Image | Sliceable
 SpacingSource: TypeAlias = str | float | Sequence[float] | Mapping[str, float] | Geometry
+_SYNONYMS = {
+    name: axis
+    for axis, names in {
+        "t": "time frame",
+        "c": "channel channels ch band rgb s",
+        "z": "plane pln slice depth",
+        "y": "row height",
+        "x": "col column width",
+    }.items()
+    for name in names.split()
+}
 
 
 class Opening(TypedDict, total=False):
@@ -99,8 +110,12 @@ def open_image(
         given = parse_spacing(spacing, "zyx" if image.is_3d else "yx")
         stored = replace(stored, geometry=stored.geometry.resized(given))
     elif image.is_3d and image.spacing_nm and "z" not in stored.geometry.sizes:
-        note = "%s gives no z step, so its pixel size of %g nm is assumed. Set it with --spacing."
-        logger.warning(for_caller(note), title, image.spacing_nm["x"])
+        logger.warning(
+            "%s gives no z step, so its pixel size of %g nm is assumed. Set it with %s.",
+            title,
+            image.spacing_nm["x"],
+            Option("spacing"),
+        )
     return Image(stored, path=path, name=name, channel=_pick_channel(image, channel, title))
 
 
@@ -187,8 +202,12 @@ def _set_axes(stored: Stored, axes: str, title: str) -> Stored:
 def _guess_axes(stored: Stored, title: str) -> Stored:
     if _are_valid(stored.axes):
         if stored.axes == "cyx" and (count := stored.array.shape[0]) > 4:
-            note = "%s has %d channels. If they are slices, pass --axes zyx."
-            logger.warning(for_caller(note), title, count)
+            logger.warning(
+                "%s has %d channels. If they are slices, pass %s.",
+                title,
+                count,
+                Option("axes", "zyx"),
+            )
         return stored
     shape, letters, colour = stored.array.shape, stored.axes, stored.colour
     if set(letters) == {"?"} and len(shape) > 2:
@@ -205,12 +224,19 @@ def _guess_axes(stored: Stored, title: str) -> Stored:
             letters = letters[:at] + spare + letters[at + 1 :]
     if not _are_valid(letters):
         raise InputError(
-            f"{title} has shape {shape_text(shape)} and does not say which axis is which. Name "
-            f"them with --axes, as in {'tczyx'[-len(shape) :]}."
+            "%s has shape %s and does not say which axis is which. Name them with %s, as in %s.",
+            title,
+            shape_text(shape),
+            Option("axes"),
+            "tczyx"[-len(shape) :],
         )
     if len(shape) > 2 and (colour != stored.colour or title != "The array"):
-        note = "%s does not name its axes, so they are read as %s. Use --axes if that is wrong."
-        logger.info(for_caller(note), title, letters)
+        logger.info(
+            "%s does not name its axes, so they are read as %s. Use %s if that is wrong.",
+            title,
+            letters,
+            Option("axes"),
+        )
     return replace(stored, axes=letters, colour=colour)
 
 
@@ -227,3 +253,25 @@ def _pick_channel(image: Image, channel: int | str | None, title: str) -> int | 
     if not text.isdecimal() or int(text) >= count:
         raise InputError(f"{title} has no channel {channel!r}: pick one from 0 to {count - 1}.")
     return int(text)
+
+
+def stored_xarray(array: Any) -> Stored:
+    names = [str(dimension).lower() for dimension in array.dims]
+    axes = known_axes([_SYNONYMS.get(name, name) for name in names])
+    sizes = {
+        axis: _step(array, dimension) for axis, dimension in zip(axes, array.dims, strict=True)
+    }
+    is_colour = axes.endswith("c") and array.shape[-1] in (3, 4) and array.dtype == np.uint8
+    return Stored(ForeignArray(array.data), axes, stated_spacing(sizes), colour=is_colour)
+
+
+def _step(array: Any, dimension: Any) -> tuple[float | None, object]:
+    """Return the distance between a dimension's coordinates, and their unit."""
+    if dimension not in array.coords:
+        return None, None
+    coordinate = array.coords[dimension]
+    if coordinate.size < 2 or coordinate.dtype.kind not in "iuf":
+        return None, None
+    step = abs(float(np.median(np.diff(coordinate.values.astype(float)))))
+    attributes = array.attrs | coordinate.attrs
+    return step, attributes.get("units", attributes.get("unit"))

@@ -7,8 +7,7 @@ from typing import Any
 
 from segtransfer._errors import InputError
 from segtransfer.io.faults import reading
-from segtransfer.io.images.axis_order import with_true_names
-from segtransfer.io.images.stored import Series, Stored
+from segtransfer.io.images.stored import Series, Stored, with_true_names
 
 _READERS = {
     suffix: reader

@@ -1,17 +1,19 @@
 """What a format's reader finds in a file, before the user's overrides."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Shape
+from segtransfer._wording import Option
 from segtransfer.io.faults import listed, shape_text
 from segtransfer.io.images.geometry import Geometry
 from segtransfer.io.images.lazy import LazyArray
 
 Series = int | str | None
 PROVENANCE_KEY = "segtransfer"
+ORDER_KEY = "spatial_axes"
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,28 @@ def pick_series(path: Path | str, images: Sequence[tuple[str, Shape]], series: S
     )
     problem = "holds several images" if series is None else f"has no image {series!r}"
     raise InputError(
-        f"{path} {problem}: {choices}. Pick one with --series NUMBER or as "
-        f"{Path(path).name}/{names[0]}."
+        "%s %s: %s. Pick one with %s or as %s/%s.",
+        path,
+        problem,
+        choices,
+        Option("series"),
+        Path(path).name,
+        names[0],
     )
+
+
+def with_true_names(stored: Stored) -> Stored:
+    """Rename the axes of a format that calls its pages, rows and columns z, y and x."""
+    order = (stored.provenance or {}).get(ORDER_KEY)
+    if not isinstance(order, str) or sorted(order) != sorted(set(stored.axes) & set("zyx")):
+        return stored
+    return _renamed(stored, "zyx"[-len(order) :], order)
+
+
+def _renamed(stored: Stored, old: str, new: str) -> Stored:
+    table, sizes = str.maketrans(old, new), stored.geometry.sizes
+    if sizes:
+        sizes = {axis.translate(table): sizes.get(axis, sizes["x"]) for axis in [*sizes, *old]}
+    origin = {axis.translate(table): at for axis, at in stored.geometry.origin.items()}
+    geometry = replace(stored.geometry, sizes=sizes, origin=origin)
+    return replace(stored, axes=stored.axes.translate(table), geometry=geometry)

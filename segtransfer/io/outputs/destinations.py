@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from segtransfer._errors import InputError
+from segtransfer._wording import Option
 from segtransfer.io.address import is_url
 from segtransfer.io.atomic import local_path
 from segtransfer.io.faults import reading
@@ -34,7 +35,9 @@ def check_destination(
         if target.is_dir():
             _check_replaceable(target, path)
         if target.exists() and not overwrite:
-            raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
+            raise InputError(
+                "%s exists. Choose another name, or pass %s.", path, Option("overwrite", True)
+            )
         folder = next(parent for parent in target.parents if parent.exists())
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another name.") from error

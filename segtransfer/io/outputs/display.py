@@ -8,7 +8,7 @@ import PIL.Image
 
 from segtransfer._types import Array, Region
 from segtransfer.io.images.image import Image
-from segtransfer.io.outputs.job import class_colours
+from segtransfer.io.outputs.raster import class_colours
 
 _PALETTE = np.roll(class_colours()[1:], -2, axis=0)  # green first: it shows on grey and on a retina
 

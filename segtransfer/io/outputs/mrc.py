@@ -9,7 +9,7 @@ from mrcfile.dtypes import HEADER_DTYPE
 from segtransfer._errors import InputError
 from segtransfer.io.images.formats.mrc import IMOD_STAMP
 from segtransfer.io.images.stored import PROVENANCE_KEY
-from segtransfer.io.outputs.job import WriteJob
+from segtransfer.io.outputs.raster import WriteJob
 
 _MODES = {"uint8": 0, "int16": 1, "float32": 2, "uint16": 6}
 _EXACT_IN_FLOAT = 2**24

@@ -8,7 +8,7 @@ import nibabel
 import numpy as np
 
 from segtransfer.io.images.stored import PROVENANCE_KEY
-from segtransfer.io.outputs.job import WriteJob
+from segtransfer.io.outputs.raster import WriteJob
 
 _LONGEST_IN_VERSION_1 = 2**15 - 1
 

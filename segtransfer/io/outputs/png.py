@@ -12,7 +12,7 @@ from PIL.PngImagePlugin import PngInfo
 from segtransfer._errors import InputError
 from segtransfer._grid import whole
 from segtransfer.io.images.stored import PROVENANCE_KEY
-from segtransfer.io.outputs.job import WriteJob, class_colours
+from segtransfer.io.outputs.raster import WriteJob, class_colours
 
 logger = logging.getLogger(__name__)
 _TOP = 2**16 - 1

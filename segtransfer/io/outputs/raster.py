@@ -1,12 +1,25 @@
-"""What can be written as an image file: values that are read region by region."""
+"""What every writer is given: values that are read region by region, and how to write them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+import colorsys
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import product
+from typing import Any, TypeAlias
 
-from segtransfer._types import Array, Emptiness, Region, Shape, never_empty
+import numpy as np
+
+from segtransfer._grid import TileGrid, shape_of
+from segtransfer._types import Array, Emptiness, Progress, Region, Shape, never_empty, no_progress
+from segtransfer.io import limits
 from segtransfer.io.images.geometry import Geometry
 from segtransfer.io.images.image import Image
+from segtransfer.io.images.regions import block_shape
+from segtransfer.io.images.stored import ORDER_KEY
+
+Workers: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Generator[Any, None, None]]
+"""Yields a function's results for some items, in order. Closing it stops the work."""
 
 
 @dataclass(frozen=True)
@@ -49,3 +62,123 @@ class Raster:
             image.stored.geometry,
             image.chunks,
         )
+
+
+def in_turn(function: Callable[[Any], Any], items: Iterable[Any]) -> Generator[Any, None, None]:
+    yield from map(function, items)
+
+
+@dataclass(frozen=True)
+class WriteJob:
+    """A raster as its file will hold it, with the file's name and what to record in it.
+
+    Shapes and regions here run along the file's pages, rows and columns; ``order`` names those.
+    """
+
+    name: str
+    raster: Raster
+    kind: str
+    notes: dict[str, Any]
+    ome_zarr_version: str
+    progress: Progress
+    workers: Workers = in_turn
+
+    @cached_property
+    def order(self) -> str:
+        """Usually zyx, or else the raster's own order of spatial axes, such as NIfTI's xyz."""
+        lengths = dict(zip("zyx", self.raster.shape, strict=True))
+        long = "".join(axis for axis in self.raster.axes if lengths.get(axis, 1) > 1)
+        return "z" + long if long == "xy" else long if len(long) == 3 else "zyx"
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The notes, and the order of the axes, which TIFF and PNG have no place for."""
+        order = self.order[self.shape[0] == 1 :]
+        return self.notes if self.order == "zyx" else self.notes | {ORDER_KEY: order}
+
+    @property
+    def shape(self) -> Shape:
+        return self._in_order(self.raster.shape)
+
+    @property
+    def chunks(self) -> Shape | None:
+        return self.raster.chunks and self._in_order(self.raster.chunks)
+
+    @property
+    def sizes(self) -> tuple[float | None, ...]:
+        """The voxel size along pages, rows and columns, where the source states it."""
+        sizes = self.raster.geometry.sizes
+        # Columns must have a size, and a z step that was assumed must not turn into 1 nm.
+        if sizes and (self.order[0] != "z" or self.shape[0] > 1):
+            sizes = {"z": sizes["x"], **sizes}
+        return tuple(sizes.get(axis) for axis in self.order)
+
+    @property
+    def origin(self) -> tuple[float, ...]:
+        """Where the first voxel lies along pages, rows and columns, in voxels."""
+        return tuple(self.raster.geometry.origin.get(axis, 0.0) for axis in self.order)
+
+    @property
+    def channels(self) -> int:
+        return 3 if self.kind == "rgb" else self.raster.channels
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The raster's type, or the nearest one that viewers open."""
+        dtype = np.dtype(self.raster.dtype)
+        if dtype.kind == "f":
+            return np.dtype(np.float32)
+        return np.dtype(np.uint8) if dtype.kind == "b" or self.kind == "mask" else dtype
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        """The name and length of each axis to write, in order."""
+        shape = (self.raster.frames, self.channels, *self.shape)
+        return {
+            axis: length
+            for axis, length in zip("tc" + self.order, shape, strict=True)
+            if length > 1 or (axis != "c" and axis in self.raster.axes)
+        }
+
+    def read(self, region: Region, frame: int) -> Array:
+        """Return the values to write, by channel, page, row and column."""
+        source = self._in_raster(region)
+        values = self.raster.read(source, frame).reshape(-1, *shape_of(source))
+        values = values.transpose(0, *self._in_order((1, 2, 3)))
+        if self.kind == "rgb":
+            values = np.broadcast_to(values[:3], (3, *values.shape[1:]))
+        return values.astype(self.dtype, copy=False)
+
+    def is_empty(self, region: Region, frame: int) -> bool:
+        return self.raster.is_empty(self._in_raster(region), frame)
+
+    def map(
+        self, function: Callable[["WriteJob", Any], Any], items: Iterable[Any]
+    ) -> closing[Generator[Any, None, None]]:
+        """Have the workers call ``function(job, item)``. They may be on other computers."""
+        portable = replace(self, progress=no_progress, workers=in_turn)
+        return closing(self.workers(partial(function, portable), items))
+
+    def slabs(self) -> Iterator[Array]:
+        """Yield the one channel in pieces that follow each other along t, z, y and x."""
+        raster = self.raster
+        budget = max(limits.WRITE_BUFFER_BYTES // 8, raster.shape[2])
+        grid = TileGrid(raster.shape, block_shape(raster.shape, None, budget))
+        for done, (frame, region) in enumerate(product(range(raster.frames), grid), 1):
+            yield np.ascontiguousarray(raster.read(region, frame), self.dtype)
+            self.report(done, raster.frames * len(grid))
+
+    def _in_raster(self, region: Region) -> Region:
+        return tuple(region[self.order.index(axis)] for axis in "zyx")
+
+    def _in_order(self, along_zyx: Shape) -> Shape:
+        return tuple(along_zyx["zyx".index(axis)] for axis in self.order)
+
+    def report(self, done: int, total: int) -> None:
+        self.progress(f"Writing {self.name}", done, total)
+
+
+def class_colours() -> Array:
+    """Return (256, 3) colours: black for background, then hues that lie far apart."""
+    hues = [colorsys.hsv_to_rgb((0.12 + 0.618 * n) % 1, 0.75, 255) for n in range(255)]
+    return np.array([(0, 0, 0), *hues], np.uint8)

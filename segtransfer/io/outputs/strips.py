@@ -13,7 +13,7 @@ from segtransfer._types import Array, Region, Shape
 from segtransfer.io import limits
 from segtransfer.io.images.raw import ScratchFile
 from segtransfer.io.images.regions import block_shape
-from segtransfer.io.outputs.job import WriteJob
+from segtransfer.io.outputs.raster import WriteJob
 
 
 def slabs(job: WriteJob) -> list[tuple[int, slice]]:

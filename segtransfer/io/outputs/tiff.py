@@ -14,7 +14,7 @@ import tifffile
 
 from segtransfer._types import Array
 from segtransfer.io.images.stored import PROVENANCE_KEY
-from segtransfer.io.outputs.job import WriteJob
+from segtransfer.io.outputs.raster import WriteJob
 from segtransfer.io.outputs.strips import slabs, strips
 
 CLASSIC_TIFF_BYTES = 2**32 - 2**27  # leaves room for the tags, and for data that deflate enlarges

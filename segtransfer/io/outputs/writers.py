@@ -15,8 +15,7 @@ from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import check_decodable
 from segtransfer.io.images.image import Image
 from segtransfer.io.outputs.destinations import check_destination
-from segtransfer.io.outputs.job import Workers, WriteJob, in_turn
-from segtransfer.io.outputs.raster import Raster
+from segtransfer.io.outputs.raster import Raster, Workers, WriteJob, in_turn
 
 _WRITERS = {".tif": "tiff", ".tiff": "tiff", ".btf": "tiff", ".zarr": "zarr", ".png": "png"}
 _WRITERS |= {".mrc": "mrc", ".nii": "nifti", ".nii.gz": "nifti"}

@@ -12,7 +12,7 @@ import zarr
 
 from segtransfer._types import Shape
 from segtransfer.io.images.stored import PROVENANCE_KEY
-from segtransfer.io.outputs.job import WriteJob
+from segtransfer.io.outputs.raster import WriteJob
 from segtransfer.io.outputs.zarr_level import Level, Shard
 
 _COARSEST_EDGE = 256

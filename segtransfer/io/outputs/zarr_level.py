@@ -13,7 +13,7 @@ from zarr.codecs import ZstdCodec
 
 from segtransfer._grid import TileGrid, relative, shape_of
 from segtransfer._types import Array, Region, Shape
-from segtransfer.io.outputs.job import WriteJob
+from segtransfer.io.outputs.raster import WriteJob
 from segtransfer.io.zarr_array import ZarrArray
 
 Shard: TypeAlias = tuple[int, int]

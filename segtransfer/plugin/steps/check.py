@@ -1,19 +1,23 @@
 """The panel's third step: whether the clicks help, and learning a network."""
 
+from collections.abc import Callable
+
+import numpy as np
 from napari.layers import Image, Labels
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QLabel, QSlider
+from qtpy.QtGui import QImage, QPixmap
+from qtpy.QtWidgets import QDialog, QGridLayout, QLabel, QSlider, QWidget
 
-from segtransfer._types import Progress
+from segtransfer._types import Array, Progress
 from segtransfer.interactive.learning import learnt_from
-from segtransfer.interactive.notes import collected_notes
 from segtransfer.interactive.reference import Reference
 from segtransfer.interactive.session import Session
+from segtransfer.interactive.worker import collected_notes
 from segtransfer.plugin.controller import LEARN, Controller
-from segtransfer.plugin.steps.comparison import Comparison
 from segtransfer.plugin.steps.controls import Choice, Section, TaskRow, button, caption, row, switch
 from segtransfer.plugin.steps.inputs import users_layers
 
+_SIDE = 420
 _SHOWS = [
     ("Prediction", "prediction"),
     ("Before my clicks  (B)", "before"),
@@ -24,6 +28,36 @@ _ABOUT_LEARNING = (
     "After about 40 clicks, a network gives a better mask. It learns from your marks and edits, "
     "and takes a few minutes, in which you can go on working."
 )
+
+
+class Comparison(QDialog):
+    def __init__(self, parent: QWidget, closed: Callable[[], None]) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Before and after learning. It follows the view.")
+        self.setAttribute(Qt.WidgetAttribute.WA_ShowWithoutActivating)
+        self.pictures, self._shown = [QLabel(), QLabel()], list[Array]()
+        layout = QGridLayout(self)
+        for column, title in enumerate(("Before", "After")):
+            layout.addWidget(QLabel(title), 0, column)
+            layout.addWidget(self.pictures[column], 1, column)
+        self.rejected.connect(closed)
+
+    def show_pictures(self, pictures: list[Array]) -> None:
+        self.setVisible(bool(pictures))
+        if pictures is self._shown:
+            return
+        self._shown = pictures
+        for label, colours in zip(self.pictures, pictures, strict=False):
+            height, width, _ = colours.shape
+            data = np.ascontiguousarray(colours).tobytes()
+            pixmap = QPixmap.fromImage(
+                QImage(data, width, height, 3 * width, QImage.Format.Format_RGB888)
+            )
+            fit, smooth = (
+                Qt.AspectRatioMode.KeepAspectRatio,
+                Qt.TransformationMode.SmoothTransformation,
+            )
+            label.setPixmap(pixmap.scaled(_SIDE, _SIDE, fit, smooth))
 
 
 class CheckSection(Section):

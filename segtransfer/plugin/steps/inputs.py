@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from napari.layers import Image, Labels
-from qtpy.QtWidgets import QLineEdit
+from qtpy.QtWidgets import QLabel, QLineEdit
 
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
-from segtransfer.batch.inputs import list_inputs
 from segtransfer.interactive.reference import Reference, file_reference
 from segtransfer.interactive.session_file import SUFFIX
 from segtransfer.model.file import BUILT_IN_MODELS
@@ -28,6 +27,7 @@ from segtransfer.plugin.steps.controls import (
     row,
 )
 from segtransfer.recipes.recipe import BUILT_IN_RECIPES
+from segtransfer.studies.image_list import list_inputs
 
 _NONE, _FILE, _LAYER = "None: clicks only", "Model file…", "Labelled layer"
 
@@ -59,7 +59,7 @@ class InputsSection(Section):
         self.open_session = button("Open a session…", self._open_session)
         self.form.addRow(row(self.open_folder, self.open_session))
         self.form.addRow("Image", self.image)
-        self.form.addRow("Voxel size", row(self.spacing, self.axes))
+        self.form.addRow("Voxel size", row(self.spacing, QLabel("Axes"), self.axes))
         self.form.addRow("Reference", self.reference)
         self.form.addRow("Its image", self.labelled)
         self.form.addRow("Its labels", self.labels)

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from segtransfer._types import Array
+from segtransfer._wording import Option
 from segtransfer.io.faults import listed
 from segtransfer.io.images.formats.planes import Planes
 from segtransfer.io.images.geometry import stated_spacing
@@ -20,10 +21,11 @@ def read(path: Path, series: Series) -> Stored:
         index = pick_series(path, images, 0 if series is None else series)
         if series is None and len(images) > 1:  # as nearly every project does
             logger.warning(
-                "%s holds %d images, and the first is used: %s. Pick another with --series NUMBER.",
+                "%s holds %d images, and the first is used: %s. Pick another with %s.",
                 path.name,
                 len(images),
                 listed((f"{number}: {name}" for number, (name, _) in enumerate(images)), 10),
+                Option("series"),
             )
         image = file.images[index]
         along = {name: image.coords[name] for name in "TZYX" if len(image.coords.get(name, ())) > 1}

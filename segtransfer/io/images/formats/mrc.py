@@ -13,7 +13,7 @@ import mrcfile.utils
 import numpy as np
 
 from segtransfer._types import Array, Shape
-from segtransfer._wording import for_caller
+from segtransfer._wording import Option
 from segtransfer.io.images.geometry import Geometry, stated_spacing
 from segtransfer.io.images.lazy import LazyArray, Mapped
 from segtransfer.io.images.raw import RawArray
@@ -39,8 +39,11 @@ def read(path: Path, series: Series) -> Stored:
     order = [int(header.maps), int(header.mapr), int(header.mapc)]
     axes = "".join("xyz"[at - 1] for at in order) if sorted(order) == [1, 2, 3] else "zyx"
     if path.suffix.lower() in _SERIES_SUFFIXES and len(shape) == 3:
-        note = "%s is read as slices. If it is a tilt series or separate images, pass --axes tyx."
-        logger.info(for_caller(note), path.name)
+        logger.info(
+            "%s is read as slices. If it is a tilt series or separate images, pass %s.",
+            path.name,
+            Option("axes", "tyx"),
+        )
     angstroms, geometry = {axis: float(sizes[axis]) for axis in "zyx"}, Geometry()
     if {angstroms["y"], angstroms["x"]} != {1.0} or angstroms["z"] not in (0, 1):  # IMOD's "none"
         origin = {a: float(header.origin[a]) / size for a, size in angstroms.items() if size > 0}

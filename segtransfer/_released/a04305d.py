@@ -1,0 +1,68 @@
+"""``run_batch`` and ``SegmentJob`` with the arguments that scripts of release a04305d gave them."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from segtransfer._errors import Cancelled
+from segtransfer._grid import whole
+from segtransfer._types import PathLike, Progress, no_progress
+from segtransfer.io.atomic import local_path
+from segtransfer.jobs.record import Estimate, Summary, is_same_work, provenance, recorded_in
+from segtransfer.jobs.staging import unfinished_folder
+from segtransfer.model import segment_job
+from segtransfer.model.model import Model
+from segtransfer.studies import batch
+from segtransfer.studies.batch import REPORT, SUMMARY
+from segtransfer.studies.batch_image import BatchSettings
+from segtransfer.studies.image_list import BatchInput
+from segtransfer.studies.report import Outcome
+from segtransfer.tiles.source import TileSource
+
+__all__ = ["REPORT", "SUMMARY", "BatchSettings", "Estimate", "SegmentJob", "Summary", "run_batch"]
+
+
+def run_batch(
+    model: Model,
+    inputs: Sequence[BatchInput],
+    folder: PathLike,
+    settings: BatchSettings | None = None,
+    **resources: Any,
+) -> list[Outcome]:
+    options = dict(vars(settings or BatchSettings()))
+    options |= dict.fromkeys(options.pop("extras"), True) | {"format": options.pop("extension")}
+    options |= {**options.pop("choices"), **options.pop("opening")}
+    del options["within"]
+    return batch.run_batch(model, inputs, folder, **options, **resources)
+
+
+class SegmentJob:
+    def __init__(
+        self, source: TileSource, output: PathLike, *, ridges: bool | None = None, **options: Any
+    ) -> None:
+        self._job = segment_job.SegmentJob(source, output, ridges=ridges, **options)
+        self._cancelled = threading.Event()
+        self.source, self.outputs, self.estimate = source, self._job.outputs, self._job.estimate
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def run(self, progress: Progress = no_progress) -> Summary:
+        def report(stage: str, done: int, total: int) -> None:
+            progress(stage, done, total)
+            if self._cancelled.is_set():
+                raise Cancelled
+
+        return self._job.run(report)
+
+
+def finished_summary(output: PathLike, source: TileSource) -> Summary | None:
+    path = local_path(output)
+    if any(unfinished_folder(path).glob("published-*")):
+        return None
+    record, origin = recorded_in(path), provenance(source, whole(source.image.spatial_shape))
+    return Summary(**record["summary"]) if is_same_work(record, origin) else None
+
+
+def is_finished(output: PathLike, source: TileSource) -> bool:
+    return finished_summary(output, source) is not None

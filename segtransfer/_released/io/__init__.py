@@ -1,1 +1,0 @@
-"""Forwards earlier import paths."""

@@ -1,1 +1,0 @@
-"""Error bars for a mask, from a person's answers at random points."""

@@ -1,1 +1,0 @@
-"""Segment many images, and report on them."""

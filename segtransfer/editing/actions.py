@@ -1,0 +1,146 @@
+"""Carry out one edit, or say why it does not apply."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import ndimage
+
+from segtransfer._errors import InputError
+from segtransfer._types import Array, Region
+from segtransfer._wording import Option
+from segtransfer.editing.corrected import Edited, box_of
+from segtransfer.editing.edit_list import Edit
+from segtransfer.editing.outliner import Grower
+from segtransfer.measuring.crops import pooled, pooling_factors
+from segtransfer.objects.splitting import climb
+
+_MOST_CELLS = 200_000
+
+
+class NotApplicable(InputError):
+    """The objects are not as the edit expects them."""
+
+
+def applied(objects: Edited, edit: Edit, steps: Array, grower: Grower | None) -> Edited:
+    """``steps`` is the voxel's size along z, y and x, in any unit."""
+    actions: dict[str, Callable[[], Edited]] = {
+        "delete": lambda: _deleted(objects, edit.points),
+        "add": lambda: _added(objects, edit, grower),
+        "merge": lambda: _merged(objects, edit.points),
+        "split": lambda: _split(objects, edit.points, steps),
+        "paint": lambda: _brushed(objects, edit, is_eraser=False),
+        "erase": lambda: _brushed(objects, edit, is_eraser=True),
+    }
+    return actions[edit.action]()
+
+
+def _numbers(objects: Edited, points: Array) -> list[int]:
+    numbers = [objects.number_at(point) for point in points]
+    if 0 in numbers:
+        _, z, y, x = points[numbers.index(0)].tolist()
+        place = f"{f'z = {z}, ' if objects.spatial_shape[0] > 1 else ''}y = {y}, x = {x}"
+        raise NotApplicable(f"There is no object at {place}.")
+    return numbers
+
+
+def _deleted(objects: Edited, points: Array) -> Edited:
+    for point in dict(zip(_numbers(objects, points), points, strict=True)).values():
+        objects = objects.with_renamed(point, 0)
+    return objects
+
+
+def _merged(objects: Edited, points: Array) -> Edited:
+    """The first object keeps its number."""
+    numbers = _numbers(objects, points)
+    others = {n: point for n, point in zip(numbers, points, strict=True) if n != numbers[0]}
+    if not others:
+        raise NotApplicable("The points are in one object already.")
+    if len({objects.label_at(point) for point in points}) > 1:
+        raise NotApplicable("The objects are of different classes.")
+    for point in others.values():
+        objects = objects.with_renamed(point, numbers[0])
+    return objects
+
+
+def _added(objects: Edited, edit: Edit, grower: Grower | None) -> Edited:
+    if grower is None:
+        raise NotApplicable("Adding an object needs the %s.", Option("image"))
+    for point in edit.points:
+        objects = _added_at(objects, point, edit.label, grower)
+    return objects
+
+
+def _added_at(objects: Edited, point: Array, label: int, grower: Grower) -> Edited:
+    """An object under the point is taken for the missed one's core, and keeps its number."""
+    frame, core = int(point[0]), objects.number_at(point)
+
+    def is_taken(region: Region) -> Array:
+        ids = objects.read_ids(region, frame)
+        return (ids != 0) & (ids != core)
+
+    if found := grower.outline(point, objects.label_at(point) or label, is_taken):
+        region, where, label = found
+        ids = objects.read_ids(region, frame)
+        where &= ids == 0
+        if where.sum() > (0.5 * np.count_nonzero(ids == core) if core else 0):
+            return objects.with_patch(frame, region, where, core or None, label)
+    if core:
+        raise NotApplicable("There is an object there already.")
+    raise NotApplicable("Nothing stands out around the point. Paint the object.")
+
+
+def _split(objects: Edited, points: Array, steps: Array) -> Edited:
+    """The parts meet at the necks between the points. The first part keeps the number."""
+    from skimage.segmentation import watershed
+
+    if len(set(_numbers(objects, points))) > 1:
+        raise NotApplicable("The points are in different objects already.")
+    if (found := objects.object_around(points)) is None:
+        raise NotApplicable("The object is too large to split. Erase across its neck.")
+    (region, inside), label = found, objects.label_at(points[0])
+    dims = 3 if inside.shape[0] > 1 else 2
+    pitch = (inside.size * steps[-dims:].prod() / _MOST_CELLS) ** (1 / dims)
+    factors = np.minimum(pooling_factors(steps, pitch), inside.shape)
+    shares, sizes = pooled(inside, factors), steps * factors
+    # Beyond the volume's border the object is taken to go on.
+    ends = zip(region, objects.spatial_shape, strict=True)
+    margin = [(int(part.start > 0), int(part.stop < length)) for part, length in ends]
+    depth = ndimage.distance_transform_edt(np.pad(shares > 0.9, margin), sampling=sizes)
+    depth = depth[*(slice(m[0], m[0] + n) for m, n in zip(margin, shares.shape, strict=True))]
+    depth = ndimage.gaussian_filter(depth.astype(np.float32), 1.5 * sizes.min() / sizes)
+
+    # A point stands for its whole basin; points that share one divide it by distance.
+    seeds = (points[:, 1:] - [part.start for part in region]) // factors
+    basins = climb((shares > 0).view(np.uint8), depth, sizes)[0]
+    cells = np.argwhere(np.isin(basins, basins[*seeds.T]))
+    gaps = np.linalg.norm((cells[:, None] - seeds) * sizes, axis=2)
+    gaps[basins[*cells.T][:, None] != basins[*seeds.T]] = np.inf
+    markers = np.zeros(shares.shape, np.int32)
+    markers[*cells.T] = gaps.argmin(axis=1) + 1
+    parts = watershed(-depth, markers, mask=shares > 0)
+    parts = parts[np.ix_(*(np.arange(n) // f for n, f in zip(inside.shape, factors, strict=True)))]
+    numbers = np.setdiff1d(parts[inside], (0, 1))
+    if not len(numbers):
+        raise NotApplicable("The points are too close together.")
+    for number in numbers:
+        objects = objects.with_patch(
+            int(points[0, 0]), region, inside & (parts == number), None, label
+        )
+    return objects
+
+
+def _brushed(objects: Edited, edit: Edit, is_eraser: bool) -> Edited:
+    """Paint extends the object that it starts on, or makes a new one, and covers no other."""
+    frame, voxels = int(edit.points[0, 0]), edit.painted[:, 1:]
+    region = box_of(voxels)
+    where = np.zeros([part.stop - part.start for part in region], bool)
+    where[*(voxels - voxels.min(axis=0)).T] = True
+    where &= (objects.read_ids(region, frame) != 0) == is_eraser
+    if not where.any():
+        raise NotApplicable(f"There is nothing to {'erase' if is_eraser else 'fill'} there.")
+    if is_eraser:
+        return objects.with_patch(frame, region, where, 0, 0)
+    label = objects.label_at(edit.points[0]) or edit.label or 1
+    return objects.with_patch(
+        frame, region, where, objects.number_at(edit.points[0]) or None, label
+    )

@@ -1,0 +1,150 @@
+"""Outline a missed object, or a missed stretch of vessel, from one point in it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from segtransfer._grid import grow, shape_of
+from segtransfer._types import Array, Region
+from segtransfer.filters.gaussian import gaussian
+from segtransfer.filters.morphology import opening
+from segtransfer.filters.resample import axis_taps, resample
+from segtransfer.io.images.image import Image
+from segtransfer.model.segmenter import Segmenter
+from segtransfer.objects.mask import read_greys
+
+_REACHES = (24, 56)  # grid points; the second is for an object that the first cannot hold
+_GRID_NM = 20.0
+_LEVELS = np.linspace(0.15, 0.85, 8)
+
+
+@dataclass(frozen=True)
+class Grower:
+    """It follows the model's scores and the grey values, or with no model the latter alone."""
+
+    image: Image
+    source: Segmenter | None
+
+    def outline(
+        self, point: Array, label: int, is_taken: Callable[[Region], Array]
+    ) -> tuple[Region, Array, int] | None:
+        """Return a box, the object's voxels in it and its class, or None if none stands out."""
+        frame, voxel = int(point[0]), point[1:]
+        steps, shape = self._grid(frame)
+        centre = np.minimum((voxel + 0.5) / steps, shape - 1).astype(int)
+        sizes = steps * (self.image.aspect or (1, 1, 1))
+        sizes = sizes / sizes[2]
+        is_ridges = self.source is not None and self.source.is_ridges
+        for reach in _REACHES[is_ridges:]:
+            seed = tuple(slice(at, at + 1) for at in centre.tolist())
+            window = grow(seed, np.ceil(reach / sizes).astype(int).tolist(), tuple(shape.tolist()))
+            taps = [
+                axis_taps(*a) for a in zip(window, steps, self.image.spatial_shape, strict=True)
+            ]
+            box, start = tuple(t.source for t in taps), np.array([part.start for part in window])
+            at, taken = tuple(centre - start), is_taken(box)
+            is_free = resample(taken.view(np.uint8), taps) < 0.5
+            cues, label = self._cues(frame, window, box, at, label)
+            is_edge = np.ones(is_free.shape, bool)
+            inner = zip(window, shape, strict=True)
+            is_edge[*(slice(int(s.start > 0), -1 if s.stop < n else None) for s, n in inner)] = (
+                False
+            )
+            if is_ridges:
+                found = _stretch(cues, at, is_free, sizes)
+            else:
+                found = _blob(cues, at, is_free, is_edge, sizes)
+            if found is not None:
+                fine = _enlarged(found, window, box, steps, sizes)
+                return box, fine & ~taken, label
+        return None
+
+    def _grid(self, frame: int) -> tuple[Array, Array]:
+        if self.source is not None:
+            resampled = self.source.resampled(frame)
+            return np.array(resampled.step), np.array(resampled.shape)
+        spacing, aspect = self.image.spacing_nm, self.image.aspect or (1, 1, 1)
+        steps = np.maximum((_GRID_NM / spacing["x"] if spacing else 2) / np.array(aspect), 1)
+        return steps, np.ceil(self.image.spatial_shape / steps).astype(int)
+
+    def _cues(
+        self, frame: int, window: Region, box: Region, at: tuple[int, ...], label: int
+    ) -> tuple[list[Array], int]:
+        """Return maps on the window that are higher in the object; the grey values come first."""
+        if self.source is None:
+            steps = self._grid(frame)[0]
+            taps = [
+                axis_taps(*a) for a in zip(window, steps, self.image.spatial_shape, strict=True)
+            ]
+            greys = np.nan_to_num(resample(read_greys(self.image, box, frame), taps))
+            is_dark = gaussian(greys, (0, 1.5, 1.5))[at] < np.median(greys)
+            return [-greys if is_dark else greys], label or 1
+        resampled = self.source.resampled(frame)
+        greys = -resampled.pixels(window).values
+        depth, height, width = shape_of(window)
+        greys = greys.reshape(depth, height, resampled.pool, width, -1).mean(axis=(2, 4))
+        odds = self.source.log_odds(frame, window)[0]
+        label = label or int(odds[:, at[0], at[1], at[2]].argmax()) + 1
+        return [greys, odds[min(label, len(odds)) - 1]], label
+
+
+def _blob(
+    cues: list[Array], at: tuple[int, ...], is_free: Array, is_edge: Array, sizes: Array
+) -> Array | None:
+    """Of the level sets that hold the point and end within the window, take the best outlined."""
+    cues = [gaussian(cue, (1 / sizes).tolist()) for cue in cues]
+    cues = [(cue - np.median(cue)) / (cue.std() or 1) for cue in cues]
+    slopes = np.sum([ndimage.morphological_gradient(cue, (1, 3, 3)) for cue in cues], axis=0)
+    cues += [cues[0] + cues[1]] if len(cues) > 1 else []
+    best, found = 0.0, None
+    for region in _level_sets(cues, at, is_free, sizes):
+        if (region & is_edge).any():
+            continue
+        (box,) = ndimage.find_objects(region.view(np.uint8))
+        box = grow(box, 1, region.shape)
+        own = region[box] = (
+            ndimage.binary_fill_holes(region[box], np.ones((1, 3, 3))) & is_free[box]
+        )
+        rim = own & ~ndimage.binary_erosion(own, np.ones((1, 3, 3)), border_value=1)
+        thickness = own.sum() / max(rim.sum(), 1)
+        if rim.any() and (merit := slopes[box][rim].mean() * thickness**0.5) > best:
+            best, found = merit, region
+    return found
+
+
+def _level_sets(
+    cues: list[Array], at: tuple[int, ...], is_free: Array, sizes: Array
+) -> Iterator[Array]:
+    for cue in cues:
+        # The opening cuts the membranes along which a level set would leak.
+        floor = np.where(is_free, cue, cue.min())
+        opened = opening(floor, np.round(1.6 / sizes).astype(int).tolist(), octagon=True)
+        for share in _LEVELS if opened[at] > 0 else ():
+            pieces = ndimage.label(opened > share * opened[at])[0]
+            yield pieces == pieces[at]
+
+
+def _stretch(cues: list[Array], at: tuple[int, ...], is_free: Array, sizes: Array) -> Array | None:
+    """Follow the ridge for as long as it keeps half of the contrast that it has at the point."""
+    near = grow(tuple(slice(n, n + 1) for n in at), (0, 2, 2), is_free.shape)
+    ridge = np.zeros(is_free.shape, np.float32)
+    for cue in cues:
+        relief = gaussian(cue, (1 / sizes).tolist())
+        relief -= opening(relief, (0, 6, 6), octagon=True)
+        ridge += np.minimum(relief / max(relief[near].max(), 1e-6), 1.5) / len(cues)
+    pieces = ndimage.label((ridge > 0.5 * ridge[near].max()) & is_free, np.ones((3, 3, 3)))[0]
+    number = pieces[near].ravel()[np.where(pieces[near], ridge[near], 0).argmax()]
+    return pieces == number if number else None
+
+
+def _enlarged(found: Array, window: Region, box: Region, steps: Array, sizes: Array) -> Array:
+    smooth = (gaussian(found.astype(np.float32), (0.8 / sizes).tolist()) + found) / np.float32(2)
+    for axis, (part, voxels, step) in enumerate(zip(window, box, steps, strict=True)):
+        places = (np.arange(voxels.start, voxels.stop) + 0.5) / step - 0.5 - part.start
+        places = places.clip(0, found.shape[axis] - 1)
+        shares = 1 - np.abs(places[:, None] - np.arange(found.shape[axis]))
+        moved = np.tensordot(shares.clip(0).astype(np.float32), smooth, (1, axis))
+        smooth = np.moveaxis(moved, 0, axis)
+    return smooth > 0.45

@@ -1,1 +1,0 @@
-"""Compare a mask with the truth."""

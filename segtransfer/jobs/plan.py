@@ -1,0 +1,145 @@
+"""The job's main stage: compute the tiles that are not on disk yet."""
+
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from segtransfer._grid import TileGrid, intersect, shape_of, whole
+from segtransfer._types import Array, Region
+from segtransfer.jobs.region import Within
+from segtransfer.tiles.source import OWN_SCORES, Layer, TileSource, compute_part
+from segtransfer.tiles.store import TileStore, packed_size
+from segtransfer.tiles.workers import Runner, single_threaded_blas
+
+logger = logging.getLogger(__name__)
+
+_TILES_AHEAD = 2
+
+
+@dataclass(frozen=True)
+class TilePlan:
+    """The tiles of the compute grid that meet a region, in every frame, numbered but not listed."""
+
+    grid: TileGrid
+    roi: Region
+    frames: int
+
+    def __len__(self) -> int:
+        return self.frames * math.prod(map(len, self.grid.spans(self.roi)))
+
+    def __getitem__(self, index: int) -> tuple[int, Region]:
+        spans = self.grid.spans(self.roi)
+        frame, *places = np.unravel_index(index, (self.frames, *map(len, spans)))
+        position = [span[place] for span, place in zip(spans, places, strict=True)]
+        return int(frame), self.grid.region(position)
+
+
+def layer_of(source: TileSource, name: str) -> Layer:
+    """Return the type of a layer that the job saves."""
+    return Layer(np.float32) if name == OWN_SCORES else source.layers[name]
+
+
+def block_of(source: TileSource, results: Mapping[str, Array], name: str) -> Array:
+    """Return a layer that the job saves, from the results of one tile."""
+    if name in results:
+        return results[name]
+    mask, scores = results["mask"], results["scores"]
+    if scores.ndim == mask.ndim:
+        return np.where(mask != 0, scores, np.float32(0))
+    own = np.zeros(mask.shape, np.float32)
+    for value, channel in enumerate(scores[-len(source.class_names) :], 1):
+        np.copyto(own, channel, where=mask == value)
+    return own
+
+
+def open_stores(
+    source: TileSource, plan: TilePlan, names: list[str], folder: Path, durable: bool
+) -> dict[str, TileStore]:
+    """Return a store for each layer, in a folder that may hold tiles already."""
+    for name in names:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    return {
+        name: TileStore(folder / name, plan.grid, layer_of(source, name), plan.roi, durable)
+        for name in names
+    }
+
+
+def compute_missing_tiles(
+    source: TileSource, plan: TilePlan, stores: dict[str, TileStore], runner: Runner
+) -> tuple[Counter[str], int]:
+    """Complete the stores. Return the sums of the tiles' notes, and how many tiles were reused."""
+    totals: Counter[str] = Counter()
+    missing = np.ones(len(plan), bool)
+    if any(stores["mask"].folder.iterdir()):
+        check = partial(_saved_notes, plan, stores)
+        saved = runner.map("Checking saved tiles", check, range(len(plan)), len(plan))
+        for index, notes in enumerate(saved):
+            missing[index] = notes is None
+            totals.update(notes)
+    reused = len(plan) - int(missing.sum())
+    if reused:
+        logger.info("Resuming: %d of %d tiles are already done.", reused, len(plan))
+    compute = partial(_compute_and_save, source, plan, stores)
+    indices = map(int, np.flatnonzero(missing))
+    for notes in runner.map("Segmenting", compute, indices, len(plan) - reused):
+        totals.update(notes)
+    return totals, reused
+
+
+def _saved_notes(
+    plan: TilePlan, stores: dict[str, TileStore], index: int
+) -> dict[str, float] | None:
+    notes = {name: store.verified_notes(*plan[index]) for name, store in stores.items()}
+    return None if None in notes.values() else notes["mask"]
+
+
+def _compute_and_save(
+    source: TileSource, plan: TilePlan, stores: dict[str, TileStore], index: int
+) -> dict[str, float]:
+    for coming in range(index, min(index + _TILES_AHEAD + 1, len(plan))):
+        source.prefetch(*plan[coming])
+    frame, tile = plan[index]
+    wanted = intersect(tile, plan.roi)
+    notes: dict[str, float] = {"foreground": 0}
+    if isinstance(source, Within):
+        notes["outside"] = int(np.count_nonzero(~source.regions.inside(wanted, frame)))
+    if "uncertainty" in source.layers:
+        notes["voxels_with_uncertainty"] = math.prod(shape_of(wanted)) - notes.get("outside", 0)
+    content = source.content(frame, wanted)
+    results = compute_part(source, frame, tile, content) if content else None
+    if results:  # which are 0 outside the region
+        notes["foreground"] = int(np.count_nonzero(results["mask"]))
+        if "uncertainty" in results:
+            notes["uncertainty"] = float(results["uncertainty"].sum(dtype=np.float64))
+    for name, store in stores.items():
+        store.write(frame, tile, block_of(source, results, name) if results else None, notes)
+    return notes
+
+
+def sample_tile(source: TileSource, plan: TilePlan, copies: Mapping[str, int]) -> tuple[float, int]:
+    """Return one worker's seconds and the bytes on disk, scaled from the region's central tile.
+
+    ``copies`` says how many files' worth of each layer are on disk at the peak.
+    """
+    spans = plan.grid.spans(plan.roi)
+    tile = plan.grid.region([span[(len(span) - 1) // 2] for span in spans])
+    with single_threaded_blas():
+        source.compute(0, tile)  # the first call also loads or compiles kernels
+        start = time.perf_counter()
+        results = source.compute(0, tile)
+        seconds = time.perf_counter() - start
+    size = sum(n * packed_size(block_of(source, results, name)) for name, n in copies.items())
+    covered = tuple(
+        slice(span.start * step, span.stop * step)
+        for span, step in zip(spans, plan.grid.tile_shape, strict=True)
+    )
+    computed = math.prod(shape_of(intersect(covered, whole(plan.grid.shape))))
+    scale = plan.frames * computed / math.prod(shape_of(tile))
+    return seconds * scale, math.ceil(size * scale)

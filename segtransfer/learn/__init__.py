@@ -1,1 +1,0 @@
-"""Estimators on feature tables. Nothing here knows of images."""

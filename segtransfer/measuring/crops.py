@@ -1,0 +1,111 @@
+"""Hand each object to a function as one array, which is coarser if the object is huge."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from segtransfer._grid import TileGrid, intersect, relative, shape_of
+from segtransfer._types import Array, Region, Shape
+from segtransfer.tiles.store import TileStore
+from segtransfer.tiles.workers import Runner
+
+_Result = TypeVar("_Result")
+
+_MOST_VOXELS = 2**24
+_MOST_AT_ONCE = 2000
+
+
+class Crop(NamedTuple):
+    """The object in row ``row``, as the share of each of its voxels that it fills.
+
+    ``corner`` is the first voxel's centre and ``steps`` a voxel's size, in the unit of the results.
+    """
+
+    row: int
+    shares: Array
+    corner: Array
+    steps: Array
+
+
+def map_objects(
+    function: Callable[[Crop], _Result],
+    rows: Array,
+    instances: TileStore,
+    frame: int,
+    steps: Array,
+    runner: Runner,
+    stage: str,
+) -> Iterator[tuple[int, _Result]]:
+    """Yield each row's index with its result. Objects within one tile share one reading of it."""
+    tile_shape = instances.grid.tile_shape
+    first, last = rows["first"] // tile_shape, rows["last"] // tile_shape
+    tile = np.ravel_multi_index(tuple(first.T), instances.grid.counts)
+    groups = np.where((first == last).all(axis=1), tile, -1 - np.arange(len(rows)))
+    order = np.argsort(groups, kind="stable")
+    starts = np.flatnonzero(np.diff(groups[order], prepend=-len(rows) - 1))
+    batches = np.split(order, np.union1d(starts, np.arange(0, len(rows), _MOST_AT_ONCE)))[1:]
+    work = partial(_map_batch, function, instances, frame, steps)
+    tasks = ((batch, rows[batch]) for batch in batches)
+    for results in runner.map(stage, work, tasks, len(batches)):
+        yield from results
+
+
+def pooling_factors(steps: Array, pitch: float) -> Array:
+    """Return how many voxels along each axis make about one ``pitch``."""
+    return np.maximum(pitch // steps, 1).astype(np.int64)
+
+
+def pooled(block: Array, factors: Array) -> Array:
+    """Return the mean of each group of voxels, counting 0 beyond the block's end."""
+    for axis in np.flatnonzero(factors > 1).tolist():
+        starts = np.arange(0, block.shape[axis], factors[axis])
+        block = np.add.reduceat(block, starts, axis, dtype=np.float32)
+    return block / np.float32(factors.prod())
+
+
+def _map_batch(
+    function: Callable[[Crop], _Result],
+    instances: TileStore,
+    frame: int,
+    steps: Array,
+    task: tuple[Array, Array],
+) -> list[tuple[int, _Result]]:
+    indices, rows = task
+    box = tuple(map(slice, rows["first"].min(axis=0).tolist(), rows["last"].max(axis=0) + 1))
+    if len(rows) == 1 and math.prod(shape_of(box)) > _MOST_VOXELS:
+        factors = _factors_within_budget(shape_of(box), steps)
+        shares = _read_coarsely(instances, frame, box, rows["number"][0], factors)
+        corner = (rows["first"][0] + (factors - 1) / 2) * steps
+        return [(indices[0], function(Crop(indices[0], shares, corner, steps * factors)))]
+    block, results = instances.read(box, frame), []
+    for index, row in zip(indices.tolist(), rows, strict=True):
+        own = relative(tuple(map(slice, row["first"], row["last"] + 1)), box)
+        crop = Crop(index, block[own] == row["number"], row["first"] * steps, steps)
+        results.append((index, function(crop)))
+    return results
+
+
+def _factors_within_budget(shape: Shape, steps: Array) -> Array:
+    pitch = steps.min()
+    while True:
+        factors = np.minimum(pooling_factors(steps, pitch), shape)
+        if np.ceil(shape / factors).prod() <= _MOST_VOXELS:
+            return factors
+        pitch *= 1.2
+
+
+def _read_coarsely(
+    instances: TileStore, frame: int, box: Region, number: int, factors: Array
+) -> Array:
+    shares = np.zeros(-(-np.array(shape_of(box)) // factors), np.float32)
+    tile_shape = tuple(np.maximum(instances.grid.tile_shape // factors, 1).tolist())
+    for part in TileGrid(shares.shape, tile_shape):
+        fine = (
+            slice(b.start + p.start * f, b.start + p.stop * f)
+            for b, p, f in zip(box, part, factors, strict=True)
+        )
+        shares[part] = pooled(instances.read(intersect(tuple(fine), box), frame) == number, factors)
+    return shares

@@ -1,0 +1,97 @@
+"""All the measures of a mask: what ``measure`` returns, and what ``segment`` writes as a table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from segtransfer._wording import counted, html_table
+from segtransfer.measuring.table import Table, object_columns, segment_columns
+from segtransfer.objects.mask import Mask
+
+if TYPE_CHECKING:
+    from segtransfer.measuring.frames import FrameMeasures
+
+RIDGE_TOTALS = (
+    *("length", "mean_width", "branch_points", "length_density"),
+    *("density", "tortuosity", "fractal_dimension", "unit"),
+)
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """The objects of a mask. ``docs/measuring.md`` defines each measure.
+
+    Attributes
+    ----------
+    table
+        One row per object, as columns by name. ``pandas.DataFrame`` takes it as it is.
+    segments
+        For ridges, one row per stretch between branch points or ends; otherwise None.
+    totals
+        What ``segtransfer measure --json`` prints, with ``classes`` and ``regions``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from segtransfer import measure
+    >>> found = measure(np.eye(4) > 0)
+    >>> found.objects, found.volume_fraction, found.table["pixels"].tolist()
+    (4, 0.25, [1, 1, 1, 1])
+    """
+
+    table: Table
+    segments: Table | None
+    totals: dict[str, Any]
+
+    @property
+    def objects(self) -> int:
+        return self.totals["objects"]
+
+    @property
+    def volume_fraction(self) -> float:
+        return self.totals["volume_fraction"]
+
+    def _repr_html_(self) -> str:
+        return html_table(total_rows(self.totals)) + self.table._repr_html_()
+
+
+def measurements_of(mask: Mask, frames: Sequence["FrameMeasures"]) -> Measurements:
+    from segtransfer.measuring.totals import totals_of
+
+    segments, seconds = None, mask.image.stored.geometry.frame_seconds
+    if frames[0].vessels is not None:
+        segments = Table.joined([segment_columns(mask, frame) for frame in frames], seconds)
+    table = Table.joined([object_columns(mask, frame) for frame in frames], seconds)
+    return Measurements(table, segments, totals_of(mask, frames))
+
+
+def total_rows(totals: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield the totals in words."""
+    unit, dims = totals["unit"], totals["dimensions"]
+    size_unit = f"{unit}{dims}"
+    objects = f"{totals['objects']:,}"
+    if specks := totals["specks"]:
+        limit = np.format_float_positional(totals["speck_size"], 2, fractional=False, trim="-")
+        limit += size_unit if unit == "um" else ""
+        objects += f", with {counted(specks, 'speck')} that a minimum size of {limit} leaves out"
+    yield "objects", objects
+    if "length" in totals:
+        yield "density", f"{totals['density']:.2%} of the field of view"
+        yield "length", f"{totals['length']:,.1f} {unit}"
+        yield "mean width", f"{totals['mean_width'] or 0:.3g} {unit}"
+        yield "branch points", f"{totals['branch_points']:,}"
+        for key in ("tortuosity", "fractal_dimension"):
+            if totals[key] is not None:
+                yield key.replace("_", " "), f"{totals[key]:.3f}"
+    else:
+        extent = "volume" if dims == 3 else "area"
+        yield f"{extent} fraction", f"{totals['volume_fraction']:.2%}"
+        corrected = f"{totals['unbiased_count']:,.1f} objects when corrected for the border"
+        yield f"number per {size_unit}", f"{totals['number_per_volume']:.3g}, from {corrected}"
+    classes = totals["classes"] if len(totals["classes"]) > 1 else {}
+    regions = totals.get("regions", {})
+    regions = {f"region {name}": group for name, group in regions.items() if 1 < len(regions) <= 20}
+    for name, group in (*classes.items(), *regions.items()):
+        yield name, f"{counted(group['objects'], 'object')}, {group['volume_fraction']:.2%}"

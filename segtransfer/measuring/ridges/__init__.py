@@ -1,0 +1,1 @@
+"""Vessels and neurites: the graph of their centrelines, its measures and its SWC file."""

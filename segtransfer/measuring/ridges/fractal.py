@@ -1,0 +1,72 @@
+"""The box-counting dimension, as AutoMorph defines it: of the boxes that are partly filled."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from segtransfer._types import Array, Region
+from segtransfer.objects.mask import Mask
+from segtransfer.tiles.store import TileStore
+from segtransfer.tiles.workers import Runner
+
+_SMALLEST = 4  # pixels
+_WITHIN_TILES = 32  # boxes up to this size never straddle two tiles
+
+
+def fractal_dimensions(mask: Mask, instances: TileStore, frame: int, runner: Runner) -> Array:
+    """Return the dimension of all objects together, and then of each class; NaN for none."""
+    flatness = 2 ** max(round(math.log2(mask.steps[0] / mask.steps[2])), 0)
+    flatness = flatness if mask.dims == 3 else 2**40  # a box is then always one slice deep
+    side = min(mask.shape[0] * flatness, *mask.shape[1:])
+    sizes = 2 ** np.arange(int(math.log2(_SMALLEST)), int(math.log2(side)) + 1)
+    grid, box = instances.grid, _box(_WITHIN_TILES, flatness)
+    groups = len(mask.class_names) + 1
+    filled = np.zeros((groups, *(-(-np.array(mask.shape) // box))), np.int32)
+    counts = np.zeros((groups, max(len(sizes), 4)), np.int64)
+    tiles = runner.map(
+        "Counting boxes", partial(_count_tile, mask, instances, frame, flatness), grid, len(grid)
+    )
+    for (partly, sums), region in zip(tiles, grid, strict=True):
+        counts[:, :4] += partly
+        parts = (slice(s.start // n, -(-s.stop // n)) for s, n in zip(region, box, strict=True))
+        filled[:, *parts] = sums
+    for number, size in enumerate(sizes.tolist()[4:], 4):
+        filled = _summed(filled, _box(size, flatness) // _box(size // 2, flatness), np.int64)
+        counts[:, number] = _partly_filled(filled, _box(size, flatness))
+    return np.array([_slope(sizes, row[: len(sizes)]) for row in counts])
+
+
+def _count_tile(
+    mask: Mask, instances: TileStore, frame: int, flatness: int, region: Region
+) -> tuple[Array, Array]:
+    classes = mask.classes(region, frame) * (instances.read(region, frame) != 0)
+    filled = np.stack([classes != 0, *(classes == n + 1 for n in range(len(mask.class_names)))])
+    counts, box = [], np.ones(3, np.int64)
+    for size in (4, 8, 16, _WITHIN_TILES):
+        filled, box = _summed(filled, _box(size, flatness) // box, np.uint16), _box(size, flatness)
+        counts.append(_partly_filled(filled, box))
+    return np.stack(counts, axis=1), filled
+
+
+def _box(size: int, flatness: int) -> Array:
+    """Return the voxels along z, y and x of a box that is about a cube."""
+    return np.array([max(size // flatness, 1), size, size])
+
+
+def _summed(filled: Array, factors: Array, dtype: type[np.generic]) -> Array:
+    for axis in (3, 2, 1):
+        starts = np.arange(0, filled.shape[axis], factors[axis - 1])
+        filled = np.add.reduceat(filled, starts, axis, dtype=dtype)
+    return filled
+
+
+def _partly_filled(filled: Array, box: Array) -> Array:
+    return ((filled > 0) & (filled < box.prod())).sum(axis=(1, 2, 3))
+
+
+def _slope(sizes: Array, counts: Array) -> float:
+    seen = counts > 0
+    if seen.sum() < 2:
+        return math.nan
+    return float(-np.polyfit(np.log(sizes[seen]), np.log(counts[seen]), 1)[0])

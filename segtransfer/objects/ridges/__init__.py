@@ -1,1 +1,0 @@
-"""Vessels and neurites: their centrelines, the graph of those, and its measures."""

@@ -1,0 +1,102 @@
+"""Turn scores on the working grid into smooth log-odds, and those into the written layers."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+
+from segtransfer._types import Array, Shape
+from segtransfer.filters.diffusion import Diffusion
+from segtransfer.filters.gaussian import gaussian, gaussian_radius
+from segtransfer.filters.morphology import dilate
+from segtransfer.recipes.recipe import Cleanup
+from segtransfer.tiles.source import OWN_SCORES
+
+_TRUNCATE = 2.5
+_ROUNDS_ACROSS_SLICES = 3  # a viewer must score every slice within reach after each click
+_PEAK_BLUR = 0.3  # of its radius
+
+
+def cleanup_halo(cleanup: Cleanup, depth: float | None) -> Shape:
+    """Return how many grid points beyond its own a cleaned score depends on."""
+    diffused = np.sum([(0, 0, 0), *_strides(cleanup, depth)], axis=0)
+    smoothed = [gaussian_radius(sigma, _TRUNCATE) for sigma in _sigmas(cleanup, depth)]
+    radius = cleanup.peak_radius
+    peak = gaussian_radius(_PEAK_BLUR * radius, _TRUNCATE) + radius if cleanup.peak else 0
+    return tuple(np.add(np.maximum(diffused, smoothed), (0, peak, peak)).tolist())
+
+
+def log_odds(
+    scores: Array, guide: Array, valid: Array, cleanup: Cleanup, depth: float | None
+) -> Array:
+    """Return each class's log-odds against the background, from (classes, z, y, x) scores.
+
+    Scores are squashed first, so that a few very sure grid points do not outvote their neighbours.
+    """
+    diffuse = Diffusion(guide, _strides(cleanup, depth), cleanup.edge)
+    result = np.tanh(scores, dtype=np.float32)
+    for plane in result:
+        plane[~valid] = -1
+        smoothed = gaussian(plane, _sigmas(cleanup, depth), truncate=_TRUNCATE)
+        plane[...] = (1 - cleanup.blend) * diffuse(plane) + cleanup.blend * smoothed
+    np.clip(result, -0.9999, 0.9999, out=result)
+    # Undoing the squash lets probabilities come near to 0 and 1.
+    result = np.float32(cleanup.slope / 2) * np.log((1 + result) / (1 - result))
+    result -= np.float32(cleanup.slope * math.atanh(cleanup.offset))
+    # Smoothing spreads a sure object and shrinks a doubtful one; this draws both at their edge.
+    reach = np.array([0, 1, 1]) * cleanup.peak_radius
+    for plane in result if cleanup.peak else ():
+        level = gaussian(plane, (_PEAK_BLUR * reach).tolist(), truncate=_TRUNCATE)
+        plane -= cleanup.peak * dilate(np.maximum(level, 0), reach.tolist(), octagon=True)
+    return result
+
+
+def best_threshold(scores: Array, cleanup: Cleanup) -> float:
+    """Return the probability above which a mask has the highest expected F1 on these samples."""
+    odds = cleanup.slope * (scores.max(axis=1) - max(math.atanh(cleanup.offset), 0))
+    chances = np.sort(0.5 + 0.5 * np.tanh(odds.astype(float) / 2))[::-1]
+    f1 = 2 * np.cumsum(chances) / (chances.sum() + np.arange(1, len(chances) + 1))
+    # That probability is half the highest F1. A model unsure of everything must not flood the mask.
+    return round(max(float(f1.max()) / 2, 0.35), 2)
+
+
+def result_layers(odds: Array, threshold: float, names: Collection[str]) -> dict[str, Array]:
+    """Turn (classes, ...) log-odds into the layers that are named."""
+    layers = {}
+    if "mask" in names or OWN_SCORES in names:
+        found = odds.max(axis=0) if len(odds) > 1 else odds[0]
+        mask = (found > np.float32(math.log(threshold / (1 - threshold)))).view(np.uint8)
+        layers["mask"] = (
+            mask * (odds.argmax(axis=0) + 1).astype(np.uint8) if len(odds) > 1 else mask
+        )
+    if {*names} - {"mask"}:
+        scores = np.exp(np.minimum(odds, np.float32(60)))
+        background = 1 / (1 + scores.sum(axis=0))
+        scores *= background
+        layers["scores"] = scores if len(odds) > 1 else scores[0]
+        if OWN_SCORES in names:
+            layers[OWN_SCORES] = scores.max(axis=0) * (layers["mask"] != 0)
+        if "uncertainty" in names:
+            # The chance that the likeliest class is wrong, scaled to reach 1.
+            doubt = 1 - np.maximum(background, scores.max(axis=0))
+            layers["uncertainty"] = doubt * np.float32((len(odds) + 1) / len(odds))
+    return {name: layers[name] for name in names}
+
+
+def _strides(cleanup: Cleanup, depth: float | None) -> list[Shape]:
+    return [
+        (
+            int(stride / depth + 0.4) if depth and number < _ROUNDS_ACROSS_SLICES else 0,
+            stride,
+            stride,
+        )
+        for number, stride in enumerate(cleanup.strides)
+    ]
+
+
+def _sigmas(cleanup: Cleanup, depth: float | None) -> tuple[float, ...]:
+    return (
+        max(cleanup.sigma, cleanup.across) / depth if depth else 0.0,
+        cleanup.sigma,
+        cleanup.sigma,
+    )

@@ -1,0 +1,76 @@
+"""Judge from a few clicks how much a reference is worth.
+
+Cross-validation on twenty clicks is mostly noise. Gaussian processes with the classifier's kernel
+stand in for it: their likelihood is exact, smooth, and not biased by how the clicks were picked.
+"""
+
+import numpy as np
+
+from segtransfer._cache import CACHE, arrays_digest
+from segtransfer._types import Array
+from segtransfer.predictors.classifier.problem import Problem, Table, solve
+from segtransfer.svm.kernels import Kernel, squared_distances
+
+_NOISE = 0.6
+_LOWEST_RANK = 0.72
+_FEWEST_OBJECTS = 3
+_JUDGED = 300
+
+
+def trust(reference: Table, target: Table, everything: Array, kernel: Kernel) -> float:
+    """Return 1, 0.7 or 0 for a reference. ``everything`` is a sample of the target's features."""
+    signs = np.where(reference.labels > 0, 1.0, -1.0)
+    if len(np.unique(signs[:_JUDGED])) < 2:
+        return 0.7  # one class alone cannot be judged
+    few = _gram(reference.samples[:_JUDGED], kernel)
+    if len(signs) >= _JUDGED and not _is_learnable(few, signs[:_JUDGED]):
+        return 0.0
+    # Clicks on a class that the reference does not know speak neither for it nor against it.
+    rows = np.flatnonzero(np.isin(target.labels, reference.labels))
+    if not len(rows):
+        return 1.0
+    alone = CACHE.computed(  # clicks do not change it
+        ("reference alone", arrays_digest(*reference), kernel.sigma),
+        lambda: solve(Problem([reference], np.ones((1, 1)), kernel), [signs]),
+        lambda function: function.vectors.nbytes,
+    )
+    rows = rows[:: len(rows) // _JUDGED + 1]
+    clicks, truth = target.samples[rows], np.where(target.labels[rows] > 0, 1.0, -1.0)
+    at_clicks, everywhere = (
+        kernel.expand(samples, alone.vectors, alone.weights) + alone.bias
+        for samples in (clicks, everything[::8])
+    )
+    return _trust_from_scores(_gram(clicks, kernel), truth, at_clicks, everywhere)
+
+
+def _gram(samples: Array, kernel: Kernel) -> Array:
+    return np.exp(-squared_distances(samples, samples) / (2 * kernel.sigma**2))
+
+
+def _trust_from_scores(gram: Array, signs: Array, at_clicks: Array, everywhere: Array) -> float:
+    related = _log_likelihood(signs - np.tanh(at_clicks), 0.2 * gram)
+    unrelated = _log_likelihood(signs + 0.5, 0.7 * gram)  # then most of the image is background
+    evidence = related - unrelated
+    objects = at_clicks[signs > 0]
+    overlooks = (
+        len(objects) >= _FEWEST_OBJECTS and np.mean(objects[:, None] > everywhere) < _LOWEST_RANK
+    )
+    # Wrong clicks and honest differences count a little against even a good reference, per click.
+    refuted = -4.5 - 0.12 * len(signs)
+    if evidence < refuted or (overlooks and evidence < 0):
+        return 0.0
+    return 0.7 if evidence < 0.7 * refuted else 1.0
+
+
+def _is_learnable(gram: Array, signs: Array) -> bool:
+    """Return whether labels have anything to do with their features, by leaving each one out."""
+    inverse = np.linalg.inv(gram + _NOISE * np.eye(len(signs)))
+    centred = signs - signs.mean()
+    left_out = centred - inverse @ centred / inverse.diagonal()
+    return bool(np.corrcoef(left_out, centred)[0, 1] > 4 / np.sqrt(len(signs)))
+
+
+def _log_likelihood(residual: Array, covariance: Array) -> float:
+    covariance = covariance + _NOISE * np.eye(len(residual))
+    misfit = residual @ np.linalg.solve(covariance, residual)
+    return float(-0.5 * (misfit + np.linalg.slogdet(covariance)[1]))

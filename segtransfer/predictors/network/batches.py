@@ -1,0 +1,164 @@
+"""Draw batches of patches from lessons, changed as another acquisition might change them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from segtransfer._types import Array
+from segtransfer.filters.gaussian import gaussian
+from segtransfer.predictors.network import painted_lines
+from segtransfer.predictors.network.architecture import Architecture
+from segtransfer.predictors.network.lessons import Lesson
+
+_PATCHES, _SIDE = 8, 64  # grid points
+_AT_CLICKS = 0.1
+_MOST_CENTRES = 20_000
+_ZOOM, _STRETCH = 0.35, 0.15  # natural logarithms
+
+
+class _Changes(NamedTuple):
+    """The share of patches around an object, and the largest changes of grey values."""
+
+    at_objects: float
+    contrast: float
+    uneven_contrast: float
+    shading: float
+    noise: float
+    blur: float
+    own_brightness: float = 0.0
+    curve: float = 0.0
+
+
+_FOR_RIDGES = _Changes(0.2, contrast=0.5, uneven_contrast=0.2, shading=0.08, noise=0.3, blur=0.7)
+_FOR_OBJECTS = _Changes(0.4, 0.2, 0.06, 0.2, 0.25, 0.6, own_brightness=0.3, curve=0.07)
+
+
+class Batches:
+    """Make a new one whenever the lessons' chances have changed."""
+
+    def __init__(
+        self,
+        lessons: Sequence[Lesson],
+        architecture: Architecture,
+        painted: tuple[float, Array] | None,
+        random: np.random.Generator,
+    ) -> None:
+        self._lessons, self._painted, self._random = lessons, painted, random
+        self._pool, self._is_ridges = architecture.pool, architecture.is_ridges
+        self._changes = _FOR_RIDGES if architecture.is_ridges else _FOR_OBJECTS
+        self._targets = [
+            torch.from_numpy(np.concatenate([one.chances, one.weights[None]])) for one in lessons
+        ]
+        self._anywhere = self._centres([one.weights > 0 for one in lessons])
+        by_class = (
+            self._centres([(one.chances[n] > 0.5) & (one.weights > 0) for one in lessons])
+            for n in range(architecture.classes)
+        )
+        self._objects = [centres for centres in by_class if len(centres)]
+        self._clicks = _numbered([one.clicks for one in lessons])
+
+    def draw(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Return pixels, chances and weights, each as (patches, channels, y, x)."""
+        pixels, targets = (
+            np.concatenate(part)
+            for part in zip(*(self._patch() for _ in range(_PATCHES)), strict=True)
+        )
+        pixels, chances, weights = pixels[:, 0], targets[:, :-1], targets[:, -1:]
+        if self._painted is not None:
+            self._paint(pixels, chances[:, 0], weights[:, 0], *self._painted)
+        pixels = self._with_other_greys(pixels, chances.sum(axis=1))
+        return (
+            torch.from_numpy(pixels[:, None]),
+            torch.from_numpy(chances),
+            torch.from_numpy(weights),
+        )
+
+    def _centres(self, allowed: Sequence[Array]) -> Array:
+        share = _MOST_CENTRES / max(sum(map(np.count_nonzero, allowed)), 1)
+        return _numbered([np.argwhere(a & (self._random.random(a.shape) < share)) for a in allowed])
+
+    def _patch(self) -> tuple[Array, Array]:
+        random, centres = self._random, self._anywhere
+        if (draw := random.random()) < _AT_CLICKS and len(self._clicks):
+            centres = self._clicks
+        elif draw < _AT_CLICKS + self._changes.at_objects and self._objects:
+            centres = self._objects[random.integers(len(self._objects))]
+        number, z, *centre = centres[random.integers(len(centres))]
+        targets = self._targets[number][:, z]
+        size = np.array(targets.shape[1:])
+        centre = np.array(centre) + random.uniform(-0.35, 0.35, 2) * _SIDE
+        centre = np.clip(
+            centre, np.minimum(0.3 * _SIDE, size / 2), np.maximum(size - 0.3 * _SIDE, size / 2)
+        )
+        angle, stretch = random.uniform(0, 2 * np.pi), random.uniform(-_STRETCH, _STRETCH)
+        zooms = np.exp(random.uniform(-_ZOOM, _ZOOM) + np.array([stretch, -stretch]))
+        zooms[0] *= random.choice([-1, 1])
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        # From the patch to the slice, both running from -1 to 1 along x and y.
+        mapping = np.c_[turn * zooms * _SIDE / size[::-1, None], (2 * centre / size - 1)[::-1]]
+        pixels = torch.from_numpy(self._lessons[number].pixels[z : z + 1])
+        return _warped(pixels, mapping, _SIDE * self._pool), _warped(targets, mapping, _SIDE)
+
+    def _paint(
+        self, pixels: Array, chances: Array, weights: Array, share: float, sheets: Array
+    ) -> None:
+        """Add lines as objects, and spots as what is none. The pixels are an inverse sinh."""
+        random = self._random
+        for number in np.flatnonzero(random.random(len(pixels)) < share):
+            y, x = random.integers(painted_lines.SIDE - _SIDE, size=2)
+            sheet = sheets[random.integers(len(sheets)), :, y : y + _SIDE, x : x + _SIDE]
+            darkening, line = np.rot90(sheet, int(random.integers(4)), (1, 2))
+            pixels[number] = np.arcsinh(np.sinh(pixels[number]) - darkening * (1 - chances[number]))
+            weights[number] = np.maximum(weights[number], (line > 0) * (weights[number] > 0))
+            chances[number] = np.maximum(chances[number], line)
+        away_from_lines = np.clip(1 - 2 * _blurred(chances, 2.0), 0, 1)
+        for sigma, level in ((2.0, 2.0), (4.5, 1.5)):
+            field = _blurred(random.standard_normal(pixels.shape, np.float32), sigma)
+            spots = np.clip(3 * (field / field.std() - level), 0, 1)
+            pixels += spots * away_from_lines * self._each(-1, 1.5) * (self._each(0, 1) < 0.4)
+
+    def _with_other_greys(self, pixels: Array, objects: Array) -> Array:
+        changes, each = self._changes, self._each
+        if changes.own_brightness:  # objects are paler or darker in other cells
+            enlarged = _blurred(objects.repeat(self._pool, 1).repeat(self._pool, 2), self._pool / 2)
+            pixels += enlarged * each(-0.6, 1) * changes.own_brightness
+            pixels += each(-1, 1) * changes.curve * (np.square(pixels) - 1)
+        pixels += (_blurred(pixels, 1.2) - pixels) * each(-0.7, 1) * changes.blur
+        pixels *= np.exp(each(-1, 1) * changes.contrast + self._field(3) * changes.uneven_contrast)
+        pixels += (each(-1, 1) + self._field(4) / 2) * changes.shading
+        noise = self._random.standard_normal(pixels.shape, np.float32)
+        if self._is_ridges:  # a camera's noise is often blurred by demosaicing or compression
+            noise = noise * each(0, 1) + _blurred(noise, 1.0) * each(0, 3)
+        return pixels + noise * each(0, 1) ** 2 * np.float32(changes.noise)
+
+    def _each(self, low: float, high: float) -> Array:
+        """Return a random number for each patch."""
+        return self._random.uniform(low, high, (_PATCHES, 1, 1)).astype(np.float32)
+
+    def _field(self, knots: int) -> Array:
+        """Return a smooth random field for each patch."""
+        places = np.linspace(0, knots - 1, _SIDE * self._pool, dtype=np.float32)
+        shares = np.maximum(1 - np.abs(places[:, None] - np.arange(knots, dtype=np.float32)), 0)
+        return (
+            shares @ self._random.standard_normal((_PATCHES, knots, knots), np.float32) @ shares.T
+        )
+
+
+def _numbered(points: Sequence[Array]) -> Array:
+    """Join each lesson's (n, 3) points, with the lesson's number in front."""
+    return np.concatenate([np.insert(some, 0, n, axis=1) for n, some in enumerate(points)])
+
+
+def _warped(planes: torch.Tensor, mapping: Array, side: int) -> Array:
+    matrix = torch.from_numpy(mapping.astype(np.float32))[None]
+    places = functional.affine_grid(matrix, [1, 1, side, side], align_corners=False)
+    return functional.grid_sample(
+        planes[None], places, padding_mode="reflection", align_corners=False
+    ).numpy()
+
+
+def _blurred(patches: Array, sigma: float) -> Array:
+    return gaussian(patches, (0, sigma, sigma))

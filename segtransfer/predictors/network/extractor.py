@@ -1,0 +1,151 @@
+"""A trained network as an extractor of features, run by ONNX Runtime.
+
+The graph is built here from plain arrays. No graph is ever read from a file.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from segtransfer._cache import arrays_digest
+from segtransfer._types import Array, Region, Shape
+from segtransfer.features.extractor import FeatureTable
+from segtransfer.predictors.network.architecture import (
+    NORM_ARRAYS,
+    NORM_EPSILON,
+    Architecture,
+    margins,
+)
+
+SURE_LOGIT = 2.0
+"""The log-odds that make a score of 1, which is an SVM's margin."""
+SUMMARY = 7
+"""How many features sum up the last layer, after the scores."""
+_OPSET, _IR_VERSION = 13, 8
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkFeatures:
+    """An ``Extractor`` of each class's score, and of the last layer's principal components."""
+
+    architecture: Architecture
+    weights: Mapping[str, Array]
+    grid = None
+
+    def __post_init__(self) -> None:
+        found = {name: array.shape for name, array in self.weights.items()}
+        if found != array_shapes(self.architecture):
+            raise ValueError("its network's weights do not match its layers")
+        if any((array < 0).any() for name, array in self.weights.items() if "variance" in name):
+            raise ValueError("its network has a negative variance")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"architecture": self.architecture, "weights": self.weights}
+
+    @cached_property
+    def digest(self) -> str:
+        arrays = (self.weights[name] for name in sorted(self.weights))
+        return f"{self.architecture} {arrays_digest(*arrays)}"
+
+    @property
+    def count(self) -> int:
+        return self.architecture.classes + SUMMARY
+
+    @property
+    def alignment(self) -> int:
+        return self.architecture.alignment
+
+    def halo(self, depth: float | None) -> Shape:
+        return (0, self.architecture.reach, self.architecture.reach)
+
+    def bytes_per_point(self, depth: float | None) -> int:
+        return 4 * (6 * self.architecture.widths[0] + 3 * self.count)
+
+    def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[FeatureTable]:
+        architecture, classes = self.architecture, self.architecture.classes
+        for z in range(inner[0].start, inner[0].stop):
+            pixels = architecture.padded(architecture.prepared(block[z : z + 1]))
+            (planes,) = self._session.run(None, {"pixels": pixels[None]})
+            table = np.ascontiguousarray(planes[0, :, inner[1], inner[2]]).reshape(self.count, -1)
+            table[:classes] = margins(table[:classes]) / np.float32(SURE_LOGIT)
+            yield FeatureTable(1, table)
+
+    def darkness(self, samples: Array) -> Array:
+        return samples[:, 0]
+
+    def arrays(self) -> Mapping[str, Array]:
+        return self.weights
+
+    @cached_property
+    def _session(self) -> Any:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1  # tiles run side by side
+        options.log_severity_level = 3
+        onnxruntime.disable_telemetry_events()
+        return onnxruntime.InferenceSession(self._graph(), options, ["CPUExecutionProvider"])
+
+    def _graph(self) -> bytes:
+        from onnx import TensorProto, helper, numpy_helper
+
+        layers = self.architecture.layers()
+        nodes: list[Any] = []
+        constants = {"twice": np.array([1, 1, 2, 2], np.float32)}
+
+        def node(kind: str, *inputs: str, **attributes: Any) -> str:
+            nodes.append(
+                helper.make_node(kind, inputs, [name := f"{kind}{len(nodes)}"], **attributes)
+            )
+            return name
+
+        def layer(name: str, values: str) -> str:
+            constants[f"{name}.weight"], constants[f"{name}.bias"] = self._folded(name)
+            shape = {"strides": [layers[name].stride] * 2, "pads": [layers[name].padding] * 4}
+            values = node("Conv", values, f"{name}.weight", f"{name}.bias", **shape)
+            return values if layers[name].is_plain else node("Relu", values)
+
+        def add_enlarged(fine: str, coarse: str) -> str:
+            rule = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+            return node("Add", fine, node("Resize", coarse, "", "twice", mode="nearest", **rule))
+
+        output = layer("head", self.architecture.body("pixels", layer, add_enlarged))
+        graph = helper.make_graph(
+            nodes,
+            "segtransfer",
+            [helper.make_tensor_value_info("pixels", TensorProto.FLOAT, [1, 1, None, None])],
+            [helper.make_tensor_value_info(output, TensorProto.FLOAT, None)],
+            [numpy_helper.from_array(array, name) for name, array in constants.items()],
+        )
+        opsets = [helper.make_opsetid("", _OPSET)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+        return bytes(model.SerializeToString())
+
+    def _folded(self, name: str) -> tuple[Array, Array]:
+        """Return a layer's kernel and bias, with its normalisation multiplied in."""
+        weights = self.weights
+        if name == "head":  # with the summary beside it
+            kernel, bias = (
+                np.concatenate([weights[f"head.{part}"], weights[f"summary.{part}"]])
+                for part in ("weight", "bias")
+            )
+            return kernel, bias
+        if f"{name}.bias" in weights:
+            return weights[f"{name}.weight"], weights[f"{name}.bias"]
+        gain, shift, mean, variance = (weights[f"{name}.{part}"] for part in NORM_ARRAYS)
+        gain = gain / np.sqrt(variance + np.float32(NORM_EPSILON))
+        return weights[f"{name}.weight"] * gain[:, None, None, None], shift - gain * mean
+
+
+def array_shapes(architecture: Architecture) -> dict[str, Shape]:
+    """Return the name and shape of each array of a trained network."""
+    layers = architecture.layers()
+    shapes: dict[str, Shape] = {}
+    for name, layer in (layers | {"summary": layers["head"]._replace(outputs=SUMMARY)}).items():
+        shapes[f"{name}.weight"] = (layer.outputs, layer.inputs, layer.kernel, layer.kernel)
+        for part in ("bias",) if layer.is_plain else NORM_ARRAYS:
+            shapes[f"{name}.{part}"] = (layer.outputs,)
+    return shapes

@@ -1,0 +1,69 @@
+"""Read no more of an image than a tile needs: each deep chunk once, and none of the padding."""
+
+import math
+
+import numpy as np
+
+from segtransfer._grid import TileGrid, bounding_box, grow, intersect, shape_of, shifted
+from segtransfer._types import Array, Region, Shape
+from segtransfer.io.images.image import Image
+from segtransfer.io.images.regions import block_shape
+from segtransfer.preprocess.sampling import grey_values
+
+_MOST_BYTES_AHEAD = 2**28
+_VOXELS_PER_READ = 2**23
+
+
+class SlabReader:
+    """Gives the grey values of regions that have one plane, and follow each other up to ``end``."""
+
+    def __init__(self, image: Image, frame: int, channel: int | None, end: int) -> None:
+        self._image, self._frame, self._channel, self._end = image, frame, channel, end
+        self._slices: dict[int, Array] = {}
+
+    def read(self, region: Region) -> Array:
+        image, (wanted, *plane) = self._image, region
+        depth = image.chunks[0] if image.chunks else 1
+        if depth == 1 or (wanted.stop >= self._end and not self._slices):
+            return self._read(region)
+        slice_bytes = math.prod(shape_of(region)[1:]) * image.stored_channels * image.dtype.itemsize
+        for z in range(wanted.start, wanted.stop):
+            if z not in self._slices:  # copies let go of the slab that they were views of
+                self._slices = {at: self._slices[at].copy() for at in range(wanted.start, z)}
+                ahead = min(z - z % depth + depth, z + _MOST_BYTES_AHEAD // slice_bytes, self._end)
+                stop = max(ahead, min(wanted.stop, z - z % depth + depth))
+                self._slices.update(enumerate(self._read((slice(z, stop), *plane)), z))
+        return np.stack([self._slices[z] for z in range(wanted.start, wanted.stop)])
+
+    def _read(self, region: Region) -> Array:
+        return grey_values(self._image.read(region, self._frame), self._channel)
+
+
+def unpadded(
+    image: Image, frame: int, channel: int | None, padding: float, region: Region, margin: int
+) -> Region | None:
+    """Return the box of a region's voxels that have content within ``margin`` in their plane."""
+    shape, reach = image.spatial_shape, (0, margin, margin)
+
+    def differs(part: Region) -> Array:
+        values = grey_values(image.read(part, frame), channel)
+        if values.dtype.kind == "f":
+            return (values != padding) & np.isfinite(values)
+        return values != (np.nan if np.isnan(padding) else int(padding))
+
+    def differs_at(*voxel: int) -> bool:
+        return bool(differs(tuple(slice(at, at + 1) for at in voxel)).item())
+
+    if differs_at(*(s.start for s in region)) and differs_at(*(s.stop - 1 for s in region)):
+        return region
+    outer, corners = grow(region, reach, shape), list[Shape]()
+    blocks = TileGrid(shape, block_shape(shape_of(outer), image.chunks, _VOXELS_PER_READ))
+    for block in (intersect(block, outer) for block in blocks.overlapping(outer)):
+        if image.is_unstored(block, frame) and not differs_at(*(s.start for s in block)):
+            continue
+        if box := bounding_box(differs(block)):
+            corners += zip(*((s.start, s.stop) for s in shifted(box, block)), strict=True)
+    if not corners:
+        return None
+    box = tuple(map(slice, np.min(corners, axis=0).tolist(), np.max(corners, axis=0).tolist()))
+    return intersect(grow(box, reach, shape), region)

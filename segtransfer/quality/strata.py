@@ -1,0 +1,244 @@
+"""Sort a mask's voxels into strata by class and doubt, and draw an audit's points from them."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer._grid import TileGrid, shape_of
+from segtransfer._types import Array, Progress, Region
+from segtransfer._wording import Option
+from segtransfer.io.annotations.labels import Labels, Regions
+from segtransfer.model.segmenter import Segmenter
+from segtransfer.tiles.workers import map_bounded
+
+LEVELS = 128
+"""Of doubt. A voxel's kind is its class times this, plus its level, which rises with the doubt."""
+_MOST_LOGIT = 12.0
+_MOST_VOXELS = 2**28
+_SAMPLED_BLOCKS = 512
+_CROWDED = 12
+_BLOCK = (1, 512, 512)
+
+CANDIDATES = np.dtype([("kind", np.int64), ("lot", np.float64), ("point", np.int64, 4)])
+# Where each stratum ends, most doubtful first, in volumes of the mask; and its expected errors.
+_IN_MASK = ((0.15, 0.4), (0.4, 0.15), (np.inf, 0.05))
+_OUTSIDE = ((0.15, 0.35), (0.4, 0.15), (1.0, 0.05), (3.0, 0.012), (np.inf, 0.002))
+_LEAST_MASK = 0.005  # of the volume; a mask that is nearly empty may have missed much
+_LEAST_IN_MASK = 0.3  # of the points, which precision needs
+LEAST_PER_STRATUM = 2
+
+
+@dataclass(frozen=True)
+class Audited:
+    """A model on an image. A ``corrected`` mask takes the place of the model's own."""
+
+    source: Segmenter
+    corrected: Labels | None
+    regions: Regions | None
+
+    def classes_at(self, points: Array, progress: Progress) -> Array:
+        """Return the mask's value at (n, 4) points. Many in one tile share one computation."""
+        tiles = np.column_stack([points[:, 0], points[:, 1:] // self.source.tile_shape])
+        _, tile, counts = np.unique(tiles, axis=0, return_inverse=True, return_counts=True)
+        tile = tile.ravel()
+        groups = [np.flatnonzero(tile == number) for number in np.flatnonzero(counts >= _CROWDED)]
+        groups += list(np.flatnonzero(counts[tile] < _CROWDED)[:, None])
+        classes = np.zeros(len(points), np.int64)
+
+        def read(rows: Array) -> None:
+            frame, voxels = int(points[rows[0], 0]), points[rows, 1:]
+            first = voxels.min(axis=0)
+            box = tuple(map(slice, first.tolist(), (voxels.max(axis=0) + 1).tolist()))
+            if self.corrected is not None:
+                classes[rows] = self.corrected.read(box, frame)[*(voxels - first).T]
+            else:
+                classes[rows] = self.source.compute(frame, box)["mask"][*(voxels - first).T]
+
+        for done, _ in enumerate(map_bounded(read, groups), 1):
+            progress("Reading the mask", done, len(groups))
+        return classes
+
+    def holds(self, point: Array) -> bool:
+        return self.regions is None or self.regions.inside(_one_voxel(point), int(point[0])).item()
+
+    def kinds(self, frame: int, region: Region) -> Iterator[Array]:
+        """Yield each slice's kinds; -1 is outside the regions."""
+        inside = None if self.regions is None else self.regions.inside(region, frame)
+        if inside is not None and not inside.any():
+            return
+        layers = self.source.compute(frame, region)
+        classes = layers["mask"] if self.corrected is None else self.corrected.read(region, frame)
+        scores = layers["scores"].reshape(-1, *classes.shape)
+        for z, plane in enumerate(classes):
+            doubt = scores[:, z].sum(axis=0)
+            for label, own in enumerate(scores[:, z], 1):
+                np.subtract(1, own, out=doubt, where=plane == label)
+            doubt = doubt.clip(1e-7, 1 - 1e-6)
+            level = (np.log(doubt / (1 - doubt)) + _MOST_LOGIT) * (LEVELS / 2 / _MOST_LOGIT)
+            kinds = level.clip(0, LEVELS - 1).astype(np.int16) + plane * np.int16(LEVELS)
+            yield kinds if inside is None else np.where(inside[z], kinds, -1)
+
+
+class Census(NamedTuple):
+    """``counts`` has a row for each block that was read, which is a ``share`` of all blocks.
+
+    Every voxel drew a random lot, and the ``candidates`` have the lowest lots of their kind.
+    """
+
+    counts: Array
+    share: float
+    candidates: Array
+
+
+def take_census(audited: Audited, kept: int, seed: int, progress: Progress) -> Census:
+    """Read all of a moderate image, and random blocks of a larger one."""
+    image = audited.source.image
+    random, grid = (
+        np.random.default_rng(seed),
+        TileGrid(image.spatial_shape, audited.source.tile_shape),
+    )
+    blocks, share = np.arange(image.frames * len(grid)), 1.0
+    if image.frames * math.prod(image.spatial_shape) > _MOST_VOXELS:
+        grid = TileGrid(image.spatial_shape, _BLOCK)
+        blocks, share = _some_blocks(audited, grid, random, progress)
+    kind_count = LEVELS * (len(audited.source.class_names) + 1)
+    tasks = ((int(n) // len(grid), grid[int(n) % len(grid)], (seed, int(n))) for n in blocks)
+    counts, candidates = [], np.zeros(0, CANDIDATES)
+    for found, more in map_bounded(partial(_count_block, audited.kinds, kind_count, kept), tasks):
+        counts.append(found)
+        candidates = _lowest(np.r_[candidates, more], kept)
+        progress("Surveying the mask", len(counts), len(blocks))
+    return Census(np.array(counts).reshape(-1, kind_count), share, candidates)
+
+
+def blocks_of(points: Array) -> Array:
+    """Return equal numbers for those of (n, 4) points that lie in one block of a large image."""
+    return np.unique(points // (1, *_BLOCK), axis=0, return_inverse=True)[1].ravel()
+
+
+def _some_blocks(
+    audited: Audited, grid: TileGrid, random: np.random.Generator, progress: Progress
+) -> tuple[Array, float]:
+    """Return blocks in random order until enough lie in the regions, and the share looked at."""
+    total, regions = audited.source.image.frames * len(grid), audited.regions
+    if regions is None:
+        count = min(_SAMPLED_BLOCKS, total)
+        return np.sort(random.choice(total, count, replace=False)), count / total
+    blocks, seen = [], 0
+    for number in random.permutation(total).tolist():
+        seen += 1
+        if regions.inside(grid[number % len(grid)], number // len(grid)).any():
+            blocks.append(number)
+        progress("Finding the regions", len(blocks), _SAMPLED_BLOCKS)
+        if len(blocks) == _SAMPLED_BLOCKS:
+            break
+    return np.sort(blocks), seen / total
+
+
+def _count_block(
+    kinds_of: Callable[[int, Region], Iterator[Array]],
+    kind_count: int,
+    kept: int,
+    task: tuple[int, Region, tuple[int, int]],
+) -> tuple[Array, Array]:
+    frame, region, seed = task
+    random, counts = np.random.default_rng(seed), np.zeros(kind_count, np.int64)
+    candidates, limits = np.zeros(0, CANDIDATES), np.r_[np.ones(kind_count), 0]
+    for z, kinds in enumerate(kinds_of(frame, region), region[0].start):
+        counts += np.bincount(kinds.ravel() + 1, minlength=kind_count + 1)[1:]
+        # So many lots lie below this limit that the lowest are all but surely among them.
+        limits[:-1] = np.minimum((2 * kept + 50) / np.maximum(counts, 1), 1)
+        lots = random.random(shape_of(region)[1:])
+        y, x = np.nonzero(lots < limits[kinds])
+        more = np.zeros(len(y), CANDIDATES)
+        more["kind"], more["lot"] = kinds[y, x], lots[y, x]
+        more["point"] = (frame, z, region[1].start, region[2].start)
+        more["point"][:, 2:] += np.column_stack([y, x])
+        candidates = np.r_[candidates[candidates["lot"] < limits[candidates["kind"]]], more]
+    return counts, candidates
+
+
+def _lowest(candidates: Array, kept: int) -> Array:
+    ranked = candidates[np.lexsort((candidates["lot"], candidates["kind"]))]
+    return ranked[np.arange(len(ranked)) - np.searchsorted(ranked["kind"], ranked["kind"]) < kept]
+
+
+def _one_voxel(point: Array) -> Region:
+    return tuple(slice(at, at + 1) for at in point[1:].tolist())
+
+
+class Sample(NamedTuple):
+    """Per point: its place, its stratum, and that one's share of the volume.
+
+    ``errors`` is the relative standard error of the share, where only some blocks were counted.
+    """
+
+    points: Array
+    strata: Array
+    shares: Array
+    errors: Array
+
+
+def draw_sample(census: Census, count: int, avoided: set[tuple[int, ...]], seed: int) -> Sample:
+    """The points are shuffled, so that the first ones are a sample too."""
+    totals = census.counts.sum(axis=0)
+    if not totals.any():
+        raise InputError(
+            "The regions are empty, so there is nothing to audit. Check %s.", Option("within")
+        )
+    strata, error_rates = _strata(totals.reshape(-1, LEVELS) / totals.sum())
+    by_block = census.counts @ (strata[:, None] == np.arange(len(error_rates)))
+    shares = by_block.sum(axis=0) / totals.sum()
+    misfits = by_block - shares * by_block.sum(axis=1, keepdims=True)
+    errors = np.sqrt((1 - census.share) * (misfits**2).sum(axis=0)) / by_block.sum(axis=0)
+
+    candidates = census.candidates[np.argsort(census.candidates["lot"])]
+    if avoided:
+        candidates = candidates[[tuple(p) not in avoided for p in candidates["point"].tolist()]]
+    members = [np.flatnonzero(strata[candidates["kind"]] == n) for n in range(len(shares))]
+    labels = np.array([np.flatnonzero(strata == n)[0] // LEVELS for n in range(len(shares))])
+    sizes = _allocated(count, shares, error_rates, labels, np.array(list(map(len, members))))
+    random = np.random.default_rng(seed)
+    chosen = np.concatenate([rows[:size] for rows, size in zip(members, sizes, strict=True)])
+    turns = np.concatenate([(np.arange(size) + random.random(size)) / size for size in sizes])
+    turns += random.normal(0, 0.02, len(turns))
+    chosen = candidates[chosen[np.argsort(turns)]]
+    own = strata[chosen["kind"]]
+    return Sample(chosen["point"], own + 1, shares[own], errors[own])
+
+
+def _strata(shares: Array) -> tuple[Array, Array]:
+    """Return the stratum of each kind, or -1 if no voxel is of it, and the strata's error rates."""
+    strata = np.full(shares.shape, -1)
+    rates: list[float] = []
+    for label, row in enumerate(shares):
+        ends, expected = zip(*(_IN_MASK if label else _OUTSIDE), strict=True)
+        volume = row.sum() if label else max(shares[1:].sum(), _LEAST_MASK)
+        middles = np.cumsum(row[::-1])[::-1] - row / 2
+        parts = np.searchsorted(np.multiply(ends, volume or 1), middles)
+        for part in np.unique(parts[row > 0]):
+            strata[label, (parts == part) & (row > 0)] = len(rates)
+            rates.append(expected[part])
+    return strata.ravel(), np.array(rates)
+
+
+def _allocated(count: int, shares: Array, rates: Array, labels: Array, available: Array) -> Array:
+    """Neyman's allocation, with enough points in each class of the mask to judge it."""
+    if count < LEAST_PER_STRATUM * len(shares):
+        raise InputError(
+            f"{count} points are too few to audit this mask. Ask for at least "
+            f"{LEAST_PER_STRATUM * len(shares)}; 200 is usual."
+        )
+    wanted, classes = shares * np.sqrt(rates * (1 - rates)), np.unique(labels[labels > 0])
+    least = _LEAST_IN_MASK / (1 - _LEAST_IN_MASK) * wanted[labels == 0].sum() / max(len(classes), 1)
+    for label in classes:
+        wanted[labels == label] *= max(least / wanted[labels == label].sum(), 1)
+    sizes = np.minimum(available, LEAST_PER_STRATUM)
+    for _ in range(min(count, available.sum()) - sizes.sum()):
+        sizes[np.where(sizes < available, wanted / (sizes + 0.5), -1).argmax()] += 1
+    return sizes

@@ -1,0 +1,1 @@
+"""Many images as one study: a batch, its tables and its report."""

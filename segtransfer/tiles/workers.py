@@ -1,0 +1,155 @@
+"""Run tiles on this computer's cores, in bounded memory and without nested threads."""
+
+import functools
+import itertools
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from typing import Self, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from segtransfer._types import Progress, no_progress
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+_defaults: list[int | None] = [None]
+_in_pool = threading.local()
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@contextmanager
+def default_workers(workers: int | None) -> Iterator[None]:
+    """Set, for the whole process, the threads of work that names no number of its own."""
+    _defaults.append(workers)
+    try:
+        yield
+    finally:
+        _defaults.pop()
+
+
+def _usable_cores() -> int:
+    from dask.system import CPU_COUNT  # within a container's quota, or a cluster's allocation
+
+    return int(CPU_COUNT)
+
+
+def worker_count(workers: int | None = None) -> int:
+    """Return ``workers``, or the default; that is 1 on a thread that is already one of several."""
+    return workers or getattr(_in_pool, "workers", None) or _defaults[-1] or _usable_cores()
+
+
+@functools.lru_cache(maxsize=1)
+def _controller(modules_loaded: int) -> ThreadpoolController:
+    # Finding the libraries takes milliseconds, and only an import can bring a new one.
+    return ThreadpoolController()
+
+
+class _BlasLimit:
+    """The limit is process-wide, so the first thread in sets it and the last one out lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._restore = ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if self._holders == 0:
+                limit = _controller(len(sys.modules)).limit(limits=1, user_api="blas")
+                self._restore.enter_context(limit)
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if self._holders == 0:
+                    self._restore.close()
+
+
+_blas_limit = _BlasLimit()
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Hold BLAS to one thread. Uses may nest, and overlap between threads."""
+    with _blas_limit():
+        yield
+
+
+def map_bounded(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], workers: int | None = None
+) -> Generator[_Result, None, None]:
+    """Yield ``function(item)`` in order, computed on threads at most ``2 * workers`` items ahead.
+
+    ``workers`` is as in ``worker_count``. When the generator is closed or an item fails, items
+    not yet started are dropped and the running ones are waited for.
+    """
+    workers = worker_count(workers)
+    remaining = iter(items)
+    first = list(itertools.islice(remaining, 2 * workers))
+    with single_threaded_blas():
+        if workers == 1 or len(first) <= 1:
+            yield from map(function, itertools.chain(first, remaining))
+            return
+        pool = ThreadPoolExecutor(workers, "segtransfer", lambda: setattr(_in_pool, "workers", 1))
+        try:
+            pending = deque(pool.submit(function, item) for item in first)
+            while pending:
+                yield pending.popleft().result()
+                pending.extend(pool.submit(function, x) for x in itertools.islice(remaining, 1))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+class Runner:
+    """Runs tiles on this computer's threads. Leaving its context stops whatever still runs."""
+
+    def __init__(
+        self,
+        workers: int | None = None,
+        progress: Progress = no_progress,
+    ) -> None:
+        self.workers = workers
+        self._progress = progress
+        self._latest = ("", 0, 0)
+        self._running = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._running.close()
+
+    def map(
+        self, stage: str, function: Callable[[Item], Result], items: Iterable[Item], total: int
+    ) -> Iterator[Result]:
+        """Yield ``function(item)`` in order, with only a few items submitted at a time."""
+        self.report(stage, 0, total)
+        results = self._running.enter_context(closing(self.results(function, items)))
+        for done, result in enumerate(results, 1):
+            yield result
+            self.report(stage, done, total)
+
+    def report(self, stage: str, done: int, total: int) -> None:
+        """Pass on a progress report, which is the caller's chance to cancel."""
+        self._latest = (stage, done, total)
+        self._progress(stage, done, total)
+
+    def parallel_tiles(self) -> int:
+        """Return how many tiles are computed at once."""
+        return worker_count(self.workers)
+
+    def results(
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Generator[Result, None, None]:
+        """As ``map``, for a caller who reports progress and closes the generator."""
+        return map_bounded(function, items, self.workers)

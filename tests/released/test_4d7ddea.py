@@ -1,0 +1,147 @@
+"""What users made and wrote with release 4d7ddea, from synthetic images. Never renew it."""
+
+import ast
+import json
+import os
+import pickle
+import runpy
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+
+from segtransfer import SharedSVC, audit, edit, load_model, open_image, run_batch
+from segtransfer.examples import simulated_clicks
+from segtransfer.interactive.proofreading import Proofreading
+from segtransfer.interactive.session import Session
+from segtransfer.interactive.session_file import open_session
+
+RELEASE = Path(__file__).parent / "4d7ddea"
+MODELS, WORK = RELEASE / "models", RELEASE / "work"
+DESCRIBED = json.loads((MODELS / "described.json").read_text())
+EXPECTED = json.loads((WORK / "expected.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def _in_a_copy_of_the_work(tmp_path, monkeypatch):
+    """git drops the files' times, by which a ledger and an unfinished job recognise them."""
+    monkeypatch.chdir(shutil.copytree(WORK, tmp_path / "work"))
+    for name, nanoseconds in json.loads(Path("times.json").read_text()).items():
+        os.utime(name, ns=(nanoseconds, nanoseconds))
+
+
+def assert_same_mask(found, expected):
+    """Other processors round differently, which may flip a pixel that lies on the threshold."""
+    assert np.count_nonzero(found != expected) < 0.005 * np.count_nonzero(expected)
+
+
+def assert_holds(found, expected):
+    """A later release may say more, but not less."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_holds(found[key], value)
+    elif isinstance(expected, list):
+        for one, other in zip(found, expected, strict=True):
+            assert_holds(one, other)
+    else:
+        assert found == (pytest.approx(expected) if isinstance(expected, float) else expected)
+
+
+@pytest.mark.parametrize("name", DESCRIBED)
+def test_learnt_models_give_their_masks_also_when_saved_again_or_adapted(name):
+    model, stored = load_model(MODELS / f"{name}.model"), np.load(MODELS / f"{name}.npz")
+    image = open_image(stored["image"], spacing=10 if stored["image"].ndim == 3 else None)
+    model.save("again.model")
+    for same in (model, load_model("again.model")):
+        assert_same_mask(same.segment(image).compute(), stored["mask"])
+        assert_holds(same.describe(), DESCRIBED[name])
+    further = model.adapt(image, simulated_clicks(stored["mask"], 6))
+    assert further.describe()["learnt"]
+    assert len(further.clicks(image)) == len(model.clicks(image)) + 6
+    assert (further.segment(image).compute() == stored["mask"]).mean() > 0.98
+
+
+def test_a_session_opens_with_its_marks_its_model_and_its_corrected_objects():
+    (path,), opening = open_session(Path("stack.segtransfer"))
+    image, expected = open_image(path, **opening), EXPECTED["session"]
+    session = Session(image, lambda: None, pytest.fail)
+    marks = [[mark.label, mark.points.tolist(), mark.is_stroke] for mark in session.state.marks]
+    assert sorted(marks) == sorted(expected["marks"])
+    assert list(session.class_names) == expected["classes"]
+    assert session.threshold == expected["threshold"]
+    assert session.model_for(session.state).describe()["learnt"]
+    proofreading = Proofreading(image, lambda: None, pytest.fail)
+    assert [one.action for one in proofreading.edits] == expected["edits"]
+    proofreading.use(proofreading.find(lambda *_: None))
+    while proofreading.is_busy:
+        time.sleep(0.01)
+    sizes = sorted(row.voxels for row in proofreading.objects.listed.values())
+    assert not proofreading.stale and sizes == pytest.approx(expected["voxels"], rel=0.005)
+
+
+def test_an_edits_list_with_painted_voxels_replays():
+    assert edit("objects.tif", "edits.csv", "again.tif").applied == 4
+    np.testing.assert_array_equal(tifffile.imread("again.tif"), tifffile.imread("edited.tif"))
+
+
+def test_audit_answers_give_their_intervals():
+    found = audit(MODELS / "mitochondria.model", "stack.tif", answers="answers.csv")
+    assert_holds(found, EXPECTED["audit"])
+
+
+def test_a_batch_folder_counts_as_finished_and_takes_further_images():
+    before = {path: path.read_bytes() for path in Path("batch").glob("eye*")}
+    shutil.copy("eyes/eye1.tif", "eyes/eye3.tif")
+    *old, new = run_batch(MODELS / "ridges.model", "eyes", "batch", table=True, instances=True)
+    assert [outcome.status for outcome in (*old, new)] == ["skipped", "skipped", "done"]
+    assert_holds({outcome.name: outcome.summary for outcome in old}, EXPECTED["batch"])
+    assert before == {path: path.read_bytes() for path in before}
+    assert pd.read_csv("batch/objects.csv")["image"].nunique() == 3
+
+
+def test_an_unfinished_job_resumes():
+    model = load_model(MODELS / "ridges.model")
+    summary = model.segment_to_file("movie.tif", "movie_mask.tif", table="movie.csv")
+    assert (summary.tiles_reused, summary.tiles_computed) == (2, 2)
+    assert_same_mask(tifffile.imread("movie_mask.tif"), tifffile.imread("movie_expected.tif"))
+    found, expected = (pd.read_csv(f"{name}.csv") for name in ("movie", "movie_expected"))
+    assert set(expected) <= set(found) and not list(Path().glob("*.unfinished"))
+
+
+@pytest.mark.parametrize("path", sorted(RELEASE.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_documented_examples_run_and_check_their_results(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "\nassert " in path.read_text()
+    runpy.run_path(str(path), run_name="__main__")
+
+
+@pytest.mark.parametrize(
+    ("script", "arguments"),
+    [
+        ("batch_em", [str(MODELS / "mitochondria.model"), "stack.tif"]),
+        ("batch_retina", ["eyes"]),
+    ],
+)
+def test_batch_scripts_run(script, arguments, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [script, *arguments, "-o", "out"])
+    assert runpy.run_path(str(RELEASE / "pipelines" / f"{script}.py"))["main"]() == 0
+    assert len(pd.read_csv("out/objects.csv")) > 1
+
+
+def test_everything_that_was_imported_is_still_there():
+    for statement in ast.parse((RELEASE / "imports.txt").read_text()).body:
+        exec(ast.unparse(statement), namespace := {})
+        assert {alias.name for alias in statement.names} <= namespace.keys()
+
+
+def test_an_estimator_that_was_pickled_under_the_earlier_module_names_loads():
+    samples = np.random.default_rng(0).normal(size=(30, 2))
+    fitted = SharedSVC().fit(samples, samples[:, 0] > 0)
+    pickled = pickle.dumps(fitted, protocol=0).replace(b"segtransfer.svm.", b"segtransfer.learn.")
+    assert b"segtransfer.learn.shared" in pickled
+    np.testing.assert_array_equal(pickle.loads(pickled).predict(samples), fitted.predict(samples))
