@@ -11,7 +11,7 @@ from segtransfer._wording import Option
 from segtransfer.editing.corrected import Edited, box_of
 from segtransfer.editing.edit_list import Edit
 from segtransfer.editing.outliner import Grower
-from segtransfer.measuring.crops import pooled, pooling_factors
+from segtransfer.filters.resample import pooled, pooling_factors
 from segtransfer.objects.splitting import climb
 
 _MOST_CELLS = 200_000

@@ -9,8 +9,8 @@ import numpy as np
 
 from segtransfer._grid import grow, intersect, relative, shape_of
 from segtransfer._types import Array, Region, Shape
+from segtransfer.filters.runs import compact
 from segtransfer.io.annotations.clicks import Clicks
-from segtransfer.objects.instances import compact
 from segtransfer.objects.mask import Reader
 
 _MOST_VOXELS = 2**27

@@ -23,7 +23,7 @@ from segtransfer.jobs.outputs import check_outputs
 from segtransfer.jobs.staging import WorkFolder, scratch_folder
 from segtransfer.measuring.mask_input import open_mask
 from segtransfer.model.model import Model, load_model
-from segtransfer.objects.identifying import identify
+from segtransfer.objects.numbering import identify
 from segtransfer.tiles.workers import Runner
 
 logger = logging.getLogger(__name__)

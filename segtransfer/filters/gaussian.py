@@ -78,11 +78,7 @@ def gaussian_radius(sigma: float, truncate: float = 3.0) -> int:
 
 
 def gaussian(
-    block: Array,
-    sigma: Sequence[float],
-    order: Sequence[int] = (0, 0, 0),
-    truncate: float = 3.0,
-    out: Array | None = None,
+    block: Array, sigma: Sequence[float], order: Sequence[int] = (0, 0, 0), truncate: float = 3.0
 ) -> Array:
     """Smooth a block, or take one Gaussian derivative of it.
 
@@ -98,27 +94,16 @@ def gaussian(
     order : three ints
     truncate : float
         The kernel's reach, in sigmas.
-    out : (z, y, x) float32 C-contiguous array, optional
-        It may be ``block`` itself.
     """
-    stack = None if out is None else out[np.newaxis]
-    result = gaussian_derivatives(block, sigma, [order], truncate, stack)
-    return result[0] if out is None else out
+    return gaussian_derivatives(block, sigma, [order], truncate)[0]
 
 
 def gaussian_derivatives(
-    block: Array,
-    sigma: Sequence[float],
-    orders: Sequence[Sequence[int]],
-    truncate: float = 3.0,
-    out: Array | None = None,
+    block: Array, sigma: Sequence[float], orders: Sequence[Sequence[int]], truncate: float = 3.0
 ) -> Array:
-    """Return ``gaussian`` for each (z, y, x) order as (n, z, y, x), sharing the z and y passes.
-
-    With several orders, ``out`` must not overlap ``block``.
-    """
+    """Return ``gaussian`` for each (z, y, x) order as (n, z, y, x), sharing the z and y passes."""
     block = as_block(block)
-    out = output_array(out, (len(orders), *block.shape))
+    out = np.empty((len(orders), *block.shape), np.float32)
     if out.size == 0:
         return out
     plan = _plan(tuple(map(float, sigma)), tuple(map(tuple, orders)), truncate)
@@ -152,15 +137,6 @@ def as_block(block: Array) -> Array:
     if np.ndim(block) != 3:
         raise ValueError(f"a block has the axes (z, y, x), got shape {np.shape(block)}")
     return _read_only(np.require(block, np.float32, ["C", "A", "E"]))
-
-
-def output_array(out: Array | None, shape: tuple[int, ...]) -> Array:
-    """Allocate a result, or check the caller's, since kernels write without bounds checks."""
-    if out is None:
-        return np.empty(shape, np.float32)
-    if out.shape != shape or out.dtype != np.float32 or not out.flags.carray:
-        raise ValueError(f"out must be writable C-contiguous float32 of shape {shape}")
-    return out
 
 
 def _read_only(array: Array) -> Array:

@@ -1,14 +1,15 @@
 """Move blocks between grids, so that a value depends on its place and never on its block."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from segtransfer._jit import jit
 from segtransfer._types import Array
 
+_QUARTER = np.float32(0.25)
 _UNBOUNDED = np.float32(np.finfo(np.float32).max)
 
 
@@ -98,6 +99,24 @@ def _resample(
     return out
 
 
+def pooling_factors(steps: Array, pitch: float) -> Array:
+    """Return how many voxels along each axis make about one ``pitch``."""
+    return np.maximum(pitch // steps, 1).astype(np.int64)
+
+
+def reduce_blocks(how: np.ufunc, block: Array, factors: Iterable[int], dtype: Any = None) -> Array:
+    """Reduce each group of voxels along the last three axes to one. The last may be smaller."""
+    for axis, factor in enumerate(factors, -3):
+        if factor > 1:
+            block = how.reduceat(block, np.arange(0, block.shape[axis], factor), axis, dtype)
+    return block
+
+
+def pooled(block: Array, factors: Array) -> Array:
+    """Return the mean of each group of voxels, counting 0 beyond the block's end."""
+    return reduce_blocks(np.add, block, factors, np.float32) / np.float32(factors.prod())
+
+
 @jit()
 def halve(block: Array) -> Array:
     """Average each 2x2 pixels of every slice; an odd last row or column is dropped."""
@@ -109,6 +128,3 @@ def halve(block: Array) -> Array:
                 left, right = np.uint64(2 * x), np.uint64(2 * x + 1)
                 row[x] = ((upper[left] + lower[left]) + (upper[right] + lower[right])) * _QUARTER
     return out
-
-
-_QUARTER = np.float32(0.25)

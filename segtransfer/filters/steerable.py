@@ -24,7 +24,6 @@ from segtransfer.filters.gaussian import (
     as_block,
     half_kernels,
     mirror_ends,
-    output_array,
     padded_row,
     row_ring,
 )
@@ -76,7 +75,10 @@ def steerable_features(
         raise ValueError(f"need max_order 1 to 4 and positive sigmas, got {max_order}, {sigmas}")
     block = as_block(block)
     count = len(steerable_names(max_order))
-    out = output_array(out, (count * len(sigmas), *block.shape))
+    shape = (count * len(sigmas), *block.shape)
+    out = np.empty(shape, np.float32) if out is None else out
+    if out.shape != shape or out.dtype != np.float32 or not out.flags.carray:
+        raise ValueError(f"out must be writable C-contiguous float32 of shape {shape}")
     steer = _steer_to_order_4 if max_order > 2 else _steer_to_order_2
     for scale, sigma in enumerate(sigmas if block.size else ()):
         taps = half_kernels(float(sigma), _MAX_ORDER, TRUNCATE, normalised=True)

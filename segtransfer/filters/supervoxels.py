@@ -74,7 +74,7 @@ def neighbour_means(values: Array, edges: Array) -> Array:
     if len(degrees) > len(values):
         raise ValueError(f"the edges name {len(degrees)} supervoxels, but there are {len(values)}")
     sums = np.zeros_like(values)
-    _sum_neighbours(values, edges, sums)
+    np.add.at(sums, edges.ravel(), values[edges[:, ::-1].ravel()])
     return np.where(degrees > 0, sums / np.maximum(degrees, 1), values)
 
 
@@ -130,12 +130,3 @@ def _count_values(values: Array, labels: Array, low: float, scale: float, counts
     for i in range(len(values)):
         position = (values[i] - low) * scale
         counts[labels[i], int(min(position, last)) if position > 0 else 0] += 1
-
-
-@jit(_nrt=False)
-def _sum_neighbours(values: Array, edges: Array, sums: Array) -> None:
-    for edge in range(len(edges)):
-        a, b = edges[edge, 0], edges[edge, 1]
-        for column in range(values.shape[1]):
-            sums[a, column] += values[b, column]
-            sums[b, column] += values[a, column]

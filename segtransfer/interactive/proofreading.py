@@ -17,6 +17,7 @@ from segtransfer.editing.actions import NotApplicable, applied
 from segtransfer.editing.corrected import Edited
 from segtransfer.editing.edit_list import Edit, read_edits, write_edits
 from segtransfer.editing.outliner import Grower
+from segtransfer.filters.runs import compact
 from segtransfer.interactive.marks import Autosave, set_aside
 from segtransfer.interactive.object_list import Listed, ObjectList, after_edits, read_object_list
 from segtransfer.interactive.worker import LatestWorker
@@ -27,7 +28,6 @@ from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
 from segtransfer.jobs.record import digest
 from segtransfer.model.model import Model, load_model
-from segtransfer.objects.instances import compact
 from segtransfer.objects.mask import parse_min_size, spacing_um
 
 _CHOICES, _MODEL, _EDITS = "objects.json", "objects.model", "edits.csv"

@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from segtransfer._grid import TileGrid, intersect, relative, shape_of
-from segtransfer._types import Array, Region, Shape
+from segtransfer._types import Array, Region
+from segtransfer.filters.resample import pooled, pooling_factors
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner
 
@@ -19,12 +20,11 @@ _MOST_AT_ONCE = 2000
 
 
 class Crop(NamedTuple):
-    """The object in row ``row``, as the share of each of its voxels that it fills.
+    """One object, as the share of each voxel of its box that it fills.
 
     ``corner`` is the first voxel's centre and ``steps`` a voxel's size, in the unit of the results.
     """
 
-    row: int
     shares: Array
     corner: Array
     steps: Array
@@ -53,19 +53,6 @@ def map_objects(
         yield from results
 
 
-def pooling_factors(steps: Array, pitch: float) -> Array:
-    """Return how many voxels along each axis make about one ``pitch``."""
-    return np.maximum(pitch // steps, 1).astype(np.int64)
-
-
-def pooled(block: Array, factors: Array) -> Array:
-    """Return the mean of each group of voxels, counting 0 beyond the block's end."""
-    for axis in np.flatnonzero(factors > 1).tolist():
-        starts = np.arange(0, block.shape[axis], factors[axis])
-        block = np.add.reduceat(block, starts, axis, dtype=np.float32)
-    return block / np.float32(factors.prod())
-
-
 def _map_batch(
     function: Callable[[Crop], _Result],
     instances: TileStore,
@@ -76,30 +63,21 @@ def _map_batch(
     indices, rows = task
     box = tuple(map(slice, rows["first"].min(axis=0).tolist(), rows["last"].max(axis=0) + 1))
     if len(rows) == 1 and math.prod(shape_of(box)) > _MOST_VOXELS:
-        factors = _factors_within_budget(shape_of(box), steps)
-        shares = _read_coarsely(instances, frame, box, rows["number"][0], factors)
-        corner = (rows["first"][0] + (factors - 1) / 2) * steps
-        return [(indices[0], function(Crop(indices[0], shares, corner, steps * factors)))]
+        crop = _coarse_crop(instances, frame, box, rows["number"][0], steps)
+        return [(indices[0], function(crop))]
     block, results = instances.read(box, frame), []
     for index, row in zip(indices.tolist(), rows, strict=True):
         own = relative(tuple(map(slice, row["first"], row["last"] + 1)), box)
-        crop = Crop(index, block[own] == row["number"], row["first"] * steps, steps)
+        crop = Crop(block[own] == row["number"], row["first"] * steps, steps)
         results.append((index, function(crop)))
     return results
 
 
-def _factors_within_budget(shape: Shape, steps: Array) -> Array:
-    pitch = steps.min()
-    while True:
-        factors = np.minimum(pooling_factors(steps, pitch), shape)
-        if np.ceil(shape / factors).prod() <= _MOST_VOXELS:
-            return factors
+def _coarse_crop(instances: TileStore, frame: int, box: Region, number: int, steps: Array) -> Crop:
+    pitch, factors = steps.min(), np.ones(3, np.int64)
+    while np.ceil(shape_of(box) / factors).prod() > _MOST_VOXELS:
         pitch *= 1.2
-
-
-def _read_coarsely(
-    instances: TileStore, frame: int, box: Region, number: int, factors: Array
-) -> Array:
+        factors = np.minimum(pooling_factors(steps, pitch), shape_of(box))
     shares = np.zeros(-(-np.array(shape_of(box)) // factors), np.float32)
     tile_shape = tuple(np.maximum(instances.grid.tile_shape // factors, 1).tolist())
     for part in TileGrid(shares.shape, tile_shape):
@@ -108,4 +86,5 @@ def _read_coarsely(
             for b, p, f in zip(box, part, factors, strict=True)
         )
         shares[part] = pooled(instances.read(intersect(tuple(fine), box), frame) == number, factors)
-    return shares
+    corner = np.array([part.start for part in box]) + (factors - 1) / 2
+    return Crop(shares, corner * steps, steps * factors)

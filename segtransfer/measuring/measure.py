@@ -14,15 +14,14 @@ from segtransfer.io.images.opening import ImageSource, Opening
 from segtransfer.jobs.outputs import check_outputs, write_layer
 from segtransfer.jobs.record import digest
 from segtransfer.jobs.staging import WorkFolder, scratch_folder
-from segtransfer.measuring.frames import measure_frame
 from segtransfer.measuring.mask_input import open_mask
 from segtransfer.measuring.meshes import write_meshes
 from segtransfer.measuring.pictures import write_overlay, write_picture
-from segtransfer.measuring.results import Measurements, measurements_of
-from segtransfer.measuring.table import Table
+from segtransfer.measuring.properties import measure_frame
+from segtransfer.measuring.results import Measurements, ResultTable, measurements_of
 from segtransfer.measuring.tracing import root_place, write_tracing
-from segtransfer.objects.identifying import identify
 from segtransfer.objects.mask import parse_min_size
+from segtransfer.objects.numbering import identify
 from segtransfer.tiles.budget import check_workers, parse_memory
 from segtransfer.tiles.scheduling import open_runner
 from segtransfer.tiles.sweep import SWEEP_BYTES
@@ -191,6 +190,6 @@ def _check_choices(
     check_workers(workers)
 
 
-def _write(path: Path, table: Table | None) -> None:
+def _write(path: Path, table: ResultTable | None) -> None:
     assert table is not None
     table.write(path)

@@ -12,7 +12,7 @@ from scipy import ndimage
 from segtransfer._types import Array
 from segtransfer.io.outputs.display import colours_of
 from segtransfer.measuring.crops import Crop, map_objects
-from segtransfer.measuring.frames import FrameMeasures
+from segtransfer.measuring.properties import FrameMeasures
 from segtransfer.objects.mask import Mask
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner

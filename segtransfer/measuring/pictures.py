@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 from segtransfer._grid import grow, relative, shape_of
 from segtransfer._types import Array, Progress, Region, Shape
@@ -17,7 +18,7 @@ from segtransfer.io.images.image import Image
 from segtransfer.io.outputs.display import Display, central_slice, colours_of, painted, reduced
 from segtransfer.io.outputs.raster import Raster
 from segtransfer.io.outputs.writers import write_image
-from segtransfer.measuring.frames import FrameMeasures
+from segtransfer.measuring.properties import FrameMeasures
 from segtransfer.objects.mask import Mask
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.sweep import sweep_grid
@@ -110,7 +111,7 @@ def _draw_in_3d(panel: Any, mask: Mask, instances: TileStore, runner: Runner) ->
     normals = np.column_stack(
         [smooth[*(points - step).T] - smooth[*(points + step).T] for step in np.eye(3, dtype=int)]
     )
-    rotation = _rotation(_TILT, (0, 1)) @ _rotation(_TURN, (1, 2))
+    rotation = Rotation.from_euler("xz", (_TURN, _TILT)).as_matrix()
     normals = normals @ rotation.T / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-6)
     colours = colours_of(numbers[*points.T]) * (0.35 + 0.65 * (normals @ _LIGHT).clip(0))[:, None]
 
@@ -118,7 +119,7 @@ def _draw_in_3d(panel: Any, mask: Mask, instances: TileStore, runner: Runner) ->
     low, high = (corners @ rotation.T).min(axis=0), (corners @ rotation.T).max(axis=0)
     places, corners = (2 * (some @ rotation.T - low) for some in (points, corners))
     canvas = np.zeros((*(2 * (high - low)[1:] + 4).astype(int), 4), np.uint8)
-    order = np.argsort(-places[:, 0])  # what is assigned last stays
+    order = np.argsort(-places[:, 0])  # far to near, so that nearer voxels cover the others
     dabs = places[order, None, 1:].astype(int) + np.argwhere(np.ones((3, 3)))
     canvas[dabs[..., 0], dabs[..., 1]] = np.c_[colours[order], np.full(len(order), 255)][:, None]
     height, width = np.multiply(canvas.shape[:2], pitch / 2)
@@ -128,12 +129,6 @@ def _draw_in_3d(panel: Any, mask: Mask, instances: TileStore, runner: Runner) ->
             _, y, x = corners[[first, second]].T * pitch / 2
             panel.plot(x, y, color="0.6", linewidth=0.8, zorder=1)
     _add_scale_bar(panel, width, mask.unit)
-
-
-def _rotation(angle: float, plane: tuple[int, int]) -> Array:
-    matrix, cos, sin = np.eye(3), math.cos(angle), math.sin(angle)
-    matrix[np.ix_(plane, plane)] = [[cos, -sin], [sin, cos]]
-    return matrix
 
 
 def coarse_copy(

@@ -1,22 +1,57 @@
 """All the measures of a mask: what ``measure`` returns, and what ``segment`` writes as a table."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from segtransfer._types import Array
 from segtransfer._wording import counted, html_table
-from segtransfer.measuring.table import Table, object_columns, segment_columns
+from segtransfer.io.tables import write_table
 from segtransfer.objects.mask import Mask
 
 if TYPE_CHECKING:
-    from segtransfer.measuring.frames import FrameMeasures
+    from segtransfer.measuring.properties import FrameMeasures
 
 RIDGE_TOTALS = (
     *("length", "mean_width", "branch_points", "length_density"),
     *("density", "tortuosity", "fractal_dimension", "unit"),
 )
+_ROWS_AT_ONCE = 10_000
+_ROWS_SHOWN = 20
+
+
+class ResultTable(dict[str, Array]):
+    """Columns by name, as ``pandas.DataFrame`` takes them."""
+
+    @classmethod
+    def joined(cls, parts: Sequence[dict[str, Array]], frame_seconds: float | None) -> Self:
+        """Stack the tables of the frames, numbering those if there are several."""
+        table = cls()
+        if len(parts) > 1:
+            table["frame"] = np.repeat(
+                np.arange(len(parts)), [len(part["class"]) for part in parts]
+            )
+        timed = {"time_s": table["frame"] * frame_seconds} if table and frame_seconds else {}
+        table.update({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+        table.update(timed)
+        return table
+
+    def rows(self) -> Iterator[tuple[Any, ...]]:
+        for start in range(0, len(self["class"]), _ROWS_AT_ONCE):
+            parts = (column[start : start + _ROWS_AT_ONCE] for column in self.values())
+            yield from zip(*map(_cells, parts), strict=True)
+
+    def write(self, path: Path) -> None:
+        write_table(path, list(self), self.rows())
+
+    def _repr_html_(self) -> str:
+        shown = ResultTable({name: column[:_ROWS_SHOWN] for name, column in self.items()})
+        rows = (["" if cell is None else cell for cell in row] for row in shown.rows())
+        return html_table([list(self), *rows]) + f"<p>{len(self['class']):,} rows</p>"
 
 
 @dataclass(frozen=True)
@@ -41,8 +76,8 @@ class Measurements:
     (4, 0.25, [1, 1, 1, 1])
     """
 
-    table: Table
-    segments: Table | None
+    table: ResultTable
+    segments: ResultTable | None
     totals: dict[str, Any]
 
     @property
@@ -58,12 +93,14 @@ class Measurements:
 
 
 def measurements_of(mask: Mask, frames: Sequence["FrameMeasures"]) -> Measurements:
+    # These load SciPy, which a job without a table does not wait for.
+    from segtransfer.measuring.columns import object_columns, segment_columns
     from segtransfer.measuring.totals import totals_of
 
     segments, seconds = None, mask.image.stored.geometry.frame_seconds
     if frames[0].vessels is not None:
-        segments = Table.joined([segment_columns(mask, frame) for frame in frames], seconds)
-    table = Table.joined([object_columns(mask, frame) for frame in frames], seconds)
+        segments = ResultTable.joined([segment_columns(mask, frame) for frame in frames], seconds)
+    table = ResultTable.joined([object_columns(mask, frame) for frame in frames], seconds)
     return Measurements(table, segments, totals_of(mask, frames))
 
 
@@ -95,3 +132,9 @@ def total_rows(totals: dict[str, Any]) -> Iterator[tuple[str, str]]:
     regions = {f"region {name}": group for name, group in regions.items() if 1 < len(regions) <= 20}
     for name, group in (*classes.items(), *regions.items()):
         yield name, f"{counted(group['objects'], 'object')}, {group['volume_fraction']:.2%}"
+
+
+def _cells(column: Array) -> list[object]:
+    if column.dtype.kind != "f":
+        return column.tolist()
+    return [None if math.isnan(value) else float(f"{value:.9g}") for value in column.tolist()]

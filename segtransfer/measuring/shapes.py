@@ -4,47 +4,27 @@ import numpy as np
 from scipy import ndimage
 
 from segtransfer._types import Array
-from segtransfer.measuring.crops import Crop, pooled, pooling_factors
-from segtransfer.objects.splitting import directions
+from segtransfer.filters.resample import pooled, pooling_factors
+from segtransfer.measuring.crops import Crop
+from segtransfer.objects.curves import arc_length, arc_positions, directions, smoothed_path
 
 _STEPS_PER_RADIUS = 3.0  # of the grid on which the path through an object is sought
 _LEAST_BENT = 8  # voxels across; a smaller object is taken to be straight
 
 
-def arc_positions(path: Array) -> Array:
-    """Return how far along (n, 3) points each one lies."""
-    return np.r_[0, np.cumsum(np.linalg.norm(np.diff(path, axis=0), axis=1))]
-
-
-def arc_length(path: Array) -> float:
-    return float(arc_positions(path)[-1])
-
-
-def smoothed_path(path: Array, steps: Array, sigma: float = 0.0) -> Array:
-    """Return evenly spaced points with the same ends, smoothed over at least a voxel's size."""
-    along = arc_positions(path)
-    count = int(along[-1] / steps.min()) + 2
-    places = np.linspace(0, along[-1], count)
-    even = np.column_stack([np.interp(places, along, axis) for axis in path.T])
-    width = max(sigma, steps.max() + steps.min()) / steps.min()
-    reach = int(4 * width) + 1
-    # Continued through each end as its mirror image, so that the ends stay.
-    longer = np.pad(even, ((reach, reach), (0, 0)), "reflect", reflect_type="odd")
-    return ndimage.gaussian_filter1d(longer, width, axis=0)[reach:-reach]
-
-
 def diameter_and_length(dims: int, with_length: bool, crop: Crop) -> tuple[float, float]:
     """The length runs from tip to tip along the middle, around bends and past side branches."""
-    from skimage.morphology import convex_hull_image
-
     inside, steps = crop.shares > 0, crop.steps
     # A thick slice holds less of a rounded end than its full depth.
     voxel = np.maximum(steps / 2, np.minimum(steps, steps[1:].min())) * [dims == 3, 1, 1]
     if inside.size == 1:
         return voxel.max(), voxel.max()
     ends = _row_ends(inside) * steps
-    # In 2D, scikit-image measures the pixels of the convex hull, which reach a little further.
-    hull = ends if dims == 3 else _row_ends(convex_hull_image(inside[0])[None]) * steps
+    hull = ends
+    if dims == 2:  # scikit-image measures the pixels of the convex hull, which reach further
+        from skimage.morphology import convex_hull_image
+
+        hull = _row_ends(convex_hull_image(inside[0])[None]) * steps
     diameter = _largest_distance(hull, voxel, dims)
     if not with_length or max(inside.shape) < _LEAST_BENT:
         return diameter, diameter

@@ -8,21 +8,13 @@ from typing import Any
 import numpy as np
 
 from segtransfer._types import Array
-from segtransfer.measuring.frames import FrameMeasures
+from segtransfer.measuring.properties import FrameMeasures
+from segtransfer.objects.curves import mean_width
 from segtransfer.objects.mask import Mask
 
-_SUMS = (
-    "objects",
-    "specks",
-    "count",
-    "voxels",
-    "length",
-    "tube",
-    "branch_points",
-    "arc",
-    "chord",
-    "bent",
-)
+_OF_OBJECTS = ("objects", "specks", "count", "voxels", "length", "tube", "branch_points")
+_OF_SEGMENTS = ("arc", "chord", "arc_times_tortuosity")
+_SUMS = _OF_OBJECTS + _OF_SEGMENTS
 
 
 def totals_of(mask: Mask, frames: Sequence[FrameMeasures]) -> dict[str, Any]:
@@ -91,7 +83,7 @@ def _add_frame(sums: Array, regions: list[int], frame: FrameMeasures, speck_voxe
     if frame.vessels is not None:
         segments = frame.vessels.segments[frame.vessels.segments["chord"] > 0]
         arc, chord = segments["length"], segments["chord"]
-        for name, values in {"arc": arc, "chord": chord, "bent": arc**2 / chord}.items():
+        for name, values in zip(_OF_SEGMENTS, (arc, chord, arc**2 / chord), strict=True):
             np.add.at(sums[name], tuple(group[:, frame.index_of(segments["owner"])]), values)
 
 
@@ -111,8 +103,6 @@ def _totals(
     }
     if not ridges:
         return result
-    from segtransfer.measuring.ridges.vessels import mean_width
-
     length = total["length"]
     return result | {
         "density": _ratio(total["voxels"], in_view),
@@ -120,7 +110,7 @@ def _totals(
         "length_density": _ratio(length, in_view * mask.voxel_size),
         "mean_width": float(mean_width(total["tube"], length, mask.dims)) if length else None,
         "branch_points": int(total["branch_points"]),
-        "tortuosity": _ratio(total["bent"], total["arc"]),
+        "tortuosity": _ratio(total["arc_times_tortuosity"], total["arc"]),
         "tortuosity_index": _ratio(total["arc"], total["chord"]),
     }
 

@@ -42,7 +42,7 @@ from segtransfer.tiles.workers import Runner
 if TYPE_CHECKING:
     from distributed import Client
 
-    from segtransfer.objects.identifying import Instances
+    from segtransfer.objects.numbering import Instances
 
 # Below this, waiting for the disk would take longer than computing a lost tile again.
 _DURABLE_VOXELS = 1 << 24
@@ -214,7 +214,7 @@ class SegmentJob:
             stores["centrelines"] = thinned(mask, work.scratch / "centrelines", runner)
         instances = measured = None
         if self._has_objects:
-            from segtransfer.objects.identifying import identify  # SciPy is slow to import
+            from segtransfer.objects.numbering import identify  # SciPy is slow to import
 
             instances = identify(
                 mask, work.scratch, runner, min_voxels=self._min_voxels, split=self._split
@@ -273,7 +273,7 @@ class SegmentJob:
     def _write_table(
         self, mask: Mask, instances: Instances, path: Path, runner: Runner
     ) -> dict[str, Any]:
-        from segtransfer.measuring.frames import measure_frame
+        from segtransfer.measuring.properties import measure_frame
 
         frames = [
             measure_frame(mask, instances.store, frame, runner, self._has_ridge_table)

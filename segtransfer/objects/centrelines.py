@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import binary_dilation
 from scipy.spatial import KDTree
 from skimage.morphology import skeletonize
 
@@ -113,14 +114,15 @@ def _flood(seed: int, allowed: int, adjacent: Array) -> int:
 class Skeleton(NamedTuple):
     """Centreline voxels, with each one's class, object and distance from the outline.
 
-    ``loads`` has rows of z, y, x and class, and of how many of the mask's voxels are nearest there.
+    Each row of ``catchments`` has a centreline voxel's z, y, x and class, and the number of the
+    mask's voxels to which it is the nearest.
     """
 
     voxels: Array
     labels: Array
     owners: Array
     radii: Array
-    loads: Array
+    catchments: Array
 
 
 def centrelines(mask_block: Array) -> Array:
@@ -148,21 +150,17 @@ def tile_skeleton(classes: Volume, instances: Volume, steps: Array, region: Regi
     numbers = instances.read(outer)
     block = classes.read(outer) * (numbers != 0)
     lines, first = centrelines(block), [part.start for part in inner]
-    voxels, loads = np.argwhere(lines[inner]) + first, [np.zeros((0, 5), np.int64)]
+    voxels, catchments = np.argwhere(lines[inner]) + first, [np.zeros((0, 5), np.int64)]
     for label in np.unique(lines[lines != 0]):
         points = np.argwhere(lines == label)
         own = np.argwhere(block[inner] == label) + first
         counts = np.bincount(KDTree(points * steps).query(own * steps)[1], minlength=len(points))
-        loads.append(np.c_[points + corner, np.full(len(points), label), counts][counts > 0])
-    inside, outline = block != 0, np.zeros(block.shape, bool)
-    for axis in range(3):
-        before, after = ((slice(None),) * axis + (s,) for s in (slice(-1), slice(1, None)))
-        outline[before] |= inside[after] & ~inside[before]
-        outline[after] |= inside[before] & ~inside[after]
+        catchments.append(np.c_[points + corner, np.full(len(points), label), counts][counts > 0])
+    outline = binary_dilation(block != 0) & (block == 0)
     radii = KDTree(np.argwhere(outline) * steps).query(voxels * steps)[0]
     radii = np.minimum(radii, _HALO_2D * steps[2])
     return Skeleton(
-        voxels + corner, lines[*voxels.T], numbers[*voxels.T], radii, np.concatenate(loads)
+        voxels + corner, lines[*voxels.T], numbers[*voxels.T], radii, np.concatenate(catchments)
     )
 
 

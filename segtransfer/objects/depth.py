@@ -11,13 +11,13 @@ from segtransfer._grid import TileGrid, grow, relative, shape_of
 from segtransfer._jit import jit
 from segtransfer._types import Array, Region
 from segtransfer.filters.gaussian import gaussian
-from segtransfer.filters.resample import axis_taps, resample
+from segtransfer.filters.resample import axis_taps, reduce_blocks, resample
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.sweep import Volume, fill, scratch_store
 from segtransfer.tiles.workers import Runner
 
-_USUAL_RADIUS = {2: 24.0, 3: 12.0}  # by dimensions: at most this many coarse steps
-_DEEPEST = 4  # usual radii; nothing is told apart below that
+_USUAL_RADIUS = {2: 24.0, 3: 12.0}  # in 2D and 3D: the most coarse steps in the usual radius
+_DEEPEST = 4  # usual radii; greater depths are cut off here
 _SMOOTHING = 0.1  # usual radii
 
 
@@ -85,13 +85,11 @@ def _size_and_outline(solid: Volume, steps: Array, region: Region) -> tuple[floa
 
 
 def _wholly_inside(solid: Volume, factors: tuple[int, ...], region: Region) -> Array | None:
-    """So that even a gap of one voxel between two objects stays open."""
+    """Mark the coarse cells that one object fills, so that a gap of one voxel stays open."""
     if solid.is_empty(region):
         return None
-    low = high = solid.read(region)
-    for axis, factor in enumerate(factors):
-        starts = np.arange(0, low.shape[axis], factor)
-        low, high = np.minimum.reduceat(low, starts, axis), np.maximum.reduceat(high, starts, axis)
+    block = solid.read(region)
+    low, high = (reduce_blocks(ufunc, block, factors) for ufunc in (np.minimum, np.maximum))
     return (low == high) & (low != 0)
 
 

@@ -21,7 +21,8 @@ _VOXEL_UNITS = ("vx", "vox", "voxel", "voxels", "px", "pixel", "pixels")
 Reader: TypeAlias = Callable[[Region, int], Array]
 """From a region and a frame to its values. It must pickle."""
 
-_CLASS_BITS = 8
+CLASS_BITS = 8
+"""The lowest bits of a key hold its class."""
 
 
 def parse_min_size(min_size: str | float | None, image: Image) -> int:
@@ -130,14 +131,18 @@ class Mask:
         return Volume(reader, self.shape, frame, self.is_empty)
 
     def keys(self, region: Region, frame: int) -> Array:
-        """Return values that are equal where voxels may be of one object, and 0 where none is."""
+        """Return values that are equal where voxels may be of one object, and 0 where none is.
+
+        A voxel's key is the same in every block that holds it, though the dtype may differ.
+        """
         keys = (self.ids or self.classes)(region, frame)
         if self.regions is None or not keys.any():
             return keys
         regions = self.regions(region, frame)
         if self.ids is not None or regions.max() <= 1:
             return keys * (regions != 0)
-        return ((regions.astype(np.int64) << _CLASS_BITS) + keys) * ((keys != 0) & (regions != 0))
+        shifted_regions = (regions.astype(np.int64) - 1) << CLASS_BITS
+        return (shifted_regions + keys) * ((keys != 0) & (regions != 0))
 
 
 def read_window(reader: Reader, window: Region, region: Region, frame: int) -> Array:

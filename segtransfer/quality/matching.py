@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from segtransfer._types import Array, Region
-from segtransfer.objects.instances import TileKey, label_tile, number_objects
+from segtransfer.objects.numbering import number_objects, tile_pieces
 from segtransfer.tiles.sweep import Volume, sweep_grid
 from segtransfer.tiles.workers import Runner
 
@@ -25,10 +25,10 @@ def match_objects(mask: Objects, truth: Objects, runner: Runner) -> tuple[int, i
     """
     grid = sweep_grid(mask.classes.shape)
 
-    def keys(objects: Objects, stage: str) -> list[TileKey] | list[None]:
+    def keys(objects: Objects, stage: str) -> list[Array] | list[None]:
         if objects.ids is not None:
             return [None] * len(grid)
-        return number_objects(objects.classes, grid, runner, stage=stage).keys
+        return number_objects(objects.classes, grid, runner, stage=stage)
 
     found, true = keys(mask, "Finding the mask's objects"), keys(truth, "Finding the true objects")
     places = zip(grid, found, true, strict=True)
@@ -47,21 +47,20 @@ def match_objects(mask: Objects, truth: Objects, runner: Runner) -> tuple[int, i
 
 
 def _overlaps(
-    mask: Objects, truth: Objects, place: tuple[Region, TileKey | None, TileKey | None]
+    mask: Objects, truth: Objects, place: tuple[Region, Array | None, Array | None]
 ) -> Array:
     """Return rows of: mask's object, true object (0 for none), same class, voxels."""
     region, found_key, true_key = place
     mask_block, truth_block = mask.classes.read(region), truth.classes.read(region)
     either = (mask_block | truth_block) != 0
 
-    def pieces(objects: Objects, block: Array, key: TileKey | None) -> tuple[Array, Array]:
+    def pieces(objects: Objects, block: Array, key: Array | None) -> tuple[Array, Array]:
         """Return a small number for each voxel of either, and the object that it stands for."""
         if objects.ids is not None:
             ids = np.where(block != 0, objects.ids.read(region), 0)
             return np.unique(ids[either], return_inverse=True)[::-1]
         assert key is not None
-        labelled, numbers = label_tile(block, key)
-        return labelled.painted(np.arange(len(numbers)))[either], numbers
+        return tile_pieces(block).painted(block.shape)[either], key
 
     found_pieces, found_numbers = pieces(mask, mask_block, found_key)
     true_pieces, true_numbers = pieces(truth, truth_block, true_key)

@@ -58,6 +58,13 @@ def require_choice(estimator: Any, name: str, choices: Collection[str]) -> None:
         raise InputError(f"{name} is {value!r}; use one of {', '.join(choices)}.")
 
 
+def warn_unless_converged(estimator: Any, advice: str) -> None:
+    if not estimator.converged_:
+        name, count = type(estimator).__name__, estimator.n_iter_
+        message = f"{name} had not converged after {count} iterations; {advice}."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
 class BinaryFit(NamedTuple):
     """Gives ``f_t(x) = sum_i weights[t, i] k(x, x_i) + biases[t]``."""
 
@@ -136,13 +143,7 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         self.intercept_ = np.stack([fit.biases for fit in fits], axis=-1)
         self.n_iter_ = max(1, *(fit.iterations for fit in fits))
         self.converged_ = all(fit.converged for fit in fits)
-        if not self.converged_:
-            warnings.warn(
-                f"{type(self).__name__} had not converged after {self.n_iter_} iterations; "
-                "scale the features, lower C or raise max_iter.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+        warn_unless_converged(self, "scale the features, lower C or raise max_iter")
         return self
 
     def decision_function(self, X: Any, domain: Any = 0) -> Array:

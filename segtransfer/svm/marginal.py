@@ -1,6 +1,5 @@
 """Transfer to a domain without labels, from its marginal (Blanchard, Lee and Scott, 2011)."""
 
-import warnings
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, Self
@@ -8,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -20,6 +18,7 @@ from segtransfer.svm.domain_classifier import (
     encode_classes,
     require_choice,
     require_positive,
+    warn_unless_converged,
 )
 from segtransfer.svm.embedding import DomainDistances, domain_similarity
 from segtransfer.svm.factored import LandmarkMap, solve_factored
@@ -149,13 +148,7 @@ class MarginalSVC(ClassifierMixin, BaseEstimator):
             self._pooled = [solve(features, s, index, ones, cost) for s in problems]
         self.n_iter_ = max(1, *(s.rounds for s in self._solutions + self._pooled))
         self.converged_ = all(s.converged for s in self._solutions + self._pooled)
-        if not self.converged_:
-            warnings.warn(
-                f"MarginalSVC had not converged after {self.n_iter_} rounds; "
-                "lower C or raise max_iter.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+        warn_unless_converged(self, "lower C or raise max_iter")
         return self
 
     def similarity(self, X: Any) -> Array:

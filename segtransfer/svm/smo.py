@@ -18,6 +18,7 @@ __all__ = ["DualSolution", "KernelCache", "solve_dual"]
 
 _BLOCKED = 1e200  # finite, because fastmath assumes that nothing is infinite
 _MIN_CURVATURE = 1e-12
+_State = tuple[Rows, Array, Array, Array, Array, Array, Array, Array, Array]
 
 
 def solve_dual(
@@ -79,11 +80,11 @@ def solve_dual(
     beta, residual = alpha * y, y - offset
     low, high = np.minimum(0, y * upper), np.maximum(0, y * upper)
     _subtract_start(rows, runs, coupling, domain, beta, residual)
-    problem = (rows, runs, coupling, domain, diagonal, low, high, beta, residual)
+    state = (rows, runs, coupling, domain, diagonal, low, high, beta, residual)
     if bias == "none":
-        iterations = _step_singles(*problem, float(tol), int(max_iter))
+        iterations = _step_singles(state, float(tol), int(max_iter))
     else:
-        iterations = _step_pairs(*problem, groups, float(tol), int(max_iter))
+        iterations = _step_pairs(state, groups, float(tol), int(max_iter))
     biases = recover_biases(residual, abs(beta), y, domain, upper, coupling, bias)
     converged = iterations < max_iter and bool(np.isfinite(residual).all())
     return DualSolution(abs(beta), biases, converged, iterations)
@@ -144,21 +145,9 @@ def _extremes(
 
 
 @jit(fastmath=True)
-def _step_pairs(
-    rows: Rows,
-    runs: Array,
-    coupling: Array,
-    domain: Array,
-    diagonal: Array,
-    low: Array,
-    high: Array,
-    beta: Array,
-    residual: Array,
-    groups: Array,
-    tol: float,
-    max_iter: int,
-) -> int:
+def _step_pairs(state: _State, groups: Array, tol: float, max_iter: int) -> int:
     """Move weight within a group, choosing pairs by second-order gain (Fan, Chen, Lin 2005)."""
+    rows, runs, coupling, domain, diagonal, low, high, beta, residual = state
     n = len(beta)
     no_rise, no_fall, gains = np.empty(n), np.empty(n), np.empty(n)
     for j in range(n):
@@ -214,20 +203,9 @@ def _step_pairs(
 
 
 @jit(fastmath=True)
-def _step_singles(
-    rows: Rows,
-    runs: Array,
-    coupling: Array,
-    domain: Array,
-    diagonal: Array,
-    low: Array,
-    high: Array,
-    beta: Array,
-    residual: Array,
-    tol: float,
-    max_iter: int,
-) -> int:
+def _step_singles(state: _State, tol: float, max_iter: int) -> int:
     """Without a bias there is no equality: move the one weight that is furthest from optimal."""
+    rows, runs, coupling, domain, diagonal, low, high, beta, residual = state
     violations = np.empty(len(beta))
     for iteration in range(max_iter):
         for j in range(len(beta)):

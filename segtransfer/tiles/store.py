@@ -22,7 +22,7 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid, overlap, shape_of, shifted
 from segtransfer._types import Array, Region, Shape
-from segtransfer.tiles.runs import Runs, runs_of
+from segtransfer.filters.runs import Runs, runs_of
 from segtransfer.tiles.source import Layer
 
 _WORD = struct.Struct("<I")

@@ -10,7 +10,7 @@ import numpy as np
 
 from segtransfer._grid import TileGrid, grow, whole
 from segtransfer._types import Array, Emptiness, Region, Shape, never_empty
-from segtransfer.tiles.runs import Runs
+from segtransfer.filters.runs import Runs
 from segtransfer.tiles.source import Layer
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner

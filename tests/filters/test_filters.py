@@ -52,15 +52,3 @@ def test_a_tile_with_its_halo_has_the_bits_of_the_whole():
     whole = gaussian_derivatives(block, sigma, ORDERS)[:, 3:20, 7:50, 13:90]
     tile = gaussian_derivatives(block[3:20, 7:50, 13:90], sigma, ORDERS)
     np.testing.assert_array_equal(tile[core], whole[core])
-
-
-def test_filtering_in_place():
-    block = noise((12, 30, 45))
-    expected = gaussian(block, (1, 2, 2))
-    assert gaussian(block, (1, 2, 2), out=block) is block
-    np.testing.assert_array_equal(block, expected)
-
-
-def test_an_unfit_output_is_refused():
-    with pytest.raises(ValueError, match="out must be"):
-        gaussian(noise((2, 4, 4)), (1, 1, 1), out=np.empty((2, 4, 3), np.float32))

@@ -79,3 +79,8 @@ def test_a_tile_with_its_halo_has_the_bits_of_the_whole():
     tile = steerable_features(block[:, 7:50, 13:90], [2])
     core = (..., slice(halo, -halo), slice(halo, -halo))
     np.testing.assert_array_equal(tile[core], whole[core])
+
+
+def test_an_unfit_output_is_refused():
+    with pytest.raises(ValueError, match="out must be"):
+        steerable_features(np.zeros((2, 4, 4)), [1], out=np.empty((14, 2, 4, 3), np.float32))

@@ -46,6 +46,17 @@ def test_cells_cut_a_mask_and_get_totals_of_their_own():
     assert kept.totals["regions"]["5"]["volume_fraction"] == 150 / 800
 
 
+@pytest.mark.parametrize("split", [False, True])
+@pytest.mark.parametrize("second_cell", [np.s_[32:, 30:, 30:], np.s_[:4, 30:], np.s_[:0]])
+def test_objects_keep_their_voxels_wherever_a_second_cell_lies(second_cell, split):
+    classes, cells = np.zeros((40, 40, 40), np.uint8), np.ones((40, 40, 40), np.uint8)
+    classes[2:6, 2:6, 2:6], classes[20:38, 10:14, 10:14] = 2, 1
+    cells[second_cell], cells[0, 0, 0] = 2, 0
+    table = measure(classes, classes="mito,vesicle", within=cells, split=split).table
+    found = sorted(zip(table["class"], table["voxels"], strict=True))
+    assert found == [("mito", 288), ("vesicle", 64)]
+
+
 @pytest.mark.parametrize("count", [2, 3])
 def test_cells_may_fill_the_image(count):
     cells = 1 + np.indices(TWO.shape)[1] * count // 60

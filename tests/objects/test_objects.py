@@ -6,8 +6,9 @@ from scipy import ndimage
 from skimage.measure import euler_number
 
 from segtransfer._grid import TileGrid
+from segtransfer.filters.runs import compact
 from segtransfer.objects.centrelines import centrelines, tile_centrelines
-from segtransfer.objects.instances import compact, label_tile, number_objects
+from segtransfer.objects.numbering import number_objects, tile_pieces
 from segtransfer.tiles.sweep import Volume
 from segtransfer.tiles.workers import Runner
 
@@ -28,18 +29,17 @@ def test_objects_equal_scipys_for_any_tiling(shape, tile_shape, fill, classes, m
     rng = np.random.default_rng(shape)
     mask = rng.integers(1, classes + 1, shape) * (rng.random(shape) < fill)
     mask = mask.astype(np.uint8 if min_voxels % 2 else np.int64)
-    numbering = number_objects(volume(mask), TileGrid(shape, tile_shape), Runner(1), min_voxels)
-    instances = np.zeros(mask.shape, int)
-    for key in numbering.keys:
-        pieces, numbers = label_tile(mask[key.region], key)
-        instances[key.region] = pieces.painted(numbers)
+    grid, instances = TileGrid(shape, tile_shape), np.zeros(mask.shape, int)
+    tables = number_objects(volume(mask), grid, Runner(1), min_voxels)
+    for tile, numbers in zip(grid, tables, strict=True):
+        instances[tile] = numbers[tile_pieces(mask[tile]).painted(mask[tile].shape)]
 
     expected = []
     for value in range(1, classes + 1):
         labels, count = ndimage.label(mask == value)
         objects = (np.argwhere(labels == n).tolist() for n in range(1, count + 1))
         expected += [points for points in objects if len(points) >= min_voxels]
-    found = [np.argwhere(instances == number + 1).tolist() for number in range(numbering.count)]
+    found = [np.argwhere(instances == number + 1).tolist() for number in range(instances.max())]
     assert sorted(found) == sorted(expected)
     small, values = compact(instances * 10**12)
     assert values[0] == 0 and np.array_equal(values[small], instances * 10**12)

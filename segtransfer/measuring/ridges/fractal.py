@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from segtransfer._types import Array, Region
+from segtransfer.filters.resample import reduce_blocks
 from segtransfer.objects.mask import Mask
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner
@@ -32,7 +33,7 @@ def fractal_dimensions(mask: Mask, instances: TileStore, frame: int, runner: Run
         parts = (slice(s.start // n, -(-s.stop // n)) for s, n in zip(region, box, strict=True))
         filled[:, *parts] = sums
     for number, size in enumerate(sizes.tolist()[4:], 4):
-        filled = _summed(filled, _box(size, flatness) // _box(size // 2, flatness), np.int64)
+        filled = reduce_blocks(np.add, filled, _box(size, flatness) // _box(size // 2, flatness))
         counts[:, number] = _partly_filled(filled, _box(size, flatness))
     return np.array([_slope(sizes, row[: len(sizes)]) for row in counts])
 
@@ -44,7 +45,8 @@ def _count_tile(
     filled = np.stack([classes != 0, *(classes == n + 1 for n in range(len(mask.class_names)))])
     counts, box = [], np.ones(3, np.int64)
     for size in (4, 8, 16, _WITHIN_TILES):
-        filled, box = _summed(filled, _box(size, flatness) // box, np.uint16), _box(size, flatness)
+        filled = reduce_blocks(np.add, filled, _box(size, flatness) // box, np.uint16)
+        box = _box(size, flatness)
         counts.append(_partly_filled(filled, box))
     return np.stack(counts, axis=1), filled
 
@@ -52,13 +54,6 @@ def _count_tile(
 def _box(size: int, flatness: int) -> Array:
     """Return the voxels along z, y and x of a box that is about a cube."""
     return np.array([max(size // flatness, 1), size, size])
-
-
-def _summed(filled: Array, factors: Array, dtype: type[np.generic]) -> Array:
-    for axis in (3, 2, 1):
-        starts = np.arange(0, filled.shape[axis], factors[axis - 1])
-        filled = np.add.reduceat(filled, starts, axis, dtype=dtype)
-    return filled
 
 
 def _partly_filled(filled: Array, box: Array) -> Array:

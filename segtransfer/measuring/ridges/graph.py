@@ -7,8 +7,8 @@ import networkx as nx
 import numpy as np
 
 from segtransfer._types import Array
-from segtransfer.measuring.shapes import arc_length
 from segtransfer.objects.centrelines import Skeleton
+from segtransfer.objects.curves import arc_length
 
 _STEPS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if any(step)])
 _SQUARES = (_STEPS**2).sum(axis=1)

@@ -1,58 +1,17 @@
-"""The tables of objects and of segments, as columns under the names that users see."""
-
-import math
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+"""The columns of the tables of objects and of segments, under the names that users see."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from segtransfer._types import Array
-from segtransfer._wording import html_table
-from segtransfer.io.tables import write_table
+from segtransfer.measuring.properties import FrameMeasures
+from segtransfer.measuring.voxel_sums import principal_axes
+from segtransfer.objects.curves import mean_width
 from segtransfer.objects.mask import Mask
 
-if TYPE_CHECKING:
-    from segtransfer.measuring.frames import FrameMeasures
 
-_ROWS_AT_ONCE = 10_000
-_ROWS_SHOWN = 20
-
-
-class Table(dict[str, Array]):
-    """Columns by name, as ``pandas.DataFrame`` takes them."""
-
-    @classmethod
-    def joined(cls, parts: Sequence[dict[str, Array]], frame_seconds: float | None) -> "Table":
-        """Stack the tables of the frames, numbering those if there are several."""
-        table = cls()
-        if len(parts) > 1:
-            table["frame"] = np.repeat(
-                np.arange(len(parts)), [len(part["class"]) for part in parts]
-            )
-        timed = {"time_s": table["frame"] * frame_seconds} if table and frame_seconds else {}
-        table.update({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
-        table.update(timed)
-        return table
-
-    def rows(self) -> Iterator[tuple[Any, ...]]:
-        for start in range(0, len(self["class"]), _ROWS_AT_ONCE):
-            parts = (column[start : start + _ROWS_AT_ONCE] for column in self.values())
-            yield from zip(*map(_cells, parts), strict=True)
-
-    def write(self, path: Path) -> None:
-        write_table(path, list(self), self.rows())
-
-    def _repr_html_(self) -> str:
-        shown = Table({name: column[:_ROWS_SHOWN] for name, column in self.items()})
-        rows = (["" if cell is None else cell for cell in row] for row in shown.rows())
-        return html_table([list(self), *rows]) + f"<p>{len(self['class']):,} rows</p>"
-
-
-def object_columns(mask: Mask, found: "FrameMeasures") -> dict[str, Array]:
+def object_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:
     """The columns of the first release come first, in their order."""
-    from segtransfer.measuring.sums import principal_axes
-
     rows, unit, dims = found.sums.rows, mask.unit, mask.dims
     size, surface = rows["voxels"] * mask.voxel_size, rows["surface"]
     centroids = (rows["position_sum"] / rows["voxels"][:, None] + mask.origin) * mask.steps
@@ -71,8 +30,6 @@ def object_columns(mask: Mask, found: "FrameMeasures") -> dict[str, Array]:
     columns["touches_border"] = found.borders.sum(axis=1) > 0
     columns[f"length_{unit}"] = found.lengths
     if found.vessels:
-        from segtransfer.measuring.ridges.vessels import mean_width
-
         columns[f"mean_width_{unit}"] = mean_width(found.tubes, found.lengths, dims)
         columns["branch_points"] = found.branch_points
         extents = [found.extents[region] * mask.voxel_size for region in found.regions.tolist()]
@@ -97,9 +54,7 @@ def object_columns(mask: Mask, found: "FrameMeasures") -> dict[str, Array]:
     return columns
 
 
-def segment_columns(mask: Mask, found: "FrameMeasures") -> dict[str, Array]:
-    from segtransfer.measuring.ridges.vessels import mean_width
-
+def segment_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:
     assert found.vessels is not None
     segments, unit = found.vessels.segments, mask.unit
     owners = found.index_of(segments["owner"])
@@ -128,16 +83,8 @@ def _class_names(mask: Mask, labels: Array) -> Array:
 
 def _nearest(centroids: Array, labels: Array, regions: Array) -> Array:
     """Return the distance to the nearest centre of the same class and region, or NaN."""
-    from scipy.spatial import KDTree
-
     groups = np.unique(np.column_stack([labels, regions]), axis=0, return_inverse=True)[1].ravel()
     reach = 2 * np.abs(centroids).sum(axis=1).max(initial=0) + 1
     apart = np.column_stack([centroids, 2 * reach * groups])
     distances = KDTree(apart).query(apart, k=[2], distance_upper_bound=reach)[0][:, 0]
     return np.where(np.isfinite(distances), distances, np.nan)
-
-
-def _cells(column: Array) -> list[object]:
-    if column.dtype.kind != "f":
-        return column.tolist()
-    return [None if math.isnan(value) else float(f"{value:.9g}") for value in column.tolist()]

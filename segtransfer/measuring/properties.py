@@ -1,4 +1,4 @@
-"""Measure the numbered objects of one frame."""
+"""Gather the properties of one frame's numbered objects, of which the tables are made."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +9,7 @@ import numpy as np
 from segtransfer._types import Array
 from segtransfer.measuring.crops import map_objects
 from segtransfer.measuring.shapes import diameter_and_length
-from segtransfer.measuring.sums import Sums, sum_measures
+from segtransfer.measuring.voxel_sums import Sums, sum_measures
 from segtransfer.objects.mask import Mask
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner

@@ -13,9 +13,9 @@ from scipy.optimize import nnls
 from segtransfer._grid import shape_of
 from segtransfer._jit import jit
 from segtransfer._types import Array, Region
-from segtransfer.objects.instances import CORE, compact
+from segtransfer.filters.runs import compact
+from segtransfer.objects.curves import directions
 from segtransfer.objects.mask import Mask
-from segtransfer.objects.splitting import directions
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner
 
@@ -37,7 +37,7 @@ _SUMMED = ("voxels", "position_sum", "product_sum", "surface", "score_sum", "gre
 
 
 def no_measures(count: int) -> Array:
-    """Return rows that merging with leaves any row unchanged."""
+    """Return the rows of objects that have no voxel yet."""
     rows = np.zeros(count, MEASURES)
     rows["first"] = np.iinfo(np.int64).max
     return rows
@@ -53,18 +53,6 @@ def merged(rows: Array) -> Array:
     for name in ("number", "label", "last"):
         np.maximum.at(totals[name], indices, rows[name])
     return totals
-
-
-def measure_pieces(padded: Array, count: int, region: Region, steps: Array, is_3d: bool) -> Array:
-    """Return a row for each value below ``count`` of a tile's pieces, which have a halo of 1."""
-    rows = no_measures(count)
-    names = ("voxels", "position_sum", "product_sum", "first", "last", "surface")
-    columns = [rows[name].copy() for name in names]
-    origin = np.array([part.start for part in region])
-    _accumulate(padded, origin, *crofton_weights(tuple(steps), is_3d), *columns)
-    for name, column in zip(names, columns, strict=True):
-        rows[name] = column
-    return rows
 
 
 def principal_axes(rows: Array, steps: Array) -> Array:
@@ -98,23 +86,11 @@ def crofton_weights(spacing: tuple[float, ...], is_3d: bool) -> tuple[Array, Arr
 
 
 @jit()
-def _accumulate(
-    padded: Array,
-    origin: Array,
-    steps: Array,
-    areas: Array,
-    voxels: Array,
-    position_sums: Array,
-    product_sums: Array,
-    firsts: Array,
-    lasts: Array,
-    surfaces: Array,
-) -> None:
+def _accumulate(padded: Array, origin: Array, steps: Array, areas: Array, rows: Array) -> None:
+    """Add each voxel of a tile, which has a halo of 1, to the row that its value names."""
     flat = padded.ravel()
     row, plane = padded.shape[2], padded.shape[1] * padded.shape[2]
-    offsets = np.empty(len(steps), np.int64)
-    for k in range(len(steps)):
-        offsets[k] = steps[k, 0] * plane + steps[k, 1] * row + steps[k, 2]
+    offsets = steps[:, 0] * plane + steps[:, 1] * row + steps[:, 2]
     for z in range(padded.shape[0] - 2):
         for y in range(padded.shape[1] - 2):
             for x in range(row - 2):
@@ -122,17 +98,18 @@ def _accumulate(
                 piece = flat[here]
                 if piece == 0:
                     continue
+                sums = rows[piece]
                 for k in range(len(offsets)):
                     if flat[here + offsets[k]] != piece:
-                        surfaces[piece] += areas[k]
-                voxels[piece] += 1
+                        sums.surface += areas[k]
+                sums.voxels += 1
                 places = (z + origin[0], y + origin[1], x + origin[2])
                 for axis, place in enumerate(places):
-                    position_sums[piece, axis] += place
-                    firsts[piece, axis] = min(firsts[piece, axis], place)
-                    lasts[piece, axis] = max(lasts[piece, axis], place)
+                    sums.position_sum[axis] += place
+                    sums.first[axis] = min(sums.first[axis], place)
+                    sums.last[axis] = max(sums.last[axis], place)
                     for other in range(3):
-                        product_sums[piece, axis, other] += place * places[other]
+                        sums.product_sum[axis, other] += place * places[other]
 
 
 class Sums(NamedTuple):
@@ -177,11 +154,12 @@ def _sum_tile(mask: Mask, instances: TileStore, frame: int, region: Region) -> S
         voxels = Counter({1: math.prod(shape_of(region))})
         return Sums(no_measures(0), np.empty((0, 3), np.int64), voxels)
     padded, numbers = compact(mask.volume(instances.read, frame).read_padded(region, 1))
-    inside = padded[CORE] != 0
-    pieces, count = padded[CORE][inside], len(numbers)
+    inside = padded[1:-1, 1:-1, 1:-1] != 0
+    pieces, count = padded[1:-1, 1:-1, 1:-1][inside], len(numbers)
     rows = no_measures(count)
     if len(pieces):
-        rows = measure_pieces(padded, count, region, mask.steps, mask.dims == 3)
+        origin = np.array([part.start for part in region])
+        _accumulate(padded, origin, *crofton_weights(tuple(mask.steps), mask.dims == 3), rows)
         rows["number"], rows["label"] = numbers, 1
         if len(mask.class_names) > 1:
             rows["label"][pieces] = mask.classes(region, frame)[inside]
