@@ -21,9 +21,9 @@ from splitting import objects as true_objects
 
 from segtransfer import load_model, open_image, train
 from segtransfer.editing.actions import NotApplicable, applied
-from segtransfer.editing.corrected import Edited
+from segtransfer.editing.corrected import CorrectedObjects
 from segtransfer.editing.edit_list import Edit
-from segtransfer.editing.outliner import Grower
+from segtransfer.editing.outliner import Outliner
 from segtransfer.objects.mask import parse_min_size
 
 EDITS = 30
@@ -85,10 +85,10 @@ def corrected(model, image, labels):
         mask, numbered = Path(folder, "mask.tif"), Path(folder, "objects.tif")
         model.segment_to_file(image, mask, instances=numbered, split=True)
         ids = np.asarray(open_image(numbered)).reshape(image.spatial_shape)
-    objects = Edited(
+    objects = CorrectedObjects(
         lambda r, _: ids[r], lambda r, _: ids[r] > 0, ids.shape, 1, ("",), int(ids.max())
     )
-    grower, found, tried = Grower(image, model.segmenter(image)), ids, set()
+    outliner, found, tried = Outliner(image, model.segmenter(image)), ids, set()
     table = overlaps(found, true)
     curve, seconds = [score(table, least)[0]], []
     while len(curve) <= EDITS:
@@ -100,7 +100,7 @@ def corrected(model, image, labels):
         edit = Edit(action, np.array([middle((found == f) & (true == t)) for f, t in pairs]))
         start = time.perf_counter()
         try:
-            after = applied(objects, edit, np.array(image.aspect), grower)
+            after = applied(objects, edit, np.array(image.aspect), outliner)
         except NotApplicable:
             after = objects
         seconds.append(time.perf_counter() - start)

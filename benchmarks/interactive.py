@@ -116,7 +116,7 @@ class Stopwatch:
         for _ in range(ANSWERS):
             self.wait(lambda: suggestions.point is not None and self.controller.mailbox.is_empty)
             self.session.answer(int(truth[tuple(suggestions.point[1:] % truth.shape)] > 0))
-        self.session.stop_asking()
+        self.controller.annotator.stop()
         self.wait()
         click = [statistics.median(column) for column in zip(*clicks, strict=True)]
         return opening, click, time.perf_counter() - start, labels.shape[1:]

@@ -70,7 +70,8 @@ class BoundedCache:
         try:
             yield
         finally:
-            self.resize(before)
+            if self.limit == limit:  # otherwise it was resized meanwhile, as by a closing viewer
+                self.resize(before)
 
 
 def _entries(limit: int) -> LRUCache[Hashable, tuple[Any, int]]:

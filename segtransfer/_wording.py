@@ -3,6 +3,7 @@
 import html
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -18,7 +19,7 @@ class Option:
     value: str | bool | None = None
 
     def __str__(self) -> str:
-        return _spellings[-1](self)
+        return THREAD_SPELLING.get(_spellings[-1])(self)
 
 
 Spelling: TypeAlias = Callable[[Option], str]
@@ -33,7 +34,27 @@ def as_flag(option: Option) -> str:
     return f"{flag} {option.value}" if isinstance(option.value, str) else flag
 
 
+_CONTROLS = {
+    "axes": "Axes",
+    "learn": "Learn a network",
+    "min_size": "Minimum size",
+    "recipe": "Recipe",
+    "spacing": "Voxel size",
+    "split": "Part touching",
+    "threshold": "Threshold",
+}
+
+
+def as_control(option: Option) -> str:
+    """Return the napari panel's word for an option, or else say that the command line has it."""
+    if option.name in _CONTROLS:
+        return f"“{_CONTROLS[option.name]}”"
+    return f"the command line's {as_flag(option)}"
+
+
 _spellings: list[Spelling] = [as_keyword]
+THREAD_SPELLING: ContextVar[Spelling] = ContextVar("spelling")
+"""The panel sets this on its own threads, since a script may share its process."""
 
 
 @contextmanager
@@ -46,10 +67,9 @@ def spelling_flags() -> Iterator[None]:
         _spellings.pop()
 
 
-def worded(template: str, values: Iterable[object], spelling: Spelling = str) -> str:
-    """Fill in a message as ``logging`` does, with a shell's own words for its options."""
-    words = tuple(spelling(value) if isinstance(value, Option) else value for value in values)
-    return template % words if words else template
+def worded(template: str, values: tuple[object, ...]) -> str:
+    """Fill in a message as ``logging`` does. Options, also in a wrapped error, spell themselves."""
+    return template % values if values else template
 
 
 def counted(number: int, noun: str) -> str:

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from segtransfer import open_image, train
-from segtransfer._cache import CACHE, USUAL_BYTES
 from segtransfer.examples import EM_SPACING_NM, em_stack, vessels
 
 VIEWED_SHAPE = (12, 160, 192)
@@ -99,13 +98,6 @@ def ridge_reference(ridge_source):
 @pytest.fixture(scope="session")
 def ridge_model(ridge_reference, ridge):
     return ridge_reference.adapt(ridge.pixels, ridge.clicks())
-
-
-@pytest.fixture(autouse=True)
-def usual_cache(request):
-    """A viewer enlarges the cache of its whole process, which later tests would inherit."""
-    if request.path.parent.name not in ("plugin", "interactive") and CACHE.limit != USUAL_BYTES:
-        CACHE.resize(USUAL_BYTES)
 
 
 @pytest.fixture(autouse=True)

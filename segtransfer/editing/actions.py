@@ -1,16 +1,13 @@
 """Carry out one edit, or say why it does not apply."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import ndimage
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region
-from segtransfer._wording import Option
-from segtransfer.editing.corrected import Edited, box_of
+from segtransfer.editing.corrected import CorrectedObjects, box_of
 from segtransfer.editing.edit_list import Edit
-from segtransfer.editing.outliner import Grower
+from segtransfer.editing.outliner import Outliner
 from segtransfer.filters.resample import pooled, pooling_factors
 from segtransfer.objects.splitting import climb
 
@@ -21,20 +18,26 @@ class NotApplicable(InputError):
     """The objects are not as the edit expects them."""
 
 
-def applied(objects: Edited, edit: Edit, steps: Array, grower: Grower | None) -> Edited:
+def applied(
+    objects: CorrectedObjects, edit: Edit, steps: Array, outliner: Outliner | None
+) -> CorrectedObjects:
     """``steps`` is the voxel's size along z, y and x, in any unit."""
-    actions: dict[str, Callable[[], Edited]] = {
-        "delete": lambda: _deleted(objects, edit.points),
-        "add": lambda: _added(objects, edit, grower),
-        "merge": lambda: _merged(objects, edit.points),
-        "split": lambda: _split(objects, edit.points, steps),
-        "paint": lambda: _brushed(objects, edit, is_eraser=False),
-        "erase": lambda: _brushed(objects, edit, is_eraser=True),
-    }
-    return actions[edit.action]()
+    match edit.action:
+        case "delete":
+            return _deleted(objects, edit.points)
+        case "add":
+            assert outliner is not None  # a list that adds objects is refused without the image
+            for point in edit.points:
+                objects = _added(objects, point, edit.label, outliner)
+            return objects
+        case "merge":
+            return _merged(objects, edit.points)
+        case "split":
+            return _split(objects, edit.points, steps)
+    return _brushed(objects, edit, is_eraser=edit.action == "erase")
 
 
-def _numbers(objects: Edited, points: Array) -> list[int]:
+def _numbers(objects: CorrectedObjects, points: Array) -> list[int]:
     numbers = [objects.number_at(point) for point in points]
     if 0 in numbers:
         _, z, y, x = points[numbers.index(0)].tolist()
@@ -43,13 +46,13 @@ def _numbers(objects: Edited, points: Array) -> list[int]:
     return numbers
 
 
-def _deleted(objects: Edited, points: Array) -> Edited:
+def _deleted(objects: CorrectedObjects, points: Array) -> CorrectedObjects:
     for point in dict(zip(_numbers(objects, points), points, strict=True)).values():
         objects = objects.with_renamed(point, 0)
     return objects
 
 
-def _merged(objects: Edited, points: Array) -> Edited:
+def _merged(objects: CorrectedObjects, points: Array) -> CorrectedObjects:
     """The first object keeps its number."""
     numbers = _numbers(objects, points)
     others = {n: point for n, point in zip(numbers, points, strict=True) if n != numbers[0]}
@@ -62,15 +65,9 @@ def _merged(objects: Edited, points: Array) -> Edited:
     return objects
 
 
-def _added(objects: Edited, edit: Edit, grower: Grower | None) -> Edited:
-    if grower is None:
-        raise NotApplicable("Adding an object needs the %s.", Option("image"))
-    for point in edit.points:
-        objects = _added_at(objects, point, edit.label, grower)
-    return objects
-
-
-def _added_at(objects: Edited, point: Array, label: int, grower: Grower) -> Edited:
+def _added(
+    objects: CorrectedObjects, point: Array, label: int, outliner: Outliner
+) -> CorrectedObjects:
     """An object under the point is taken for the missed one's core, and keeps its number."""
     frame, core = int(point[0]), objects.number_at(point)
 
@@ -78,7 +75,7 @@ def _added_at(objects: Edited, point: Array, label: int, grower: Grower) -> Edit
         ids = objects.read_ids(region, frame)
         return (ids != 0) & (ids != core)
 
-    if found := grower.outline(point, objects.label_at(point) or label, is_taken):
+    if found := outliner.outline(point, objects.label_at(point) or label, is_taken):
         region, where, label = found
         ids = objects.read_ids(region, frame)
         where &= ids == 0
@@ -89,7 +86,7 @@ def _added_at(objects: Edited, point: Array, label: int, grower: Grower) -> Edit
     raise NotApplicable("Nothing stands out around the point. Paint the object.")
 
 
-def _split(objects: Edited, points: Array, steps: Array) -> Edited:
+def _split(objects: CorrectedObjects, points: Array, steps: Array) -> CorrectedObjects:
     """The parts meet at the necks between the points. The first part keeps the number."""
     from skimage.segmentation import watershed
 
@@ -129,9 +126,11 @@ def _split(objects: Edited, points: Array, steps: Array) -> Edited:
     return objects
 
 
-def _brushed(objects: Edited, edit: Edit, is_eraser: bool) -> Edited:
+def _brushed(objects: CorrectedObjects, edit: Edit, is_eraser: bool) -> CorrectedObjects:
     """Paint extends the object that it starts on, or makes a new one, and covers no other."""
     frame, voxels = int(edit.points[0, 0]), edit.painted[:, 1:]
+    if not len(voxels):
+        raise NotApplicable("The file of painted voxels has none of its group.")
     region = box_of(voxels)
     where = np.zeros([part.stop - part.start for part in region], bool)
     where[*(voxels - voxels.min(axis=0)).T] = True

@@ -17,7 +17,7 @@ _MOST_VOXELS = 2**27
 _MOST_PER_EDIT = 20_000
 
 
-class Patch(NamedTuple):
+class Relabelling(NamedTuple):
     """Some voxels of a region get an object's number, or 0."""
 
     frame: int
@@ -40,8 +40,8 @@ class Move(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Edited:
-    """It never changes, so the earlier one is the undo. It serves wherever labels do.
+class CorrectedObjects:
+    """Labels with edits. An edit returns a new one, so undoing is going back to the earlier one.
 
     Attributes
     ----------
@@ -59,7 +59,7 @@ class Edited:
     frames: int
     class_names: tuple[str, ...]
     highest: int
-    patches: tuple[Patch, ...] = ()
+    patches: tuple[Relabelling, ...] = ()
     renamed: Mapping[tuple[int, int], int] = field(default_factory=dict)
     labels: Mapping[tuple[int, int], int] = field(default_factory=dict)
     moves: tuple[Move, ...] = ()
@@ -75,9 +75,8 @@ class Edited:
         if not self.renamed:
             return ids
         small, values = compact(ids)
-        return np.array([self.renamed.get((frame, n), n) for n in values.tolist()], ids.dtype)[
-            small
-        ]
+        numbers = [self.renamed.get((frame, n), n) for n in values.tolist()]
+        return np.array(numbers, ids.dtype)[small]
 
     def read(self, region: Region, frame: int = 0) -> Array:
         """Return the classes."""
@@ -118,7 +117,7 @@ class Edited:
             region = wider
         return None
 
-    def with_renamed(self, point: Array, new: int) -> "Edited":
+    def with_renamed(self, point: Array, new: int) -> "CorrectedObjects":
         """Give the whole object under a point another number."""
         frame, old = int(point[0]), self.number_at(point)
         renamed = {
@@ -130,7 +129,7 @@ class Edited:
 
     def with_patch(
         self, frame: int, region: Region, where: Array, number: int | None, label: int
-    ) -> "Edited":
+    ) -> "CorrectedObjects":
         """Give some voxels to an object of class ``label``; with None, to a new one."""
         region, where = trimmed(region, where)
         number = self.highest + 1 if number is None else number
@@ -142,7 +141,7 @@ class Edited:
         return replace(
             self,
             highest=max(self.highest, number),
-            patches=(*self.patches, Patch(frame, region, where, number)),
+            patches=(*self.patches, Relabelling(frame, region, where, number)),
             labels={**self.labels, (frame, number): label},
             moves=(*self.moves, *moves),
         )
@@ -160,11 +159,9 @@ def trimmed(region: Region, where: Array) -> tuple[Region, Array]:
     return tuple(slice(r.start + s.start, r.start + s.stop) for s, r in pairs), where[inner].copy()
 
 
-def corrected_voxels(objects: Edited) -> Clicks:
+def corrected_voxels(objects: CorrectedObjects) -> Clicks:
     """Return, as scribbles, an even sample of the voxels that entered or left the mask."""
-    unedited = Edited(
-        objects.base, objects.classes, objects.spatial_shape, objects.frames, ("",), objects.highest
-    )
+    unedited = replace(objects, patches=(), renamed={})
     boxes: list[tuple[int, Region]] = [(patch.frame, patch.region) for patch in objects.patches]
     for move in (move for move in objects.moves if move.voxels is None):
         point: Array = np.r_[move.frame, move.centre][None]

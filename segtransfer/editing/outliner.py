@@ -10,19 +10,19 @@ from segtransfer._grid import grow, shape_of
 from segtransfer._types import Array, Region
 from segtransfer.filters.gaussian import gaussian
 from segtransfer.filters.morphology import opening
-from segtransfer.filters.resample import axis_taps, resample
+from segtransfer.filters.resample import Taps, axis_taps, resample
 from segtransfer.io.images.image import Image
 from segtransfer.model.segmenter import Segmenter
 from segtransfer.objects.mask import read_greys
 
-_REACHES = (24, 56)  # grid points; the second is for an object that the first cannot hold
+_NEAR, _FAR = 24, 56  # grid points around the click; the far reach is for long or large objects
 _GRID_NM = 20.0
 _LEVELS = np.linspace(0.15, 0.85, 8)
 
 
 @dataclass(frozen=True)
-class Grower:
-    """It follows the model's scores and the grey values, or with no model the latter alone."""
+class Outliner:
+    """Follows the model's scores and the grey values, or with no model the latter alone."""
 
     image: Image
     source: Segmenter | None
@@ -37,25 +37,18 @@ class Grower:
         sizes = steps * (self.image.aspect or (1, 1, 1))
         sizes = sizes / sizes[2]
         is_ridges = self.source is not None and self.source.is_ridges
-        for reach in _REACHES[is_ridges:]:
+        for reach in (_FAR,) if is_ridges else (_NEAR, _FAR):
             seed = tuple(slice(at, at + 1) for at in centre.tolist())
             window = grow(seed, np.ceil(reach / sizes).astype(int).tolist(), tuple(shape.tolist()))
-            taps = [
-                axis_taps(*a) for a in zip(window, steps, self.image.spatial_shape, strict=True)
-            ]
+            taps = list(map(axis_taps, window, steps, self.image.spatial_shape))
             box, start = tuple(t.source for t in taps), np.array([part.start for part in window])
             at, taken = tuple(centre - start), is_taken(box)
             is_free = resample(taken.view(np.uint8), taps) < 0.5
-            cues, label = self._cues(frame, window, box, at, label)
-            is_edge = np.ones(is_free.shape, bool)
-            inner = zip(window, shape, strict=True)
-            is_edge[*(slice(int(s.start > 0), -1 if s.stop < n else None) for s, n in inner)] = (
-                False
-            )
+            cues, label = self._cues(frame, window, taps, at, label)
             if is_ridges:
                 found = _stretch(cues, at, is_free, sizes)
             else:
-                found = _blob(cues, at, is_free, is_edge, sizes)
+                found = _blob(cues, at, is_free, _cut_faces(window, shape), sizes)
             if found is not None:
                 fine = _enlarged(found, window, box, steps, sizes)
                 return box, fine & ~taken, label
@@ -70,14 +63,11 @@ class Grower:
         return steps, np.ceil(self.image.spatial_shape / steps).astype(int)
 
     def _cues(
-        self, frame: int, window: Region, box: Region, at: tuple[int, ...], label: int
+        self, frame: int, window: Region, taps: list[Taps], at: tuple[int, ...], label: int
     ) -> tuple[list[Array], int]:
         """Return maps on the window that are higher in the object; the grey values come first."""
         if self.source is None:
-            steps = self._grid(frame)[0]
-            taps = [
-                axis_taps(*a) for a in zip(window, steps, self.image.spatial_shape, strict=True)
-            ]
+            box = tuple(along.source for along in taps)
             greys = np.nan_to_num(resample(read_greys(self.image, box, frame), taps))
             is_dark = gaussian(greys, (0, 1.5, 1.5))[at] < np.median(greys)
             return [-greys if is_dark else greys], label or 1
@@ -88,6 +78,14 @@ class Grower:
         odds = self.source.log_odds(frame, window)[0]
         label = label or int(odds[:, at[0], at[1], at[2]].argmax()) + 1
         return [greys, odds[min(label, len(odds)) - 1]], label
+
+
+def _cut_faces(window: Region, shape: Array) -> Array:
+    """Mark the faces of a window beyond which the image goes on."""
+    ends = zip(window, shape, strict=True)
+    widths = [(int(part.start > 0), int(part.stop < length)) for part, length in ends]
+    inner = np.zeros(shape_of(window) - np.sum(widths, axis=1), bool)
+    return np.pad(inner, widths, constant_values=True)
 
 
 def _blob(
@@ -121,7 +119,9 @@ def _level_sets(
         # The opening cuts the membranes along which a level set would leak.
         floor = np.where(is_free, cue, cue.min())
         opened = opening(floor, np.round(1.6 / sizes).astype(int).tolist(), octagon=True)
-        for share in _LEVELS if opened[at] > 0 else ():
+        if opened[at] <= 0:
+            continue
+        for share in _LEVELS:
             pieces = ndimage.label(opened > share * opened[at])[0]
             yield pieces == pieces[at]
 

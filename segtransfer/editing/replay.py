@@ -10,9 +10,9 @@ from segtransfer._errors import InputError
 from segtransfer._types import PathLike, Progress, no_progress
 from segtransfer._wording import Option, html_table
 from segtransfer.editing.actions import NotApplicable, applied
-from segtransfer.editing.corrected import Edited, corrected_voxels
+from segtransfer.editing.corrected import CorrectedObjects, corrected_voxels
 from segtransfer.editing.edit_list import read_edits
-from segtransfer.editing.outliner import Grower
+from segtransfer.editing.outliner import Outliner
 from segtransfer.io.annotations.clicks import Clicks, ClicksSource
 from segtransfer.io.atomic import local_path
 from segtransfer.io.images.image import Image
@@ -114,7 +114,7 @@ def edit(
     outputs = {} if output is None else {"instances": local_path(output)}
     shape = (mask.image.frames, *mask.shape)
     check_outputs(outputs, [*inputs, edits, model], overwrite=overwrite, shape=shape)
-    grower = Grower(picture, loaded.segmenter(picture) if loaded else None) if picture else None
+    outliner = Outliner(picture, loaded.segmenter(picture) if loaded else None) if picture else None
 
     with ExitStack() as stack:
         folders = [stack.enter_context(WorkFolder(path, "edit")) for path in outputs.values()]
@@ -122,7 +122,7 @@ def edit(
             folder.prepare(overwrite)
         scratch = stack.enter_context(scratch_folder(folders, is_shared=False))
         numbered = identify(mask, scratch, stack.enter_context(Runner(workers, progress)))
-        objects = Edited(
+        objects = CorrectedObjects(
             numbered.store.read,
             mask.classes,
             mask.shape,
@@ -133,7 +133,7 @@ def edit(
         skipped = {}
         for done, one in enumerate(listed, 1):
             try:
-                objects = applied(objects, one, mask.steps, grower)
+                objects = applied(objects, one, mask.steps, outliner)
             except NotApplicable as error:
                 skipped[one.group] = str(error)
                 # In the message itself, so that the command line names every one.
@@ -149,7 +149,12 @@ def edit(
 
 
 def write_objects(
-    path: Path, objects: Edited, like: Image, kind: str, ome_zarr_version: str, progress: Progress
+    path: Path,
+    objects: CorrectedObjects,
+    like: Image,
+    kind: str,
+    ome_zarr_version: str,
+    progress: Progress,
 ) -> None:
     """Write the objects' numbers, or for the kind "mask" their classes."""
     raster = Raster(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from segtransfer._types import Array, Progress
-from segtransfer.interactive.marks import Autosave
+from segtransfer.interactive.autosave import Autosave
 from segtransfer.io.annotations.clicks import Clicks, click_rows
 from segtransfer.io.images.image import Image
 from segtransfer.io.tables import write_table

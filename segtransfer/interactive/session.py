@@ -12,28 +12,23 @@ import numpy as np
 
 from segtransfer._errors import Cancelled, InputError
 from segtransfer._types import Array, Progress, no_progress
+from segtransfer.editing.corrected import corrected_voxels
+from segtransfer.interactive import rendering
+from segtransfer.interactive.autosave import Autosave, Workspace
 from segtransfer.interactive.marks import (
-    Autosave,
     Mark,
     Marks,
     click_marks,
+    strokes_by_class,
     without_repeats,
 )
+from segtransfer.interactive.object_table import ListedObjects
 from segtransfer.interactive.preview import Previewer
-from segtransfer.interactive.proofreading import Objects
+from segtransfer.interactive.proofreading import Proofreading
 from segtransfer.interactive.reference import Marked, Point, Reference, finished
-from segtransfer.interactive.suggestion_queue import SuggestionQueue
-from segtransfer.interactive.view import (
-    Picture,
-    Show,
-    View,
-    first_look,
-    paint,
-    paint_objects,
-    side_by_side,
-)
+from segtransfer.interactive.rendering import Picture, Show, Viewport
+from segtransfer.interactive.suggestion_queue import AHEAD, SuggestionQueue
 from segtransfer.interactive.worker import LatestWorker, collected_notes
-from segtransfer.interactive.workspace import Workspace
 from segtransfer.io.annotations.clicks import Clicks
 from segtransfer.io.annotations.labels import Labels
 from segtransfer.io.images.image import Image
@@ -64,33 +59,26 @@ class SessionState:
     dropped: frozenset[Point] = frozenset()
     names: dict[int, str] = field(default_factory=dict)
     threshold: float | None = None
-    view: View | None = None
+    view: Viewport | None = None
     show: Show = "prediction"
     is_comparing: bool = False
-    objects: Objects | None = None
+    objects: ListedObjects | None = None
     truth: Labels | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class _Fit:
-    """``held`` are the clicks that the reference brought for this image."""
+    """A state's model. ``base`` is the reference, and ``held`` are its clicks on this image."""
 
-    state: SessionState | None = None
+    state: SessionState = field(default_factory=SessionState)
     model: Model | None = None
     base: Model | None = None
     held: Marks = ()
 
-    @property
-    def reference(self) -> Reference | None:
-        return self.state.reference if self.state else None
-
     def serves(self, state: SessionState) -> bool:
         own = self.state
-        is_marked_alike = own is not None and (own.marks, own.dropped) == (
-            state.marks,
-            state.dropped,
-        )
-        return is_marked_alike and self.reference is state.reference
+        is_marked_alike = own.marks == state.marks and own.dropped == state.dropped
+        return is_marked_alike and own.reference is state.reference
 
 
 class Session:
@@ -125,21 +113,20 @@ class Session:
         self._unjudged: list[tuple[Mark, Model]] = []
         self._was_predicted: dict[Mark, bool] = {}
         self._painted: SessionState | None = None
-        self._before: tuple[Reference, Model | None] | None = None
-        self._earlier: tuple[Reference, Model | None] | None = None
+        self._for_comparison: dict[str, tuple[Reference, Model | None]] = {}
         self._lock = threading.Lock()
         self._worker = LatestWorker(self._serve, failed, changed)
         self.workspace = series or Workspace(self.autosave.folder)
         self._others: dict[int, Marked] = {}
-        for restore in (self._restore_marks, self._restore_choices):
-            try:
-                restore()
-            except InputError as error:
-                failed(error)
-
-    def _restore_marks(self) -> None:
-        marks, names = self.autosave.load()
-        self.state = SessionState(marks=marks, names=names)
+        try:
+            marks, names = self.autosave.load()
+            self.state = SessionState(marks=marks, names=names)
+        except InputError as error:
+            failed(error)
+        try:
+            self._restore_choices()
+        except InputError as error:
+            failed(error)
 
     def _restore_choices(self) -> None:
         self.workspace.load()
@@ -166,7 +153,7 @@ class Session:
     @property
     def marks(self) -> Marks:
         """The user's marks, after the clicks that the reference holds for this image."""
-        held = self._fit.held if self._fit.reference is self.state.reference else ()
+        held = self._fit.held if self._fit.state.reference is self.state.reference else ()
         kept = tuple(mark for mark in held if tuple(mark.points[0]) not in self.state.dropped)
         return without_repeats(kept + self.state.marks)
 
@@ -193,9 +180,8 @@ class Session:
     @property
     def predicted_clicks(self) -> list[bool]:
         """For each click in turn, whether the model predicted it before learning it."""
-        return [
-            self._was_predicted[mark] for mark in self.state.marks if mark in self._was_predicted
-        ]
+        judged = self._was_predicted
+        return [judged[mark] for mark in self.state.marks if mark in judged]
 
     @property
     def can_undo(self) -> bool:
@@ -213,11 +199,11 @@ class Session:
         self._worker.wake()
         self._changed()
         if choices.keys() & {"marks", "dropped", "names", "threshold"}:
-            self._keeping(self._save)
+            self._saving(self._save)
 
     def add(self, mark: Mark, answers: Array | None = None) -> None:
         if not mark.is_stroke and (model := self._fit.model) is not None:
-            self._unjudged.append((mark, self._finished(model, self.state)))
+            self._unjudged.append((mark, finished(model, self.state.threshold, self.state.names)))
         self.set_marks((*self.marks, mark), answers)
 
     def set_marks(self, marks: Marks, answers: Array | None = None, **choices: Any) -> None:
@@ -240,6 +226,12 @@ class Session:
 
     def add_class(self, name: str) -> None:
         self.rename_class(len(self.class_names), name)
+
+    def with_classes_of(self, table: Clicks) -> Marks:
+        """Add the classes that are new in a table, and return its answered clicks."""
+        for name in table.class_names[len(self.class_names) - 1 :]:
+            self.add_class(name)
+        return tuple(mark for mark in click_marks(table) if mark.label >= 0)
 
     def rename_class(self, label: int, name: str) -> None:
         if not label:
@@ -276,17 +268,13 @@ class Session:
             self.suggestions.advance()
             self.add(Mark(label, point[None]), answers=point)
 
-    def stop_asking(self) -> None:
-        self.suggestions.stop()
-        self._changed()
-
     def model_for(self, state: SessionState, progress: Progress = no_progress) -> Model:
         """Return the model to save or run. This may have to fit, so it is not for a GUI thread."""
         fit = self._fit
         model = fit.model if fit.serves(state) else None
         if (model := model or state.reference.fitted(self.marked(state), progress)) is None:
             raise InputError("There is no model yet. Pick a reference, or click an object.")
-        return self._finished(model, state)
+        return finished(model, state.threshold, state.names)
 
     def marked(self, state: SessionState, extra: Marks = ()) -> list[Marked]:
         """Return the images that teach, in the order of their series."""
@@ -296,14 +284,27 @@ class Session:
             images[self.workspace.settings.current] = own
         return [images[number] for number in sorted(images)]
 
+    def learn(self, state: SessionState, progress: Progress) -> Reference | None:
+        """Return a reference with a network learnt from all marks and edits, if that helps."""
+        marked = []
+        for one in self.marked(state, _edits_as_marks(state.objects)):
+            if one.image is not self.image:
+                proofreading = Proofreading(one.image, lambda: None, lambda error: None)
+                if proofreading.edits and proofreading.was_found:
+                    proofreading.found = proofreading.find(progress)
+                    proofreading.catch_up()
+                one = one._replace(marks=one.marks + _edits_as_marks(proofreading.objects))
+            marked.append(one)
+        return state.reference.learnt(marked, progress)
+
     def close(self) -> None:
         self._worker.close()
 
-    def _keeping(self, save: Callable[[], None]) -> None:
+    def _saving(self, save: Callable[[], None]) -> None:
         try:
             save()
         except (InputError, OSError) as error:
-            self._failed(InputError(f"Your work is not being kept; save it yourself. {error}"))
+            self._failed(InputError("Your work is not being kept; save it yourself. %s", error))
 
     def _save(self) -> None:
         state, settings, key = self.state, self.workspace.settings, self.image.fingerprint()
@@ -313,9 +314,6 @@ class Session:
         self.workspace.update(
             threshold=state.threshold, names=state.names, dropped=dropped, marked=marked
         )
-
-    def _finished(self, model: Model, state: SessionState) -> Model:
-        return finished(model, state.threshold, state.names)
 
     def _progress(self, is_stale: Callable[[], bool]) -> Progress:
         def report(stage: str, done: int, total: int) -> None:
@@ -331,10 +329,12 @@ class Session:
     def _serve(self) -> None:
         state = self.state
         self.stage, self._quiet_until = "", time.monotonic() + _QUIET_SECONDS
-        # A fit is never dropped for a newer click: what it computes, the next one finds cached.
+        # A newer click does not cancel a fit, since the next fit reuses its cached features.
         lasting = self._progress(lambda: self.state.reference is not state.reference)
         if state.show == "objects" and state.objects is not None:  # it needs no fit
-            self._publish(state, paint_objects(state.objects, state.view) if state.view else None)
+            self._publish(
+                state, rendering.paint_objects(state.objects, state.view) if state.view else None
+            )
             self._painted = state
         if not self._fit.serves(state):
             self._refit(state, lasting)
@@ -358,14 +358,14 @@ class Session:
     def _refit(self, state: SessionState, progress: Progress) -> None:
         fit = self._fit
         try:
-            if fit.reference is not state.reference or fit.model is None:
+            if fit.state.reference is not state.reference or fit.model is None:
                 fit = _Fit()
                 progress("Preparing the reference", 0, 1)
                 if (base := state.reference.model(progress)) is not None:
-                    self._glimpse(base, state)
+                    self._show_first_look(base, state)
                     fit = replace(fit, base=base, held=click_marks(base.clicks(self.image)))
                 if base is not None or state.marks or self.workspace.settings.recipe:
-                    self._keeping(lambda: self.workspace.keep(state.reference, state.earlier))
+                    self._saving(lambda: self.workspace.keep(state.reference, state.earlier))
             progress("Fitting", 0, 1)
             with collected_notes() as notes:
                 model = state.reference.fitted(self.marked(state), progress)
@@ -374,28 +374,25 @@ class Session:
         except Exception as error:  # recorded as a fit with no model, so that it is told once
             model, notes = None, []
             self._failed(error)
-        self._fit, self.notes = replace(fit, state=state, model=model), notes
+        self._fit, self.notes = (
+            replace(fit, state=state, model=model),
+            [n.getMessage() for n in notes],
+        )
 
-    def _glimpse(self, base: Model, state: SessionState) -> None:
+    def _show_first_look(self, base: Model, state: SessionState) -> None:
         """Surveying a huge volume takes seconds, so show the reference on this view meanwhile."""
-        view = self.state.view
-        if (
-            math.prod(self.image.spatial_shape) > _HUGE_VOXELS
-            and view
-            and state.show == "prediction"
-        ):
+        view, is_huge = self.state.view, math.prod(self.image.spatial_shape) > _HUGE_VOXELS
+        if is_huge and view and state.show == "prediction":
             with suppress(InputError):  # the fit will report it
-                self.picture = first_look(base, self.image, view)
+                self.picture = rendering.first_look(base, self.image, view)
                 self._changed()
 
     def _suggest(self, model: Model, progress: Progress) -> None:
         progress("Choosing points", 0, 1)
-        seen = self.suggestions.seen
+        seen = list(self.suggestions.seen)
         skip = Clicks((None,) * len(seen), np.array(seen), np.zeros(len(seen))) if seen else None
         try:
-            points = model.suggest(
-                self.image, SuggestionQueue.AHEAD, skip=skip, progress=progress
-            ).points
+            points = model.suggest(self.image, AHEAD, skip=skip, progress=progress).points
             if not len(points):
                 raise InputError("No unlabelled point is left to suggest. Click where you like.")
         except Exception:
@@ -407,31 +404,38 @@ class Session:
     def _paint(self, state: SessionState, latest: Model, progress: Progress) -> None:
         model: Model | None = latest
         if state.show == "before":
-            if self._before is None or self._before[0] is not state.reference:
-                self._before = (
-                    state.reference,
-                    state.reference.fitted([Marked(self.image)], progress),
-                )
-            model = self._before[1]
+            model = self._compared("before", state.reference, [Marked(self.image)], progress)
         if model is None or (view := state.view) is None:
             self._publish(state, None)
             return
-        model = self._finished(model, state)
+        model = finished(model, state.threshold, state.names)
         has_shortcut = self._previewer.has_shortcut(model, view.region, view.frame)
         for rough in (True, False) if has_shortcut else (False,):
-            picture = paint(self._previewer, model, view, state.show, state.truth, rough, progress)
+            picture = rendering.paint(
+                self._previewer, model, view, state.show, state.truth, rough, progress
+            )
             self._publish(state, picture)
         if state.is_comparing and state.earlier is not None:
-            if self._earlier is None or self._earlier[0] is not state.earlier:
-                self._earlier = (state.earlier, state.earlier.fitted(self.marked(state), progress))
-            self.comparison = side_by_side(
-                self._previewer, (self._earlier[1], model), view, progress
-            )
+            earlier = self._compared("earlier", state.earlier, self.marked(state), progress)
+            models = (earlier, model)
+            self.comparison = rendering.side_by_side(self._previewer, models, view, progress)
             self._changed()
         self._painted = state
+
+    def _compared(
+        self, role: str, reference: Reference, marked: list[Marked], progress: Progress
+    ) -> Model | None:
+        """Return a model that is shown for comparison, which is fitted once per reference."""
+        if self._for_comparison.get(role, (None,))[0] is not reference:
+            self._for_comparison[role] = (reference, reference.fitted(marked, progress))
+        return self._for_comparison[role][1]
 
     def _publish(self, state: SessionState, picture: Picture | None) -> None:
         with self._lock:
             if self.state is state:
                 self.picture = picture
         self._changed()
+
+
+def _edits_as_marks(objects: ListedObjects | None) -> Marks:
+    return () if objects is None else strokes_by_class(corrected_voxels(objects.edited))

@@ -4,24 +4,20 @@ import threading
 
 from segtransfer._types import Array
 
+AHEAD = 6
+
 
 class SuggestionQueue:
     """Thread-safe. Points are (t, z, y, x); ``seen`` are those asked about so far."""
 
-    AHEAD = 6
-
     def __init__(self) -> None:
         self.is_on = False
         self.point: Array | None = None
-        self._seen: list[tuple[int, ...]] = []
+        self.seen: list[tuple[int, ...]] = []
         self._ready: list[Array] = []
         self._given: list[Array] = []
         self._chooser: object = None
         self._lock = threading.RLock()
-
-    @property
-    def seen(self) -> list[tuple[int, ...]]:
-        return list(self._seen)
 
     def needs_points(self, model: object) -> bool:
         is_due = model is not self._chooser or len(self._ready) < 2
@@ -38,7 +34,7 @@ class SuggestionQueue:
         with self._lock:
             if self.is_on:
                 self._chooser = model
-                self._ready = [point for point in points if tuple(point) not in self._seen]
+                self._ready = [point for point in points if tuple(point) not in self.seen]
                 if self.point is None:
                     self.advance()
 
@@ -49,7 +45,7 @@ class SuggestionQueue:
             waiting = self._given or self._ready
             self.point = waiting.pop(0) if waiting else None
             if self.point is not None:
-                self._seen.append(tuple(self.point))
+                self.seen.append(tuple(self.point))
 
     def ask_again(self, point: Array) -> None:
         with self._lock:

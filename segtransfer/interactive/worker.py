@@ -1,20 +1,14 @@
 """A thread that always works towards the newest request, and the notes that it logs meanwhile."""
 
 import logging
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from logging.handlers import BufferingHandler
 
 from segtransfer._errors import Cancelled
-from segtransfer._wording import Option, as_flag, worded
-
-_CONTROLS = {
-    "spacing": "Voxel size",
-    "axes": "Axes",
-    "recipe": "Recipe",
-    "learn": "Learn a network",
-    "threshold": "Threshold",
-}
+from segtransfer._wording import THREAD_SPELLING, as_control
 
 
 class LatestWorker:
@@ -43,6 +37,7 @@ class LatestWorker:
         self.is_closed = True
 
     def _run(self) -> None:
+        THREAD_SPELLING.set(as_control)
         while self._take_request():
             try:
                 self._serve()
@@ -58,30 +53,14 @@ class LatestWorker:
             return self.is_busy
 
 
-def as_control(option: Option) -> str:
-    """Return the panel's word for an option, or else say that the command line has it."""
-    if option.name in _CONTROLS:
-        return f"“{_CONTROLS[option.name]}”"
-    return f"the command line's {as_flag(option)}"
-
-
-class _ThreadNotes(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.notes: list[str] = []
-        self._thread = threading.get_ident()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.thread == self._thread:
-            self.notes.append(worded(str(record.msg), record.args or (), as_control))
-
-
 @contextmanager
-def collected_notes() -> Iterator[list[str]]:
-    """Give a list that fills with the messages that this thread logs."""
-    handler, logger = _ThreadNotes(), logging.getLogger("segtransfer")
+def collected_notes() -> Iterator[list[logging.LogRecord]]:
+    """Give a list that fills with what this thread logs."""
+    handler, thread = BufferingHandler(sys.maxsize), threading.get_ident()
+    handler.addFilter(lambda record: record.thread == thread)
+    logger = logging.getLogger("segtransfer")
     logger.addHandler(handler)
     try:
-        yield handler.notes
+        yield handler.buffer
     finally:
         logger.removeHandler(handler)

@@ -11,15 +11,15 @@ from segtransfer._errors import InputError
 from segtransfer._types import Array
 from segtransfer.editing.edit_list import Edit
 from segtransfer.interactive.live_audit import LiveAudit
-from segtransfer.interactive.marks import Mark, rubbed_out, thickened
+from segtransfer.interactive.marks import Mark, thickened, without_voxels
 from segtransfer.interactive.proofreading import Proofreading
+from segtransfer.interactive.rendering import Show
 from segtransfer.interactive.session import Session
-from segtransfer.interactive.view import Show
-from segtransfer.plugin.background import notify
 from segtransfer.plugin.gestures import Gestures
-from segtransfer.plugin.layer_source import Opened
+from segtransfer.plugin.layer_source import OpenedLayer
 from segtransfer.plugin.overlays import CLASS_COLOURS, Overlays
 from segtransfer.plugin.placement import Placement
+from segtransfer.plugin.tasks import notify
 
 Mode = Literal["teach", "correct", "audit"]
 TOOLS = {
@@ -55,7 +55,7 @@ class Annotator:
         self,
         session: Session,
         proofreading: Proofreading,
-        opened: Opened,
+        opened: OpenedLayer,
         placement: Placement,
         changed: Callable[[], None],
     ) -> None:
@@ -154,7 +154,8 @@ class Annotator:
 
     def stop(self) -> None:
         self.first_point = self._ring = None
-        self.session.stop_asking()
+        self.session.suggestions.stop()
+        self._changed()
 
     def undo(self) -> None:
         if self.mode == "teach":
@@ -183,15 +184,16 @@ class Annotator:
         # A fill would hide the membrane that is asked about, and a prediction would sway an audit.
         is_asking = point is not None
         is_hidden = self.is_hidden or (is_auditing and is_asking)
-        self.overlays.set_style(is_hidden, self.is_outlined or is_asking)
         self.overlays.show_picture(session.picture)
+        self.overlays.set_style(is_hidden, self.is_outlined or is_asking)
         self.overlays.show_marks((session.marks if self.mode == "teach" else ()) + self._stroke)
         if self.is_correcting:
             point = self._ring if self.first_point is None else self.first_point
         self.overlays.show_question(point)
         self.overlays.follow_zoom()
         show = session.state.show
-        show = "objects" if self.is_correcting else "prediction" if show == "objects" else show
+        if self.is_correcting or show == "objects":
+            show = "objects" if self.is_correcting else "prediction"
         session.choose(view=self.placement.visible(), show=show, objects=self.proofreading.objects)
 
     def close(self) -> None:
@@ -267,7 +269,7 @@ class Annotator:
             self._edit(Edit(action, voxels[:1], covered, self._new_label))
         elif not self.is_erasing:
             self.session.add(Mark(self.label, covered, is_stroke=True))
-        elif (marks := rubbed_out(self.session.marks, covered)) != self.session.marks:
+        elif (marks := without_voxels(self.session.marks, covered)) != self.session.marks:
             self.session.set_marks(marks)
 
     @property

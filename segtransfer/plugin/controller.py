@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,21 +9,22 @@ from typing import Any
 from napari.layers import Layer
 from napari.utils.notifications import show_info
 
-from segtransfer._cache import CACHE
+from segtransfer._cache import CACHE, USUAL_BYTES
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
 from segtransfer._wording import counted
-from segtransfer.interactive.proofreading import Found, Proofreading
+from segtransfer.interactive.archive import SUFFIX, open_session
+from segtransfer.interactive.autosave import Workspace
+from segtransfer.interactive.object_table import ListedObjects
+from segtransfer.interactive.proofreading import Proofreading
 from segtransfer.interactive.reference import Reference, file_reference
 from segtransfer.interactive.session import Session
-from segtransfer.interactive.session_file import SUFFIX, open_session
-from segtransfer.interactive.workspace import Workspace
 from segtransfer.plugin.annotator import Annotator, Mode
-from segtransfer.plugin.background import Mailbox, Task, attempt, notify
-from segtransfer.plugin.file_menu import DROPPED, read_layers
-from segtransfer.plugin.gl_context import free_layers_in_canvas_context
-from segtransfer.plugin.layer_source import LayerSource, Opened, labels_of
+from segtransfer.plugin.file_menu import OPEN_PANELS, read_layers
+from segtransfer.plugin.layer_source import LayerSource, OpenedLayer, full_data, labels_of
+from segtransfer.plugin.overlays import free_layers_in_canvas_context
 from segtransfer.plugin.placement import Placement
+from segtransfer.plugin.tasks import Mailbox, Task, attempt, notify
 
 FIND, LEARN, AUDIT = "find objects", "learn", "audit"
 _SERIES = "segtransfer series"
@@ -54,7 +54,7 @@ class Controller:
         ]
         for event in self._events:
             event.connect(self.changed)
-        DROPPED.append(self._open_dropped)
+        OPEN_PANELS.append(self._open_dropped)
         CACHE.resize(max(CACHE.limit, _CACHE_BYTES))
         free_layers_in_canvas_context(viewer)
         if (logger := logging.getLogger("segtransfer")).level == logging.NOTSET:
@@ -109,15 +109,14 @@ class Controller:
         except InputError as error:
             notify(error)
             return
-
         series = self.series
 
-        def read(progress: Progress) -> tuple[Opened, Session, Proofreading]:
+        def read(progress: Progress) -> tuple[OpenedLayer, Session, Proofreading]:
             opened, failed = source.open(), self.mailbox.post_error
             session = Session(opened.image, self.changed, failed, series)
             return opened, session, Proofreading(opened.image, self.changed, failed)
 
-        def begin(result: tuple[Opened, Session, Proofreading]) -> None:
+        def begin(result: tuple[OpenedLayer, Session, Proofreading]) -> None:
             opened, session, proofreading = result
             typed = session.workspace.settings.opening
             again = (str(typed.get("axes", "")).replace("c", ""), str(typed.get("spacing", "")))
@@ -158,14 +157,14 @@ class Controller:
         self.series = Workspace.of_series(paths) if len(paths) > 1 else None
         if self.series is not None:
             self.series.load()
-            self.turn_to(self.series.settings.current)
+            self.turn(0)
         else:
             self._add_layers(paths[0], opening)
 
-    def turn_to(self, number: int) -> None:
+    def turn(self, by: int) -> None:
         """Show another image of the series in place of this one."""
         if (series := self.series) is not None:
-            number %= len(series.series)
+            number = (series.settings.current + by) % len(series.series)
             series.update(current=number)
             self._add_layers(series.series[number], series.settings.opening)
 
@@ -173,13 +172,10 @@ class Controller:
         """Segment the whole image with the model as it is now, or with None as was done last."""
         if (annotator := self.annotator) is None:
             return
-        session, state, proofreading = (
-            annotator.session,
-            annotator.session.state,
-            annotator.proofreading,
-        )
+        session, proofreading = annotator.session, annotator.proofreading
+        state = session.state
 
-        def work(progress: Progress) -> Found:
+        def work(progress: Progress) -> ListedObjects:
             model = None if split is None else session.model_for(state, progress)
             return proofreading.find(progress, model, bool(split))
 
@@ -225,15 +221,11 @@ class Controller:
         if self.annotator is None:
             return
         session = self.annotator.session
+        show = session.state.show
+        session.choose(truth=None, show="prediction" if show == "errors" and not layer else show)
         if layer is None:
-            show = session.state.show
-            session.choose(truth=None, show="prediction" if show == "errors" else show)
             return
-        data, axes = (
-            layer.data[0] if layer.multiscale else layer.data,
-            self.annotator.placement.axes,
-        )
-        session.choose(truth=None)
+        data, axes = full_data(layer), self.annotator.placement.axes
         self.start(
             "truth",
             lambda _: labels_of(data, axes, session.image),
@@ -244,8 +236,10 @@ class Controller:
         """Stop all work without waiting for it. Clicks are on disk, and a run can be resumed."""
         self.mailbox.is_closed = True
         self.listeners.clear()
-        with suppress(ValueError):
-            DROPPED.remove(self._open_dropped)
+        if self._open_dropped in OPEN_PANELS:
+            OPEN_PANELS.remove(self._open_dropped)
+            if not OPEN_PANELS:
+                CACHE.resize(USUAL_BYTES)
         if self.annotator is not None:
             self.annotator.session.close()
             self.annotator.proofreading.close()

@@ -19,8 +19,8 @@ from segtransfer.plugin.layer_source import ORIGIN, LayerSource, Origin, layer_a
 LayerData = tuple[Any, dict[str, Any], str]
 KIND, CLASSES = "segtransfer kind", "segtransfer classes"
 _MOST_PAINTABLE_BYTES = 2**28
-DROPPED: list[Callable[[str], None]] = []
-"""The open panels, which take a model or a session that is dropped on the viewer."""
+OPEN_PANELS: list[Callable[[str], None]] = []
+"""For each open panel, what takes a model or a session that is dropped on the viewer."""
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:
@@ -33,12 +33,12 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None
 
 
 def _hand_to_panel(path: str) -> list[Any]:
-    if not DROPPED:
+    if not OPEN_PANELS:
         import napari
 
         if (viewer := napari.current_viewer()) is not None:
             viewer.window.add_plugin_dock_widget("segtransfer", "Adapt and segment")
-    for take in DROPPED[-1:]:
+    for take in OPEN_PANELS[-1:]:
         take(str(path))
     return [(None,)]  # napari's way to say that there is no layer
 

@@ -7,6 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from segtransfer._errors import InputError
+from segtransfer.interactive.archive import SUFFIX
+from segtransfer.interactive.reference import Reference
+from segtransfer.io.images.opening import open_image
+from segtransfer.model.model import load_model
+from segtransfer.studies.image_list import list_inputs
 
 
 def launch(paths: Sequence[str] = (), model: str | None = None) -> None:
@@ -29,11 +34,9 @@ def open_viewer(*paths: str, model: str | None = None) -> tuple[Any, Any]:
     """Return a new viewer and its panel. Several images or photographs make a series."""
     import napari
 
-    from segtransfer.interactive.reference import Reference
-    from segtransfer.model.model import load_model
-
     # A bad path opens no window.
-    loaded, files = None if model is None else load_model(model), files_to_open(paths)
+    loaded = None if model is None else load_model(model)
+    files = files_to_open(paths) if paths else []
     viewer = napari.Viewer()
     panel = viewer.window.add_plugin_dock_widget("segtransfer", "Adapt and segment")[1]
     if files:
@@ -44,17 +47,12 @@ def open_viewer(*paths: str, model: str | None = None) -> tuple[Any, Any]:
 
 
 def files_to_open(paths: Sequence[str]) -> list[str]:
-    from segtransfer.interactive.session_file import SUFFIX
-    from segtransfer.io.images.opening import open_image
-    from segtransfer.studies.image_list import list_inputs
 
     if len(paths) == 1 and paths[0].lower().endswith(SUFFIX):
         if not Path(paths[0]).is_file():
             raise InputError(f"There is no session at {paths[0]}. Check the path.")
         return list(paths)
-    listed = (
-        [item.url or str(item.path) for item in list_inputs(paths, os.devnull)] if paths else []
-    )
+    listed = [item.url or str(item.path) for item in list_inputs(paths, os.devnull)]
     if len(paths) != 1:
         return listed
     try:  # a folder is one stack, unless it is of colour photographs or cannot be one

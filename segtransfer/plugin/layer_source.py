@@ -24,13 +24,17 @@ class Origin:
     dask_name: str | None = field(default=None, compare=False)  # of the array that we read
 
 
+def full_data(layer: Any) -> Any:
+    return layer.data[0] if layer.multiscale else layer.data
+
+
 def layer_axes(image: Image) -> str:
     """Return the axes of an image's layers, whatever their order in the file."""
     return "".join(axis for axis in "tzyx" if axis in image.axes)
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedLayer:
     """``path`` and ``options`` open the image again; ``path`` is None if no file holds it."""
 
     image: Image
@@ -46,7 +50,7 @@ class LayerSource:
 
     def __init__(self, layer: Any, axes: str = "", spacing: str = "") -> None:
         self.name = layer.name
-        self._data = layer.data[0] if layer.multiscale else layer.data
+        self._data = full_data(layer)
         self._is_rgb = getattr(layer, "rgb", False)
         self.shape = tuple(self._data.shape[: layer.ndim])
         labelled = "".join(label[:1].lower() for label in layer.axis_labels)
@@ -60,7 +64,7 @@ class LayerSource:
         path = layer.source.path
         self._origin = layer.metadata.get(ORIGIN) or (Origin(str(path), None) if path else None)
 
-    def open(self) -> Opened:
+    def open(self) -> OpenedLayer:
         """Use the layer's file if it holds the same pixels, and else the layer's array."""
         axes = self.axes + "c" * self._is_rgb
         array = open_image(self._data, axes=axes, spacing=self._spacing)
@@ -71,9 +75,9 @@ class LayerSource:
                 is_ours = self._origin.dask_name == getattr(self._data, "name", "")
                 if is_ours or opened.image.fingerprint() == array.fingerprint():
                     return opened
-        return Opened(array)
+        return OpenedLayer(array)
 
-    def _from_file(self, origin: Origin, array: Image) -> Opened:
+    def _from_file(self, origin: Origin, array: Image) -> OpenedLayer:
         options: dict[str, Any] = {} if origin.channel is None else {"channel": origin.channel}
         image = open_image(origin.path, **options)
         if len(own := layer_axes(image)) == len(self.axes) and own != self.axes:
@@ -83,7 +87,7 @@ class LayerSource:
         is_same &= array.spacing_nm is not None or array.aspect == image.aspect
         if self._spacing and not is_same:
             options["spacing"] = self._spacing
-        return Opened(open_image(origin.path, **options), origin.path, options)
+        return OpenedLayer(open_image(origin.path, **options), origin.path, options)
 
     def _scale_of(self, layer: Any) -> str | None:
         spatial = [self.axes.index(axis) for axis in "zyx" if axis in self.axes]

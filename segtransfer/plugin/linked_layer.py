@@ -7,13 +7,14 @@ from napari.layers import Points
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array
-from segtransfer.interactive.marks import Marks, click_marks, strokes_by_class
+from segtransfer.interactive.marks import Marks, strokes_by_class
 from segtransfer.io.annotations.clicks import read_clicks
 from segtransfer.io.annotations.labels import read_scribbles
 from segtransfer.io.images.opening import open_image
 from segtransfer.plugin.annotator import Annotator
-from segtransfer.plugin.background import attempt
 from segtransfer.plugin.controller import Controller
+from segtransfer.plugin.layer_source import full_data
+from segtransfer.plugin.tasks import attempt
 
 
 class LinkedLayer:
@@ -48,7 +49,7 @@ class LinkedLayer:
         elif isinstance(layer, Points):
             attempt(lambda: self._take(self._clicks(annotator)))
         else:
-            data = layer.data[0] if layer.multiscale else layer.data
+            data = full_data(layer)
             self._controller.start("marks", lambda _: _strokes(annotator, data), self._take)
 
     def _clicks(self, annotator: Annotator) -> Marks:
@@ -57,14 +58,11 @@ class LinkedLayer:
         voxels = annotator.placement.voxels_of(self.layer, self.layer.data).tolist()
         known = {tuple(mark.points[0]): mark.label for mark in self._taken}
         labels = [known.get(tuple(voxel), annotator.label) for voxel in voxels]
-        labels = next(
-            (list(features[key]) for key in ("label", "class") if key in features), labels
-        )
+        if column := next((key for key in ("label", "class") if key in features), None):
+            labels = list(features[column])
         rows = [(*voxel, label) for voxel, label in zip(voxels, labels, strict=False)]
         table = read_clicks(rows, session.image, class_names=session.class_names[1:])
-        for name in table.class_names[len(session.class_names) - 1 :]:
-            session.add_class(name)
-        return click_marks(table)
+        return session.with_classes_of(table)
 
     def _take(self, marks: Marks) -> None:
         if self._annotator is not None:

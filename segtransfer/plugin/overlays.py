@@ -1,16 +1,18 @@
 """The layers that show marks and previews. None is larger than the screen or the marks."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from napari.layers import Image, Labels, Points
 from napari.utils.colormaps import Colormap, DirectLabelColormap
 from napari.utils.colormaps.standardize_color import transform_color
+from qtpy.QtGui import QOpenGLContext
 
 from segtransfer._types import Array
 from segtransfer.interactive.marks import Marks, as_table
-from segtransfer.interactive.view import Picture
+from segtransfer.interactive.rendering import Picture
 from segtransfer.plugin.placement import Placement
 
 # From the background on. The first ones stand out on grey and on a red fundus.
@@ -39,7 +41,7 @@ class Overlays:
         self._layers: dict[str, Any] = {}
         self._shown: dict[str, object] = {}
         self._kind: str | None = None
-        self._zoom, self._is_hidden, self._is_outlined = 0.0, False, False
+        self._zoom, self._is_hidden = 0.0, False
 
     def layer(self, role: str) -> Any:
         """Return the layer that has a role, or None if the viewer has none."""
@@ -66,24 +68,19 @@ class Overlays:
                 layer.data = values
                 if self._kind != kind:  # otherwise it stays as the user set it
                     layer.visible = not self._is_hidden
-            if isinstance(layer, Labels) and bool(layer.contour) != self._is_outlined:
-                self._outline(layer)
             layer.editable = False
             layer.bounding_box.visible = picture.is_cropped
         self._kind = kind
 
     def set_style(self, is_hidden: bool, is_outlined: bool) -> None:
-        was = (self._is_hidden, self._is_outlined)
-        self._is_hidden, self._is_outlined = is_hidden, is_outlined
-        if (layer := self.layer(self._kind or "")) is None:
-            return
-        if is_hidden != was[0]:
+        """Only a change is applied, so that napari's own controls of the layer still work."""
+        layer = self.layer(self._kind or "")
+        if layer is not None and is_hidden != self._is_hidden:
             layer.visible = not is_hidden
-        if is_outlined != was[1] and isinstance(layer, Labels):
-            self._outline(layer)
-
-    def _outline(self, layer: Any) -> None:
-        layer.contour, layer.opacity = (1, 1.0) if self._is_outlined else (0, 0.45)
+        if isinstance(layer, Labels) and is_outlined != layer.metadata.get("is_outlined", False):
+            layer.metadata["is_outlined"] = is_outlined
+            layer.contour, layer.opacity = (1, 1.0) if is_outlined else (0, 0.45)
+        self._is_hidden = is_hidden
 
     def show_marks(self, marks: Marks) -> None:
         for role, strokes in (("scribbles", True), ("clicks", False)):
@@ -175,3 +172,20 @@ def _points_layer(role: str, indices: Array, transform: dict[str, Any]) -> Any:
     }
     options = transform | styles[role] | {"canvas_size_limits": (0, 10_000)}
     return Points(indices, name=role, blending="translucent_no_depth", **options)
+
+
+def free_layers_in_canvas_context(viewer: Any) -> None:
+    """Keep napari 0.9 from crashing after a layer is removed, which the plugin does often.
+
+    It frees the layer's OpenGL objects in whichever context is current, which may be Qt's own.
+    """
+    with suppress(AttributeError):  # these are private, so another version may not have them
+        canvas = viewer.window._qt_viewer.canvas._scene_canvas  # noqa: SLF001
+        context, widget = canvas.context, canvas.native
+
+        def finish() -> None:
+            if QOpenGLContext.currentContext() is not widget.context():
+                widget.makeCurrent()
+            type(context).finish(context)
+
+        context.finish = finish

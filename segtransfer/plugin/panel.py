@@ -1,6 +1,5 @@
 """The dock widget: one step of the work at a time, and a line on what is going on."""
 
-import re
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,14 +16,15 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from segtransfer.plugin.annotator import Annotator
 from segtransfer.plugin.controller import Controller
-from segtransfer.plugin.steps.audit import AuditSection
-from segtransfer.plugin.steps.check import CheckSection
-from segtransfer.plugin.steps.controls import Section, button, caption, row, switch
-from segtransfer.plugin.steps.inputs import InputsSection
-from segtransfer.plugin.steps.marks import MarksSection
-from segtransfer.plugin.steps.objects import ObjectsSection
-from segtransfer.plugin.steps.outputs import OutputsSection
+from segtransfer.plugin.steps.audit_step import AuditStep
+from segtransfer.plugin.steps.click_step import ClickStep
+from segtransfer.plugin.steps.controls import Caption, Step, button, row, switch
+from segtransfer.plugin.steps.image_step import ImageStep
+from segtransfer.plugin.steps.learn_step import LearnStep
+from segtransfer.plugin.steps.objects_step import ObjectsStep
+from segtransfer.plugin.steps.save_step import SaveStep
 
 
 class Panel(QWidget):
@@ -32,18 +32,17 @@ class Panel(QWidget):
         super().__init__()
         # napari hands plugins a proxy, through which no layer is identical to itself.
         controller = Controller(getattr(napari_viewer, "__wrapped__", napari_viewer))
-        self.controller, self.inputs = controller, InputsSection(controller)
-        self.marks, self.check = MarksSection(controller), CheckSection(controller)
-        self.objects, self.audit = ObjectsSection(controller), AuditSection(controller)
-        self.outputs, self.notes = OutputsSection(controller), caption()
-        self.inputs.form.addRow(self.notes)
-        self.sections: dict[str, Section] = {
-            "Image": self.inputs,
-            "Click": self.marks,
-            "Learn": self.check,
+        self.controller, self.image = controller, ImageStep(controller)
+        self.click, self.learn = ClickStep(controller), LearnStep(controller)
+        self.objects, self.audit = ObjectsStep(controller), AuditStep(controller)
+        self.save = SaveStep(controller)
+        self.sections: dict[str, Step] = {
+            "Image": self.image,
+            "Click": self.click,
+            "Learn": self.learn,
             "Objects": self.objects,
             "Audit": self.audit,
-            "Save": self.outputs,
+            "Save": self.save,
         }
         self.steps, self._pages, grid = {}, QStackedWidget(), QGridLayout()
         grid.setSpacing(3)
@@ -52,15 +51,16 @@ class Panel(QWidget):
             grid.addWidget(self.steps[name], *divmod(number, 3))
             self._pages.addWidget(_scrolling(section))
             controller.listeners.append(section.refresh)
-        self.previous = button("<", partial(self._turn, -1), "The previous image of the series")
-        self.next = button(">", partial(self._turn, 1), "The next image of the series")
-        self._place, self._series = caption(lines=1), QWidget()
+        self.previous = button("<", partial(controller.turn, -1), "The previous image")
+        self.next = button(">", partial(controller.turn, 1), "The next image")
+        self._place, self._series = Caption(lines=1), QWidget()
         self._series.setLayout(turning := row(self.previous, self._place, self.next))
         turning.setContentsMargins(0, 0, 0, 0)
         turning.setStretch(1, 1)
-        self.outline = switch("Outline  (O)", partial(self._toggle, "is_outlined"))
-        self.hide_overlay = switch("Hide  (H)", partial(self._toggle, "is_hidden"))
-        self.status = caption(lines=2)
+        toggle = partial(self.image.act, Annotator.toggle)
+        self.outline = switch("Outline  (O)", partial(toggle, "is_outlined"))
+        self.hide_overlay = switch("Hide  (H)", partial(toggle, "is_hidden"))
+        self.status = Caption(lines=2)
         self.status.setStyleSheet("font-weight: bold")
         layout = QVBoxLayout(self)
         layout.setContentsMargins(4, 2, 4, 2)
@@ -97,16 +97,6 @@ class Panel(QWidget):
         self.outline.setChecked(annotator is not None and annotator.is_outlined)
         self.hide_overlay.setChecked(annotator is not None and annotator.is_hidden)
         self.status.setText(_status(controller))
-        self.notes.setText("\n".join(_for_panel(annotator.session.notes)) if annotator else "")
-
-    def _turn(self, by: int) -> None:
-        if (series := self.controller.series) is not None:
-            self.controller.turn_to(series.settings.current + by)
-
-    def _toggle(self, name: str) -> None:
-        if self.controller.annotator is not None:
-            self.controller.annotator.toggle(name)
-        self.controller.changed()
 
 
 def _scrolling(content: QWidget) -> QScrollArea:
@@ -135,14 +125,3 @@ def _status(controller: Controller) -> str:
     if session.state.show == "before":
         return "Showing the reference alone." if session.picture else "There is no reference."
     return "Up to date."
-
-
-def _for_panel(notes: list[str]) -> list[str]:
-    """Reword the library's notes, which name Python's keywords."""
-    kept = (note for note in notes if not note.startswith("Chose "))
-    return [
-        re.sub(r" Use \w+= .*", "", note)
-        .replace("spacing= or scale=", "the voxel size")
-        .replace("learn=True", "Learning")
-        for note in kept
-    ]

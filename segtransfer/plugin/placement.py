@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from segtransfer._types import Array
-from segtransfer.interactive.view import View
+from segtransfer.interactive.rendering import Viewport
 
 
 class Placement:
@@ -59,7 +59,7 @@ class Placement:
         voxel = self._voxels(np.array([position], float))[0]
         return voxel if ((voxel >= 0) & (voxel < self.lengths)).all() else None
 
-    def visible(self) -> View | None:
+    def visible(self) -> Viewport | None:
         """Return the voxels on screen, or None if there are none or they are not a flat slice."""
         dims, camera = self.viewer.dims, self.viewer.scene.camera
         if dims.ndisplay != 2 or dims.ndim < self.layer.ndim:
@@ -73,7 +73,7 @@ class Placement:
         stops = np.minimum(voxels.max(axis=0) + 1, self.lengths).tolist()
         if np.any(np.greater_equal(starts, stops)) or stops[0] - starts[0] > 1:
             return None
-        return View(starts[0], tuple(map(slice, starts[1:], stops[1:])))
+        return Viewport(starts[0], tuple(map(slice, starts[1:], stops[1:])))
 
     def fly_to(self, voxel: Array, span: float | None = None) -> None:
         """Centre a voxel; with ``span``, zoom so that the canvas is at most that many across."""

@@ -13,9 +13,9 @@ from scipy import ndimage
 from segtransfer import InputError, edit, load_model, open_image
 from segtransfer.cli import main
 from segtransfer.editing.actions import NotApplicable, applied
-from segtransfer.editing.corrected import Edited
+from segtransfer.editing.corrected import CorrectedObjects
 from segtransfer.editing.edit_list import Edit, read_edits, write_edits
-from segtransfer.interactive.object_list import Listed, after_edits
+from segtransfer.interactive.object_table import ObjectRow, after_edits
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +69,43 @@ def test_a_list_serves_a_later_mask_and_names_what_no_longer_applies(capsys):
     assert np.array_equal(tifffile.imread("out.tif") > 0, np.isin(later, (7, 41)))
 
 
+HEADER = "action,group,z,y,x"
+LEFT, RIGHT = (
+    ("merge,{},15,30,15", "merge,{},15,30,70"),
+    ("merge,{},15,30,96", "merge,{},15,30,118"),
+)
+
+
+@pytest.mark.parametrize(
+    ("lines", "groups", "warning"),
+    [
+        ([*LEFT, "erase,2,0,0,0", *RIGHT], "1 1 1 1", "separate edits"),
+        ([*LEFT, HEADER, *RIGHT], "1 1 1 1", None),
+        ([*LEFT, *RIGHT], "1.1 1.1 1.10 1.10", None),
+        ([*LEFT, *RIGHT], "1e3 1e3 1000 1000.0", None),
+        ([*LEFT, *RIGHT], " ".join(f"1234567890123456{n}" for n in "1122"), None),
+        ([LEFT[0], RIGHT[0], LEFT[1], RIGHT[1]], "1 2 1 2", None),  # sorted by a spreadsheet
+    ],
+)
+def test_unrelated_merges_stay_apart(lines, groups, warning, caplog):
+    Path("e.csv").write_text("\n".join([HEADER, *lines]).format(*groups.split()))
+    Path("e-painted.csv").write_text("group,z,y,x,length\n2,15,30,15,1")
+    assert not edit(balls(), "e.csv", "out.tif").skipped
+    assert tifffile.imread("out.tif")[15, 30, [36, 70, 96, 118]].tolist() == [7, 7, 300, 300]
+    assert warning in caplog.text if warning else "lie apart" not in caplog.text
+
+
+def test_pasted_lists_keep_their_painted_voxels_apart():
+    Path("e.csv").write_text(f"{HEADER}\npaint,1,0,0,0\n{HEADER}\npaint,1,0,9,0\npaint,2,0,20,0")
+    painted = Path("e-painted.csv")
+    painted.write_text("group,z,y,x,length\n1,0,0,0,3\ngroup,z,y,x,length\n1,0,9,0,5")
+    assert list(edit(balls(), "e.csv", "out.tif").skipped) == ["2"]
+    assert np.bincount(tifffile.imread("out.tif").ravel())[301:].tolist() == [3, 5]
+    painted.write_text("group,z,y,x,length\n1,0,0,0,3\n1,0,9,0,5")
+    with pytest.raises(InputError, match="does not tell their voxels apart"):
+        edit(balls(), "e.csv")
+
+
 @pytest.mark.parametrize("with_model", [True, False])
 def test_a_missed_object_comes_from_one_point(em_source, em_reference, with_model):
     ids = ndimage.label(em_source.truth)[0]
@@ -110,7 +147,9 @@ def test_any_edits_survive_their_file_and_keep_the_list_of_objects_right(tmp_pat
     region, image = tuple(slice(0, n) for n in ids.shape), open_image(ids)
 
     def replayed(edits):
-        objects = Edited(lambda r, _: ids[r], lambda r, _: ids[r] > 0, ids.shape, 1, ("a",), 4)
+        objects = CorrectedObjects(
+            lambda r, _: ids[r], lambda r, _: ids[r] > 0, ids.shape, 1, ("a",), 4
+        )
         for one in edits:
             before = objects.read_ids(region)
             try:
@@ -131,7 +170,7 @@ def test_any_edits_survive_their_file_and_keep_the_list_of_objects_right(tmp_pat
     objects = replayed(edits)
     final = objects.read_ids(region)
     assert np.array_equal(replayed(read_edits(path, image)).read_ids(region), final)
-    first = {(0, n): Listed(0, n, "a", (ids == n).sum(), 0.5, np.zeros(3)) for n in range(1, 5)}
+    first = {(0, n): ObjectRow(0, n, "a", (ids == n).sum(), 0.5, np.zeros(3)) for n in range(1, 5)}
     sizes = {number: row.voxels for (_, number), row in after_edits(first, objects).items()}
     assert sizes == {n: (final == n).sum() for n in np.unique(final) if n}
 

@@ -9,12 +9,12 @@ import pytest
 from segtransfer import InputError, open_image, train
 from segtransfer._cache import CACHE
 from segtransfer.examples import EM_SPACING_NM, vessels
-from segtransfer.interactive import session as session_module
+from segtransfer.interactive import rendering
 from segtransfer.interactive.marks import Mark, line_between
 from segtransfer.interactive.preview import Previewer
 from segtransfer.interactive.reference import Reference
+from segtransfer.interactive.rendering import Viewport
 from segtransfer.interactive.session import Session
-from segtransfer.interactive.view import View
 from segtransfer.preprocess.resampled import ResampledImage
 
 REGION = (slice(5, 6), slice(13, 150), slice(40, 192))
@@ -70,8 +70,8 @@ def test_a_wide_picture_has_a_rough_view_close_to_the_exact_one():
 
 
 def test_a_result_that_a_newer_request_outran_is_dropped(image, reference, monkeypatch):
-    session, paint, painted = new_session(image), session_module.paint, []
-    newer, published = View(0, (slice(7, 8), *REGION[1:])), []
+    session, paint, painted = new_session(image), rendering.paint, []
+    newer, published = Viewport(0, (slice(7, 8), *REGION[1:])), []
 
     def outrun(*arguments):
         published.append(session.picture)
@@ -79,8 +79,8 @@ def test_a_result_that_a_newer_request_outran_is_dropped(image, reference, monke
         session.choose(view=newer)
         return painted[-1]
 
-    monkeypatch.setattr(session_module, "paint", outrun)
-    session.choose(reference=Reference(lambda _: reference), view=View(0, REGION))
+    monkeypatch.setattr(rendering, "paint", outrun)
+    session.choose(reference=Reference(lambda _: reference), view=Viewport(0, REGION))
     assert settled(session).picture.view == newer and session.picture.is_exact
     assert painted[0].view != newer and painted[0] not in published
 

@@ -93,7 +93,7 @@ def stack_file(target, tmp_path):
 def started(user, stack_file, reference_file):
     user.viewer.open(stack_file, plugin="segtransfer")
     user.wait()
-    user.pick(user.panel.inputs.reference, "Model file…", reference_file)
+    user.pick(user.panel.image.reference, "Model file…", reference_file)
     user.wait()
     return user
 

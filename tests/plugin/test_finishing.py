@@ -76,11 +76,11 @@ viewer.window.resize(1366, 740)
 user = User(viewer, panel, [], pytest.MonkeyPatch())
 user.wait()
 viewer.reset_view()
-user.press(panel.marks.rename_class, "mito")
+user.press(panel.click.rename_class, "mito")
 user.key("1")
 user.click((5, 5))
 user.scribble((150, 5), (150, 30))
-panel.check.threshold.setValue(45)
+panel.learn.threshold.setValue(45)
 user.wait()
 numpy.save("steps.npy", test["correct"](user))
 os.kill(os.getpid(), 9)
@@ -95,15 +95,15 @@ os.kill(os.getpid(), 9)
     user.wait()
     assert "2 marks and reference (reference.model) and 6 edits" in user.messages[-1]
     assert (user.session.threshold, user.session.class_names) == (0.45, ("background", "mito"))
-    assert panel.inputs.reference.currentText() == "reference.model"
+    assert panel.image.reference.currentText() == "reference.model"
     assert np.array_equal(objects(user), steps[-1])
     user.press(panel.objects.undo)
     user.wait()
     assert np.array_equal(objects(user), steps[-2])
     user.type(panel.objects.min_size, "30vx")
-    panel.outputs.with_scores.setChecked(True)
+    panel.save.with_scores.setChecked(True)
     user.wait()
-    user.press(panel.outputs.export, tmp_path / "a-objects.csv")
+    user.press(panel.save.export, tmp_path / "a-objects.csv")
     user.wait()
 
     table, sizes = pd.read_csv(tmp_path / "a-objects.csv"), np.bincount(steps[-2].ravel())
@@ -119,7 +119,7 @@ os.kill(os.getpid(), 9)
     edit(steps[0], tmp_path / "a-edits.csv", tmp_path / "b.tif", image=stack_file, model=model)
     assert np.array_equal(tifffile.imread(tmp_path / "b.tif"), steps[-2])
 
-    user.press(panel.outputs.save_session, tmp_path / "s.segtransfer")
+    user.press(panel.save.save_session, tmp_path / "s.segtransfer")
     user.wait()
     user.viewer.layers.clear()
     user.wait()
@@ -176,7 +176,7 @@ def test_learning_can_be_cancelled_compared_and_discarded(user, ridge, ridge_ref
     user.wait()
     user.click(np.argwhere(ridge.truth)[500])
     user.wait()
-    check, before = user.panel.check, user.viewer.layers["prediction"].data.copy()
+    check, before = user.panel.learn, user.viewer.layers["prediction"].data.copy()
     user.press(check.learn.start)
     user.wait(lambda: "Learning" in check.learn.progress.format())
     user.press(check.learn.cancel)
@@ -222,9 +222,9 @@ def test_a_series_pools_its_clicks_and_runs_as_a_batch(user, tmp_path):
     pictures, panel, rows = [vessels("target", seed=n) for n in range(3)], user.panel, []
     for number, (pixels, _) in enumerate(pictures):
         tifffile.imwrite(folder / f"{number}.tif", pixels)
-    user.press(panel.inputs.open_folder, folder)
+    user.press(panel.image.open_folder, folder)
     user.wait()
-    user.pick(panel.inputs.reference, "Built in: retina")
+    user.pick(panel.image.reference, "Built in: retina")
     for number in range(2):
         user.wait()
         user.click(place := np.argwhere(pictures[number][1])[900])
@@ -232,8 +232,8 @@ def test_a_series_pools_its_clicks_and_runs_as_a_batch(user, tmp_path):
         user.wait()
         user.press(panel.next)
     user.wait()
-    assert panel.controller.layer.name == "2.tif" and "2 clicks" in panel.marks.classes[1].text()
-    user.press(panel.outputs.run_series, tmp_path / "out")
+    assert panel.controller.layer.name == "2.tif" and "2 clicks" in panel.click.classes[1].text()
+    user.press(panel.save.run_series, tmp_path / "out")
     user.wait()
     expected = load_model("retina").adapt([folder / "0.tif", folder / "1.tif"], rows)
     mask = tifffile.imread(tmp_path / "out" / "2_mask.tif")
@@ -247,7 +247,7 @@ def test_a_series_pools_its_clicks_and_runs_as_a_batch(user, tmp_path):
 def test_clicks_go_to_the_image_that_is_seen(started, target):
     user = started
     user.click((30, 40))
-    user.pick(user.panel.inputs.image, user.panel.controller.layer.name)
+    user.pick(user.panel.image.image, user.panel.controller.layer.name)
     user.wait()
     assert user.session.can_undo
     user.viewer.add_image(target[0][:, ::-1], name="second", scale=(0.01,) * 3, units=("um",) * 3)
@@ -260,7 +260,7 @@ def test_clicks_go_to_the_image_that_is_seen(started, target):
 
 
 def test_brush_eraser_list_classes_and_files_of_marks(started, reference, tmp_path):
-    user, marks, outputs = started, started.panel.marks, started.panel.outputs
+    user, marks, outputs = started, started.panel.click, started.panel.save
     user.press(marks.add_class, "spot")
     user.click((20, 20))
     user.press(marks.delete_class)
@@ -288,7 +288,7 @@ def test_brush_eraser_list_classes_and_files_of_marks(started, reference, tmp_pa
         assert [len(mark.points) for mark in user.session.marks] == counts
 
     user.press(marks.clear)
-    user.pick(user.panel.inputs.reference, "Model file…", tmp_path / "m.model")
+    user.pick(user.panel.image.reference, "Model file…", tmp_path / "m.model")
     user.wait()
     user.click((90, 90), "Right")
     user.wait()
@@ -308,7 +308,7 @@ def test_brush_eraser_list_classes_and_files_of_marks(started, reference, tmp_pa
 
 
 def test_napari_layers_as_marks(started, target):
-    user, linked = started, started.panel.marks.linked
+    user, linked = started, started.panel.click.linked
     points = user.viewer.add_points([[0.03, 0.2, 0.5]], name="mine", units=("um",) * 3)
     labels = user.viewer.add_labels(np.zeros(target[0].shape, np.uint8), name="painted", **NM)
     user.wait()
@@ -339,7 +339,7 @@ def test_what_is_made_on_a_nifti_is_not_transposed(user, tmp_path):
     user.viewer.add_labels(truth, name="truth", **options)
     user.wait()
     assert read_clicks(tmp_path / "p.csv", open_image(path)).points.tolist() == [[0, 2, 5, 11]]
-    user.pick(user.panel.check.truth, "truth")
+    user.pick(user.panel.learn.truth, "truth")
     user.wait()
     assert np.array_equal(user.session.state.truth.read(np.s_[0:20, 0:20, 0:20]), truth)
 

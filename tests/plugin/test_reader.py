@@ -11,7 +11,7 @@ import tifffile
 from segtransfer import InputError, open_image
 from segtransfer.io.images.registry import _READERS
 from segtransfer.io.outputs.writers import write_image
-from segtransfer.plugin import launch, samples
+from segtransfer.plugin import file_menu, launch
 from segtransfer.plugin.file_menu import get_reader
 from segtransfer.plugin.layer_source import LayerSource
 
@@ -86,7 +86,7 @@ def test_a_scale_with_no_unit_gives_proportions_alone():
         LayerSource(Layer.create(PIXELS, {}, "image"), "zcyx")
 
 
-@pytest.mark.parametrize("sample", [samples.synthetic_em, samples.retina])
+@pytest.mark.parametrize("sample", [file_menu.synthetic_em, file_menu.retina])
 def test_samples_end_with_the_image_to_segment(sample):
     layers = [Layer.create(*layer) for layer in sample()]
     assert [layer.visible for layer in layers] == [False] * (len(layers) - 1) + [True]

@@ -8,7 +8,9 @@ import threading
 import dask.array as da
 import numpy as np
 
-from segtransfer import load_model, open_image, train
+from segtransfer import InputError, load_model, open_image, train
+from segtransfer._cache import CACHE, USUAL_BYTES
+from segtransfer._wording import Option
 from segtransfer.examples import EM_SPACING_NM, vessels
 from segtransfer.io.annotations.clicks import read_clicks
 
@@ -44,8 +46,8 @@ def test_clicks_update_the_preview_as_adapt_would_and_undo_restores_it(started, 
     assert (after[z] != before[z]).any()
     assert_shows(user, after)
     np.testing.assert_array_equal(user.viewer.layers["clicks"].data, np.array(rows)[:, :3])
-    assert all("1 click" in button.text() for button in user.panel.marks.classes)
-    assert "0 of 2 clicks" in user.panel.check.scores.text()
+    assert all("1 click" in button.text() for button in user.panel.click.classes)
+    assert "0 of 2 clicks" in user.panel.learn.scores.text()
 
     user.key("B")
     user.wait()
@@ -58,7 +60,7 @@ def test_clicks_update_the_preview_as_adapt_would_and_undo_restores_it(started, 
     assert_shows(user, after)
 
     user.key("Z", "Control")
-    user.press(user.panel.marks.undo)
+    user.press(user.panel.click.undo)
     user.wait()
     assert_shows(user, before)
     assert len(user.viewer.layers["clicks"].data) == 0
@@ -106,7 +108,7 @@ def test_next_point_flies_and_one_key_answers_or_skips(started, target):
 
 
 def test_threshold_uncertainty_and_errors(started, reference, target):
-    user, check, image = started, started.panel.check, started.session.image
+    user, check, image = started, started.panel.learn, started.session.image
     model = reference.adapt(image)
     check.threshold.setValue(80)
     user.wait()
@@ -119,7 +121,7 @@ def test_threshold_uncertainty_and_errors(started, reference, target):
 
     user.viewer.add_labels(target[1].astype(np.uint8), name="truth", visible=False, **NM)
     user.wait()
-    assert "Another layer is selected" in user.panel.marks.hint.text()
+    assert "Another layer is selected" in user.panel.click.hint.text()
     user.pick(check.truth, "truth")
     user.wait()
     user.pick(check.shown, "Errors against the truth")
@@ -140,14 +142,14 @@ def test_threshold_uncertainty_and_errors(started, reference, target):
 def test_saved_files_the_run_and_the_copied_command_all_give_the_previewed_mask(started, tmp_path):
     from qtpy.QtWidgets import QApplication
 
-    user, outputs = started, started.panel.outputs
-    user.type(user.panel.inputs.spacing, "20,8,8nm")
+    user, outputs = started, started.panel.save
+    user.type(user.panel.image.spacing, "20,8,8nm")
     user.wait()
     image, z = user.session.image, user.viewer.dims.current_step[0]
     user.click((30, 40))
     user.key("1")
     user.scribble((100, 40), (100, 70))
-    user.panel.check.threshold.setValue(40)
+    user.panel.learn.threshold.setValue(40)
     user.press(outputs.save_clicks, tmp_path / "clicks")
     user.press(outputs.save_model, tmp_path / "saved.model")  # before the fit has caught up
     user.press(outputs.copy_command, tmp_path / "for cluster.model")
@@ -166,8 +168,8 @@ def test_saved_files_the_run_and_the_copied_command_all_give_the_previewed_mask(
     subprocess.run(program + [word.strip('"') for word in words[1:]], check=True)
     np.testing.assert_array_equal(open_image(tmp_path / "for cluster-mask.ome.zarr"), mask)
 
-    user.press(user.panel.marks.clear)
-    user.pick(user.panel.inputs.reference, "Model file…", tmp_path / "saved.model")
+    user.press(user.panel.click.clear)
+    user.pick(user.panel.image.reference, "Model file…", tmp_path / "saved.model")
     user.wait()
     assert user.viewer.layers["clicks"].data.tolist() == [[z, 30, 40]]  # the model holds it
     assert_shows(user, mask)
@@ -176,18 +178,18 @@ def test_saved_files_the_run_and_the_copied_command_all_give_the_previewed_mask(
 def test_the_sample_with_its_labelled_layer_and_an_added_class(user, tmp_path):
     user.viewer.open_sample("segtransfer", "vessels")
     user.wait()
-    user.pick(user.panel.inputs.recipe, "ridges")
-    user.pick(user.panel.inputs.reference, "Labelled layer")
+    user.pick(user.panel.image.recipe, "ridges")
+    user.pick(user.panel.image.reference, "Labelled layer")
     user.wait()
     assert user.panel.controller.layer.name == "new picture"
     found, true = shown(user)[0] > 0, user.viewer.layers["truth"].data[shown(user)[1]] > 0
     assert (found & true).sum() / (found | true).sum() > 0.3
-    user.press(user.panel.marks.add_class, "<b>spot")
+    user.press(user.panel.click.add_class, "<b>spot")
     user.key("3")
     user.click((20, 20))
-    user.press(user.panel.outputs.save_model, tmp_path / "two.model")
+    user.press(user.panel.save.save_model, tmp_path / "two.model")
     user.wait()
-    assert "<b>spot:  1 click" in user.panel.marks.classes[2].text()
+    assert "<b>spot:  1 click" in user.panel.click.classes[2].text()
     assert load_model(tmp_path / "two.model").class_names[1] == "<b>spot"
 
 
@@ -202,7 +204,7 @@ def test_a_colour_pyramid_with_no_reference_and_with_the_built_in_one(user):
     user.wait()
     assert user.session.marks[0].points.tolist() == [[0, 0, *place]]
     assert_shows(user, train(colour, clicks=[(*place, 1)], recipe="ridges").segment(colour))
-    user.pick(user.panel.inputs.reference, "Built in: retina")
+    user.pick(user.panel.image.reference, "Built in: retina")
     user.wait()
     assert_shows(user, load_model("retina").adapt(colour, [(*place, 1)]).segment(colour))
 
@@ -224,7 +226,7 @@ def test_a_huge_lazy_volume_is_previewed_in_part_and_a_run_can_be_cancelled(
     levels = [volume, volume[:, ::8, ::8]]
     user.viewer.add_image(levels, contrast_limits=(0, 255), **NM)
     user.wait()
-    user.pick(user.panel.inputs.reference, "Model file…", reference_file)
+    user.pick(user.panel.image.reference, "Model file…", reference_file)
     user.wait(lambda: "prediction" in user.viewer.layers)
     assert shown(user)[0].size < 1000**2
     assert user.session.picture.values.any()  # a first look, before the volume is surveyed
@@ -238,7 +240,7 @@ def test_a_huge_lazy_volume_is_previewed_in_part_and_a_run_can_be_cancelled(
     assert user.session.marks[0].points.tolist() == [[0, 2999, 3000, 3010]]
     assert user.panel.status.text() == "Up to date."
 
-    outputs = user.panel.outputs
+    outputs = user.panel.save
     user.press(outputs.run, tmp_path / "huge.zarr")
     user.wait(lambda: outputs.cancel.isVisible() and "Starting" not in outputs.progress.format())
     user.press(outputs.cancel)
@@ -274,12 +276,12 @@ def test_layers_may_be_renamed_removed_and_switched_and_marks_come_back(started,
     user.scribble((50, 60), (50, 80))
     user.click((70, 80))
     user.wait()
-    assert user.panel.inputs.image.currentText() == "renamed" and len(layers["mine"].data) == 2
+    assert user.panel.image.image.currentText() == "renamed" and len(layers["mine"].data) == 2
     expected = shown(user)[0].copy()
 
     user.viewer.add_image(target[0][:, ::-1], name="other", **NM)
     user.wait()
-    user.pick(user.panel.inputs.image, "other")
+    user.pick(user.panel.image.image, "other")
     user.wait()
     assert user.session.marks == () and "mine" not in layers
     user.click((10, 10))
@@ -299,11 +301,11 @@ def test_mistakes_become_one_notification_each(started, stack_file, tmp_path):
     user.viewer.add_labels(np.ones((3, 5, 5), np.uint8), name="small", **NM)
     user.wait()
     mistakes = {
-        "outside": lambda: user.press(panel.outputs.load_clicks, tmp_path / "outside.csv"),
-        "input": lambda: user.press(panel.outputs.run, stack_file),
-        "image's shape": lambda: user.pick(panel.check.truth, "small"),
-        "model": lambda: user.pick(panel.inputs.reference, "Model file…", stack_file),
-        "40,5,5nm": lambda: user.type(panel.inputs.spacing, "thick"),
+        "outside": lambda: user.press(panel.save.load_clicks, tmp_path / "outside.csv"),
+        "input": lambda: user.press(panel.save.run, stack_file),
+        "image's shape": lambda: user.pick(panel.learn.truth, "small"),
+        "model": lambda: user.pick(panel.image.reference, "Model file…", stack_file),
+        "40,5,5nm": lambda: user.type(panel.image.spacing, "thick"),
     }
     for words, mistake in mistakes.items():
         count = len(user.messages)
@@ -314,6 +316,32 @@ def test_mistakes_become_one_notification_each(started, stack_file, tmp_path):
         (message,) = user.messages[count:]
         assert words in message
     assert stack_file.read_bytes() == original
+
+
+def test_errors_and_notes_name_options_as_the_panel_does(user, target):
+    controller, texts = user.panel.controller, []
+    inner = InputError("Add %s or %s.", Option("spacing"), Option("min_size"))
+    controller.mailbox.post_error(InputError("Not kept. %s", inner))
+    controller.start("flattened as in a batch", lambda _: str(inner), texts.append)
+    user.viewer.add_image(target[0])
+    user.wait()
+    assert texts == ["Add “Voxel size” or “Minimum size”."]
+    assert user.messages == [f"Not kept. {texts[0]}"]
+    assert str(inner) == "Add spacing= or min_size=."
+    user.click((30, 40))
+    user.wait()
+    assert "Set “Voxel size” or the command line's --scale" in user.panel.image.notes.text()
+
+
+def test_the_last_panel_to_close_gives_the_cache_back(shared_viewer):
+    from segtransfer.plugin.controller import Controller
+
+    first, second = Controller(shared_viewer), Controller(shared_viewer)
+    first.close()
+    assert CACHE.limit > USUAL_BYTES
+    with CACHE.limited_to(2**20):  # a run that outlasts its panel
+        second.close()
+    assert CACHE.limit == USUAL_BYTES
 
 
 def test_nothing_is_read_on_the_gui_thread(user, target, reference_file, monkeypatch):
@@ -328,12 +356,12 @@ def test_nothing_is_read_on_the_gui_thread(user, target, reference_file, monkeyp
     monkeypatch.setattr(Image, "read_stored", recorded)
     user.viewer.add_image(target[0], **NM)
     user.wait()
-    user.pick(user.panel.inputs.reference, "Model file…", reference_file)
+    user.pick(user.panel.image.reference, "Model file…", reference_file)
     user.click((5, 5))
     user.key("N")
     user.wait()
     assert readers and threading.main_thread() not in readers
-    user.press(user.panel.outputs.copy_command)
+    user.press(user.panel.save.copy_command)
     assert "only in memory" in user.messages[-1]
 
 
@@ -345,7 +373,7 @@ def test_closing_the_window_stops_a_run(
 
     user = make_user(*open_viewer(str(stack_file)))
     user.wait()
-    user.pick(user.panel.inputs.reference, "Model file…", reference_file)
+    user.pick(user.panel.image.reference, "Model file…", reference_file)
     user.wait()
     running, closed, run = threading.Event(), threading.Event(), SegmentJob.run
 
@@ -355,7 +383,7 @@ def test_closing_the_window_stops_a_run(
         return run(job, progress)
 
     monkeypatch.setattr(SegmentJob, "run", held)
-    user.press(user.panel.outputs.run, tmp_path / "mask.tif")
+    user.press(user.panel.save.run, tmp_path / "mask.tif")
     user.wait(running.is_set)
     user.click((30, 40))
     user.viewer.close()

@@ -17,9 +17,9 @@ import tifffile
 
 from segtransfer import SharedSVC, audit, edit, load_model, open_image, run_batch
 from segtransfer.examples import simulated_clicks
+from segtransfer.interactive.archive import open_session
 from segtransfer.interactive.proofreading import Proofreading
 from segtransfer.interactive.session import Session
-from segtransfer.interactive.session_file import open_session
 
 RELEASE = Path(__file__).parent / "4d7ddea"
 MODELS, WORK = RELEASE / "models", RELEASE / "work"

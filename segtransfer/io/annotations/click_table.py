@@ -30,13 +30,17 @@ _MOST_TITLE_LINES = 50
 
 
 class Row(NamedTuple):
-    """One click as written. ``point`` is keyed by axis letter, or by napari's axis number."""
+    """One click as written. ``point`` is keyed by axis letter, or by napari's axis number.
+
+    ``headers`` counts the header lines above it, of which tables pasted together have several.
+    """
 
     where: str
     image: str | None
     point: dict[str, float]
     label: str
     further: Mapping[str, str] = {}
+    headers: int = 1
 
 
 def parse_number(text: str) -> float | None:
@@ -58,9 +62,12 @@ def parse_table(
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         rows: list[Row] = []
         grouped: dict[str, list[str]] = {axis: [] for axis in "yx" if axis in columns}
+        headers = 1
         for raw in reader:
             cells = [cell.strip() for cell in raw]
-            if not any(cells) or list(map(_column_name, cells)) == header:
+            is_header = list(map(_column_name, cells)) == header
+            headers += is_header
+            if is_header or not any(cells):
                 continue
             if cells[0].startswith("#") and not any(cells[1:]):
                 continue
@@ -73,7 +80,7 @@ def parse_table(
             cells += [""] * (len(header) - len(cells))
             row = _row(where, {name: cells[at] for name, at in columns.items()})
             others = {name: cells[header.index(name)] for name in further if name in header}
-            rows.append(row._replace(further=others))
+            rows.append(row._replace(further=others, headers=headers))
             for axis, texts in grouped.items():
                 texts.append(cells[columns[axis]])
     fiji = "x" in header and bool(_FIJI_COLUMNS.intersection(header))

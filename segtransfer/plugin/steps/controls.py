@@ -1,6 +1,7 @@
 """The small widgets that the panel is made of. Few take the focus, so keys reach the canvas."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,15 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from segtransfer._types import Progress
+from segtransfer.io.outputs.destinations import check_destination
+from segtransfer.model.model import Model
 from segtransfer.plugin.annotator import Annotator
-from segtransfer.plugin.background import attempt
 from segtransfer.plugin.controller import Controller
+from segtransfer.plugin.tasks import attempt
 
 
-class Section(QWidget):
+class Step(QWidget):
     """One step of the panel, as a form."""
 
     def __init__(self, controller: Controller) -> None:
@@ -43,10 +47,44 @@ class Section(QWidget):
     def refresh(self) -> None:
         raise NotImplementedError
 
-    def ask_beside_image(self, title: str, ending: str, kinds: str) -> Path | None:
-        source = self.annotator.session.image.path or Path.cwd() / "segtransfer"
-        suggestion = source.with_name(source.name.partition(".")[0] + ending)
-        return ask_to_save(self, title, suggestion, kinds)
+    def act(self, method: Callable[..., None], *arguments: object) -> None:
+        """Call a method of the annotator, if an image is open."""
+        if self.controller.annotator is not None:
+            method(self.controller.annotator, *arguments)
+        self.controller.changed()
+
+    def start_with_model(
+        self, name: str, work: Callable[[Model, Progress], Any], done: Callable[[Any], None]
+    ) -> None:
+        """Start a task on the model of the present marks, whatever is clicked meanwhile."""
+        model = partial(self.annotator.session.model_for, self.annotator.session.state)
+        self.controller.start(name, lambda progress: work(model(progress), progress), done)
+
+    def ask_to_open(self, title: str, kinds: str) -> Path | None:
+        name = QFileDialog.getOpenFileName(self, title, "", f"{kinds};;All files (*)")[0]
+        return Path(name) if name else None
+
+    def ask_for_folder(self, title: str) -> Path | None:
+        name = QFileDialog.getExistingDirectory(self, title)
+        return Path(name) if name else None
+
+    def ask_to_save(self, title: str, ending: str, kinds: str) -> Path | None:
+        """Offer a name beside the image, and return a path that may be overwritten."""
+        image = self.annotator.session.image
+        source = image.path or Path.cwd() / "segtransfer"
+        offer = source.with_name(source.name.partition(".")[0] + ending)
+        if not (name := QFileDialog.getSaveFileName(self, title, str(offer), kinds)[0]):
+            return None
+        path = Path(name if Path(name).suffix else name + offer.suffix)
+        check_destination(path, inputs=[image], overwrite=True)
+        # The dialog has asked only about the name as it was typed.
+        return path if path == Path(name) or self.may_replace(title, [path]) else None
+
+    def may_replace(self, title: str, paths: Sequence[Path]) -> bool:
+        if not (names := [path.name for path in paths if path.exists()]):
+            return True
+        answer = QMessageBox.question(self, title, f"Replace {', '.join(names)}?")
+        return answer == QMessageBox.StandardButton.Yes
 
 
 class TaskRow(QWidget):
@@ -60,8 +98,9 @@ class TaskRow(QWidget):
         self.setLayout(layout := row(start, self.progress, self.cancel))
         layout.setContentsMargins(0, 0, 0, 0)
         self.setFixedHeight(start.sizeHint().height() + 4)
+        controller.listeners.append(self._refresh)
 
-    def refresh(self) -> None:
+    def _refresh(self) -> None:
         task = self._controller.task(self._name)
         self.start.setVisible(task is None)
         self.progress.setVisible(task is not None)
@@ -104,7 +143,6 @@ class Choice(QComboBox):
 
 def button(text: str, action: Callable[[], object], tip: str = "") -> QPushButton:
     """Return a button whose action's ``InputError`` becomes a notification."""
-
     widget = QPushButton(text)
     widget.setFocusPolicy(Qt.FocusPolicy.NoFocus)
     widget.setToolTip(tip)
@@ -113,24 +151,26 @@ def button(text: str, action: Callable[[], object], tip: str = "") -> QPushButto
 
 
 def switch(text: str, action: Callable[[], object], tip: str = "") -> QPushButton:
-    """Return a button that shows a state, which its section sets."""
+    """Return a button that shows a state, which its step sets."""
     widget = button(text, action, tip)
     widget.setCheckable(True)
     return widget
 
 
-def brush_size(changed: Callable[[int], None]) -> QSpinBox:
-    widget = QSpinBox()
-    widget.setRange(1, 99)
-    widget.setSuffix(" px")
-    widget.setToolTip("The width of strokes; also the keys [ and ]")
-    widget.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
-    widget.valueChanged.connect(changed)
-    return widget
+class BrushSize(QSpinBox):
+    def __init__(self, step: Step) -> None:
+        super().__init__()
+        self.setRange(1, 99)
+        self.setSuffix(" px")
+        self.setToolTip("The width of strokes; also the keys [ and ]")
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.valueChanged.connect(lambda size: setattr(step.annotator, "brush", size))
 
 
-class _Caption(QLabel):
-    def __init__(self, text: str, lines: int) -> None:
+class Caption(QLabel):
+    """With ``lines`` it keeps one height, so that nothing moves when its text changes."""
+
+    def __init__(self, text: str = "", lines: int = 0) -> None:
         super().__init__(text)
         self._lines = lines
         self.setWordWrap(True)
@@ -144,40 +184,9 @@ class _Caption(QLabel):
         super().showEvent(event)
 
 
-def caption(text: str = "", lines: int = 0) -> QLabel:
-    """With ``lines`` it keeps one height, so that nothing moves when its text changes."""
-    return _Caption(text, lines)
-
-
 def row(*widgets: QWidget) -> QHBoxLayout:
     layout = QHBoxLayout()
     layout.setSpacing(4)
     for widget in widgets:
         layout.addWidget(widget)
     return layout
-
-
-def ask_to_open(parent: QWidget, title: str, kinds: str) -> Path | None:
-    name = QFileDialog.getOpenFileName(parent, title, "", f"{kinds};;All files (*)")[0]
-    return Path(name) if name else None
-
-
-def ask_to_save(parent: QWidget, title: str, suggestion: Path, kinds: str) -> Path | None:
-    """Ask for a path that may be overwritten. A bare name gets the suggestion's extension."""
-    name = QFileDialog.getSaveFileName(parent, title, str(suggestion), kinds)[0]
-    if not name or Path(name).suffix:
-        return Path(name) if name else None
-    path = Path(name + suggestion.suffix)
-    return path if may_replace(parent, title, [path]) else None  # it asked about another name
-
-
-def may_replace(parent: QWidget, title: str, paths: Sequence[Path]) -> bool:
-    if not (names := [path.name for path in paths if path.exists()]):
-        return True
-    answer = QMessageBox.question(parent, title, f"Replace {', '.join(names)}?")
-    return answer == QMessageBox.StandardButton.Yes
-
-
-def ask_for_folder(parent: QWidget, title: str) -> Path | None:
-    name = QFileDialog.getExistingDirectory(parent, title)
-    return Path(name) if name else None

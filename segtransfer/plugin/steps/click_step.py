@@ -11,19 +11,20 @@ from qtpy.QtWidgets import QInputDialog, QListWidget, QPushButton, QVBoxLayout
 
 from segtransfer._wording import counted
 from segtransfer.interactive.marks import Marks
+from segtransfer.plugin.annotator import Annotator
 from segtransfer.plugin.controller import Controller
 from segtransfer.plugin.linked_layer import LinkedLayer
 from segtransfer.plugin.overlays import CLASS_COLOURS, class_colour
 from segtransfer.plugin.steps.controls import (
+    BrushSize,
+    Caption,
     Choice,
-    Section,
-    brush_size,
+    Step,
     button,
-    caption,
     row,
     switch,
 )
-from segtransfer.plugin.steps.inputs import users_layers
+from segtransfer.plugin.steps.image_step import users_layers
 
 _MOST_LISTED = 500
 
@@ -31,15 +32,16 @@ _MOST_LISTED = 500
 class ClassButtons(QVBoxLayout):
     """One button for each class, which acts as its key does."""
 
-    def __init__(self, section: Section) -> None:
+    def __init__(self, step: Step) -> None:
         super().__init__()
         self.setSpacing(3)
         self.buttons: list[QPushButton] = []
-        self._section = section
+        self._step = step
 
     def show_classes(self, texts: list[str], chosen: int | None = None) -> None:
         for label in range(len(self.buttons), len(texts)):
-            widget, swatch = switch("", partial(self._pick, label)), QPixmap(12, 12)
+            widget = switch("", partial(self._step.act, Annotator.pick_class, label))
+            swatch = QPixmap(12, 12)
             swatch.fill(QColor(class_colour(label)))
             widget.setIcon(QIcon(swatch))
             widget.setStyleSheet("text-align: left; padding-left: 6px")
@@ -52,34 +54,28 @@ class ClassButtons(QVBoxLayout):
                 key = f" ({label + 1})  " if label < len(CLASS_COLOURS) else " "
                 widget.setText(key + texts[label].replace("&", "&&"))
 
-    def _pick(self, label: int) -> None:
-        self._section.annotator.pick_class(label)
 
-
-class MarksSection(Section):
+class ClickStep(Step):
     def __init__(self, controller: Controller) -> None:
         super().__init__(controller)
-        self._class_list, self._listed, self._link = (
-            ClassButtons(self),
-            tuple[Any, ...](),
-            LinkedLayer(controller),
-        )
+        self._class_list, self._link = ClassButtons(self), LinkedLayer(controller)
+        self._listed: tuple[Any, ...] = ()
         self.classes = self._class_list.buttons
         self.add_class = button("Add class…", self._add_class)
         self.rename_class = button("Rename…", self._rename_class, "Rename the chosen class")
         self.delete_class = button("Delete", self._delete_class, "Delete the chosen class")
         self.next = button("", lambda: self.annotator.next_point(), "Go to the most useful place")
-        self.brush = brush_size(lambda size: setattr(self.annotator, "brush", size))
+        self.brush = BrushSize(self)
         self.eraser = switch("Eraser  (E)", lambda: self.annotator.pick_tool("erase"))
         self.linked = Choice(
             tip="Points are clicks of the chosen class. In labels, 1 is background, 2 the object."
         )
-        self.hint, self.list = caption(lines=3), QListWidget()
+        self.hint, self.list = Caption(lines=3), QListWidget()
         self.list.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.list.setMinimumHeight(60)
         self.undo = button("Undo", lambda: self.annotator.session.undo(), "Ctrl+Z")
         self.remove = button("Remove", self._remove, "Remove the mark that is chosen in the list")
-        self.clear = button("Clear", self._clear, "Remove all marks; Undo brings them back")
+        self.clear = button("Clear", lambda: self.annotator.session.set_marks(()), "Of all marks")
         self.form.addRow(self._class_list)
         self.form.addRow(row(self.add_class, self.rename_class, self.delete_class))
         self.form.addRow(self.next)
@@ -144,9 +140,6 @@ class MarksSection(Section):
         if self.list.currentRow() >= 0:
             chosen, session = self._listed[0][self.list.currentRow()], self.annotator.session
             session.set_marks(tuple(mark for mark in session.marks if mark is not chosen))
-
-    def _clear(self) -> None:
-        self.annotator.session.set_marks(())
 
     def _add_class(self) -> None:
         name, accepted = QInputDialog.getText(self, "Add a class", "Name")

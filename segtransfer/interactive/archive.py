@@ -10,8 +10,13 @@ from pathlib import Path
 import msgspec
 
 from segtransfer._errors import InputError
-from segtransfer.interactive.marks import autosave_root, set_aside
-from segtransfer.interactive.workspace import SETTINGS, Workspace, parse_settings
+from segtransfer.interactive.autosave import (
+    SETTINGS,
+    Workspace,
+    autosave_root,
+    parse_settings,
+    set_aside,
+)
 from segtransfer.io.address import is_url, without_secrets
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import reading
@@ -46,12 +51,10 @@ def open_session(path: Path) -> tuple[list[str], dict[str, object]]:
     """
     with reading(path, "a session"), zipfile.ZipFile(path) as file:
         if sum(member.file_size for member in file.infolist()) > _MOST_BYTES:
-            raise InputError(
-                f"{path} unpacks to over 2 GiB, which no session does. Check the file."
-            )
+            raise InputError(f"{path} unpacks to over 2 GiB. Check that it is a session.")
         places = msgspec.convert(json.loads(file.read(_INDEX)), list[tuple[str, str]])
         members = {name: file.read(name) for name in file.namelist() if _MEMBER.fullmatch(name)}
-    images = [_found(path, *place) for place in places]
+    images = [_image_path(path, *place) for place in places]
     opening: dict[str, object] = {}
     for name in (name for name in members if name.endswith(SETTINGS)):
         if len(images) == 1 or name.startswith(_SERIES):
@@ -78,7 +81,7 @@ def _relative(image: str, folder: Path) -> str:
         return image
 
 
-def _found(session: Path, absolute: str, relative: str) -> str:
+def _image_path(session: Path, absolute: str, relative: str) -> str:
     """Look first where the image would be if it had been moved together with the session."""
     if is_url(absolute):
         return absolute

@@ -4,10 +4,10 @@ from napari.utils.notifications import show_info
 
 from segtransfer._types import Progress
 from segtransfer.interactive.live_audit import LiveAudit
-from segtransfer.io.outputs.destinations import check_destination
+from segtransfer.model.model import Model
 from segtransfer.plugin.controller import AUDIT, Controller
-from segtransfer.plugin.steps.controls import Section, TaskRow, button, caption, row
-from segtransfer.plugin.steps.marks import ClassButtons
+from segtransfer.plugin.steps.click_step import ClassButtons
+from segtransfer.plugin.steps.controls import Caption, Step, TaskRow, button, row
 
 POINTS = 200
 _ABOUT = (
@@ -20,12 +20,12 @@ _ASKING = (
 )
 
 
-class AuditSection(Section):
+class AuditStep(Step):
     def __init__(self, controller: Controller) -> None:
         super().__init__(controller)
         start = button("", self._start, "It is of the corrected objects, once there are any")
         self.draw = TaskRow(controller, AUDIT, start, "Your answers so far are kept")
-        self.hint, self.result, self._classes = caption(lines=4), caption(), ClassButtons(self)
+        self.hint, self.result, self._classes = Caption(lines=4), Caption(), ClassButtons(self)
         self.skip = button("Skip  (N)", lambda: self.annotator.next_point())
         self.undo = button("Undo", lambda: self.annotator.undo(), "Ctrl+Z")
         self.save = button("Save answers…", self._save, "For segtransfer audit --answers")
@@ -38,7 +38,6 @@ class AuditSection(Section):
     def refresh(self) -> None:
         annotator = self.controller.annotator
         self.setEnabled(annotator is not None and annotator.session.has_model)
-        self.draw.refresh()
         audit = annotator.audit if annotator else None
         is_asking = audit is not None and audit.point is not None
         self.hint.setText(_ASKING if is_asking else _ABOUT)
@@ -53,30 +52,20 @@ class AuditSection(Section):
 
     def _start(self) -> None:
         annotator = self.annotator
-        session, state, proofreading = (
-            annotator.session,
-            annotator.session.state,
-            annotator.proofreading,
-        )
-        mask = proofreading.objects.edited if proofreading.objects else None
+        image, objects = annotator.session.image, annotator.proofreading.objects
 
-        def work(progress: Progress) -> LiveAudit:
-            return LiveAudit(
-                session.model_for(state, progress), session.image, mask, POINTS, progress
-            )
+        def work(model: Model, progress: Progress) -> LiveAudit:
+            return LiveAudit(model, image, objects and objects.edited, POINTS, progress)
 
         def done(audit: LiveAudit) -> None:
             annotator.audit = audit
             annotator.activate()
 
-        self.controller.start(AUDIT, work, done)
+        self.start_with_model(AUDIT, work, done)
 
     def _save(self) -> None:
         audit = self.annotator.audit
-        if audit and (
-            path := self.ask_beside_image("Save the answers", "-audit.csv", "CSV (*.csv)")
-        ):
-            check_destination(path, inputs=[self.annotator.session.image], overwrite=True)
+        if audit and (path := self.ask_to_save("Save the answers", "-audit.csv", "CSV (*.csv)")):
             audit.write(path)
             show_info(f"Saved the answers to {path}.")
 

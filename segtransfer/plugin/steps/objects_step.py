@@ -8,19 +8,20 @@ from qtpy.QtCore import QAbstractTableModel, Qt
 from qtpy.QtWidgets import QCheckBox, QHeaderView, QLineEdit, QTableView
 
 from segtransfer._wording import counted
-from segtransfer.interactive.proofreading import Objects, Proofreading
-from segtransfer.plugin.annotator import TOOLS
-from segtransfer.plugin.background import attempt
+from segtransfer.interactive.object_table import ListedObjects
+from segtransfer.interactive.proofreading import Proofreading
+from segtransfer.plugin.annotator import TOOLS, Annotator
 from segtransfer.plugin.controller import FIND, Controller
 from segtransfer.plugin.steps.controls import (
-    Section,
+    BrushSize,
+    Caption,
+    Step,
     TaskRow,
-    brush_size,
     button,
-    caption,
     row,
     switch,
 )
+from segtransfer.plugin.tasks import attempt, in_panel_words
 from segtransfer.plugin.view_3d import View3D
 
 _HINTS = {
@@ -34,7 +35,7 @@ _HINTS = {
 }
 
 
-class ObjectRows(QAbstractTableModel):
+class ObjectTableModel(QAbstractTableModel):
     """Each row starts with its object's frame and number, which are not shown."""
 
     def __init__(self) -> None:
@@ -42,11 +43,12 @@ class ObjectRows(QAbstractTableModel):
         self.rows: list[tuple[Any, ...]] = []
         self._titles, self._order = ["id", "class", "size", "score"], (0, False)
 
-    def fill(self, proofreading: Proofreading, objects: Objects | None) -> None:
+    def fill(self, proofreading: Proofreading, objects: ListedObjects | None) -> None:
         image = proofreading.image
         self._titles[2] = ("µm" if image.spacing_nm else "px") + ("³" if image.is_3d else "²")
+        voxel = float(proofreading.steps[-3 if image.is_3d else -2 :].prod())
         self.rows = [
-            (key, one.number, one.class_name, proofreading.size_of(one), one.score or 2.0)
+            (key, one.number, one.class_name, one.voxels * voxel, one.score or 2.0)
             for key, one in (objects.listed.items() if objects else ())
         ]
         self._arrange()
@@ -79,14 +81,15 @@ class ObjectRows(QAbstractTableModel):
         self.endResetModel()
 
 
-class ObjectsSection(Section):
+class ObjectsStep(Step):
     def __init__(self, controller: Controller) -> None:
         super().__init__(controller)
-        self._shown: Objects | None = None
+        self._shown: ListedObjects | None = None
         self._view_3d = View3D(controller)
+        controller.listeners.append(self._view_3d.refresh)
         self.split, self.min_size = QCheckBox("Part touching"), QLineEdit()
         self.split.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.min_size.setPlaceholderText("minimum size")
+        self.min_size.setPlaceholderText("Minimum size")
         self.min_size.setToolTip("Smaller objects are left out: 0.002um3, 0.02um2 or 500vx")
         start = button(
             "Find objects",
@@ -95,15 +98,15 @@ class ObjectsSection(Section):
         )
         self.search = TaskRow(controller, FIND, start, "Finished tiles are kept for the next run")
         self.tools = {
-            tool: switch(tool.title(), partial(self._pick, tool), f"Key {key}")
+            tool: switch(tool.title(), partial(self.act, Annotator.pick_tool, tool), f"Key {key}")
             for tool, key in TOOLS.items()
         }
-        self.brush = brush_size(lambda size: setattr(self.annotator, "brush", size))
+        self.brush = BrushSize(self)
         self.undo = button("Undo", lambda: self.annotator.undo(), "Ctrl+Z")
         self.next = button("Next doubtful  (N)", lambda: self.annotator.next_point())
         self.in_3d = switch("3D", self._view_3d.toggle, "Show all objects in 3D")
-        self.hint, self.count = caption(lines=2), caption(lines=2)
-        self.rows, self.table = ObjectRows(), QTableView()
+        self.hint, self.count = Caption(lines=2), Caption(lines=2)
+        self.rows, self.table = ObjectTableModel(), QTableView()
         self._set_up_table()
         tools = list(self.tools.values())
         self.form.addRow(row(self.split, self.min_size))
@@ -132,8 +135,6 @@ class ObjectsSection(Section):
     def refresh(self) -> None:
         annotator = self.controller.annotator
         self.setEnabled(annotator is not None)
-        self.search.refresh()
-        self._view_3d.refresh()
         if annotator is None:
             return
         proofreading, objects = annotator.proofreading, annotator.proofreading.objects
@@ -157,16 +158,14 @@ class ObjectsSection(Section):
         self._select(annotator.selected)
         self.hint.setText(_HINTS[annotator.tool] if objects else "First find the objects.")
         self.count.setText(_count(proofreading) if objects else "")
-        self.count.setToolTip("\n".join(proofreading.stale.values()))
+        stale = proofreading.stale.items()
+        self.count.setToolTip("\n".join(f"Edit {n}: {in_panel_words(e)}" for n, e in stale))
 
     def _select(self, key: tuple[int, int] | None) -> None:
         current = self.table.currentIndex().row()
         if key is not None and (current < 0 or self.rows.rows[current][0] != key):
             for at in (at for at, cells in enumerate(self.rows.rows) if cells[0] == key):
                 self.table.selectRow(at)
-
-    def _pick(self, tool: str) -> None:
-        self.annotator.pick_tool(tool)
 
     def _min_size_typed(self) -> None:
         text = self.min_size.text().strip()

@@ -9,13 +9,12 @@ from qtpy.QtGui import QImage, QPixmap
 from qtpy.QtWidgets import QDialog, QGridLayout, QLabel, QSlider, QWidget
 
 from segtransfer._types import Array, Progress
-from segtransfer.interactive.learning import learnt_from
 from segtransfer.interactive.reference import Reference
 from segtransfer.interactive.session import Session
 from segtransfer.interactive.worker import collected_notes
 from segtransfer.plugin.controller import LEARN, Controller
-from segtransfer.plugin.steps.controls import Choice, Section, TaskRow, button, caption, row, switch
-from segtransfer.plugin.steps.inputs import users_layers
+from segtransfer.plugin.steps.controls import Caption, Choice, Step, TaskRow, button, row, switch
+from segtransfer.plugin.steps.image_step import users_layers
 
 _SIDE = 420
 _SHOWS = [
@@ -23,6 +22,7 @@ _SHOWS = [
     ("Before my clicks  (B)", "before"),
     ("Uncertainty  (U)", "uncertainty"),
 ]
+_ERRORS = ("Errors against the truth", "errors")
 _RECENT = 10
 _ABOUT_LEARNING = (
     "After about 40 clicks, a network gives a better mask. It learns from your marks and edits, "
@@ -30,7 +30,7 @@ _ABOUT_LEARNING = (
 )
 
 
-class Comparison(QDialog):
+class ComparisonWindow(QDialog):
     def __init__(self, parent: QWidget, closed: Callable[[], None]) -> None:
         super().__init__(parent)
         self.setWindowTitle("Before and after learning. It follows the view.")
@@ -50,20 +50,15 @@ class Comparison(QDialog):
         for label, colours in zip(self.pictures, pictures, strict=False):
             height, width, _ = colours.shape
             data = np.ascontiguousarray(colours).tobytes()
-            pixmap = QPixmap.fromImage(
-                QImage(data, width, height, 3 * width, QImage.Format.Format_RGB888)
-            )
-            fit, smooth = (
-                Qt.AspectRatioMode.KeepAspectRatio,
-                Qt.TransformationMode.SmoothTransformation,
-            )
-            label.setPixmap(pixmap.scaled(_SIDE, _SIDE, fit, smooth))
+            picture = QImage(data, width, height, 3 * width, QImage.Format.Format_RGB888)
+            new_width = _SIDE * width // max(width, height)
+            smooth = Qt.TransformationMode.SmoothTransformation
+            label.setPixmap(QPixmap.fromImage(picture.scaledToWidth(new_width, smooth)))
 
 
-class CheckSection(Section):
+class LearnStep(Step):
     def __init__(self, controller: Controller) -> None:
         super().__init__(controller)
-        self._truth: object = None
         self.shown = Choice(_SHOWS)
         self.truth = Choice(tip="Labels to compare with. The model never learns from them.")
         self.threshold, self._number = QSlider(Qt.Orientation.Horizontal), QLabel("0.50")
@@ -71,16 +66,14 @@ class CheckSection(Section):
         self.threshold.setValue(50)
         self.threshold.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.threshold.setToolTip("Raising it shrinks the mask. It is saved with the model.")
-        self.automatic = button(
-            "Auto", lambda: self._choose(threshold=None), "Let the model choose"
-        )
-        self.scores, self.outcome = caption(lines=4), caption(_ABOUT_LEARNING, lines=5)
+        self.automatic = button("Auto", lambda: self._choose(threshold=None), "The model's own")
+        self.scores, self.outcome = Caption(lines=4), Caption(_ABOUT_LEARNING, lines=5)
         self.learn = TaskRow(
             controller, LEARN, button("Learn a network", self._learn), "The model stays as it is"
         )
         self.compare = switch("Before and after", self._toggle_comparison)
         self.discard = button("Discard", self._discard, "Go back to the model before learning")
-        self.comparison = Comparison(self, lambda: self._choose(is_comparing=False))
+        self.comparison = ComparisonWindow(self, lambda: self._choose(is_comparing=False))
         self.form.addRow("Show", self.shown)
         self.form.addRow("Threshold", row(self.threshold, self._number, self.automatic))
         self.form.addRow("Truth", self.truth)
@@ -96,17 +89,15 @@ class CheckSection(Section):
         controller = self.controller
         layers = users_layers(controller.viewer, (Labels, Image))
         self.truth.offer([("None", None), *(x for x in layers if x[1] is not controller.layer)])
-        if self.truth.value is not self._truth:
-            self._truth = self.truth.value
-            controller.set_truth(self._truth)
+        if self.truth.value is not controller.truth:
+            controller.set_truth(self.truth.value)
         self.setEnabled(controller.annotator is not None)
-        self.learn.refresh()
         if controller.annotator is None:
             self.scores.clear()
             self.comparison.hide()
             return
         session = controller.annotator.session
-        self.shown.offer(_SHOWS + [("Errors against the truth", "errors")] * bool(self._truth))
+        self.shown.offer(_SHOWS if controller.truth is None else [*_SHOWS, _ERRORS])
         self.shown.select(session.state.show)
         self.threshold.blockSignals(True)
         self.threshold.setValue(round(100 * session.threshold))
@@ -121,16 +112,18 @@ class CheckSection(Section):
         self.comparison.show_pictures(session.comparison if session.state.is_comparing else [])
 
     def _learn(self) -> None:
-        session, objects = self.annotator.session, self.annotator.proofreading.objects
+        session = self.annotator.session
         state = session.state
 
-        def work(progress: Progress) -> tuple[Reference | None, list[str]]:
+        def work(progress: Progress) -> tuple[Reference | None, str]:
             with collected_notes() as notes:
-                return learnt_from(session, state, objects, progress), notes
+                reference = session.learn(state, progress)
+            texts = (note.getMessage() for note in reversed(notes))
+            return reference, next((text for text in texts if text.startswith("Learn")), "")
 
-        def done(result: tuple[Reference | None, list[str]]) -> None:
-            reference, notes = result
-            self.outcome.setText(next((n for n in notes[::-1] if n.startswith("Learn")), ""))
+        def done(result: tuple[Reference | None, str]) -> None:
+            reference, outcome = result
+            self.outcome.setText(outcome)
             if reference is not None:
                 session.choose(
                     reference=reference, earlier=state.reference, threshold=None, is_comparing=True
@@ -154,12 +147,10 @@ class CheckSection(Section):
 
 def _scores(session: Session) -> list[str]:
     lines = []
-    if predicted_clicks := session.predicted_clicks:
-        line = (
-            f"Predicted before learning: {sum(predicted_clicks)} of {len(predicted_clicks)} clicks"
-        )
-        if len(predicted_clicks) > _RECENT:
-            line += f", {sum(predicted_clicks[-_RECENT:])} of the last {_RECENT}"
+    if hits := session.predicted_clicks:
+        line = f"Predicted before learning: {sum(hits)} of {len(hits)} clicks"
+        if len(hits) > _RECENT:
+            line += f", {sum(hits[-_RECENT:])} of the last {_RECENT}"
         lines.append(f"{line}.")
     if (picture := session.picture) is not None:
         if picture.iou is not None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from segtransfer._grid import whole
 from segtransfer._types import Array, Progress, Region
+from segtransfer.interactive.object_table import ListedObjects
 from segtransfer.interactive.preview import Previewer
-from segtransfer.interactive.proofreading import Objects
 from segtransfer.io.annotations.labels import Labels
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
@@ -22,7 +22,7 @@ _MOST_SIDE, _FIRST_SIDE = 2800, 768
 
 
 @dataclass(frozen=True)
-class View:
+class Viewport:
     """The voxels on screen."""
 
     frame: int
@@ -46,8 +46,8 @@ class Picture:
         Of the foreground with the truth, within ``view``; None where neither has any.
     """
 
-    view: View
-    kind: Literal["prediction", "uncertainty", "errors", "objects"]
+    view: Viewport
+    kind: Show
     values: Array
     is_exact: bool
     is_cropped: bool
@@ -57,7 +57,7 @@ class Picture:
 def paint(
     previewer: Previewer,
     model: Model,
-    view: View,
+    view: Viewport,
     show: Show,
     truth: Labels | None,
     rough: bool,
@@ -67,7 +67,7 @@ def paint(
     names = ["mask", "uncertainty"] if show == "uncertainty" else ["mask"]
     layers = previewer.view(model, region, view.frame, names, progress, rough=rough)
     mask, iou = layers["mask"], None
-    kind = "uncertainty" if show == "uncertainty" else "prediction"
+    kind: Show = "uncertainty" if show == "uncertainty" else "prediction"
     values = layers[names[-1]]
     if truth is not None:
         expected = truth.read(region, view.frame)
@@ -76,27 +76,29 @@ def paint(
         if show == "errors":
             colours = overlay_colours(None, mask, expected)
             kind, values = "errors", np.concatenate([colours, colours.max(-1, keepdims=True)], -1)
-    shown = View(view.frame, region)
-    return Picture(shown, kind, values, not rough, region != view.region, iou)  # type: ignore[arg-type]
+    shown = Viewport(view.frame, region)
+    return Picture(shown, kind, values, not rough, region != view.region, iou)
 
 
-def paint_objects(objects: Objects, view: View) -> Picture:
+def paint_objects(objects: ListedObjects, view: Viewport) -> Picture:
     region = _middle(view.region, _MOST_SIDE)
     values = objects.read(region, view.frame)
-    return Picture(View(view.frame, region), "objects", values, True, region != view.region, None)
+    return Picture(
+        Viewport(view.frame, region), "objects", values, True, region != view.region, None
+    )
 
 
-def first_look(model: Model, image: Image, view: View) -> Picture:
+def first_look(model: Model, image: Image, view: Viewport) -> Picture:
     """Segment the middle of the screen as its own image, which needs no survey of the rest."""
     region = _middle(view.region, _FIRST_SIDE)
     pixels = image.read(region, view.frame)
     alone = open_image(pixels, axes="czyx", spacing=image.stored.geometry)
     mask = model.segmenter(alone).compute(0, whole(alone.spatial_shape))["mask"]
-    return Picture(View(view.frame, region), "prediction", mask, False, False, None)
+    return Picture(Viewport(view.frame, region), "prediction", mask, False, False, None)
 
 
 def side_by_side(
-    previewer: Previewer, models: Sequence[Model | None], view: View, progress: Progress
+    previewer: Previewer, models: Sequence[Model | None], view: Viewport, progress: Progress
 ) -> list[Array]:
     """Return the middle of the screen as (rows, columns, 3) colours, once with each model."""
     region = _middle(view.region, _FIRST_SIDE)

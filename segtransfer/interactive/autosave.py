@@ -1,19 +1,24 @@
-"""What a session keeps beside its marks, so that it reopens whole after a quit or a crash."""
+"""The files from which a session reopens whole after a quit or a crash."""
 
 import json
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from platformdirs import user_data_path
 
 from segtransfer._errors import InputError
 from segtransfer._types import no_progress
-from segtransfer.interactive.marks import Autosave, autosave_root, set_aside
+from segtransfer.interactive.marks import Marks, as_table, click_marks, read_strokes, write_strokes
 from segtransfer.interactive.reference import LEARNT, Marked, Reference
+from segtransfer.io.annotations.clicks import read_clicks, write_clicks
 from segtransfer.io.atomic import atomic_path
+from segtransfer.io.faults import reading
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
 from segtransfer.jobs.record import digest
@@ -23,9 +28,66 @@ SETTINGS = "session.json"
 _VERSION = 1
 
 
+def autosave_root() -> Path:
+    return Path(os.environ.get("SEGTRANSFER_AUTOSAVE") or user_data_path("segtransfer") / "clicks")
+
+
+def set_aside(path: Path, reason: str) -> Path:
+    """Rename a file or folder in place of deleting it."""
+    number = len(list(path.parent.glob(f"{path.name}*")))
+    return path.rename(f"{path}-{reason}-{number}")
+
+
+@contextmanager
+def reading_saved(path: Path) -> Iterator[None]:
+    """Set a file or folder aside if it cannot be read, so that the next save cannot destroy it."""
+    try:
+        with reading(path, "saved work"):
+            yield
+    except InputError as error:
+        aside = set_aside(path, "damaged")
+        raise InputError("%s Its contents were moved to %s.", error, aside) from None
+
+
+def write_json(path: Path, content: Any) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_text(json.dumps(msgspec.to_builtins(content)), "ascii")
+
+
+class Autosave:
+    """Keeps an image's marks as clicks CSV files, in a folder named after the image's content."""
+
+    def __init__(self, image: Image) -> None:
+        self.folder = autosave_root() / image.fingerprint()
+        self._image = image
+        self.unnamed = Image(image.stored, channel=image.channel)  # it may have been renamed
+        self._saved_strokes: Marks | None = None
+
+    def load(self) -> tuple[Marks, dict[int, str]]:
+        """Return the marks and the names of added classes."""
+        marks: Marks = ()
+        names: dict[int, str] = {}
+        with reading_saved(self.folder):
+            if (path := self.folder / "scribbles.csv").exists():
+                marks += read_strokes(path, self.unnamed)
+            if (path := self.folder / "clicks.csv").exists():
+                marks += click_marks(read_clicks(path, self.unnamed))
+            if (path := self.folder / "classes.json").exists():
+                names = {int(n): str(name) for n, name in json.loads(path.read_bytes()).items()}
+        return marks, names
+
+    def save(self, marks: Marks, names: dict[int, str]) -> None:
+        strokes = tuple(mark for mark in marks if mark.is_stroke)
+        if strokes != self._saved_strokes:  # they can be many, and would slow every click
+            write_strokes(self.folder / "scribbles.csv", strokes, self._image)
+            self._saved_strokes = strokes
+        write_clicks(self.folder / "clicks.csv", as_table(marks, strokes=False), self._image)
+        write_json(self.folder / "classes.json", names)
+
+
 @dataclass
-class Settings:
-    """The file's contents.
+class SavedChoices:
+    """What ``session.json`` holds.
 
     Attributes
     ----------
@@ -55,7 +117,7 @@ class Workspace:
     """The folder of one image, or of a series whose clicks are pooled. It is thread-safe."""
 
     def __init__(self, folder: Path, series: Sequence[str] = ()) -> None:
-        self.folder, self.series, self.settings = folder, list(series), Settings()
+        self.folder, self.series, self.settings = folder, list(series), SavedChoices()
         self._lock = threading.RLock()
 
     @classmethod
@@ -63,20 +125,15 @@ class Workspace:
         return cls(autosave_root() / f"series-{digest(list(paths))}", paths)
 
     def load(self) -> None:
-        """An unreadable file is set aside."""
         if (path := self.folder / SETTINGS).exists():
-            try:
+            with reading_saved(path):
                 self.settings = parse_settings(path.read_bytes(), path)
-            except InputError as error:
-                aside = set_aside(path, "unread")
-                raise InputError(f"{error} It was moved to {aside.name}.") from None
 
     def update(self, **changes: Any) -> None:
         with self._lock:
-            settings = Settings(**vars(self.settings) | changes)
+            settings = SavedChoices(**vars(self.settings) | changes)
             if settings != self.settings:
-                with atomic_path(self.folder / SETTINGS) as temporary:
-                    temporary.write_text(json.dumps(msgspec.to_builtins(settings)), "ascii")
+                write_json(self.folder / SETTINGS, settings)
                 self.settings = settings
 
     def keep(self, reference: Reference, earlier: Reference | None) -> None:
@@ -93,9 +150,7 @@ class Workspace:
         settings = self.settings
         if settings.recipe is None:
             return None
-        reference, earlier = (
-            self._opened(entry) for entry in (settings.reference, settings.earlier)
-        )
+        reference, earlier = self._opened(settings.reference), self._opened(settings.earlier)
         if earlier is None and reference is not None and reference.title == LEARNT:
             earlier = Reference(recipe=settings.recipe)
         return reference or Reference(recipe=settings.recipe), earlier
@@ -126,13 +181,9 @@ class Workspace:
         return Reference(lambda _: load_model(path), recipe, entry[1], entry[0])
 
 
-def parse_settings(text: bytes, path: Path) -> Settings:
-    try:
+def parse_settings(text: bytes, path: Path) -> SavedChoices:
+    with reading(path, "a session's settings"):
         values = json.loads(text)
-        is_newer = values["version"] > _VERSION
-        settings = None if is_newer else msgspec.convert(values, Settings, str_keys=True)
-    except (ValueError, TypeError, KeyError) as error:
-        raise InputError(f"{path} is damaged: {error}.") from None
-    if settings is None:
-        raise InputError(f"{path} is from a newer segtransfer. Upgrade to open it.")
-    return settings
+        if values["version"] > _VERSION:
+            raise InputError(f"{path} is from a newer segtransfer. Upgrade to open it.")
+        return msgspec.convert(values, SavedChoices, str_keys=True)

@@ -1,25 +1,31 @@
 """Run work off the GUI thread, and bring its results and errors back to it."""
 
+import threading
 import time
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import Any
 
-from napari.qt.threading import FunctionWorker
 from napari.utils.notifications import notification_manager, show_error
-from qtpy.QtCore import QObject, Qt, QThreadPool, Signal  # type: ignore[attr-defined]
+from qtpy.QtCore import QObject, Qt, Signal  # type: ignore[attr-defined]
 
 from segtransfer._errors import Cancelled, InputError
 from segtransfer._types import Progress
-from segtransfer._wording import worded
-from segtransfer.interactive.worker import as_control
+from segtransfer._wording import THREAD_SPELLING, as_control
 
 _SECONDS_BETWEEN_REPORTS = 1.0  # each redraws the window, which with no GPU slows the work
+
+
+def in_panel_words(error: InputError) -> str:
+    context = copy_context()  # napari's console runs on the GUI thread too, and needs keywords
+    context.run(THREAD_SPELLING.set, as_control)
+    return context.run(str, error)
 
 
 def notify(error: Exception) -> None:
     """Show a user's mistake as its one line, and anything else with its traceback."""
     if isinstance(error, InputError):
-        show_error(worded(error.template, error.values, as_control))
+        show_error(in_panel_words(error))
     else:
         notification_manager.receive_error(type(error), error, error.__traceback__)
 
@@ -63,7 +69,7 @@ class Mailbox(QObject):
 
 
 class Task:
-    """One piece of work on one of napari's threads. Once it is cancelled, its result is dropped.
+    """One piece of work on a thread of its own. Once it is cancelled, its result is dropped.
 
     ``progress`` is the latest stage, units done and total; ``changed`` is told when it moves on.
     """
@@ -77,14 +83,8 @@ class Task:
     ) -> None:
         self.progress, self._next_report = ("Starting", 0, 0), 0.0
         self.is_running, self.is_cancelled = True, False
-        self._mailbox, self._done, self._changed = mailbox, done, changed
-        self._worker = FunctionWorker(work, self._report)
-        self._worker.returned.connect(self._returned)
-        self._worker.errored.connect(self._failed)
-        self._worker.finished.connect(self._end)
-        pool = QThreadPool.globalInstance()  # on few cores, a long run must not hold up the rest
-        pool.setMaxThreadCount(max(pool.maxThreadCount(), pool.activeThreadCount() + 2))
-        self._worker.start()
+        self._mailbox, self._changed = mailbox, changed
+        threading.Thread(target=self._run, args=(work, done), name="segtransfer task").start()
 
     def cancel(self) -> None:
         self.is_cancelled = True
@@ -97,13 +97,16 @@ class Task:
             self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
             self._mailbox.post(self._changed)
 
-    def _returned(self, result: Any) -> None:
-        self._mailbox.post(lambda: self.is_cancelled or self._done(result))
-
-    def _failed(self, error: Exception) -> None:
-        if not self.is_cancelled and not isinstance(error, Cancelled):
-            self._mailbox.post_error(error)
+    def _run(self, work: Callable[[Progress], Any], done: Callable[[Any], object]) -> None:
+        THREAD_SPELLING.set(as_control)
+        try:
+            result = work(self._report)
+            self._mailbox.post(lambda: self.is_cancelled or done(result))
+        except Exception as error:
+            if not self.is_cancelled and not isinstance(error, Cancelled):
+                self._mailbox.post_error(error)
+        self._mailbox.post(self._end)
 
     def _end(self) -> None:
-        self._mailbox.post(self._changed)
         self.is_running = False
+        self._changed()

@@ -1,7 +1,6 @@
 """The panel's first step: the image or a series, and the reference to start from."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from napari.layers import Image, Labels
@@ -9,23 +8,16 @@ from qtpy.QtWidgets import QLabel, QLineEdit
 
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
+from segtransfer.interactive.archive import SUFFIX
 from segtransfer.interactive.reference import Reference, file_reference
-from segtransfer.interactive.session_file import SUFFIX
 from segtransfer.model.file import BUILT_IN_MODELS
 from segtransfer.model.model import Model
 from segtransfer.model.training import train
-from segtransfer.plugin.background import notify
 from segtransfer.plugin.controller import Controller
-from segtransfer.plugin.layer_source import LayerSource, labels_of
+from segtransfer.plugin.layer_source import LayerSource, full_data, labels_of
 from segtransfer.plugin.overlays import is_overlay
-from segtransfer.plugin.steps.controls import (
-    Choice,
-    Section,
-    ask_for_folder,
-    ask_to_open,
-    button,
-    row,
-)
+from segtransfer.plugin.steps.controls import Caption, Choice, Step, button, row
+from segtransfer.plugin.tasks import notify
 from segtransfer.recipes.recipe import BUILT_IN_RECIPES
 from segtransfer.studies.image_list import list_inputs
 
@@ -38,15 +30,13 @@ def users_layers(viewer: Any, kind: Any) -> list[tuple[str, Any]]:
     return [(one.name, one) for one in layers if isinstance(one, kind) and not is_overlay(one)]
 
 
-class InputsSection(Section):
+class ImageStep(Step):
     def __init__(self, controller: Controller) -> None:
         super().__init__(controller)
-        self._files: list[Path] = []
         self._own: Reference | None = None
         self._top: Any = None
         self._chosen: object = _NONE
         self._is_users_choice = False
-        self._overrides = ("", "")
         self.image = Choice(tip="The layer to segment")
         self.spacing, self.axes = QLineEdit(), QLineEdit()
         self.spacing.setToolTip("The voxel size along (z,) y and x, as in 40,5,5nm")
@@ -64,6 +54,8 @@ class InputsSection(Section):
         self.form.addRow("Its image", self.labelled)
         self.form.addRow("Its labels", self.labels)
         self.form.addRow("Recipe", self.recipe)
+        self.notes = Caption()
+        self.form.addRow(self.notes)
         self.image.activated.connect(lambda: self._follow(self.image.value))
         self.reference.activated.connect(self._reference_chosen)
         for choice in (self.labelled, self.labels, self.recipe):
@@ -81,10 +73,7 @@ class InputsSection(Section):
         # Clicks go to the image that is seen, so follow one that comes to lie on top.
         top = next((one for _, one in images if one.visible and one.blending != "additive"), None)
         is_new, self._top = top is not None and top is not self._top, top
-        is_helper = (
-            top is self.labelled.value or top is self.labels.value or top is controller.truth
-        )
-        if is_new and not is_helper:
+        if is_new and top not in (self.labelled.value, self.labels.value, controller.truth):
             self._follow(top)
         elif controller.layer is None:
             self._follow(self.image.value)
@@ -96,16 +85,18 @@ class InputsSection(Section):
             known = sizes and ",".join(f"{sizes[axis]:g}" for axis in "zyx" if axis in sizes)
             self.spacing.setPlaceholderText(f"{known}nm" if known else "unknown")
             self.axes.setPlaceholderText(annotator.placement.axes)
+        notes = annotator.session.notes if annotator else []
+        # The choices that a fit made for itself have no control here.
+        self.notes.setText("\n".join(note for note in notes if not note.startswith("Chose ")))
         for choice in (self.labelled, self.labels):
             self.form.setRowVisible(choice, self._chosen == _LAYER)
         self.form.setRowVisible(self.recipe, self._chosen in (_NONE, _LAYER))
 
     def _offer_references(self) -> None:
         built_in = [(f"Built in: {name}", name) for name in BUILT_IN_MODELS]
-        files = [(path.name, path) for path in self._files]
         kept = [(self._chosen.title, self._chosen)] if isinstance(self._chosen, Reference) else []
         others = [(_FILE, _FILE), (_LAYER, _LAYER)]
-        self.reference.offer([(_NONE, _NONE), *built_in, *files, *kept, *others])
+        self.reference.offer([(_NONE, _NONE), *built_in, *kept, *others])
         self.reference.select(self._chosen)
 
     def _show_reference(self, reference: Reference) -> None:
@@ -118,7 +109,6 @@ class InputsSection(Section):
     def _follow(self, layer: Any) -> None:
         controller = self.controller
         if layer is not controller.layer:
-            self._overrides = ("", "")
             self.spacing.clear()
             self.axes.clear()
             controller.set_image(layer)
@@ -132,11 +122,11 @@ class InputsSection(Section):
                 controller.set_reference(Reference(recipe=recipe), is_chosen=False)
 
     def _open_folder(self) -> None:
-        if folder := ask_for_folder(self, "Open a series of images"):
+        if folder := self.ask_for_folder("Open a series of images"):
             self.controller.open_files([str(item.path) for item in list_inputs(folder, os.devnull)])
 
     def _open_session(self) -> None:
-        if path := ask_to_open(self, "Open a session", f"Sessions (*{SUFFIX})"):
+        if path := self.ask_to_open("Open a session", f"Sessions (*{SUFFIX})"):
             self.controller.open_files([str(path)])
 
     def _uncover(self, layer: Any) -> None:
@@ -149,20 +139,20 @@ class InputsSection(Section):
                 other.visible = False
 
     def _overrides_edited(self) -> None:
-        if (overrides := (self.axes.text(), self.spacing.text())) != self._overrides:
-            self._overrides = overrides
-            self.controller.override(*overrides)
-        self.spacing.clearFocus()
-        self.axes.clearFocus()
+        if self.axes.isModified() or self.spacing.isModified():
+            self.controller.override(self.axes.text(), self.spacing.text())
+        for field in (self.spacing, self.axes):
+            field.setModified(False)
+            field.clearFocus()
 
     def _reference_chosen(self) -> None:
         chosen = self.reference.value
         if chosen == _FILE:
-            chosen = ask_to_open(self, "Open a reference model", "Models (*.model)")
-            if chosen is None:
+            path = self.ask_to_open("Open a reference model", "Models (*.model)")
+            if path is None:
                 self.reference.select(self._chosen)
                 return
-            self._files = list(dict.fromkeys([*self._files, chosen]))
+            chosen = file_reference(path)
         self._chosen = chosen
         self._offer_references()
         if chosen == _LAYER and self.labelled.value is None:
@@ -186,7 +176,7 @@ class InputsSection(Section):
                 reference = _from_layers(self.labelled.value, self.labels.value, recipe)
             except InputError as error:
                 notify(error)
-        elif isinstance(chosen, Path | str) and chosen not in (_NONE, _LAYER):
+        elif chosen in BUILT_IN_MODELS:
             reference = file_reference(chosen)
         elif isinstance(chosen, Reference):
             reference = chosen
@@ -196,7 +186,7 @@ class InputsSection(Section):
 
 
 def _from_layers(image: Any, labels: Any, recipe: str) -> Reference:
-    source, data = LayerSource(image), labels.data[0] if labels.multiscale else labels.data
+    source, data = LayerSource(image), full_data(labels)
 
     def make(progress: Progress) -> Model:
         opened = source.open().image

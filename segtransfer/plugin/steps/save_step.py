@@ -1,0 +1,269 @@
+"""The panel's last step: files, the run over the image or the series, and its command."""
+
+import itertools
+import math
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from napari.layers import Layer
+from napari.utils.notifications import show_info
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QApplication, QCheckBox
+
+from segtransfer._errors import InputError
+from segtransfer._types import Progress
+from segtransfer._wording import counted
+from segtransfer.editing.edit_list import painted_path, write_edits
+from segtransfer.editing.replay import write_objects
+from segtransfer.interactive.archive import SUFFIX, write_session
+from segtransfer.interactive.marks import as_table, read_strokes, write_strokes
+from segtransfer.interactive.proofreading import Proofreading
+from segtransfer.io.address import without_secrets
+from segtransfer.io.annotations.clicks import read_rows, write_clicks
+from segtransfer.io.outputs.destinations import check_destination
+from segtransfer.measuring.measure import measure
+from segtransfer.measuring.results import Measurements, total_rows
+from segtransfer.model.model import Model
+from segtransfer.plugin.controller import Controller
+from segtransfer.plugin.file_menu import LayerData, read_layers
+from segtransfer.plugin.layer_source import ORIGIN
+from segtransfer.plugin.steps.controls import Caption, Step, TaskRow, button, row
+from segtransfer.studies.batch import REPORT, run_batch
+from segtransfer.studies.report import Outcome
+
+RUN, SERIES, EXPORT = "run", "run series", "export"
+_SCRIBBLES = re.compile(r"-scribbles(-\d+)?$")
+_LARGEST_TIFF = 2**30  # voxels
+_MODELS, _TABLES = "Models (*.model)", "Tables (*.csv)"
+_MASKS = "Masks (*.tif *.tiff *.zarr *.png)"
+
+
+class SaveStep(Step):
+    def __init__(self, controller: Controller) -> None:
+        super().__init__(controller)
+        self.export = button("Export objects…", self._export, "Table, mask, objects and edits")
+        self.with_scores = QCheckBox("with the probabilities")
+        self.with_scores.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.load_clicks = button("Load clicks…", self._load_clicks)
+        self.save_clicks = button("Save clicks…", self._save_clicks)
+        self.save_model = button("Save model…", self._save_model)
+        self.save_session = button("Save session…", self._save_session, "All work, in one file")
+        self.copy_command = button(
+            "Copy the command for a cluster…",
+            self._copy_command,
+            "Save the model, and copy the command that segments the whole image with it",
+        )
+        self.run = button("Segment whole image to file…", self._run)
+        self.run_series = button("Segment the whole series…", self._run_series)
+        tip = "Running the same model to the same place resumes the work"
+        starts = {EXPORT: self.export, RUN: self.run, SERIES: self.run_series}
+        self._tasks = [TaskRow(controller, name, start, tip) for name, start in starts.items()]
+        self.progress, self.cancel = self._tasks[1].progress, self._tasks[1].cancel
+        self.form.addRow(Caption("With your corrections:"))
+        self.form.addRow(self._tasks[0])
+        self.form.addRow(self.with_scores)
+        self.form.addRow(Caption("\nThe model's own masks:"))
+        for widget in (*self._tasks[1:], self.copy_command):
+            self.form.addRow(widget)
+        self.form.addRow(Caption("\nYour work is kept as you go. To hand it on:"))
+        self.form.addRow(row(self.save_session, self.save_model))
+        self.form.addRow(row(self.save_clicks, self.load_clicks))
+
+    def refresh(self) -> None:
+        annotator = self.controller.annotator
+        has_model = annotator is not None and annotator.session.has_model
+        for widget in (self.load_clicks, self.save_session):
+            widget.setEnabled(annotator is not None)
+        for widget in (self.save_model, self.copy_command, self.run):
+            widget.setEnabled(has_model)
+        self.run_series.setEnabled(has_model and self.controller.series is not None)
+        self.export.setEnabled(annotator is not None and annotator.proofreading.objects is not None)
+        self.save_clicks.setEnabled(annotator is not None and bool(annotator.session.marks))
+        if annotator is not None:
+            folder = annotator.session.autosave.folder
+            self.save_clicks.setToolTip(f"They are also kept as you go, in {folder}")
+
+    def _export(self) -> None:
+        if not (table := self.ask_to_save("Export the objects", "-objects.csv", _TABLES)):
+            return
+        proofreading = self.annotator.proofreading
+        image, objects, edits = proofreading.image, proofreading.objects, proofreading.edits
+        assert objects is not None
+        paths = _paths_beside(table, proofreading, self.with_scores.isChecked())
+        if not self.may_replace("Export the objects", list(paths.values())):
+            return
+        for path in paths.values():
+            check_destination(path, inputs=[image], overwrite=True)
+
+        def work(progress: Progress) -> Measurements:
+            result = measure(
+                objects.edited,  # type: ignore[arg-type]
+                image=image,
+                ridges=objects.model.recipe.is_ridges,
+                min_size=f"{objects.min_voxels}vx",
+                table=table,
+                instances=paths["instances"],
+                overwrite=True,
+                progress=progress,
+            )
+            write_objects(paths["mask"], objects.edited, image, "mask", "0.5", progress)
+            if "edits" in paths:
+                write_edits(paths["edits"], edits, image)
+            if scores := paths.get("scores"):
+                with TemporaryDirectory(prefix=".segtransfer-", dir=scores.parent) as spare:
+                    options: dict[str, Any] = {"overwrite": True, "progress": progress}
+                    mask = Path(spare, "mask.zarr")
+                    objects.model.segment_to_file(image, mask, scores=scores, **options)
+            return result
+
+        def done(result: Measurements) -> None:
+            totals = "; ".join(f"{name} {value}" for name, value in total_rows(result.totals))
+            names = ", ".join(path.name for path in (table, *paths.values()))
+            show_info(f"Wrote {names}: {totals}.")
+
+        self.controller.start(EXPORT, work, done)
+
+    def _load_clicks(self) -> None:
+        """Add a file's clicks and the strokes beside it, and ask about its points with no label."""
+        if not (path := self.ask_to_open("Load clicks", _TABLES)):
+            return
+        session = self.annotator.session
+        strokes = path if _SCRIBBLES.search(path.stem) else _scribbles_path(path)
+        marks = read_strokes(strokes, session.image) if strokes.exists() else ()
+        counts = {"click": 0, "stroke": len(marks), "point": 0}
+        if strokes != path:
+            table, _ = read_rows(path, [session.image], session.class_names[1:], ("label",))
+            clicks = session.with_classes_of(table)
+            marks += clicks
+            counts |= {"click": len(clicks), "point": len(table) - len(clicks)}
+            if counts["point"]:
+                session.suggestions.ask(table.points[table.labels < 0])
+                self.controller.go_to("Click")
+        session.set_marks(session.marks + marks)
+        added = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+        purpose = " for you to answer" if counts["point"] else ""
+        show_info(f"Added {added or 'nothing'}{purpose} from {path.name}.")
+
+    def _save_clicks(self) -> None:
+        """Older strokes beside the file are replaced too, or they would load with these clicks."""
+        path = self.ask_to_save("Save the clicks", "-clicks.csv", _TABLES)
+        if not path or not self.may_replace("Save the clicks", [beside := _scribbles_path(path)]):
+            return
+        image, marks = self.annotator.session.image, self.annotator.session.marks
+        write_clicks(path, clicks := as_table(marks, strokes=False), image)
+        message = f"Saved {counted(len(clicks), 'click')} to {path}"
+        if len(clicks) < len(marks) or beside.exists():
+            write_strokes(beside, marks, image)
+            message += f", and the strokes to {beside.name}"
+        show_info(f"{message}.")
+
+    def _save_model(self) -> None:
+        if path := self.ask_to_save("Save the model", ".model", _MODELS):
+            self.start_with_model(
+                f"save {path}",
+                lambda model, _: model.save(path),
+                lambda _: show_info(f"Saved the model to {path}."),
+            )
+
+    def _save_session(self) -> None:
+        session, state = self.annotator.session, self.annotator.session.state
+        images = session.workspace.series or [self._image_file("A session")]
+        if not (path := self.ask_to_save("Save the session", SUFFIX, f"Sessions (*{SUFFIX})")):
+            return
+
+        def work(progress: Progress) -> None:
+            session.workspace.keep(state.reference, state.earlier)
+            write_session(path, images, session.workspace, session.autosave.folder)
+
+        self.controller.start(f"save {path}", work, lambda _: show_info(f"Saved {path}."))
+
+    def _copy_command(self) -> None:
+        image = without_secrets(self._image_file("A command"))
+        if not (path := self.ask_to_save("Save the model for the command", ".model", _MODELS)):
+            return
+        # The user did not choose the output's name, so it must replace nothing.
+        names = (f"{path.stem}-mask{f'-{n}' if n > 1 else ''}.ome.zarr" for n in itertools.count(1))
+        output = next(one for one in map(path.with_name, names) if not one.exists())
+        words = ["segtransfer", "segment", str(path), image, "-o", str(output)]
+        for name, value in self.annotator.opened.options.items():
+            words += [f"--{name}", str(value)]
+        command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+        def done(_: None) -> None:
+            QApplication.clipboard().setText(command)
+            show_info(f"Saved the model and copied: {command}")
+
+        self.start_with_model(f"save {path}", lambda model, _: model.save(path), done)
+
+    def _run(self) -> None:
+        """Segment the whole image with the model as it is now, and show the file at the end."""
+        if not (path := self.ask_to_save("Write the mask", "-mask.tif", _MASKS)):
+            return
+        annotator, viewer = self.annotator, self.controller.viewer
+
+        def work(model: Model, progress: Progress) -> LayerData:
+            model.segment_to_file(annotator.session.image, path, overwrite=True, progress=progress)
+            return read_layers(str(path), as_labels=True)[0]
+
+        def done(result: LayerData) -> None:
+            data, options, kind = result
+            for layer in list(viewer.layers):
+                if layer.metadata.get(ORIGIN) == options["metadata"][ORIGIN]:
+                    viewer.layers.remove(layer)  # its file has just been replaced
+            message = f"Wrote the mask to {path}."
+            if self.controller.annotator is annotator:
+                message += " Its layer is hidden until you click its eye."
+                if options["axis_labels"] == tuple(annotator.placement.axes):
+                    options |= {"scale": None, "translate": None} | annotator.placement.transform()
+                viewer.add_layer(Layer.create(data, options | {"visible": False}, kind))
+                annotator.activate()
+            show_info(message)
+
+        self.start_with_model(RUN, work, done)
+
+    def _run_series(self) -> None:
+        if not (folder := self.ask_for_folder("Choose a folder for the results")):
+            return
+        workspace = self.annotator.session.workspace
+
+        def work(model: Model, progress: Progress) -> list[Outcome]:
+            options = workspace.settings.opening
+            return run_batch(
+                model, workspace.series, folder, table=True, progress=progress, **options
+            )
+
+        def done(outcomes: list[Outcome]) -> None:
+            errors = [one.error for one in outcomes if one.status == "failed"]
+            message = f"{len(outcomes) - len(errors)} of {len(outcomes)} images are done."
+            show_info(f"{message} {errors[0] if errors else ''} See {folder / REPORT}.")
+
+        self.start_with_model(SERIES, work, done)
+
+    def _image_file(self, purpose: str) -> str:
+        if (path := self.annotator.opened.path) is None:
+            raise InputError(
+                f"{purpose} needs the image in a file, but this layer is only in memory. Save the "
+                "layer, and open that file."
+            )
+        return path
+
+
+def _scribbles_path(clicks: Path) -> Path:
+    return clicks.with_stem(f"{clicks.stem}-scribbles")
+
+
+def _paths_beside(table: Path, proofreading: Proofreading, with_scores: bool) -> dict[str, Path]:
+    image, stem = proofreading.image, table.stem.removesuffix("-objects")
+    ending = "tif" if image.frames * math.prod(image.spatial_shape) <= _LARGEST_TIFF else "ome.zarr"
+    names = ["mask", "instances", *(["scores"] if with_scores else [])]
+    paths = {name: table.with_name(f"{stem}-{name}.{ending}") for name in names}
+    if proofreading.edits:
+        paths["edits"] = table.with_name(f"{stem}-edits.csv")
+    if any(len(edit.painted) for edit in proofreading.edits):
+        paths["painted"] = painted_path(paths["edits"])
+    return paths
