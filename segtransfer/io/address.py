@@ -1,4 +1,4 @@
-"""The place of a store, on this computer or behind a URL, and its keys by TensorStore."""
+"""The place of a store, on this computer or behind a URL."""
 
 import json
 import os
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -30,7 +31,7 @@ def without_secrets(source: str) -> str:
 
 @dataclass(frozen=True)
 class Address:
-    """It prints without its ``secrets``, which are a user with a password, and a signed query."""
+    """``secrets`` are the URL's user with password, and its signed query. They never print."""
 
     scheme: str
     host: str
@@ -40,7 +41,7 @@ class Address:
     @classmethod
     def of(cls, source: Any) -> "Address":
         if (match := _URL.match(os.fspath(source))) is None:
-            return cls("file", "", os.fspath(source))
+            return cls("file", "", os.fspath(source).replace(os.sep, "/"))
         parts = urlsplit(f"{match[1]}://{match[2]}")
         user, _, host = parts.netloc.rpartition("@")
         return cls(parts.scheme, host, unquote(parts.path).rstrip("/"), (user, parts.query))
@@ -79,7 +80,9 @@ class Address:
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
         if endpoint:
             spec |= {"endpoint": endpoint.rstrip("/"), "aws_region": region or "us-east-1"}
-        if os.environ.get("AWS_ACCESS_KEY_ID"):  # or the library reports each file that it lacks
+        if os.environ.get(
+            "AWS_ACCESS_KEY_ID"
+        ):  # else the AWS library logs each missing config file
             spec["context"] = {"aws_credentials": {"type": "environment"}}
         return spec | {"driver": "s3"}
 
@@ -97,6 +100,9 @@ class Address:
         """
         found, stamp, refusals = {}, "", []
         with self.fetching():
+            if not self.is_remote:
+                files = {name: Path(self.path, name) for name in names}
+                return {n: json.loads(f.read_bytes()) for n, f in files.items() if f.is_file()}, ""
             store = self.keys()
             for name, asked in [(name, store.read(name)) for name in names]:
                 if (error := asked.exception()) and "PERMISSION_DENIED" in str(error):

@@ -56,7 +56,8 @@ def parse_table(
     lines = io.StringIO(read_text(path, "a CSV table of clicks") if text is None else text)
     with reading(path, "a CSV table"):
         header_line, delimiter, header = _find_header(path, lines, further)
-        columns = _locate(path, header, needs_label=not further)
+        fiji = "x" in header and bool(_FIJI_COLUMNS.intersection(header))
+        columns = _locate(path, header, fiji, needs_label=not further)
         if len(_DATA_LINE.findall(lines.getvalue(), lines.tell())) > limits.MAX_CLICKS:
             raise InputError(f"{path} has over {limits.MAX_CLICKS:,} clicks. Give dense labels.")
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -83,7 +84,6 @@ def parse_table(
             rows.append(row._replace(further=others, headers=headers))
             for axis, texts in grouped.items():
                 texts.append(cells[columns[axis]])
-    fiji = "x" in header and bool(_FIJI_COLUMNS.intersection(header))
     if not fiji:
         _refuse_thousands(rows, grouped)
     return rows, fiji
@@ -117,10 +117,9 @@ def _find_header(
     )
 
 
-def _locate(path: Path, header: list[str], needs_label: bool) -> dict[str, int]:
+def _locate(path: Path, header: list[str], fiji: bool, needs_label: bool) -> dict[str, int]:
     """Return the position of each column that is used, with the labels' under ``label``."""
     columns = {name: at for at, name in enumerate(header) if _COLUMNS.fullmatch(name)}
-    fiji = "x" in header and bool(_FIJI_COLUMNS.intersection(header))
     for name in columns:
         if header.count(name) > 1 and not (fiji and name == "label"):
             raise InputError(f"{path} has two columns named {name}. Remove or rename one.")

@@ -141,9 +141,9 @@ class PaintedLabels:
         codes = self._codes(region, frame)
         if self._values is None:
             is_object = codes != self._background
-            return (is_object & ~np.isin(codes, self.unknown) if self.unknown else is_object).view(
-                np.uint8
-            )
+            if self.unknown:
+                is_object &= ~np.isin(codes, self.unknown)
+            return is_object.view(np.uint8)
         labels = np.zeros(codes.shape, np.uint8)
         for number, value in enumerate(self._values, 1):
             labels[codes == value] = number
@@ -167,9 +167,8 @@ class PaintedLabels:
         else:
             codes = colours.max(axis=0).astype(np.float64)
         # Transparent is a colour of its own, so that black paint on an empty layer is kept.
-        return (
-            np.where(values[-1] == 0, self._transparent, codes) if len(values) in (2, 4) else codes
-        )
+        has_alpha = len(values) in (2, 4)
+        return np.where(values[-1] == 0, self._transparent, codes) if has_alpha else codes
 
     def _count(self, regions: Iterable[tuple[int, Region]]) -> Counter[float]:
         counts: Counter[float] = Counter()

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 from segtransfer._errors import InputError
 from segtransfer._wording import Option
-from segtransfer.io.annotations.pairing import pair_by_name
+from segtransfer.io.annotations.pairing import images_and_labels, pair_by_name
 from segtransfer.io.faults import listed, reading
 from segtransfer.io.images.geometry import parse_spacing
-from segtransfer.io.images.names import is_stray, natural_key
 from segtransfer.io.tables import read_text
 
 logger = logging.getLogger(__name__)
@@ -116,13 +115,7 @@ class Manifest:
 
     def _glob(self, root: Path, pattern: str) -> list[Path]:
         with reading(self.path, "a manifest"):
-            found = [
-                path
-                for path in root.glob(pattern.replace("\\", "/"))
-                if not path.name.startswith(".")
-                if not is_stray(path) or path.is_dir() or path.suffix.lower() == ".swc"
-            ]
-        return sorted(found, key=natural_key)
+            return images_and_labels(root.glob(pattern.replace("\\", "/")))
 
 
 def read_manifest(path: str | os.PathLike[str]) -> Manifest:

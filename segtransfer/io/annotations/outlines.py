@@ -49,9 +49,7 @@ class Outlines:
         self.class_names, self.has_object_ids = names or (UNNAMED,), has_object_ids
         numbered = values or (range(1, len(names) + 1) if len(names) > 1 else None)
         labels = {value: n for n, value in enumerate(numbered or (), 1)}
-        self._by_slice: dict[tuple[int, int], list[tuple[int, int, list[Array]]]] = defaultdict(
-            list
-        )
+        self._by_slice: dict[tuple[int, int], list[Any]] = defaultdict(list)
         for number, (frame, z, rings, group) in enumerate(outlines, 1):
             if label := labels.get(group, 0) if numbered else 1:
                 self._by_slice[frame, z].append((number, label, rings))
@@ -80,9 +78,8 @@ class Outlines:
 def open_outlines(path: Path, image: Image, names: tuple[str, ...], values: Any) -> Outlines:
     is_model = path.suffix.lower() == ".mod"
     with reading(path, "an IMOD model" if is_model else "Fiji's ROIs"):
-        outlines = list(
-            _imod_outlines(path, image) if is_model else _fiji_outlines(path, image, names)
-        )
+        drawn = _imod_outlines(path, image) if is_model else _fiji_outlines(path, image, names)
+        outlines = list(drawn)
     if not outlines:
         raise InputError(
             "%s has no closed outline. Points go to %s, and not to labels.", path, Option("clicks")
@@ -115,9 +112,8 @@ def fiji_points(path: Path, image: Image, class_names: Sequence[str]) -> list[Ro
         points = roi.coordinates()
         counters = np.zeros(len(points), int) if roi.counters is None else roi.counters
         planes = [0] * len(points) if roi.counter_positions is None else roi.counter_positions
-        for number, ((x, y), counter, plane) in enumerate(
-            zip(points, counters, planes, strict=True), 1
-        ):
+        marks = zip(points, counters, planes, strict=True)
+        for number, ((x, y), counter, plane) in enumerate(marks, 1):
             label = roi.name if folded(roi.name) in known else str(counter if is_counted else 1)
             where = f"{path}, point {number} of {roi.name or 'its ROI'}"
             frame, z = _place(roi, image, where, int(plane))

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
 
@@ -35,7 +35,7 @@ def pair_files(
         folder = candidates[0]
         if len(paths) == 1 and _is_stack_for(paths[0], folder):
             return [folder]
-        return pair_by_name(paths, _partners_in(folder), f"{what} in {folder}")
+        return pair_by_name(paths, images_and_labels(folder.iterdir()), f"{what} in {folder}")
     if len(candidates) > len(paths):
         return pair_by_name(paths, candidates, what)
     if len(candidates) < len(paths):
@@ -75,14 +75,11 @@ def pair_by_name(images: list[Path], candidates: list[Path], what: str) -> list[
     return list(owners)
 
 
-def _partners_in(folder: Path) -> list[Path]:
-    others = (
-        path
-        for path in folder.iterdir()
-        if is_stray(path) and not path.name.startswith(".")
-        if path.is_dir() or is_drawing(path)
-    )
-    return sorted([*files_in(folder), *others], key=natural_key)
+def images_and_labels(paths: Iterable[Path]) -> list[Path]:
+    """Return the images, drawings and folders among some paths, in natural order."""
+    visible = (path for path in paths if not path.name.startswith("."))
+    wanted = (path for path in visible if not is_stray(path) or path.is_dir() or is_drawing(path))
+    return sorted(wanted, key=natural_key)
 
 
 def _is_stack_for(image: Path, folder: Path) -> bool:

@@ -68,12 +68,11 @@ class Geometry:
         return self.sizes.get(axis, self.sizes.get("x", 1.0))
 
     def placed(self, origin: Mapping[str, float], frame_seconds: Any = None) -> "Geometry":
-        """Add what a file states; what is 0 or no number is left out."""
+        """Add the origin and the time step that a file states, unless they are 0 or not finite."""
         origin = {a: float(at) for a, at in origin.items() if a in "zyx" and 0 < abs(at) < math.inf}
         is_timed = frame_seconds is not None and 0 < frame_seconds < math.inf
-        return replace(
-            self, origin=origin, frame_seconds=_tidy(frame_seconds) if is_timed else None
-        )
+        seconds = _tidy(frame_seconds) if is_timed else None
+        return replace(self, origin=origin, frame_seconds=seconds)
 
     def resized(self, given: "Geometry") -> "Geometry":
         """Take the voxel size that a user gave."""
@@ -118,6 +117,14 @@ def stated_spacing(sizes: Mapping[str, tuple[Any, object]]) -> Geometry:
     if {"y", "x"} <= relative.keys() and len(set(relative.values())) > 1 and not physical:
         return Geometry(relative)
     return Geometry()
+
+
+def grid_geometry(axes: str, steps: Any, units: Any, offsets: Any = ()) -> Geometry:
+    """Interpret a step per axis, in one unit or one each, and the origin in the same units."""
+    units = units if np.ndim(units) else [units] * len(axes)
+    geometry = stated_spacing(dict(zip(axes, zip(steps, units, strict=False), strict=False)))
+    along = zip(axes, offsets, steps, strict=False)
+    return geometry.placed({axis: offset / step for axis, offset, step in along if step})
 
 
 def resolution_spacing(y: float, x: float, unit: str) -> Geometry:

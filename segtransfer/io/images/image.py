@@ -66,8 +66,8 @@ class Image:
         self.hints: tuple[tuple[int, Region], ...] = ()
         self.spacing_nm: dict[str, float] | None = None
         self.aspect: tuple[float, ...] | None = None
-        if sizes := stored.geometry.sizes:
-            sizes = {axis: sizes.get(axis, sizes["x"]) for axis in "zyx"}
+        if stored.geometry.sizes:
+            sizes = {axis: stored.geometry.size(axis) for axis in "zyx"}
             self.aspect = tuple(size / sizes["x"] for size in sizes.values())
             if stored.geometry.physical:
                 self.spacing_nm = {a: size for a, size in sizes.items() if a in self.axes}
@@ -81,7 +81,7 @@ class Image:
 
     @cached_property
     def is_rgb(self) -> bool:
-        """Whether ``read`` gives red, green and blue: not for grey saved as RGB, nor one pick."""
+        """Whether ``read`` gives red, green and blue: not for grey saved as RGB, or one channel."""
         if self.channel is not None:
             return False
         if self.stored.palette is None and not (self.stored.colour and self.stored_channels >= 3):
@@ -193,7 +193,7 @@ class Image:
         if self.path is not None:
             return files_stamp(self.files)
         stamp = None if self._callers_array is None else array_stamp(self._callers_array)
-        return stamp or self.stored.array.token  # then no other opening is taken for this one
+        return stamp or self.stored.array.token  # without a stamp, only this opening matches
 
     @cached_property
     def identity(self) -> str:
@@ -230,7 +230,7 @@ class Image:
             stored = replace(self.stored, array=released, as_released=None)
             return Image(stored, channel=self.channel).fingerprint()
         digest = hashlib.sha256(repr((self.frames, self.channels, self.spatial_shape)).encode())
-        with ThreadPoolExecutor(4) as pool, np.errstate(over="ignore"):  # each may decode much
+        with ThreadPoolExecutor(4) as pool, np.errstate(over="ignore"):  # decoding is slow
             for values in pool.map(lambda at: self.read(at[1], at[0]), self.sample_regions()):
                 digest.update(values.astype("<f4").data)
         return digest.hexdigest()[:32]

@@ -5,12 +5,13 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import islice, product
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 
-from segtransfer._grid import TileGrid
+from segtransfer._grid import TileGrid, shape_of, whole
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io.images.stamps import backing_path
 
@@ -89,38 +90,50 @@ class Mapped(LazyArray):
 
 
 class Stacked(LazyArray):
-    """Arrays of one shape along a new first axis."""
+    """Arrays along a new first axis. Each keeps its last ``ndim`` axes, if the others are 1."""
 
-    def __init__(self, parts: list[LazyArray]) -> None:
-        first = parts[0]
-        super().__init__(
-            (len(parts), *first.shape), first.dtype, first.chunks and (1, *first.chunks)
-        )
+    def __init__(self, parts: Sequence[LazyArray], ndim: int | None = None) -> None:
+        first, own = parts[0], slice(-(ndim or parts[0].ndim), None)
+        chunks = first.chunks and (1, *first.chunks[own])
+        super().__init__((len(parts), *first.shape[own]), first.dtype, chunks)
         self.parts = parts
 
     def read(self, box: Region) -> Array:
-        values = np.empty([part.stop - part.start for part in box], self.dtype)
+        values = np.empty(shape_of(box), self.dtype)
         for out, array in zip(values, self.parts[box[0]], strict=True):
-            out[...] = array.read(box[1:])
+            out[...] = array.read((*whole(array.shape[: -out.ndim]), *box[1:]))
         return values
 
 
-class Turned(LazyArray):
-    """Another array, with its axes in another ``order`` and some of the new ones reversed."""
+class ChunkFiles(LazyArray):
+    """If ``array`` is a Zarr array on disk, its files tell which chunks were left out as empty."""
 
-    def __init__(self, array: LazyArray, order: Sequence[int], flipped: Sequence[bool]) -> None:
-        super().__init__(tuple(array.shape[axis] for axis in order), array.dtype)
-        self.array, self.order, self.flipped = array, list(order), list(flipped)
+    array: Any
 
-    def read(self, box: Region) -> Array:
-        along = zip(box, self.shape, self.flipped, strict=True)
-        own = [slice(n - s.stop, n - s.start) if flip else s for s, n, flip in along]
-        values = self.array.read(tuple(own[at] for at in np.argsort(self.order)))
-        flipped = tuple(axis for axis, flip in enumerate(self.flipped) if flip)
-        return np.flip(values.transpose(self.order), flipped).copy()
+    def stored_chunks(self) -> list[Shape]:
+        """Of a shard, only some of the chunks are listed."""
+        if (folder := self._folder) is None:
+            return []
+        names = (file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+        numbers = (re.findall(r"\d+", name.as_posix()) for name in islice(names, _MOST_LISTED))
+        files = sorted(tuple(map(int, found)) for found in numbers if len(found) == self.ndim)
+        per_file = np.floor_divide(self.array.shards or self.array.chunks, self.array.chunks)
+        inner = list(np.ndindex(*per_file))
+        offsets = inner[:: len(inner) // 64 + 1]
+        return [tuple((per_file * at + offset).tolist()) for at in files for offset in offsets]
+
+    def is_unstored(self, box: Region) -> bool:
+        if (folder := self._folder) is None:
+            return False
+        files = product(*TileGrid(self.shape, self.array.shards or self.array.chunks).spans(box))
+        return not any((folder / self.array.metadata.encode_chunk_key(at)).exists() for at in files)
+
+    @property
+    def _folder(self) -> Path | None:
+        return backing_path(self.array) if hasattr(self.array, "shards") else None
 
 
-class ForeignArray(LazyArray):
+class ForeignArray(ChunkFiles):
     """The caller's own NumPy, dask, zarr or other sliceable array."""
 
     def __init__(self, array: Any) -> None:
@@ -130,38 +143,7 @@ class ForeignArray(LazyArray):
         super().__init__(array.shape, getattr(array.dtype, "numpy_dtype", array.dtype), chunks)
         self.array = array
 
-    def stored_chunks(self) -> list[Shape]:
-        return stored_zarr_chunks(self.array)
-
-    def is_unstored(self, box: Region) -> bool:
-        return lacks_zarr_chunks(self.array, box)
-
     def read(self, box: Region) -> Array:
         values = np.asarray(self.array[box], dtype=self.dtype)
         # A view would let the reader's in-place arithmetic change the caller's pixels.
         return values if values.flags.owndata and values is not self.array else values.copy()
-
-
-def stored_zarr_chunks(array: Any) -> list[Shape]:
-    """Return the positions of a local zarr array's chunks; of a shard, of some of those in it."""
-    folder = backing_path(array)
-    if folder is None or not hasattr(array, "shards"):
-        return []
-    names = (file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
-    found = (tuple(map(int, re.findall(r"\d+", name))) for name in islice(names, _MOST_LISTED))
-    each = np.floor_divide(array.shards or array.chunks, array.chunks)
-    inner = list(np.ndindex(*each))
-    return [
-        tuple((each * position + offset).tolist())
-        for position in sorted(position for position in found if len(position) == array.ndim)
-        for offset in inner[:: len(inner) // 64 + 1]
-    ]
-
-
-def lacks_zarr_chunks(array: Any, box: Region) -> bool:
-    """Whether a local zarr array has no file for any part of a box."""
-    folder = backing_path(array)
-    if folder is None or not hasattr(array, "shards"):
-        return False
-    positions = product(*TileGrid(array.shape, array.shards or array.chunks).spans(box))
-    return not any((folder / array.metadata.encode_chunk_key(at)).exists() for at in positions)

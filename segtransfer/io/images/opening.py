@@ -17,13 +17,13 @@ from segtransfer._wording import Option
 from segtransfer.io import limits
 from segtransfer.io.address import Address, is_url
 from segtransfer.io.faults import shape_text
-from segtransfer.io.images.geometry import Geometry, parse_spacing, stated_spacing
+from segtransfer.io.images.formats.arrays import read_array
+from segtransfer.io.images.geometry import Geometry, parse_spacing
 from segtransfer.io.images.image import Image
-from segtransfer.io.images.lazy import ForeignArray
 from segtransfer.io.images.names import files_in, is_stray
 from segtransfer.io.images.registry import is_store, is_zarr, read_file, reader_name
 from segtransfer.io.images.slices import read_slices
-from segtransfer.io.images.stored import Series, Stored, known_axes
+from segtransfer.io.images.stored import Series, Stored
 
 logger = logging.getLogger(__name__)
 
@@ -32,17 +32,6 @@ _COLOURS = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2}
 
 ImageSource: TypeAlias = PathLike | Image | Sliceable
 SpacingSource: TypeAlias = str | float | Sequence[float] | Mapping[str, float] | Geometry
-_SYNONYMS = {
-    name: axis
-    for axis, names in {
-        "t": "time frame",
-        "c": "channel channels ch band rgb s",
-        "z": "plane pln slice depth",
-        "y": "row height",
-        "x": "col column width",
-    }.items()
-    for name in names.split()
-}
 
 
 class Opening(TypedDict, total=False):
@@ -130,24 +119,27 @@ def find_stored(source: Any, series: Series = None) -> tuple[Stored, Path | None
         return _read_path(Path(os.path.expanduser(source)), series)  # noqa: PTH111
     if type(source).__module__.startswith("h5py") and hasattr(source, "dtype"):
         return _read_path(Path(source.file.filename), source.name)  # a handle does not pickle
-    if not all(hasattr(source, name) for name in ("shape", "dtype", "__getitem__")):
-        raise InputError(f"An image must be a path or an array, not {type(source).__name__}.")
-    if hasattr(source, "dims") and hasattr(source, "coords"):
-        return stored_xarray(source), None, None
-    if np.isnan(source.shape).any():
-        raise InputError("The dask array's shape is unknown. Call compute_chunk_sizes() first.")
-    return Stored(ForeignArray(source), "?" * len(source.shape)), None, None
+    return read_array(source), None, None
 
 
 def settle_axes(stored: Stored, axes: str | None, title: str) -> Stored:
     """Check that the pixels make an image, and name every axis, as the user says if they do."""
-    _check_pixels(stored, title)
+    shape, dtype = stored.array.shape, stored.array.dtype
+    if dtype.kind not in "buif":
+        raise InputError(f"{title} holds {dtype} values, but an image needs real numbers.")
+    if not 2 <= len(shape) <= 5 or min(shape) < 1:
+        raise InputError(f"{title} has shape {shape}, but an image has 2 to 5 non-empty axes.")
+    if prod(shape) > limits.MAX_VOXELS:
+        raise InputError(
+            f"{title} claims {shape_text(shape)} values, above the limit of "
+            f"{limits.MAX_VOXELS:.0e}. Its header is probably damaged: export it again."
+        )
     return _guess_axes(stored, title) if axes is None else _set_axes(stored, axes, title)
 
 
 def _read_path(given: Path, series: Series) -> tuple[Stored, Path, str]:
     path = Path(os.path.abspath(given))  # noqa: PTH100  (a link keeps its own name)
-    if os.path.isdir(path) and not is_store(path) and reader_name(path) not in ("zarr", "n5"):  # noqa: PTH112
+    if os.path.isdir(path) and not is_store(path) and reader_name(path) != "stores":  # noqa: PTH112
         return read_slices(path, files_in(path)), path, path.name
     if os.path.exists(path):  # noqa: PTH110  (Path.exists raises on some malformed names)
         container = next(
@@ -164,19 +156,6 @@ def _read_path(given: Path, series: Series) -> tuple[Stored, Path, str]:
     if files := [file for file in files if not is_stray(file)]:
         return read_slices(path, files), path, container.name
     raise InputError(f"There is no image at {given}. Check the path.")
-
-
-def _check_pixels(stored: Stored, title: str) -> None:
-    shape, dtype = stored.array.shape, stored.array.dtype
-    if dtype.kind not in "buif":
-        raise InputError(f"{title} holds {dtype} values, but an image needs real numbers.")
-    if not 2 <= len(shape) <= 5 or min(shape) < 1:
-        raise InputError(f"{title} has shape {shape}, but an image has 2 to 5 non-empty axes.")
-    if prod(shape) > limits.MAX_VOXELS:
-        raise InputError(
-            f"{title} claims {shape_text(shape)} values, above the limit of "
-            f"{limits.MAX_VOXELS:.0e}. Its header is probably damaged: export it again."
-        )
 
 
 def _is_colour_last(stored: Stored) -> bool:
@@ -253,25 +232,3 @@ def _pick_channel(image: Image, channel: int | str | None, title: str) -> int | 
     if not text.isdecimal() or int(text) >= count:
         raise InputError(f"{title} has no channel {channel!r}: pick one from 0 to {count - 1}.")
     return int(text)
-
-
-def stored_xarray(array: Any) -> Stored:
-    names = [str(dimension).lower() for dimension in array.dims]
-    axes = known_axes([_SYNONYMS.get(name, name) for name in names])
-    sizes = {
-        axis: _step(array, dimension) for axis, dimension in zip(axes, array.dims, strict=True)
-    }
-    is_colour = axes.endswith("c") and array.shape[-1] in (3, 4) and array.dtype == np.uint8
-    return Stored(ForeignArray(array.data), axes, stated_spacing(sizes), colour=is_colour)
-
-
-def _step(array: Any, dimension: Any) -> tuple[float | None, object]:
-    """Return the distance between a dimension's coordinates, and their unit."""
-    if dimension not in array.coords:
-        return None, None
-    coordinate = array.coords[dimension]
-    if coordinate.size < 2 or coordinate.dtype.kind not in "iuf":
-        return None, None
-    step = abs(float(np.median(np.diff(coordinate.values.astype(float)))))
-    attributes = array.attrs | coordinate.attrs
-    return step, attributes.get("units", attributes.get("unit"))

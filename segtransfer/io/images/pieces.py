@@ -8,9 +8,12 @@ import shutil
 import tempfile
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from functools import partial
+from math import prod
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +21,13 @@ from segtransfer._cache import CACHE
 from segtransfer._grid import TileGrid, overlap, shape_of
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io import limits
+from segtransfer.io.faults import check_decodable, reading
 from segtransfer.io.images.lazy import LazyArray
 from segtransfer.io.images.raw import ScratchFile
+from segtransfer.io.images.stored import known_axes
 
 _MOST_REMEMBERED = 200_000
+_TILE_EDGE = 512
 
 
 class PieceCache:
@@ -72,18 +78,58 @@ _cache = PieceCache()
 
 
 class PiecewiseArray(LazyArray):
-    """An array stored as a grid of ``chunks`` that can each only be decoded whole."""
+    """An array in a file, stored as a grid of ``chunks`` that can each only be decoded whole.
 
-    chunks: Shape
+    With ``any_box``, the format's library decodes any box, and only chunks wider than a tile are
+    worth caching.
+    """
+
+    def __init__(
+        self, path: Path, shape: Shape, dtype: Any, chunks: Shape | None, *, any_box: bool = False
+    ) -> None:
+        super().__init__(shape, dtype, chunks)
+        check_decodable(path, chunks or (), dtype)
+        is_wide = chunks is not None and max(chunks) > _TILE_EDGE and prod(chunks) >= 2**16
+        self.path, self.is_cached = path, is_wide or not any_box
 
     @abstractmethod
     def decode(self, piece: Region) -> Array:
         """Return one piece of the grid, cut at the array's edge."""
 
     def read(self, box: Region) -> Array:
-        values = np.empty(shape_of(box), self.dtype)
-        for piece in TileGrid(self.shape, self.chunks).overlapping(box):
-            in_values, in_piece = overlap(box, piece)
-            key = ("piece", self.token, *(part.start for part in piece))
-            values[in_values] = _cache.read(key, in_piece, partial(self.decode, piece))
-        return values
+        with reading(self.path, "an image"):
+            if not (self.is_cached and self.chunks):
+                return np.asarray(self.decode(box), self.dtype)
+            values = np.empty(shape_of(box), self.dtype)
+            for piece in TileGrid(self.shape, self.chunks).overlapping(box):
+                in_values, in_piece = overlap(box, piece)
+                key = ("piece", self.token, *(part.start for part in piece))
+                values[in_values] = _cache.read(key, in_piece, partial(self.decode, piece))
+            return values
+
+
+class Planes(PiecewiseArray):
+    """For a library that hands out one plane at a time, which spans the ``inner`` axes.
+
+    ``sizes`` are the names and lengths of all axes. ``read_plane`` gets the path and the index
+    along each other axis, and must pickle.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        sizes: Mapping[str, int],
+        inner: str,
+        dtype: Any,
+        read_plane: Callable[[Path, dict[str, int]], Array],
+    ) -> None:
+        chunks = tuple(length if name in inner else 1 for name, length in sizes.items())
+        super().__init__(path, tuple(sizes.values()), dtype, chunks)
+        self.names, self.inner, self.read_plane = list(sizes), inner, read_plane
+        # Colour samples and wavelengths are channels.
+        self.axes = known_axes(["c" if name in "SλΛ" else name for name in sizes])
+
+    def decode(self, piece: Region) -> Array:
+        along = zip(self.names, piece, strict=True)
+        place = {name: part.start for name, part in along if name not in self.inner}
+        return np.asarray(self.read_plane(self.path, place), self.dtype).reshape(shape_of(piece))

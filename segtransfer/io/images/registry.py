@@ -14,17 +14,14 @@ _READERS = {
     for reader, suffixes in {
         "tiff": ".tif .tiff .btf .tf8 .tf2 .lsm .stk",
         "picture": ".png .jpg .jpeg .gif .bmp .ppm .pgm .pbm .pnm .webp .jp2 .ppm.gz",
-        "zarr": ".zarr",
+        "stores": ".zarr .n5",
         "hdf5": ".h5 .hdf5 .hdf .he5 .ims .emd",
-        "n5": ".n5",
         "gatan": ".dm3 .dm4",
         "dicom": ".dcm .dicom",
-        "leica": ".lif",
-        "zeiss": ".czi",
-        "nikon": ".nd2",
+        "microscopes": ".lif .czi .nd2",
         "mrc": ".mrc .mrcs .map .rec .st .ali .mrc.gz .map.gz",
         "nifti": ".nii .nii.gz",
-        "npy": ".npy",
+        "arrays": ".npy",
     }.items()
     for suffix in suffixes.split()
 }
@@ -32,7 +29,7 @@ _SIGNATURES = {
     "tiff": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
     "picture": (b"\x89PNG", b"\xff\xd8\xff", b"GIF8"),
     "hdf5": (b"\x89HDF",),
-    "npy": (b"\x93NUMPY",),
+    "arrays": (b"\x93NUMPY",),
 }
 
 
@@ -68,9 +65,7 @@ def optional_library(name: str, path: Path) -> Any:
 def read_file(path: Path, series: Series = None) -> Stored:
     """Read the header of one file or Zarr store. Its first bytes outrank its extension."""
     with reading(path, "an image"):
-        name = _sniff(path) or reader_name(path)
-        if path.is_dir():
-            name = "stores" if name == "n5" or (is_store(path) and not is_zarr(path)) else "zarr"
+        name = "stores" if path.is_dir() else _sniff(path) or reader_name(path)
         if name is None:
             raise InputError(
                 f"{path} is not in a known image format. Save it as TIFF, OME-Zarr, HDF5, MRC, "
@@ -81,8 +76,6 @@ def read_file(path: Path, series: Series = None) -> Stored:
 
 
 def _sniff(path: Path) -> str | None:
-    if not path.is_file():
-        return None
     with path.open("rb") as file:
         start = file.read(132)
     if start[128:] == b"DICM":  # it often has no extension

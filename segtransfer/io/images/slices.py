@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._types import Array, Region
+from segtransfer._types import Array, Region, Shape
 from segtransfer.io.faults import listed, shape_text
 from segtransfer.io.images.geometry import Geometry
 from segtransfer.io.images.image import Image
@@ -30,8 +30,8 @@ def read_slices(source: Path, files: list[Path]) -> Stored:
     first = read_file(files[0])
     if len(files) == 1 or (first.other_files and len(files) <= prod(first.array.shape[:-2])):
         return first
-    slices = [_as_plane(read_file(file)) for file in files]
-    shapes = [stored.array.shape for stored in slices]
+    slices = [read_file(file) for file in files]
+    shapes = [_plane_shape(stored) for stored in slices]
     usual = Counter(shapes).most_common(1)[0][0]
     for file, shape in zip(files, shapes, strict=True):
         if shape != usual:
@@ -39,8 +39,7 @@ def read_slices(source: Path, files: list[Path]) -> Stored:
                 f"{file} is {shape_text(shape)}, but the other slices are {shape_text(usual)}. "
                 "Remove it, or bring the slices to one size."
             )
-    first = slices[0]
-    axes = "yx" if first.axes == "??" else first.axes
+    axes = first.axes[-len(usual) :].replace("??", "yx")
     if set(axes) - set("cyx"):
         raise InputError(
             f"{source} holds stacks ({files[0].name} is {shape_text(usual)}), but a folder is "
@@ -57,15 +56,15 @@ def read_slices(source: Path, files: list[Path]) -> Stored:
     slices = in_space or slices
     first, released = slices[0], None
     if any(stored.as_released for stored in slices):
-        released = Stacked([stored.as_released or stored.array for stored in slices])
-    arrays = [stored.array for stored in slices]
+        released = Stacked([stored.as_released or stored.array for stored in slices], len(usual))
+    array = Stacked([stored.array for stored in slices], len(usual))
     stack = replace(first, axes="z" + axes, coarser=(), lossy=any(s.lossy for s in slices))
     if any(not np.array_equal(s.palette, first.palette) for s in slices):  # type: ignore[arg-type]
-        arrays = [_Colours(stored) for stored in slices]
+        array = Stacked([_Colours(stored) for stored in slices])
         stack = replace(stack, axes="zyxc", colour=True, palette=None)
     if not first.geometry.physical and "z" not in first.geometry.sizes:
         stack = replace(stack, geometry=Geometry())
-    return replace(stack, array=Stacked(arrays), as_released=released)
+    return replace(stack, array=array, as_released=released)
 
 
 def _by_position(slices: list[Stored]) -> list[Stored]:
@@ -81,12 +80,12 @@ def _by_position(slices: list[Stored]) -> list[Stored]:
     return [replace(first, geometry=geometry), *others]
 
 
-def _as_plane(stored: Stored) -> Stored:
-    """Drop the leading axes of length one that a slice cut from a stack often keeps."""
-    while stored.array.ndim > 2 and stored.array.shape[0] == 1 and stored.axes[0] not in "yx":
-        stored = replace(stored, array=_Only(stored.array), axes=stored.axes[1:])
-        stored = replace(stored, as_released=stored.as_released and _Only(stored.as_released))
-    return stored
+def _plane_shape(stored: Stored) -> Shape:
+    """Leave out the leading axes of length one that a slice cut from a stack often keeps."""
+    shape = stored.array.shape
+    while len(shape) > 2 and shape[0] == 1 and stored.axes[-len(shape)] not in "yx":
+        shape = shape[1:]
+    return shape
 
 
 def _without_odd_ones(source: Path, files: list[Path]) -> list[Path]:
@@ -135,20 +134,11 @@ def _check_numbering(source: Path, files: list[Path]) -> None:
             )
 
 
-class _Only(LazyArray):
-    def __init__(self, array: LazyArray) -> None:
-        super().__init__(array.shape[1:], array.dtype, array.chunks and array.chunks[1:])
-        self.array = array
-
-    def read(self, box: Region) -> Array:
-        return self.array.read((slice(0, 1), *box))[0]
-
-
 class _Colours(LazyArray):
     """One slice as RGB, for a stack whose slices each have their own palette."""
 
     def __init__(self, stored: Stored) -> None:
-        super().__init__((*stored.array.shape, 3), np.uint8)
+        super().__init__((*_plane_shape(stored), 3), np.uint8)
         self.image = Image(stored)
 
     def read(self, box: Region) -> Array:

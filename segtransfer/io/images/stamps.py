@@ -7,6 +7,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +38,8 @@ def array_stamp(array: Any) -> str | None:
         return _stamp_in_any_order(listing.items())
     if isinstance(array, np.ndarray):  # what is only repeated by broadcasting is read once
         return _checksum(array[tuple(slice(None if step else 1) for step in array.strides)])
-    size = (
-        math.prod(array.shape) * np.dtype(getattr(array.dtype, "numpy_dtype", array.dtype)).itemsize
-    )
+    dtype = np.dtype(getattr(array.dtype, "numpy_dtype", array.dtype))
+    size = math.prod(array.shape) * dtype.itemsize
     return _checksum(array) if size <= _MOST_CHECKSUMMED_BYTES else None
 
 
@@ -52,11 +52,8 @@ def backing_path(array: Any) -> Path | None:
 
 
 def _is_view_of_map(array: Any) -> bool:
-    base = getattr(array, "base", None)
-    return isinstance(base, np.memmap) and (base.shape, base.strides) != (
-        array.shape,
-        array.strides,
-    )
+    base, layout = getattr(array, "base", None), attrgetter("shape", "strides")
+    return isinstance(base, np.memmap) and layout(base) != layout(array)
 
 
 def _remote_listing(array: Any) -> dict[str, Any]:
@@ -109,7 +106,7 @@ def _files(path: Path, prefix: str) -> Iterator[tuple[str, Path | os.DirEntry[st
 
 
 def _files_under(folder: os.PathLike[str], prefix: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """A volume may have millions of files, for each of which a Path would take too long."""
+    """Walk with ``os.scandir``, since making a Path for each of millions of chunks is slow."""
     with suppress(PermissionError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):

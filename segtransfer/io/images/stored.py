@@ -1,8 +1,11 @@
 """What a format's reader finds in a file, before the user's overrides."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Shape
@@ -101,16 +104,21 @@ def pick_series(path: Path | str, images: Sequence[tuple[str, Shape]], series: S
     )
 
 
+def provenance_in(text: Any, key: str | None = PROVENANCE_KEY) -> dict[str, object] | None:
+    """Return what we recorded in a file's text field, or None if that holds anything else."""
+    with suppress(ValueError, KeyError, TypeError):
+        record = json.loads(text)
+        return dict(record[key] if key else record)
+    return None
+
+
 def with_true_names(stored: Stored) -> Stored:
-    """Rename the axes of a format that calls its pages, rows and columns z, y and x."""
+    """Restore the order of axes that we recorded, since TIFF and PNG know only z, y and x."""
     order = (stored.provenance or {}).get(ORDER_KEY)
     if not isinstance(order, str) or sorted(order) != sorted(set(stored.axes) & set("zyx")):
         return stored
-    return _renamed(stored, "zyx"[-len(order) :], order)
-
-
-def _renamed(stored: Stored, old: str, new: str) -> Stored:
-    table, sizes = str.maketrans(old, new), stored.geometry.sizes
+    old = "zyx"[-len(order) :]
+    table, sizes = str.maketrans(old, order), stored.geometry.sizes
     if sizes:
         sizes = {axis.translate(table): sizes.get(axis, sizes["x"]) for axis in [*sizes, *old]}
     origin = {axis.translate(table): at for axis, at in stored.geometry.origin.items()}

@@ -9,9 +9,9 @@ from typing import Any
 
 from segtransfer._errors import InputError
 from segtransfer._wording import Option
-from segtransfer.io.address import is_url
+from segtransfer.io.address import Address, is_url
 from segtransfer.io.atomic import local_path
-from segtransfer.io.faults import reading
+from segtransfer.io.images.formats.attributes import ZARR_DOCUMENTS, is_zarr_array, zarr_attributes
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import find_stored
 from segtransfer.io.images.registry import is_zarr, reader_name
@@ -61,16 +61,10 @@ def _check_replaceable(folder: Path, path: object) -> None:
     is_empty = not any(folder.iterdir())
     if folder.suffix.lower() != ".zarr" or not (is_empty or is_zarr(folder)):
         raise InputError(f"The output {path} is a folder. Give the name of a file.")
-    if is_empty:
-        return
-    import zarr
-
-    with reading(folder, "Zarr"):
-        node = zarr.open(folder, mode="r")
-    if isinstance(node, zarr.Array):
-        return
-    members = [child.name for child in folder.iterdir() if child.is_dir()]
-    if PROVENANCE_KEY not in node.attrs or not all(map(str.isdecimal, members)):
+    found = Address.of(folder).documents(*ZARR_DOCUMENTS)[0]
+    is_ours = PROVENANCE_KEY in zarr_attributes(found)
+    has_only_levels = all(child.name.isdecimal() for child in folder.iterdir() if child.is_dir())
+    if not (is_empty or is_zarr_array(found) or (is_ours and has_only_levels)):
         raise InputError(
             f"The output {path} is a folder that holds data which segtransfer did not write. "
             "Choose another name, or remove the folder yourself."

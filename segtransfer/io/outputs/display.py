@@ -61,14 +61,11 @@ def painted(colours: Array, numbers: Array, *, outlined: bool = True) -> Array:
     """Tint the (..., y, x) objects lightly, so that what they cover stays visible."""
     opacity = np.where(numbers != 0, 0.3 if outlined else 0.65, 0).astype(np.float32)
     if outlined:
-        wider = np.pad(numbers, [(0, 0)] * (numbers.ndim - 2) + [(1, 1)] * 2, "edge")
-        sides = (
-            np.s_[..., :-2, 1:-1],
-            np.s_[..., 2:, 1:-1],
-            np.s_[..., 1:-1, :-2],
-            np.s_[..., 1:-1, 2:],
-        )
-        opacity[np.any([wider[side] != numbers for side in sides], axis=0) & (numbers != 0)] = 1
+        for axis in (-2, -1):
+            ids, shown = numbers.swapaxes(axis, 0), opacity.swapaxes(axis, 0)
+            is_edge = ids[1:] != ids[:-1]
+            shown[1:][is_edge & (ids[1:] != 0)] = 1
+            shown[:-1][is_edge & (ids[:-1] != 0)] = 1
     inside, result = opacity > 0, colours.copy()
     share = opacity[inside][:, None]
     result[inside] = colours[inside] * (1 - share) + colours_of(numbers[inside]) * share
@@ -81,9 +78,8 @@ def reduced(colours: Array, step: int) -> Array:
 
 
 def as_jpeg(colours: Array, quality: int = 80) -> bytes:
-    PIL.Image.fromarray(np.ascontiguousarray(colours)).save(
-        buffer := io.BytesIO(), "JPEG", quality=quality
-    )
+    buffer = io.BytesIO()
+    PIL.Image.fromarray(np.ascontiguousarray(colours)).save(buffer, "JPEG", quality=quality)
     return buffer.getvalue()
 
 

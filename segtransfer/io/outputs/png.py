@@ -22,9 +22,9 @@ def write(path: Path, job: WriteJob) -> None:
     notes = PngInfo()
     notes.add_text(PROVENANCE_KEY, json.dumps(job.record))
     options: dict[str, Any] = {}
-    _, down, across = job.sizes
+    down, across = job.sizes.get("y", 0), job.sizes.get("x", 0)
     # PNG counts pixels per metre in 32 bits.
-    if job.raster.geometry.physical and down and across and min(down, across) > 0.25:
+    if job.raster.geometry.physical and min(down, across) > 0.25:
         options["dpi"] = (2.54e7 / across, 2.54e7 / down)
     _picture(job).save(path, "PNG", pnginfo=notes, compress_level=1, **options)
     job.report(1, 1)

@@ -1,21 +1,18 @@
 """What every writer is given: values that are read region by region, and how to write them."""
 
 import colorsys
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from segtransfer._grid import TileGrid, shape_of
+from segtransfer._grid import shape_of
 from segtransfer._types import Array, Emptiness, Progress, Region, Shape, never_empty, no_progress
-from segtransfer.io import limits
 from segtransfer.io.images.geometry import Geometry
 from segtransfer.io.images.image import Image
-from segtransfer.io.images.regions import block_shape
 from segtransfer.io.images.stored import ORDER_KEY
 
 Workers: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Generator[Any, None, None]]
@@ -105,18 +102,19 @@ class WriteJob:
         return self.raster.chunks and self._in_order(self.raster.chunks)
 
     @property
-    def sizes(self) -> tuple[float | None, ...]:
-        """The voxel size along pages, rows and columns, where the source states it."""
+    def sizes(self) -> dict[str, float]:
+        """The stated voxel sizes, with z for pages, y for rows and x for columns."""
         sizes = self.raster.geometry.sizes
-        # Columns must have a size, and a z step that was assumed must not turn into 1 nm.
+        # A stack needs a z step, or its readers would take 1 nm.
         if sizes and (self.order[0] != "z" or self.shape[0] > 1):
             sizes = {"z": sizes["x"], **sizes}
-        return tuple(sizes.get(axis) for axis in self.order)
+        return {new: sizes[a] for new, a in zip("zyx", self.order, strict=True) if a in sizes}
 
     @property
-    def origin(self) -> tuple[float, ...]:
-        """Where the first voxel lies along pages, rows and columns, in voxels."""
-        return tuple(self.raster.geometry.origin.get(axis, 0.0) for axis in self.order)
+    def origin(self) -> dict[str, float]:
+        """Where the first voxel lies, in voxels, by the same names."""
+        origin = self.raster.geometry.origin
+        return {new: origin.get(axis, 0.0) for new, axis in zip("zyx", self.order, strict=True)}
 
     @property
     def channels(self) -> int:
@@ -158,15 +156,6 @@ class WriteJob:
         """Have the workers call ``function(job, item)``. They may be on other computers."""
         portable = replace(self, progress=no_progress, workers=in_turn)
         return closing(self.workers(partial(function, portable), items))
-
-    def slabs(self) -> Iterator[Array]:
-        """Yield the one channel in pieces that follow each other along t, z, y and x."""
-        raster = self.raster
-        budget = max(limits.WRITE_BUFFER_BYTES // 8, raster.shape[2])
-        grid = TileGrid(raster.shape, block_shape(raster.shape, None, budget))
-        for done, (frame, region) in enumerate(product(range(raster.frames), grid), 1):
-            yield np.ascontiguousarray(raster.read(region, frame), self.dtype)
-            self.report(done, raster.frames * len(grid))
 
     def _in_raster(self, region: Region) -> Region:
         return tuple(region[self.order.index(axis)] for axis in "zyx")

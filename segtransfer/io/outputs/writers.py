@@ -18,7 +18,7 @@ from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.outputs.raster import Raster, Workers, WriteJob, in_turn
 
 _WRITERS = {".tif": "tiff", ".tiff": "tiff", ".btf": "tiff", ".zarr": "zarr", ".png": "png"}
-_WRITERS |= {".mrc": "mrc", ".nii": "nifti", ".nii.gz": "nifti"}
+_WRITERS |= {".mrc": "volumes", ".nii": "volumes", ".nii.gz": "volumes"}
 _KINDS = ("mask", "instances", "scores", "rgb", "image")
 
 
@@ -67,7 +67,7 @@ def _writer_name(path: str | os.PathLike[str]) -> str | None:
 
 
 def check_channels(path: str | os.PathLike[str], count: int) -> None:
-    if count > 1 and _writer_name(path) in ("mrc", "nifti"):
+    if count > 1 and _writer_name(path) == "volumes":
         raise InputError(f"{path} holds one channel, but {count} are needed. End it in .tif.")
 
 

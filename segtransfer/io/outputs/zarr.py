@@ -13,7 +13,7 @@ import zarr
 from segtransfer._types import Shape
 from segtransfer.io.images.stored import PROVENANCE_KEY
 from segtransfer.io.outputs.raster import WriteJob
-from segtransfer.io.outputs.zarr_level import Level, Shard
+from segtransfer.io.outputs.zarr_level import Level
 
 _COARSEST_EDGE = 256
 _TYPES = {"t": "time", "c": "channel"}
@@ -35,12 +35,8 @@ def _fill(levels: list[Level], job: WriteJob) -> float:
     shards = list(product(range(job.raster.frames), range(len(levels[0].shards))))
     done, total = 0, job.raster.frames * sum(len(level.shards) for level in levels[:-1] or levels)
     highest = 0.0
-    if len(levels) == 1:
-        with job.map(partial(_highest_written, levels[0]), shards) as tops:
-            for done, top in enumerate(tops, 1):
-                highest = max(highest, top)
-                job.report(done, total)
-    for finer, level in pairwise(levels):
+    # A single level stands in for its own finer one.
+    for finer, level in pairwise(levels) if levels[1:] else [(levels[0], levels[0])]:
         tasks, shards = level.shards_above(finer, shards), []
         work = partial(level.write_above, finer, finer.fill if finer is levels[0] else finer.read)
         with job.map(work, tasks) as results:
@@ -55,13 +51,8 @@ def _fill(levels: list[Level], job: WriteJob) -> float:
     return highest
 
 
-def _highest_written(level: Level, job: WriteJob, shard: Shard) -> float:
-    values = level.fill(job, shard)
-    return 0.0 if values is None else float(values.max())
-
-
 def _sizes(job: WriteJob) -> tuple[float, ...]:
-    return tuple(size or job.sizes[-1] or 1.0 for size in job.sizes)
+    return tuple(job.sizes.get(axis, job.sizes.get("x", 1.0)) for axis in "zyx")
 
 
 def _plan(shape: Shape, aspect: tuple[float, ...]) -> Iterator[tuple[Shape, Shape]]:
@@ -80,10 +71,10 @@ def _plan(shape: Shape, aspect: tuple[float, ...]) -> Iterator[tuple[Shape, Shap
 
 def _attributes(job: WriteJob, steps: list[Shape], highest: float) -> dict[str, Any]:
     spacing, letters = job.raster.geometry, list(job.lengths)
-    stated = dict(zip(job.order, job.sizes, strict=True))
+    stated = {job.order["zyx".index(axis)] for axis in job.sizes}
     axes = [
         {"name": axis, "type": _TYPES.get(axis, "space")}
-        | ({"unit": "nanometer"} if spacing.physical and stated.get(axis) else {})
+        | ({"unit": "nanometer"} if spacing.physical and axis in stated else {})
         | ({"unit": "second"} if axis == "t" and spacing.frame_seconds else {})
         for axis in letters
     ]
@@ -94,10 +85,10 @@ def _attributes(job: WriteJob, steps: list[Shape], highest: float) -> dict[str, 
         scale = {axis: sizes[axis] * by for axis, by in zip(job.order, factors, strict=True)}
         every = {"t": spacing.frame_seconds or 1.0, "c": 1.0} | scale
         transforms = [{"type": "scale", "scale": [every[axis] for axis in letters]}]
-        if mean or any(job.origin):  # a mean lies between the voxels that it is of
+        if mean or any(job.origin.values()):  # a mean lies between the voxels that it averages
             shift = {
                 axis: at * sizes[axis] + mean * (scale[axis] - sizes[axis]) / 2
-                for axis, at in zip(job.order, job.origin, strict=True)
+                for axis, at in zip(job.order, job.origin.values(), strict=True)
             }
             translation = [shift.get(axis, 0.0) for axis in letters]
             transforms.append({"type": "translation", "translation": translation})
@@ -114,10 +105,5 @@ def _attributes(job: WriteJob, steps: list[Shape], highest: float) -> dict[str, 
     omero = {"channels": [{"color": tint, "window": window, "active": True} for tint in tints]}
     version = {"version": "0.4"} if job.ome_zarr_version == "0.4" else {}
     labels = {"image-label": version} if job.kind in ("mask", "instances") else {}
-    if version:
-        ome = {"multiscales": [multiscale | version], "omero": omero, **labels}
-        return {**ome, PROVENANCE_KEY: job.record}
-    return {
-        "ome": {"version": "0.5", "multiscales": [multiscale], "omero": omero, **labels},
-        PROVENANCE_KEY: job.record,
-    }
+    ome = {"multiscales": [multiscale | version], "omero": omero, **labels}
+    return (ome if version else {"ome": {"version": "0.5", **ome}}) | {PROVENANCE_KEY: job.record}

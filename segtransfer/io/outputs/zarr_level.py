@@ -8,18 +8,15 @@ from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-import zarr
 from zarr.codecs import ZstdCodec
 
 from segtransfer._grid import TileGrid, relative, shape_of
 from segtransfer._types import Array, Region, Shape
+from segtransfer.io.images.formats.stores import ZarrArray
 from segtransfer.io.outputs.raster import WriteJob
-from segtransfer.io.zarr_array import ZarrArray
 
 Shard: TypeAlias = tuple[int, int]
 """A frame, and a number in the level's grid of shards."""
-Written: TypeAlias = tuple[Shard, float | None]
-"""A shard and the highest value under it, or None if all is 0 there and was left out."""
 Source: TypeAlias = Callable[[WriteJob, Shard], Array | None]
 
 _CHUNK_AND_SHARD: dict[int, tuple[Shape, Shape]] = {
@@ -31,7 +28,7 @@ _MOST_BYTES_PER_VOXEL = 4  # with more, a shard is one chunk, so that it fits in
 
 @dataclass(frozen=True)
 class Level:
-    """``step`` is its voxel in those of the finer level. In 0.4, a shard is a group of files."""
+    """``step`` is its voxel's size in those of the finer level. In 0.4, a shard is many files."""
 
     path: Path
     shards: TileGrid
@@ -80,7 +77,7 @@ class Level:
 
     def read(self, job: WriteJob, shard: Shard) -> Array:
         region = self.shards[shard[1]]
-        return self._array.read(_key(job, shard[0], region)).reshape(-1, *shape_of(region))
+        return self._array.decode(_key(job, shard[0], region)).reshape(-1, *shape_of(region))
 
     def shards_above(self, finer: Self, shards: Iterable[Shard]) -> list[tuple[Shard, list[int]]]:
         """Return our shards that cover some of the finer level's, each with those that it does."""
@@ -92,21 +89,22 @@ class Level:
 
     def write_above(
         self, finer: Self, values_of: Source, job: WriteJob, task: tuple[Shard, list[int]]
-    ) -> Written:
-        """Write a shard from the finer level's shards under it, which ``values_of`` gives."""
+    ) -> tuple[Shard, float | None]:
+        """Write a shard from the finer level's shards under it, which ``values_of`` gives.
+
+        Return it with the highest value under it, or with None if it is empty and was left out.
+        """
         (frame, number), below = task
-        region, top = self.shards[number], 0.0
+        region, tops = self.shards[number], []
         values = np.zeros((job.channels, *shape_of(region)), job.dtype)
-        is_empty = True
         for part in below:
             if (fine := values_of(job, (frame, part))) is not None:
                 place = relative(self._over(finer.shards[part]), region)
                 values[:, *place] = _reduced(fine, self.step, job.kind)
-                top, is_empty = max(top, float(fine.max())), False
-        if is_empty:
-            return task[0], None
-        self.write(job, task[0], values)
-        return task[0], top
+                tops.append(float(fine.max()))
+        if tops and self.path != finer.path:
+            self.write(job, task[0], values)
+        return task[0], max(tops, default=None)
 
     def write(self, job: WriteJob, shard: Shard, values: Array) -> None:
         key = _key(job, shard[0], self.shards[shard[1]])
@@ -114,7 +112,7 @@ class Level:
 
     @cached_property
     def _array(self) -> ZarrArray:
-        return ZarrArray(zarr.open_array(self.path, mode="r+"))
+        return ZarrArray(self.path, "r+")
 
     def _over(self, fine: Region) -> Region:
         along = zip(fine, self.step, strict=True)

@@ -44,7 +44,7 @@ def test_points_are_clicks(tmp_path):
     clicks = read_clicks(tmp_path / "RoiSet.zip", IMAGE)
     assert clicks.points[:, 1:].tolist() == [[1, 3, 7], [1, 30, 9], [2, 5, 40]]
     assert clicks.labels.tolist() == [1, 1, 0]
-    with pytest.raises(InputError, match="--clicks"):
+    with pytest.raises(InputError, match="clicks="):
         labels(tmp_path / "RoiSet.zip")
 
 

@@ -21,7 +21,7 @@ VOLUME = np.random.default_rng(0).integers(0, 256, (8, 64, 64), np.uint8)
 
 class Slices(cache.PiecewiseArray):
     def __init__(self):
-        super().__init__(VOLUME.shape, VOLUME.dtype, (1, 64, 64))
+        super().__init__("slices", VOLUME.shape, VOLUME.dtype, (1, 64, 64))
         self.decoded = Counter()
 
     def decode(self, piece):

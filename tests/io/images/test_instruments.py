@@ -228,10 +228,15 @@ def test_a_virtual_dataset_with_a_missing_part_is_not_read_as_zeros(tmp_path):
 @pytest.mark.skipif(not VENDOR.is_dir(), reason="SEGTRANSFER_DATA does not hold vendor/")
 def test_real_files_of_instruments_read_as_their_reference_readers_say():
     expected = json.loads((VENDOR / "expected.json").read_text())
-    for name, about in ((name, about) for name, about in expected.items() if about["axes"]):
+    images = {name: about for name, about in expected.items() if about["axes"]}
+    # The source of the DM3 states only its scale. Gatan's own TIFF of it gives the pixels.
+    twin = tifffile.imread(VENDOR / "test_loading_image_saved_with_DM.tif")
+    images["test_dm_image_um_unit.dm3"] |= {"shape": list(twin.shape), "dtype": twin.dtype.name}
+    assert_array_equal(open_image(VENDOR / "test_dm_image_um_unit.dm3"), twin)
+    for name, about in images.items():
         image = open_image(VENDOR / name)
         values = np.asarray(image)
         assert image.axes == about["axes"], name
-        assert list(values.shape) == (about["shape"] or list(image.shape)), name
-        assert values.dtype == (about["dtype"] or image.dtype), name
-        assert (image.spacing_nm or {}) == pytest.approx(about["spacing_nm"] or {}, rel=1e-4), name
+        assert (list(values.shape), values.dtype.name) == (about["shape"], about["dtype"]), name
+        spacing = about["spacing_nm"] and pytest.approx(about["spacing_nm"], rel=1e-4)
+        assert image.spacing_nm == spacing, name

@@ -208,7 +208,7 @@ def test_several_images_are_listed_and_can_be_picked(tmp_path):
             group.create_array(name, data=values)
             writer.write(values, metadata={"Name": name, "axes": "ZYX"[-values.ndim :]})
     for path in tmp_path.iterdir():
-        with pytest.raises(InputError, match=r"0: other \(37x50\), 1: raw.*series=NUMBER"):
+        with pytest.raises(InputError, match=r"0: other \(37x50\), 1: raw.*series="):
             open_image(path)
         with pytest.raises(InputError, match="has no image 'nothing'"):
             open_image(path / "nothing")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array
-from segtransfer.io.images.formats.planes import Planes
 from segtransfer.io.images.geometry import stated_spacing
+from segtransfer.io.images.pieces import Planes
 from segtransfer.io.images.registry import optional_library
 from segtransfer.io.images.stored import Series, Stored, pick_series
 

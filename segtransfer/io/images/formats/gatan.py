@@ -6,7 +6,7 @@ The tree is walked here, since the libraries that read both versions are under t
 import struct
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 
@@ -20,10 +20,6 @@ _PIXELS = {1: "h", 2: "f", 6: "B", 7: "i", 9: "b", 10: "H", 11: "I", 12: "d", 14
 _STRUCT, _STRING, _ARRAY, _GROUP = 15, 18, 20, 20
 _THUMBNAIL = 23
 _LONGEST_TEXT = 512  # bytes
-
-
-class _Large(NamedTuple):
-    offset: int
 
 
 class _Tags:
@@ -60,7 +56,7 @@ class _Tags:
         if fields == [4] and size <= _LONGEST_TEXT and name != "Data":
             encoding = "utf-16-le" if self.order == "<" else "utf-16-be"
             return self._file.read(size).decode(encoding, "replace")
-        return _Large(self._file.seek(max(size, 0), 1) - size)
+        return self._file.seek(max(size, 0), 1) - size  # an array is skipped, and gives its offset
 
     def _read(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack(layout, self._file.read(struct.calcsize(layout)))
@@ -83,8 +79,5 @@ def read(path: Path, series: Series) -> Stored:
             sizes[axis], origin[axis] = (along["Scale"], along["Units"]), -along["Origin"]
     dtype = np.dtype(tags.order + _PIXELS[data["DataType"]])
     axes = "?" * (len(shape) - 2) + "yx"
-    return Stored(
-        RawArray(path, data["Data"].offset, shape, dtype),
-        axes,
-        stated_spacing(sizes).placed(origin),
-    )
+    array = RawArray(path, data["Data"], shape, dtype)
+    return Stored(array, axes, stated_spacing(sizes).placed(origin))

@@ -15,9 +15,10 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io.faults import reading
-from segtransfer.io.images.formats.chunked import ChunkedArray, described
-from segtransfer.io.images.geometry import Geometry, stated_spacing
+from segtransfer.io.images.formats.attributes import described
+from segtransfer.io.images.geometry import Geometry, grid_geometry, stated_spacing
 from segtransfer.io.images.lazy import LazyArray, Mapped, Stacked
+from segtransfer.io.images.pieces import PiecewiseArray
 from segtransfer.io.images.registry import optional_library
 from segtransfer.io.images.stored import Series, Stored, pick_series
 
@@ -76,14 +77,12 @@ def _imaris(path: Path, file: Any) -> Stored:
         low, high = (
             np.array([number(about, f"Ext{end}{n}") for n in range(3)]) for end in ("Min", "Max")
         )
-        steps = (high - low) / lengths
-        geometry = stated_spacing({a: (step, unit) for a, step in zip("xyz", steps, strict=True)})
-        geometry = geometry.placed(dict(zip("xyz", low / np.where(steps, steps, 1), strict=True)))
+        geometry = grid_geometry("xyz", (high - low) / lengths, unit, low)
     return Stored(Stacked(parts) if len(parts) > 1 else parts[0], axes, geometry)
 
 
 def _big_data_viewer(stored: Stored, path: Path, file: Any, setup: str, level: int) -> Stored:
-    """It keeps uint16 in int16, and the voxel size in an XML file of the same name."""
+    """BigDataViewer stores uint16 as int16, and the voxel size in an XML file of the same name."""
     stored = replace(stored, axes="zyx")
     if stored.array.dtype == np.int16:
         unsigned = Mapped(stored.array, partial(np.ndarray.view, dtype=np.uint16), np.uint16)
@@ -92,21 +91,15 @@ def _big_data_viewer(stored: Stored, path: Path, file: Any, setup: str, level: i
         about = ElementTree.parse(path.with_suffix(".xml")).findall(".//ViewSetup")[int(setup[1:])]
         sizes = np.array(about.findtext("voxelSize/size", "").split(), float)
         steps, unit = sizes * file[setup]["resolutions"][level], about.findtext("voxelSize/unit")
-        geometry = stated_spacing({a: (step, unit) for a, step in zip("xyz", steps, strict=True)})
-        stored = replace(stored, geometry=geometry)
+        stored = replace(stored, geometry=grid_geometry("xyz", steps, unit))
     return stored
 
 
 def _velox_geometry(group: Any) -> Geometry:
     with suppress(KeyError, ValueError):
         about = json.loads(group["Metadata"][:, 0].tobytes().rstrip(b"\0"))["BinaryResult"]
-        sizes = about["PixelSize"]
-        return stated_spacing(
-            {
-                "y": (sizes["height"], about["PixelUnitY"]),
-                "x": (sizes["width"], about["PixelUnitX"]),
-            }
-        )
+        size, y_unit, x_unit = about["PixelSize"], about["PixelUnitY"], about["PixelUnitX"]
+        return stated_spacing({"y": (size["height"], y_unit), "x": (size["width"], x_unit)})
     return Geometry()
 
 
@@ -122,9 +115,9 @@ def _other_files(path: Path, dataset: Any) -> tuple[Path, ...]:
     return tuple(sorted(files - {path}))
 
 
-class _Dataset(ChunkedArray):
+class _Dataset(PiecewiseArray):
     def __init__(self, path: Path, name: str, dataset: Any, shape: Shape | None = None) -> None:
-        super().__init__(path, shape or dataset.shape, dataset.dtype, dataset.chunks)
+        super().__init__(path, shape or dataset.shape, dataset.dtype, dataset.chunks, any_box=True)
         settings, self.name = dataset.id.get_create_plist(), name
         self.filters = [settings.get_filter(at)[0] for at in range(settings.get_nfilters())]
         self._load_filters()
@@ -149,5 +142,5 @@ class _Dataset(ChunkedArray):
 
     def decode(self, piece: Region) -> Array:
         self._load_filters()  # anew on each worker of a cluster
-        with reading(self.path, "HDF5"), h5py.File(self.path, "r") as file:
-            return np.asarray(file[self.name][piece], self.dtype)
+        with h5py.File(self.path, "r") as file:
+            return file[self.name][piece]

@@ -1,9 +1,7 @@
 """MRC volumes, tomograms and maps."""
 
-import json
 import logging
 import warnings
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +12,10 @@ import numpy as np
 
 from segtransfer._types import Array, Shape
 from segtransfer._wording import Option
-from segtransfer.io.images.geometry import Geometry, stated_spacing
+from segtransfer.io.images.geometry import Geometry, grid_geometry
 from segtransfer.io.images.lazy import LazyArray, Mapped
 from segtransfer.io.images.raw import RawArray
-from segtransfer.io.images.stored import PROVENANCE_KEY, Series, Stored, pick_series
+from segtransfer.io.images.stored import Series, Stored, pick_series, provenance_in
 
 logger = logging.getLogger(__name__)
 
@@ -44,28 +42,24 @@ def read(path: Path, series: Series) -> Stored:
             path.name,
             Option("axes", "tyx"),
         )
-    angstroms, geometry = {axis: float(sizes[axis]) for axis in "zyx"}, Geometry()
-    if {angstroms["y"], angstroms["x"]} != {1.0} or angstroms["z"] not in (0, 1):  # IMOD's "none"
-        origin = {a: float(header.origin[a]) / size for a, size in angstroms.items() if size > 0}
-        geometry = stated_spacing({a: (size, "angstrom") for a, size in angstroms.items()})
-        geometry = geometry.placed(origin)
+    angstroms, geometry = sizes.tolist(), Geometry()
+    if angstroms not in ((1, 1, 1), (1, 1, 0)):  # IMOD writes 1 where it knows no size
+        geometry = grid_geometry("xyz", angstroms, "angstrom", header.origin.tolist())
     array, released = _values(path, header, shape)
-    is_rgb, provenance = header.mode == _RGB, None
-    with suppress(ValueError, KeyError, TypeError):
-        provenance = dict(json.loads(header.label.tobytes().strip(b"\0 "))[PROVENANCE_KEY])
+    is_rgb = bool(header.mode == _RGB)
     axes = "yx" if len(shape) == 2 else ("t" + axes)[-len(shape) :]
     return Stored(
         array,
-        axes + "c" * bool(is_rgb),
+        axes + "c" * is_rgb,
         geometry,
-        colour=bool(is_rgb),
-        provenance=provenance,
+        colour=is_rgb,
+        provenance=provenance_in(header.label.tobytes().strip(b"\0 ")),
         as_released=released,
     )
 
 
 def _values(path: Path, header: Any, shape: Shape) -> tuple[LazyArray, LazyArray | None]:
-    """Return the values as IMOD reads them, and as they were once read if that differs."""
+    """Return the values as IMOD reads them, and as release a04305d did where that differs."""
     raw = partial(RawArray, path, header.nbytes + int(header.nsymbt))
     if header.mode == _RGB:
         return raw((*shape, 3), np.uint8), None
@@ -76,7 +70,7 @@ def _values(path: Path, header: Any, shape: Shape) -> tuple[LazyArray, LazyArray
     if stored.dtype != np.int8:
         return stored, None
     stamp, flags = np.frombuffer(header.tobytes(), header.mode.dtype, 2, 152)
-    if stamp == IMOD_STAMP and flags & 1:  # it stores each byte less 128
+    if stamp == IMOD_STAMP and flags & 1:  # IMOD's signed bytes are the value less 128
         return Mapped(raw(shape, np.uint8), partial(np.bitwise_xor, np.uint8(128))), stored
     if stamp == IMOD_STAMP:
         return raw(shape, np.uint8), None

@@ -1,10 +1,9 @@
 """The ordinary 2D formats: PNG, JPEG, GIF, BMP, PPM and the like."""
 
 import gzip
-import json
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,12 +13,12 @@ import PIL.Image
 import PIL.ImageMode
 
 from segtransfer._errors import InputError
-from segtransfer._types import Array, Region, Shape
-from segtransfer.io.faults import check_decodable, note_orientation, reading
+from segtransfer._types import Array
+from segtransfer.io.faults import note_orientation
 from segtransfer.io.images.geometry import Geometry, resolution_spacing
 from segtransfer.io.images.lazy import LazyArray, Mapped
-from segtransfer.io.images.pieces import PiecewiseArray
-from segtransfer.io.images.stored import PROVENANCE_KEY, Series, Stored, pick_series
+from segtransfer.io.images.pieces import Planes
+from segtransfer.io.images.stored import PROVENANCE_KEY, Series, Stored, pick_series, provenance_in
 
 _AS_RGB = ("CMYK", "YCbCr", "PA")
 _ORIENTATION = 274
@@ -29,22 +28,18 @@ _lifting_limit = threading.Lock()
 def read(path: Path, series: Series) -> Stored:
     with _opened(path) as picture:
         mode = PIL.ImageMode.getmode("RGB" if picture.mode in _AS_RGB else picture.mode)
-        shape, dtype = (picture.height, picture.width), np.dtype(mode.typestr)
-        bands = len(mode.bands)
+        dtype, bands = np.dtype(mode.typestr), len(mode.bands)
         # Pillow would cut 16-bit colour to its upper 8 bits, and so lose most of a 12-bit image.
         deep = picture.format == "PNG" and bands > 1 and ";16" in str(picture.tile[0].args)
         if deep:
             dtype, bands = np.dtype(np.uint16), len(picture.tile[0].args.split(";")[0])
-        check_decodable(path, (*shape, bands), dtype)
-        pick_series(path, [("0", shape)], series)
+        sizes = {"Y": picture.height, "X": picture.width} | ({"S": bands} if bands > 1 else {})
+        array: LazyArray = Planes(path, sizes, "YXS", dtype, partial(_decode, bands if deep else 0))
+        pick_series(path, [("0", array.shape)], series)
         if picture.format != "MPO" and getattr(picture, "is_animated", False):
             raise InputError(f"{path} is an animation, not one picture. Save it as a TIFF stack.")
-        provenance = None
-        with suppress(KeyError, TypeError, ValueError):
-            provenance = dict(json.loads(picture.info[PROVENANCE_KEY]))
-        if picture.format != "PNG":  # whose EXIF can only be had by decoding it
+        if picture.format != "PNG":  # a PNG's EXIF can only be had by decoding the whole picture
             note_orientation(path, picture.getexif().get(_ORIENTATION))
-        array: LazyArray = _Picture(path, (*shape, bands) if bands > 1 else shape, dtype, deep)
         released, options = None, picture.tile[0].args if picture.format == "PPM" else None
         if picture.mode == "L" and isinstance(options, tuple) and 1 <= options[-1] < 255:
             released, array = array, Mapped(array, partial(_unstretched, options[-1]))
@@ -57,7 +52,7 @@ def read(path: Path, series: Series) -> Stored:
             lossy=picture.format in ("JPEG", "MPO") or _is_lossy_webp(path, picture),
             transparent=_transparent_index(picture),
             as_released=released,
-            provenance=provenance,
+            provenance=provenance_in(picture.info.get(PROVENANCE_KEY), key=None),
         )
 
 
@@ -104,20 +99,12 @@ def _palette(picture: Any) -> Array | None:
     return np.array(picture.getpalette("RGB"), np.uint8).reshape(-1, 3)
 
 
-class _Picture(PiecewiseArray):
-    def __init__(self, path: Path, shape: Shape, dtype: Any, deep: bool) -> None:
-        super().__init__(shape, dtype, shape)
-        self.path, self.deep = path, deep
+def _decode(deep_bands: int, path: Path, _place: object) -> Array:
+    if deep_bands:
+        import imagecodecs
 
-    def decode(self, piece: Region) -> Array:
-        with reading(self.path, "a picture"):
-            if self.deep:
-                import imagecodecs
-
-                values = np.asarray(imagecodecs.png_decode(self.path.read_bytes()))
-                return values[..., : self.shape[-1]]
-            with _opened(self.path) as picture:
-                if picture.mode == "1":  # Pillow's own booleans are stored as 255
-                    return np.asarray(picture.convert("L")) > 0
-                converted = picture.convert("RGB") if picture.mode in _AS_RGB else picture
-                return np.asarray(converted, self.dtype).reshape(self.shape)
+        return np.asarray(imagecodecs.png_decode(path.read_bytes()))[..., :deep_bands]
+    with _opened(path) as picture:
+        if picture.mode == "1":  # Pillow's own booleans are stored as 255
+            return np.asarray(picture.convert("L")) > 0
+        return np.asarray(picture.convert("RGB") if picture.mode in _AS_RGB else picture)

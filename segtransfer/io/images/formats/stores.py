@@ -1,13 +1,14 @@
-"""N5 and Neuroglancer's precomputed format, and Zarr behind a URL, all through TensorStore."""
+"""Zarr, N5 and Neuroglancer's precomputed format, on disk or behind a URL."""
 
 import hashlib
+import re
 import threading
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tensorstore
@@ -16,94 +17,103 @@ from segtransfer._errors import InputError
 from segtransfer._types import Array, Region
 from segtransfer.io.address import CHUNK_CACHE_BYTES, Address, shared_context
 from segtransfer.io.faults import check_decodable
-from segtransfer.io.images.formats.chunked import described
-from segtransfer.io.images.formats.ngff import level_paths, pyramid
-from segtransfer.io.images.geometry import Geometry, stated_spacing
-from segtransfer.io.images.lazy import LazyArray
+from segtransfer.io.images.formats.attributes import (
+    ZARR_DOCUMENTS,
+    described,
+    is_zarr_array,
+    level_paths,
+    n5_geometry,
+    pyramid,
+    zarr_attributes,
+)
+from segtransfer.io.images.geometry import grid_geometry
+from segtransfer.io.images.lazy import ChunkFiles, LazyArray
 from segtransfer.io.images.names import natural_key
+from segtransfer.io.images.pieces import PiecewiseArray
+from segtransfer.io.images.registry import format_suffix, is_store, is_zarr
 from segtransfer.io.images.stored import Series, Stored, known_axes, pick_series
 
-_METADATA = ("zarr.json", ".zattrs", ".zarray", "attributes.json", "info")
+_METADATA = (*ZARR_DOCUMENTS, "attributes.json", "info")
 _MOST_LEVELS = 16
+_DEEPEST_GROUP = 8
 _MOST_BYTES_AHEAD = 2**27
+_of_thread = threading.local()
 
 
 def read(path: Path, series: Series) -> Stored:
-    """In a container on disk, first find its images."""
-    folders = sorted({file.parent for file in _n5_arrays(path)}, key=natural_key)
-    folders = list(
-        dict.fromkeys(f.parent if f != path and _is_level(f.name) else f for f in folders)
-    )
-    if not folders or folders == [path]:
-        return read_address(Address.of(path), None)
-    found = [read_address(Address.of(folder), None) for folder in folders]
-    names = [folder.relative_to(path).as_posix() for folder in folders]
-    shapes = [stored.array.shape for stored in found]
-    return found[pick_series(path, list(zip(names, shapes, strict=True)), series)]
+    """Find the images in a store on disk, and pick one."""
+    if format_suffix(path) == ".zarr" and not is_store(path):
+        raise InputError(
+            f"{path} has no Zarr metadata, so it is unfinished or only partly copied. "
+            "Finish the run that writes it, or copy it again."
+        )
+    found = list(_images_in(path, path))
+    index = pick_series(path, [(name, stored.array.shape) for name, stored in found], series)
+    return found[index][1]
 
 
 def read_address(address: Address, series: Series) -> Stored:
+    """Open the image at a URL. A server need not list its folders, so none are searched."""
     address = address if series is None else address / str(series).strip("/")
     found, stamp = address.documents(*_METADATA)
-    stored: Stored | None
+    if "bioformats2raw.layout" in str(zarr_attributes(found)):
+        return read_address(address, "0")
     with address.fetching():
-        if "info" in found:
-            stored = _precomputed(address, found["info"])
-        elif found.keys() & {"zarr.json", ".zattrs", ".zarray"}:
-            stored = _zarr(address, found)
-        else:
-            stored = _n5(address, found.get("attributes.json", {}))
+        stored = _image_at(address, found)
     if stored is None:
         raise InputError(
             f"There is no OME-Zarr, N5 or Neuroglancer volume at {address}. Give the full address "
             "of the image's own folder. A single file, such as a TIFF, must be downloaded first."
         )
-    if not address.is_remote:
-        return stored
     return replace(stored, address=str(address), stamp=hashlib.sha256(stamp.encode()).hexdigest())
 
 
-def _is_level(name: str) -> bool:
-    return name[:1] == "s" and name[1:].isdecimal()
+def _images_in(root: Path, folder: Path) -> Iterator[tuple[str, Stored]]:
+    inner, address = folder.relative_to(root), Address.of(folder)
+    if stored := _image_at(address, address.documents(*_METADATA)[0]):
+        if stored.array.ndim >= 2:
+            yield inner.as_posix() if inner.parts else "0", stored
+    elif len(inner.parts) < _DEEPEST_GROUP:
+        is_member = is_zarr if is_zarr(folder) else Path.is_dir  # N5's groups need no metadata
+        for child in sorted(filter(is_member, folder.iterdir()), key=natural_key):
+            yield from _images_in(root, child)
 
 
-def _n5_arrays(folder: Path, depth: int = 6) -> list[Path]:
-    """Return the arrays' metadata files, without walking through their chunks."""
-    if (file := folder / "attributes.json").is_file() and b'"dimensions"' in file.read_bytes():
-        return [file]
-    if not depth or (folder / "info").is_file():
-        return []
-    children = (child for child in folder.iterdir() if child.is_dir())
-    return [file for child in children for file in _n5_arrays(child, depth - 1)]
+def _image_at(address: Address, found: Mapping[str, Any]) -> Stored | None:
+    if found.keys() & ZARR_DOCUMENTS:
+        return _zarr(address, found)
+    if "info" in found:
+        return _precomputed(address, found["info"])
+    return _n5(address, found.get("attributes.json", {}))
 
 
-def _attributes(found: Mapping[str, Any]) -> Any:
-    return (
-        found["zarr.json"].get("attributes", {})
-        if "zarr.json" in found
-        else found.get(".zattrs", {})
-    )
+def _attributes_at(address: Address) -> Any:
+    return zarr_attributes(address.documents("zarr.json", ".zattrs")[0])
 
 
 def _zarr(address: Address, found: Mapping[str, Any]) -> Stored | None:
-    driver, attributes = "zarr3" if "zarr.json" in found else "zarr", _attributes(found)
+    spec, attributes = (
+        {"driver": "zarr3" if "zarr.json" in found else "zarr"},
+        zarr_attributes(found),
+    )
     if level_paths(attributes):
-        return _zarr_pyramid(address, driver, attributes, 0)
-    if ".zarray" not in found and found.get("zarr.json", {}).get("node_type") != "array":
-        return read_address(address, "0") if "bioformats2raw.layout" in str(attributes) else None
-    with suppress(InputError):  # a level has its voxel size in the group above
-        above = _attributes(address.parent.documents("zarr.json", ".zattrs")[0])
-        if address.name in (paths := level_paths(above)):
-            return _zarr_pyramid(address.parent, driver, above, paths.index(address.name))
+        return _zarr_pyramid(address, spec, attributes, 0)
+    if not is_zarr_array(found):
+        return None
+    group, own = address.parent, address.name
+    for _ in range(3):  # a pyramid's level has its axes and voxel size in a group above
+        with suppress(InputError):
+            if own in (paths := level_paths(above := _attributes_at(group))):
+                return _zarr_pyramid(group, spec, above, paths.index(own))
+        group, own = group.parent, f"{group.name}/{own}"
     names = found.get("zarr.json", {}).get("dimension_names")
-    return described(_Store(address, {"driver": driver}), attributes, names)
+    return described(_opened([(address, spec)])[0], attributes, names)
 
 
-def _zarr_pyramid(address: Address, driver: str, attributes: Any, first: int) -> Stored:
-    paths = level_paths(attributes)[first:]
-    notes = _attributes((address / paths[0]).documents("zarr.json", ".zattrs")[0])
-    arrays = _opened([(address / path, {"driver": driver}) for path in paths])
-    return pyramid(attributes, lambda path: (arrays[paths.index(path)], notes), first)
+def _zarr_pyramid(address: Address, spec: dict[str, Any], attributes: Any, first: int) -> Stored:
+    places = [address / path for path in level_paths(attributes)[first:]]
+    levels = _opened([(place, spec) for place in places])
+    return pyramid(attributes, levels, _attributes_at(places[0]), first)
 
 
 def _n5(address: Address, attributes: dict[str, Any]) -> Stored | None:
@@ -116,31 +126,14 @@ def _n5(address: Address, attributes: dict[str, Any]) -> Stored | None:
             return None
         places = [address / name.partition("/")[0] for name in found]
         above, attributes = attributes, found[names[0]]
-    elif _is_level(address.name):
+    elif re.fullmatch(r"s\d+", address.name):
         with suppress(InputError):
             above = address.parent.documents("attributes.json")[0].get("attributes.json", {})
     levels = _opened([(place, {"driver": "n5"}) for place in places])
     about, count = above | attributes, levels[0].ndim
     axes = known_axes(about.get("transform", {}).get("axes") or about.get("axes", [])[::-1])
     axes = axes if len(axes) == count else "?" * count
-    return Stored(levels[0], axes, _n5_geometry(about, axes), coarser=tuple(levels[1:]))
-
-
-def _n5_geometry(about: dict[str, Any], axes: str) -> Geometry:
-    """Follow the conventions of OpenOrganelle, N5 Viewer, Paintera and Neuroglancer."""
-    axes = "tczyx"[-len(axes) :] if "?" in axes else axes
-    if transform := about.get("transform"):
-        sizes = zip(transform["scale"], transform["units"], strict=True)
-        origin = np.divide(transform.get("translate", 0), transform["scale"])
-        geometry = stated_spacing(dict(zip(axes, sizes, strict=False)))
-        return geometry.placed(dict(zip(axes, origin, strict=False)))
-    resolution = about.get("pixelResolution") or about.get("resolution") or []
-    units = about.get("units") or ["nm"] * 5
-    if isinstance(resolution, dict):
-        resolution, units = resolution["dimensions"], [resolution.get("unit")] * 5
-    steps = np.multiply(resolution, about.get("downsamplingFactors", 1) if len(resolution) else 1)
-    sizes = zip(steps.reshape(-1, len(resolution) or 1)[:1].ravel(), units, strict=False)
-    return stated_spacing(dict(zip(axes[::-1], sizes, strict=False)))
+    return Stored(levels[0], axes, n5_geometry(about, axes), coarser=tuple(levels[1:]))
 
 
 def _precomputed(address: Address, info: dict[str, Any]) -> Stored:
@@ -149,20 +142,21 @@ def _precomputed(address: Address, info: dict[str, Any]) -> Stored:
         for number in range(len(info["scales"]))
     ]
     levels, finest = _opened([(address, spec) for spec in specs]), info["scales"][0]
-    sizes = {axis: (size, "nm") for axis, size in zip("xyz", finest["resolution"], strict=True)}
     origin = dict(zip("xyz", finest.get("voxel_offset", (0, 0, 0)), strict=True))
     return Stored(
         levels[0],
         "czyx"[-levels[0].ndim :],
-        stated_spacing(sizes).placed(origin),
+        grid_geometry("xyz", finest["resolution"], "nm").placed(origin),
         colour=info["num_channels"] == 3 and info["data_type"] == "uint8",
         coarser=tuple(levels[1:]),
         has_mean_levels=info.get("type") == "image",
     )
 
 
-def _opened(places: list[tuple[Address, dict[str, Any]]]) -> list["_Store"]:
+def _opened(places: list[tuple[Address, dict[str, Any]]]) -> list[LazyArray]:
     """Ask for all levels at once, since each waits for the server."""
+    if not places[0][0].is_remote and places[0][1]["driver"].startswith("zarr"):
+        return [ZarrArray(Path(address.path)) for address, _ in places]
     asked = [_begin_opening(*place) for place in places]
     return [_Store(*place, opening) for place, opening in zip(places, asked, strict=True)]
 
@@ -174,11 +168,11 @@ def _begin_opening(address: Address, spec: dict[str, Any]) -> Any:
 
 
 class _Store(LazyArray):
-    """Only "not found" is an empty chunk. Any other failure is retried, and then an error."""
+    """An array by TensorStore. Only "not found" means an empty chunk; other faults are retried."""
 
     cache_bytes = CHUNK_CACHE_BYTES
 
-    def __init__(self, address: Address, spec: dict[str, Any], opening: Any = None) -> None:
+    def __init__(self, address: Address, spec: dict[str, Any], opening: Any) -> None:
         self.address, self.spec = address, spec
         self._connect(opening)
         store = self._store
@@ -190,11 +184,11 @@ class _Store(LazyArray):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._connect(None)
+        self._connect(_begin_opening(self.address, self.spec))
 
     def _connect(self, opening: Any) -> None:
         with self.address.fetching():
-            store = (opening or _begin_opening(self.address, self.spec)).result()
+            store = opening.result()
         store = store[tensorstore.d[:].translate_to[0]]
         if self.spec["driver"] == "neuroglancer_precomputed" and store.shape[3] == 1:
             store = store[..., 0]
@@ -222,3 +216,45 @@ class _Store(LazyArray):
                 picks = tuple(slice(c.start, c[-1] + 1, c.step) for c in corners)
                 self._ahead.append((size, request := self._store[picks].read()))
                 request.force()
+
+
+class ZarrArray(ChunkFiles, PiecewiseArray):
+    """A Zarr array on disk. Each of its shards must have one writer.
+
+    TensorStore takes half the time of zarr and releases the GIL, but does not know every codec
+    or file name. So zarr serves where TensorStore fails.
+    """
+
+    def __init__(self, folder: Path, mode: Literal["r", "r+"] = "r") -> None:
+        import zarr
+
+        self.array = array = zarr.open_array(folder, mode=mode)
+        super().__init__(folder, array.shape, array.dtype, array.chunks or None, any_box=True)
+
+    def decode(self, piece: Region) -> Array:
+        with suppress(ValueError, TypeError):
+            return np.asarray(self._opened()[piece].read().result())
+        return np.asarray(self.array[piece])
+
+    def write(self, box: Region, values: Array) -> None:
+        try:
+            self._opened()[box].write(values, can_reference_source_data_indefinitely=True).result()
+        except (ValueError, TypeError):  # zarr also names a full disk, as an OSError
+            self.array[box] = values
+
+    def _opened(self) -> Any:
+        if not hasattr(_of_thread, "context"):
+            one = {"limit": 1}  # our own threads already run tiles side by side
+            _of_thread.context = tensorstore.Context(
+                {
+                    "data_copy_concurrency": one,
+                    "file_io_concurrency": one,
+                    "file_io_sync": False,
+                    "file_io_locking": {"mode": "none"},
+                }
+            )
+        spec = {
+            "driver": "zarr3" if self.array.metadata.zarr_format == 3 else "zarr",
+            "kvstore": {"driver": "file", "path": f"{self.path.resolve().as_posix()}/"},
+        }
+        return tensorstore.open(spec, open=True, context=_of_thread.context).result()

@@ -1,6 +1,5 @@
 """TIFF metadata: plain, ImageJ, OME and BigTIFF."""
 
-import json
 import logging
 import re
 import threading
@@ -27,13 +26,14 @@ from segtransfer.io.images.geometry import (
     unit_nm,
 )
 from segtransfer.io.images.lazy import LazyArray, Mapped
-from segtransfer.io.images.stored import PROVENANCE_KEY, Series, Stored, known_axes, pick_series
+from segtransfer.io.images.stored import Series, Stored, known_axes, pick_series, provenance_in
 
 logger = logging.getLogger(__name__)
 
 _DAMAGE = re.compile(
     "invalid page offset|invalid offset to first|corrupted|missing|failed to read", re.IGNORECASE
 )
+_JPEG = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
 _PRINT_DPI = (72, 96, 150, 300, 600)
 
 
@@ -45,10 +45,12 @@ def read(path: Path, series: Series) -> Stored:
         chosen = found[index]
         page = chosen.keyframe
         levels = [level_array(path, index, at, level) for at, level in enumerate(chosen.levels)]
-        geometry, fiji_unit_nm = _spacing(tiff, page, index)
-        # Fiji keeps an instrument's tags, but its own calibration is the later word.
-        if not (geometry.sizes and (tiff.is_imagej or tiff.is_ome)):
-            geometry = instrument_geometry(tiff, page) or geometry
+        record, ome = (tiff.imagej_metadata or {}).get("Info"), None
+        with suppress(ElementTree.ParseError, IndexError):
+            if tiff.is_ome:
+                xml = ElementTree.fromstring(tiff.ome_metadata or "")
+                record, ome = xml.findtext(".//{*}Description"), xml.findall(".//{*}Pixels")[index]
+        geometry, fiji_unit_nm = _geometry(tiff, page, ome)
         note_orientation(path, page.tags.valueof(274))
         shown = [_as_shown(path, tiff, page, level, chosen.axes) for level in levels]
         # tifffile calls the samples of a pixel S, whether or not they are colours.
@@ -61,16 +63,16 @@ def read(path: Path, series: Series) -> Stored:
         return Stored(
             shown[0],
             _axes(tiff, chosen.axes),
-            _placed(geometry, tiff, index),
+            geometry,
             colour=colour,
             palette=_palette(tiff, page),
-            lossy=page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG),
+            lossy=page.compression in _JPEG,
             other_files=_other_files(path, chosen),
             coarser=tuple(shown[1:]),
             picture_rows=picture_rows(tiff, page),
             as_released=None if shown[0] is levels[0] else levels[0],
             fiji_unit_nm=fiji_unit_nm,
-            provenance=_provenance(tiff),
+            provenance=provenance_in(record),
         )
 
 
@@ -105,8 +107,8 @@ def _is_framed_by_ones(array: LazyArray) -> bool:
 
 
 def _as_shown(path: Path, tiff: Any, page: Any, array: LazyArray, axes: str) -> LazyArray:
-    kinds, jpeg = tifffile.PHOTOMETRIC, (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
-    if page.photometric == kinds.YCBCR and page.compression not in jpeg:  # whose decoder converts
+    kinds = tifffile.PHOTOMETRIC
+    if page.photometric == kinds.YCBCR and page.compression not in _JPEG:  # JPEG decodes to RGB
         if page.is_subsampled or not axes.endswith("S") or array.dtype != np.uint8:
             raise InputError(f"{path} has a kind of YCbCr that cannot be read. Save it as RGB.")
         return Mapped(array, _from_ycbcr, length=3)
@@ -137,26 +139,6 @@ def _from_ycbcr(values: Array) -> Array:
     return ((values[..., :3] - np.array([0, 128, 128])) @ mixing).round().clip(0, 255)
 
 
-def _placed(geometry: Geometry, tiff: Any, index: int) -> Geometry:
-    """Add the origin and the time step."""
-    with suppress(ElementTree.ParseError, IndexError, TypeError, ValueError):
-        if described := tiff.imagej_metadata:
-            origin = {axis: -float(described.get(f"{axis}origin", 0)) for axis in "zyx"}
-            seconds = in_seconds(described.get("finterval"), described.get("tunit", "s"))
-            return geometry.placed(origin, seconds)
-        if tiff.is_ome:
-            pixels = ElementTree.fromstring(tiff.ome_metadata).findall(".//{*}Pixels")[index]
-            plane = next((one.attrib for one in pixels.findall("{*}Plane")), {})
-            origin = {
-                axis: float(plane.get(key, 0)) * (unit_nm(plane.get(f"{key}Unit")) or 0)
-                for axis, key in zip("zyx", ("PositionZ", "PositionY", "PositionX"), strict=True)
-            }
-            origin = {a: at / geometry.size(a) * geometry.physical for a, at in origin.items()}
-            step = in_seconds(pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
-            return geometry.placed(origin, step)
-    return geometry
-
-
 def _other_files(path: Path, series: Any) -> tuple[Path, ...]:
     pages = series if series.is_multifile else ()
     files = {Path(page.parent.filehandle.path) for page in pages if page is not None}
@@ -170,15 +152,36 @@ def _axes(tiff: Any, axes: str) -> str:
     return known_axes(axes.replace("S", "C"))
 
 
-def _spacing(tiff: Any, page: Any, index: int) -> tuple[Geometry, float | None]:
+def _geometry(tiff: Any, page: Any, ome: Any) -> tuple[Geometry, float | None]:
+    """Return the geometry, and the unit in nanometres in which Fiji measures on this file."""
+    geometry, fiji_unit_nm = _spacing(tiff, page, ome)
+    # Fiji keeps an instrument's tags when the user calibrates anew, so its own sizes come first.
+    if not (geometry.sizes and (tiff.is_imagej or tiff.is_ome)):
+        geometry = instrument_geometry(tiff, page) or geometry
+    with suppress(TypeError, ValueError):
+        if described := tiff.imagej_metadata:
+            origin = {axis: -float(described.get(f"{axis}origin", 0)) for axis in "zyx"}
+            seconds = in_seconds(described.get("finterval"), described.get("tunit", "s"))
+            geometry = geometry.placed(origin, seconds)
+        elif ome is not None:
+            plane: Any = next((one.attrib for one in ome.findall("{*}Plane")), {})
+            origin = {}
+            for axis in "zyx" if geometry.physical else "":
+                key = f"Position{axis.upper()}"
+                nanometres = float(plane.get(key, 0)) * (unit_nm(plane.get(f"{key}Unit")) or 0)
+                origin[axis] = nanometres / geometry.size(axis)
+            seconds = in_seconds(ome.get("TimeIncrement"), ome.get("TimeIncrementUnit", "s"))
+            geometry = geometry.placed(origin, seconds)
+    return geometry, fiji_unit_nm
+
+
+def _spacing(tiff: Any, page: Any, ome: Any) -> tuple[Geometry, float | None]:
     sizes: dict[str, tuple[Any, object]]
-    if tiff.is_ome:
-        with suppress(ElementTree.ParseError, IndexError):
-            pixels = ElementTree.fromstring(tiff.ome_metadata).findall(".//{*}Pixels")[index]
-            keys = {axis: f"PhysicalSize{axis.upper()}" for axis in "zyx"}
-            sizes = {a: (pixels.get(k), pixels.get(f"{k}Unit", "um")) for a, k in keys.items()}
-            if (spacing := stated_spacing(sizes)).sizes:
-                return spacing, 1e3 if spacing.physical else None
+    if ome is not None:
+        keys = {axis: f"PhysicalSize{axis.upper()}" for axis in "zyx"}
+        sizes = {axis: (ome.get(key), ome.get(f"{key}Unit", "um")) for axis, key in keys.items()}
+        if (spacing := stated_spacing(sizes)).sizes:
+            return spacing, 1e3 if spacing.physical else None
     x, y = page.resolution
     tag_unit = {2: "inch", 3: "cm", 4: "mm", 5: "um"}.get(int(page.resolutionunit), "")
     described = tiff.imagej_metadata or {}
@@ -204,13 +207,3 @@ def _palette(tiff: Any, page: Any) -> Array | None:
     if colours is None or prod(colours.shape) > 3 * 256:
         return None
     return (colours >> 8 if colours.max() > 255 else colours).T.astype(np.uint8)
-
-
-def _provenance(tiff: Any) -> dict[str, object] | None:
-    with suppress(ValueError, KeyError, TypeError, AttributeError, ElementTree.ParseError):
-        if tiff.is_ome:
-            text = ElementTree.fromstring(tiff.ome_metadata).findtext(".//{*}Description", "")
-        else:
-            text = tiff.imagej_metadata["Info"]
-        return dict(json.loads(text)[PROVENANCE_KEY])
-    return None

@@ -1,7 +1,6 @@
 """The pixel size and the info bar that microscopes' own programs note in a TIFF's tags."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -11,20 +10,9 @@ _Sizes = dict[str, tuple[Any, object]]
 
 
 def instrument_geometry(tiff: Any, page: Any) -> Geometry | None:
-    readers: list[Callable[[Any, Any], _Sizes]] = [
-        _fei,
-        _zeiss,
-        _gatan,
-        _jeol,
-        _olympus,
-        _lsm,
-        _stk,
-    ]
-    for reader in readers:
+    for reader in (_fei, _zeiss, _gatan, _jeol, _olympus, _lsm, _stk):
         # Each fails on the tags of every other maker.
-        with suppress(
-            AttributeError, IndexError, KeyError, TypeError, ValueError, ZeroDivisionError
-        ):
+        with suppress(AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError):
             if (geometry := stated_spacing(reader(tiff, page))).physical:
                 return geometry.placed({}, (tiff.lsm_metadata or {}).get("TimeIntervall"))
     return None
@@ -45,7 +33,7 @@ def _fei(tiff: Any, page: Any) -> _Sizes:
 
 
 def _zeiss(tiff: Any, page: Any) -> _Sizes:
-    """The exact figure is for 1,024 columns. The one for this image is rounded, if it is there."""
+    """Zeiss states an exact size for 1,024 columns, and often a rounded one for this image."""
     about = tiff.sem_metadata
     size = (about[""][3] * 1024 / page.imagewidth, "m")
     if "ap_image_pixel_size" in about:

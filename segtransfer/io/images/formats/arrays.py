@@ -1,0 +1,64 @@
+"""NumPy's ``.npy`` files, and the arrays that callers pass in Python."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer.io.images.geometry import stated_spacing
+from segtransfer.io.images.lazy import ForeignArray
+from segtransfer.io.images.raw import RawArray
+from segtransfer.io.images.stored import Series, Stored, known_axes, pick_series
+
+_SYNONYMS = {
+    name: axis
+    for axis, names in {
+        "t": "time frame",
+        "c": "channel channels ch band rgb s",
+        "z": "plane pln slice depth",
+        "y": "row height",
+        "x": "col column width",
+    }.items()
+    for name in names.split()
+}
+
+
+def read(path: Path, series: Series) -> Stored:
+    mapped = np.lib.format.open_memmap(path, mode="r")
+    pick_series(path, [("0", mapped.shape)], series)
+    fortran = not mapped.flags.c_contiguous
+    array = RawArray(path, mapped.offset, mapped.shape, mapped.dtype, fortran=fortran)
+    return Stored(array, "?" * mapped.ndim)
+
+
+def read_array(source: Any) -> Stored:
+    if not all(hasattr(source, name) for name in ("shape", "dtype", "__getitem__")):
+        raise InputError(f"An image must be a path or an array, not {type(source).__name__}.")
+    if hasattr(source, "dims") and hasattr(source, "coords"):
+        return _xarray(source)
+    if np.isnan(source.shape).any():
+        raise InputError("The dask array's shape is unknown. Call compute_chunk_sizes() first.")
+    return Stored(ForeignArray(source), "?" * len(source.shape))
+
+
+def _xarray(array: Any) -> Stored:
+    names = [str(dimension).lower() for dimension in array.dims]
+    axes = known_axes([_SYNONYMS.get(name, name) for name in names])
+    sizes = {
+        axis: _step(array, dimension) for axis, dimension in zip(axes, array.dims, strict=True)
+    }
+    is_colour = axes.endswith("c") and array.shape[-1] in (3, 4) and array.dtype == np.uint8
+    return Stored(ForeignArray(array.data), axes, stated_spacing(sizes), colour=is_colour)
+
+
+def _step(array: Any, dimension: Any) -> tuple[float | None, object]:
+    """Return the distance between a dimension's coordinates, and their unit."""
+    if dimension not in array.coords:
+        return None, None
+    coordinate = array.coords[dimension]
+    if coordinate.size < 2 or coordinate.dtype.kind not in "iuf":
+        return None, None
+    step = abs(float(np.median(np.diff(coordinate.values.astype(float)))))
+    attributes = array.attrs | coordinate.attrs
+    return step, attributes.get("units", attributes.get("unit"))
