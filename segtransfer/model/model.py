@@ -10,23 +10,20 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._types import PathLike, Progress, Region, no_progress
+from segtransfer._options import JOB_OPTIONS, ModelOptions, picked, with_keywords
+from segtransfer._types import PathLike, Progress, no_progress
 from segtransfer._wording import html_table
 from segtransfer.io.annotations.clicks import Clicks, ClicksSource, image_keys
-from segtransfer.io.annotations.labels import open_regions
 from segtransfer.io.annotations.questions import check_questions, write_questions
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
-from segtransfer.jobs.outputs import check_outputs
 from segtransfer.jobs.record import Summary
-from segtransfer.jobs.region import parse_roi
-from segtransfer.jobs.uploading import place_of
 from segtransfer.model.adapting import adapted, refitted
 from segtransfer.model.combining import combined_domains, combined_names
 from segtransfer.model.contents import Contents
 from segtransfer.model.file import read_model, write_model
 from segtransfer.model.inputs import Images, open_images, read_points
 from segtransfer.model.learning import learning_asked, learnt
-from segtransfer.model.segment_job import SegmentJob
+from segtransfer.model.segment_job import SegmentJob, layers_for, open_for_job
 from segtransfer.model.segmenter import Segmenter, segmenter_for
 from segtransfer.model.suggesting import suggest_points
 from segtransfer.model.summary import model_rows, model_summary, note_assumptions, note_choices
@@ -34,11 +31,9 @@ from segtransfer.preprocess.calibration import Polarity
 from segtransfer.recipes.fields import changed
 from segtransfer.samples.building import DomainBuilder
 from segtransfer.samples.domain import CLICK
-from segtransfer.tiles.source import OWN_SCORES
 
 if TYPE_CHECKING:
     import dask.array as da
-    from distributed import Client
 
 MOST_SUGGESTIONS = 1000
 
@@ -285,36 +280,15 @@ class Model(Contents):
         note_assumptions(self, source.image)
         return lazy_layer(source, layer)
 
+    @with_keywords(*JOB_OPTIONS, ModelOptions, Opening)
     def segment_to_file(
         self,
         image: ImageSource,
         output: PathLike,
         *,
-        scores: PathLike | None = None,
-        uncertainty: PathLike | None = None,
-        centrelines: PathLike | None = None,
-        instances: PathLike | None = None,
-        table: PathLike | None = None,
-        min_size: str | float | None = None,
-        within: ImageSource | None = None,
-        split: bool = False,
-        roi: str | Region | None = None,
-        threshold: float | None = None,
-        adapt: bool = False,
-        polarity: Polarity | None = None,
-        scale: float | None = None,
-        field_of_view: bool | None = None,
-        seed: int = 0,
-        mean_uncertainty: bool = False,
-        ome_zarr_version: str = "0.5",
-        workers: int | None = None,
-        memory: str | int | None = None,
-        scheduler: str | Client | None = None,
-        work_dir: PathLike | None = None,
-        overwrite: bool = False,
         dry_run: bool = False,
         progress: Progress = no_progress,
-        **opening: Unpack[Opening],
+        **options: Any,
     ) -> Summary:
         """Segment an image of any size to files. After an interruption, the same call resumes.
 
@@ -322,43 +296,13 @@ class Model(Contents):
         ----------
         image
             An image of any size.
-        output, scores, uncertainty, centrelines, instances
-            Files that end in ``.tif``, ``.ome.tif``, ``.ome.zarr``, ``.mrc``, ``.nii.gz`` or
-            ``.png``; or with ``work_dir``, an ``.ome.zarr`` on ``s3://``. ``output`` is the mask.
-            None appears before all are complete.
-        table
-            A CSV file with one row per object.
-        min_size
-            Smaller objects are left out of ``instances`` and ``table``, but stay in the mask:
-            ``"0.01um3"``, ``"500vx"``, or a number in the table's unit.
-        within
-            A mask, or a label image of cells. Nothing is found outside it, and the table and the
-            totals tell its regions apart.
-        split
-            Part touching objects in ``instances`` and ``table``.
-        roi
-            ``"z0:z1,y0:y1,x0:x1"`` or slices. The outputs are this crop of the whole image's.
-        threshold
-            In place of the model's. Raising it shrinks the mask.
-        adapt
-            Adapt the model to the image first, without clicks.
-        polarity, scale, field_of_view, seed
-            As in ``adapt``, which the first three imply.
-        mean_uncertainty
-            Report the mean uncertainty, even if its file is not written.
-        ome_zarr_version
-            "0.4" or "0.5".
-        workers, memory
-            The most tiles at once, and the budget (``"2GB"`` or bytes) that may lower that number.
-            On a cluster the budget is each worker's. Neither changes the result.
-        scheduler
-            A dask scheduler's address or a ``Client``; by default the current client, if any.
-        work_dir
-            A folder for locks and finished tiles, which are otherwise beside the outputs.
-        overwrite
-            Replace existing outputs, and unfinished work that another model or input left.
+        output
+            The mask: a file that ends in ``.tif``, ``.ome.tif``, ``.ome.zarr``, ``.mrc``,
+            ``.nii.gz`` or ``.png``; or with ``work_dir``, an ``.ome.zarr`` on ``s3://``. No output
+            appears before all are complete.
         dry_run
             Write nothing, but forecast the cost from one tile, as the summary's ``estimate``.
+        **options
 
         Returns
         -------
@@ -372,57 +316,16 @@ class Model(Contents):
         >>> result.ridges["length"] > 500
         True
         """
-        extras: dict[str, Any] = {
-            "scores": scores,
-            "uncertainty": uncertainty,
-            "centrelines": centrelines,
-            "instances": instances,
-            "table": table,
-        }
-        model, opened = self, open_image(image, **opening)
-        if roi is not None:
-            opened = opened.with_hints((t, parse_roi(roi, opened)) for t in range(opened.frames))
-        paths = {n: place_of(p, work_dir) for n, p in {"mask": output, **extras}.items() if p}
-        regions = None if within is None else open_regions(within, opened)
-        check_outputs(
-            paths,
-            [opened, regions and regions.image],
-            overwrite=overwrite or dry_run or bool(work_dir),
-        )
-        choices: dict[str, Any] = {
-            "polarity": polarity,
-            "scale": scale,
-            "field_of_view": field_of_view,
-        }
-        if adapt or any(choice is not None for choice in choices.values()):
-            model = self.adapt(opened, seed=seed, progress=progress, **choices)
-        wanted = {
-            "mask": True,
-            "scores": scores,
-            OWN_SCORES: table,
-            "uncertainty": uncertainty or mean_uncertainty,
-        }
-        job = SegmentJob(
-            segmenter_for(model, opened, [name for name in wanted if wanted[name]], threshold),
-            output,
-            **extras,
-            min_size=min_size,
-            within=regions,
-            split=split,
-            roi=roi,
-            workers=workers,
-            memory=memory,
-            scheduler=scheduler,
-            work_dir=work_dir,
-            overwrite=overwrite,
-            ome_zarr_version=ome_zarr_version,
-        )
-        note_assumptions(model, job.source.image)
-        return (
-            Summary(math.nan, None, None, None, estimate=job.estimate())
-            if dry_run
-            else job.run(progress)
-        )
+        model, chosen = self, ModelOptions.of(options)
+        opened = open_for_job(image, output, options, dry_run)
+        if chosen.adapts:
+            model = self.adapt(opened, seed=chosen.seed, progress=progress, **chosen.calibration)
+        source = segmenter_for(model, opened, layers_for(options), chosen.threshold)
+        job = SegmentJob(source, output, **picked(options, *JOB_OPTIONS))
+        note_assumptions(model, source.image)
+        if dry_run:
+            return Summary(math.nan, None, None, None, estimate=job.estimate())
+        return job.run(progress)
 
     def segmenter(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,11 +14,14 @@ from typing import TYPE_CHECKING, Any
 from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid, shape_of
+from segtransfer._options import OutputOptions, SegmentOptions, picked
 from segtransfer._types import PathLike, Progress, Region, no_progress
 from segtransfer._wording import Option
 from segtransfer.io.address import Address
 from segtransfer.io.annotations.labels import open_regions
 from segtransfer.io.atomic import local_path
+from segtransfer.io.images.image import Image
+from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.jobs.outputs import check_outputs, write_layer
 from segtransfer.jobs.plan import (
     TilePlan,
@@ -46,6 +49,32 @@ if TYPE_CHECKING:
 
 # Below this, waiting for the disk would take longer than computing a lost tile again.
 _DURABLE_VOXELS = 1 << 24
+
+
+def open_for_job(
+    source: ImageSource, output: PathLike, options: Mapping[str, Any], dry_run: bool
+) -> Image:
+    """Open an image, and refuse bad outputs before time is spent on adapting a model to it."""
+    image, asked = open_image(source, **picked(options, Opening)), SegmentOptions.of(options)
+    if asked.roi is not None:
+        image = image.with_hints((t, parse_roi(asked.roi, image)) for t in range(image.frames))
+    named = {"mask": output, **asked.extras}
+    paths = {name: place_of(path, asked.work_dir) for name, path in named.items()}
+    may_exist = OutputOptions.of(options).overwrite or dry_run or bool(asked.work_dir)
+    check_outputs(paths, [image, asked.within], overwrite=may_exist)
+    return image
+
+
+def layers_for(options: Mapping[str, Any]) -> list[str]:
+    """Return the layers that a job with these options needs from its source."""
+    asked = SegmentOptions.of(options)
+    wanted = {
+        "mask": True,
+        "scores": asked.scores,
+        OWN_SCORES: asked.table,
+        "uncertainty": asked.uncertainty or asked.mean_uncertainty,
+    }
+    return [name for name in wanted if wanted[name]]
 
 
 class SegmentJob:
@@ -76,6 +105,7 @@ class SegmentJob:
         scheduler: str | Client | None = None,
         work_dir: PathLike | None = None,
         overwrite: bool = False,
+        mean_uncertainty: bool = False,
         ome_zarr_version: str = "0.5",
     ) -> None:
         named = {

@@ -35,7 +35,11 @@ SpacingSource: TypeAlias = str | float | Sequence[float] | Mapping[str, float] |
 
 
 class Opening(TypedDict, total=False):
-    """The keywords of ``open_image``, which every call that takes an image passes on to it."""
+    """The keywords of ``open_image``, which every call that takes an image passes on to it.
+
+    axes, spacing, channel, series
+        As in ``open_image``.
+    """
 
     axes: str | None
     spacing: SpacingSource | None

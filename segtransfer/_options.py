@@ -1,0 +1,227 @@
+"""The keywords that ``segment_to_file``, ``measure``, ``edit`` and ``run_batch`` share.
+
+Each is a field of one record. A call takes them as ``**options`` under ``with_keywords``, and reads
+them with ``Record.of(options)``. Their flags are in ``cli/options.py``, under the same names.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast
+
+from segtransfer._errors import InputError
+from segtransfer._wording import Option
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from segtransfer._types import PathLike, Region
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_LEAST_MEMORY = 10**6
+EXTRAS = ("scores", "uncertainty", "centrelines", "instances", "table")
+"""What ``segment`` and ``batch`` can write besides the mask."""
+
+
+def with_keywords(*records: type) -> Callable[[_Function], _Function]:
+    """Spell a function's ``**options`` out as the fields of records, and refuse other keywords.
+
+    The records' docstrings replace the line ``**options`` in the function's own.
+    """
+
+    def decorate(function: _Function) -> _Function:
+        own = inspect.signature(function)
+        *named, _options = own.parameters.values()
+        shared = [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=getattr(record, name, None),
+                annotation=annotation,
+            )
+            for record in records
+            for name, annotation in record.__annotations__.items()
+            if name not in own.parameters
+        ]
+        signature = own.replace(parameters=[*named, *shared])
+
+        @wraps(function)
+        def checked(*arguments: Any, **keywords: Any) -> Any:
+            if unknown := sorted(keywords.keys() - signature.parameters.keys()):
+                raise TypeError(
+                    f"{function.__name__}() got an unexpected keyword argument {unknown[0]!r}"
+                )
+            return function(*arguments, **keywords)
+
+        described = [inspect.cleandoc(r.__doc__ or "").partition("\n\n")[2] for r in records]
+        text = inspect.cleandoc(function.__doc__ or "")
+        checked.__doc__ = text.replace("**options", "\n".join(filter(None, described)))
+        checked.__signature__ = signature  # type: ignore[attr-defined]
+        return cast(_Function, checked)
+
+    return decorate
+
+
+def picked(options: Mapping[str, Any], *records: type) -> dict[str, Any]:
+    """Return the options that are fields of the records."""
+    names = {name for record in records for name in record.__annotations__}
+    return {name: value for name, value in options.items() if name in names}
+
+
+class _Record:
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        return cls(**picked(options, cls))
+
+
+@dataclass(frozen=True)
+class ObjectOptions(_Record):
+    """How a mask is turned into objects, and what is measured on them.
+
+    min_size
+        Smaller objects are left out of ``instances`` and ``table``, but stay in the mask:
+        ``"0.01um3"``, ``"500vx"``, or a number in the table's unit.
+    split
+        Part touching objects in ``instances`` and ``table``.
+    """
+
+    min_size: str | float | None = None
+    split: bool = False
+
+    def given(self) -> dict[str, Any]:
+        """Return the options that are not at their defaults."""
+        return {k: value for k, value in vars(self).items() if value != getattr(ObjectOptions, k)}
+
+    def refuse(self) -> None:
+        """Refuse any that were given, for a job that numbers no objects."""
+        for name, value in self.given().items():
+            raise InputError(
+                "%s changes the numbered objects and leaves the mask as it is. Add %s or %s.",
+                Option(name, True if value is True else None),
+                Option("instances"),
+                Option("table"),
+            )
+
+
+@dataclass(frozen=True)
+class OutputOptions(_Record):
+    """How files are written.
+
+    ome_zarr_version
+        "0.4" or "0.5".
+    overwrite
+        Replace existing outputs, and unfinished work that another model or input left.
+    """
+
+    ome_zarr_version: str = "0.5"
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        if (version := self.ome_zarr_version) not in ("0.4", "0.5"):
+            raise InputError(f"OME-Zarr {version} cannot be written; choose 0.4 or 0.5.")
+
+
+@dataclass(frozen=True)
+class Resources(_Record):
+    """What a job may use. None of it changes the result.
+
+    workers, memory
+        The most tiles at once, and the budget (``"2GB"`` or bytes) that may lower that number.
+        On a cluster the budget is each worker's. Neither changes the result.
+    scheduler
+        A dask scheduler's address or a ``Client``; by default the current client, if any.
+    """
+
+    workers: int | None = None
+    memory: str | int | None = None
+    scheduler: str | Client | None = None
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 1:
+            raise InputError(
+                "A job needs at least 1 worker, not %s. Raise %s.", self.workers, Option("workers")
+            )
+        if self.memory is not None and (self.memory_bytes or 0) < _LEAST_MEMORY:
+            raise InputError(
+                f"The memory budget {self.memory!r} is not a usable size; give a number and a "
+                "unit, such as 2GB or 1500MiB."
+            )
+
+    @property
+    def memory_bytes(self) -> int | None:
+        if self.memory is None or not any(map(str.isdecimal, str(self.memory))):
+            return None
+        from dask.utils import parse_bytes
+
+        try:
+            return parse_bytes(self.memory)
+        except (ValueError, OverflowError):
+            return None
+
+
+@dataclass(frozen=True)
+class ModelOptions(_Record):
+    """How a model is applied to one image.
+
+    threshold
+        In place of the model's. Raising it shrinks the mask.
+    adapt
+        Adapt the model to the image first, without clicks.
+    polarity, scale, field_of_view, seed
+        As in ``Model.adapt``. The first three imply ``adapt``.
+    """
+
+    threshold: float | None = None
+    adapt: bool = False
+    polarity: Literal["dark", "bright"] | None = None
+    scale: float | None = None
+    field_of_view: bool | None = None
+    seed: int = 0
+
+    @property
+    def calibration(self) -> dict[str, Any]:
+        return {"polarity": self.polarity, "scale": self.scale, "field_of_view": self.field_of_view}
+
+    @property
+    def adapts(self) -> bool:
+        return self.adapt or any(value is not None for value in self.calibration.values())
+
+
+@dataclass(frozen=True)
+class SegmentOptions(_Record):
+    """What is computed and written for one image.
+
+    scores, uncertainty, centrelines, instances
+        Further images to write, in any format that the mask can have.
+    table
+        A CSV file with one row per object.
+    within
+        A mask, or a label image of cells. Nothing is found outside it, and the table and the
+        totals tell its regions apart.
+    roi
+        ``"z0:z1,y0:y1,x0:x1"`` or slices. The outputs are this crop of the whole image's.
+    mean_uncertainty
+        Report the mean uncertainty, even if its file is not written.
+    work_dir
+        A folder for locks and finished tiles, which are otherwise beside the outputs.
+    """
+
+    scores: PathLike | None = None
+    uncertainty: PathLike | None = None
+    centrelines: PathLike | None = None
+    instances: PathLike | None = None
+    table: PathLike | None = None
+    within: Any = None
+    roi: str | Region | None = None
+    mean_uncertainty: bool = False
+    work_dir: PathLike | None = None
+
+    @property
+    def extras(self) -> dict[str, PathLike]:
+        return {name: path for name in EXTRAS if (path := getattr(self, name)) is not None}
+
+
+JOB_OPTIONS = (SegmentOptions, ObjectOptions, OutputOptions, Resources)
