@@ -95,6 +95,16 @@ class ObjectOptions(_Record):
         """Return the options that are not at their defaults."""
         return {k: value for k, value in vars(self).items() if value != getattr(ObjectOptions, k)}
 
+    def key(self, min_voxels: int) -> list[Any]:
+        """Return what tells these objects from others of the same mask, as ledgers store it."""
+        others = {name: value for name, value in self.given().items() if name != "min_size"}
+        return [min_voxels, *(k if value is True else [k, value] for k, value in others.items())]
+
+    def recorded(self, min_voxels: int) -> dict[str, Any]:
+        """Return what an output records of these options."""
+        others = {name: value for name, value in vars(self).items() if name != "min_size"}
+        return {"min_voxels": min_voxels, **others}
+
     def refuse(self) -> None:
         """Refuse any that were given, for a job that numbers no objects."""
         for name, value in self.given().items():

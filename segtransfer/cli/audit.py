@@ -1,27 +1,33 @@
 """``segtransfer audit``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
 from segtransfer._errors import InputError
+from segtransfer._options import with_keywords
 from segtransfer.cli import options
 from segtransfer.cli.options import option
 from segtransfer.cli.text import print_json, print_rows, questions_line
 
 
+class _Flags:
+    mask: Annotated[
+        str | None, option("MASK", "Audit this corrected mask in place of the model's.", "--mask")
+    ] = None
+    within: Annotated[str | None, option("REGIONS", "Audit only the inside of this mask.")] = None
+    n: Annotated[int, option("N", "How many points to draw.", "-n", "--count")] = 200
+    threshold: options.Threshold = None
+    seed: options.Seed = 0
+    overwrite: options.Overwrite = False
+
+
+@with_keywords(_Flags, options.OpeningFlags)
 def audit(
     model: options.ModelName,
     image: Annotated[str, Argument(metavar="IMAGE", help="A file, or a folder of slices.")],
     *,
-    mask: Annotated[
-        str | None, option("MASK", "Audit this corrected mask in place of the model's.", "--mask")
-    ] = None,
-    within: Annotated[
-        str | None, option("REGIONS", "Audit only the inside of this mask.", "--within")
-    ] = None,
-    count: Annotated[int, option("N", "How many points to draw.", "-n", "--count")] = 200,
     output: Annotated[
         Path | None, options.output("FILE", "The points, as .csv or as an .html page.")
     ] = None,
@@ -29,16 +35,10 @@ def audit(
         list[Path] | None,
         option("CSV", "The points with their labels. Repeat it to pool files.", "--answers"),
     ] = None,
-    threshold: options.Threshold = None,
-    spacing: options.Spacing = None,
-    axes: options.Axes = None,
-    channel: options.Channel = None,
-    series: options.Series = None,
     workers: options.Workers = None,
     memory: options.Memory = None,
-    seed: options.Seed = 0,
-    overwrite: options.Overwrite = False,
     json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Put error bars on a mask, from your answers at random points.
 
@@ -59,21 +59,7 @@ def audit(
         if output is not None:
             check_destination(output, inputs=[model], overwrite=True)
         result = segtransfer.audit(
-            loaded,
-            image,
-            mask=mask,
-            within=within,
-            n=count,
-            output=output,
-            answers=answers or None,
-            threshold=threshold,
-            seed=seed,
-            overwrite=overwrite,
-            progress=progress,
-            spacing=spacing,
-            axes=axes,
-            channel=channel,
-            series=series,
+            loaded, image, output=output, answers=answers or None, progress=progress, **flags
         )
     if json:
         print_json(result)

@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperCommand
 
 from segtransfer._errors import InputError
+from segtransfer._options import with_keywords
 from segtransfer.cli import options
 from segtransfer.cli.options import flag, option
 
@@ -32,6 +33,26 @@ class BatchCommand(TyperCommand):
         return super().parse_args(ctx, spelled_out)
 
 
+class _Flags:
+    stacks: Annotated[bool, flag("--stacks", "Take each folder of slices for one stack.")] = False
+    data: options.Data = None
+    split_objects: Annotated[bool, typer.Option(SPLIT_OBJECTS, hidden=True)] = False
+    within: Annotated[
+        str | None, option("REGIONS", "A mask or cells for all images, or a folder of one each.")
+    ] = None
+    format: Annotated[
+        Literal["tif", "ome.tif", "ome.zarr", "mrc", "nii.gz", "png"],
+        option("EXT", "Of the images: tif, ome.tif, ome.zarr, mrc, nii.gz or png."),
+    ] = "tif"
+    scores: Annotated[bool, flag("--scores", "Also write probabilities.")] = False
+    uncertainty: Annotated[bool, flag("--uncertainty", "Also write uncertainty maps.")] = False
+    centrelines: Annotated[bool, flag("--centrelines", "Also write centrelines.")] = False
+    instances: Annotated[bool, flag("--instances", "Also write numbered objects.")] = False
+    table: Annotated[bool, flag("--table", "Also write tables of objects.")] = False
+    work_dir: options.WorkDir = None
+
+
+@with_keywords(_Flags, options.ModelFlags, *options.JOB_FLAGS)
 def batch(
     model: options.ModelName,
     inputs: Annotated[
@@ -40,46 +61,12 @@ def batch(
     ] = None,
     *,
     output: Annotated[Path, options.output("DIR", "The folder for the masks and the report.")],
-    stacks: Annotated[bool, flag("--stacks", "Take each folder of slices for one stack.")] = False,
     manifest: options.Manifest = None,
-    data: options.Data = None,
     split: Annotated[
         str | None,
-        option(
-            "[NAME]", "Alone, part objects that touch. With a name, a manifest's split.", "--split"
-        ),
+        option("[NAME]", "Alone, part objects that touch. With a name, a manifest's split."),
     ] = None,
-    split_objects: Annotated[bool, typer.Option(SPLIT_OBJECTS, hidden=True)] = False,
-    within: Annotated[
-        str | None,
-        option("REGIONS", "A mask or cells for all images, or a folder of one each.", "--within"),
-    ] = None,
-    extension: Annotated[
-        Literal["tif", "ome.tif", "ome.zarr", "mrc", "nii.gz", "png"],
-        option("EXT", "Of the images: tif, ome.tif, ome.zarr, mrc, nii.gz or png.", "--format"),
-    ] = "tif",
-    scores: Annotated[bool, flag("--scores", "Also write probabilities.")] = False,
-    uncertainty: Annotated[bool, flag("--uncertainty", "Also write uncertainty maps.")] = False,
-    centrelines: Annotated[bool, flag("--centrelines", "Also write centrelines.")] = False,
-    instances: Annotated[bool, flag("--instances", "Also write numbered objects.")] = False,
-    table: Annotated[bool, flag("--table", "Also write tables of objects.")] = False,
-    min_size: options.MinSize = None,
-    threshold: options.Threshold = None,
-    adapt: Annotated[bool, flag("--adapt", "Adapt to each image first, without clicks.")] = False,
-    polarity: options.Polarity = None,
-    scale: options.Scale = None,
-    field_of_view: options.FieldOfView = None,
-    ome_zarr_version: options.ZarrVersion = "0.5",
-    spacing: options.Spacing = None,
-    axes: options.Axes = None,
-    channel: options.Channel = None,
-    series: options.Series = None,
-    workers: options.Workers = None,
-    memory: options.Memory = None,
-    scheduler: options.Scheduler = None,
-    work_dir: options.WorkDir = None,
-    seed: options.Seed = 0,
-    overwrite: options.Overwrite = False,
+    **flags: Any,
 ) -> None:
     """Segment many images, and report on them.
 
@@ -97,40 +84,9 @@ def batch(
     from segtransfer.cli.session import session
     from segtransfer.studies.batch import REPORT, SUMMARY
 
-    with session(workers) as progress:
+    with session(flags["workers"]) as progress:
         outcomes = segtransfer.run_batch(
-            model,
-            sources,
-            output,
-            format=extension,
-            stacks=stacks,
-            data=data,
-            split=split,
-            split_objects=split_objects,
-            within=within,
-            scores=scores,
-            uncertainty=uncertainty,
-            centrelines=centrelines,
-            instances=instances,
-            table=table,
-            min_size=min_size,
-            threshold=threshold,
-            adapt=adapt,
-            polarity=polarity,
-            scale=scale,
-            field_of_view=field_of_view,
-            seed=seed,
-            ome_zarr_version=ome_zarr_version,
-            workers=workers,
-            memory=memory,
-            scheduler=scheduler,
-            work_dir=work_dir,
-            overwrite=overwrite,
-            progress=progress,
-            spacing=spacing,
-            axes=axes,
-            channel=channel,
-            series=series,
+            model, sources, output, split=split, progress=progress, **flags
         )
     failures = [outcome for outcome in outcomes if outcome.status == "failed"]
     for failure in failures[:_MOST_FAILURES_SHOWN]:

@@ -1,36 +1,36 @@
 """``segtransfer edit``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
+from segtransfer._options import with_keywords
 from segtransfer._wording import counted
 from segtransfer.cli import options
 from segtransfer.cli.options import option
 from segtransfer.cli.text import print_json
 
 
+class _Flags:
+    image: Annotated[
+        str | None, option("IMAGE", "The image, on which added objects are outlined.", "--image")
+    ] = None
+    model: Annotated[str | None, option("MODEL", "Helps to outline added objects.", "--model")] = (
+        None
+    )
+
+
+@with_keywords(_Flags, options.OutputFlags, options.OpeningFlags)
 def edit(
     instances: Annotated[str, Argument(metavar="INSTANCES", help="Numbered objects, or a mask.")],
     *,
     edits: Annotated[Path, option("CSV", "Rows of action,group,z,y,x.", "--edits")],
     output: Annotated[Path, options.output("INSTANCES", "The corrected objects.")],
-    image: Annotated[
-        str | None, option("IMAGE", "The image, on which added objects are outlined.", "--image")
-    ] = None,
-    model: Annotated[
-        str | None, option("MODEL", "Helps to outline added objects.", "--model")
-    ] = None,
-    ome_zarr_version: options.ZarrVersion = "0.5",
-    spacing: options.Spacing = None,
-    axes: options.Axes = None,
-    channel: options.Channel = None,
-    series: options.Series = None,
     workers: options.Workers = None,
     memory: options.Memory = None,
-    overwrite: options.Overwrite = False,
     json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Replay corrections on single objects.
 
@@ -42,20 +42,7 @@ def edit(
     from segtransfer.cli.session import session
 
     with session(workers, memory) as progress:
-        replay = segtransfer.edit(
-            instances,
-            edits,
-            output,
-            image=image,
-            model=model,
-            ome_zarr_version=ome_zarr_version,
-            overwrite=overwrite,
-            progress=progress,
-            spacing=spacing,
-            axes=axes,
-            channel=channel,
-            series=series,
-        )
+        replay = segtransfer.edit(instances, edits, output, progress=progress, **flags)
     if json:
         print_json({"applied": replay.applied, "skipped": replay.skipped})
     else:

@@ -1,37 +1,30 @@
 """``segtransfer evaluate``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
+from segtransfer._options import with_keywords
 from segtransfer.cli import options
 from segtransfer.cli.options import flag, option
 from segtransfer.cli.text import print_json, print_rows
 
 
-def evaluate(
-    result: Annotated[str, Argument(metavar="MASK", help="The segmentation to score.")],
-    *,
-    truth: Annotated[str, option("LABELS", "The true labels.", "--truth")],
-    mask: Annotated[
-        str | None, option("MASK", "Where to score, such as a field of view.", "--mask")
-    ] = None,
+class _Flags:
     image: Annotated[
         str | None, option("IMAGE", "The image to show under the overlay.", "--image")
-    ] = None,
+    ] = None
     scores: Annotated[
-        str | None, option("FILE", "Probabilities, for the precision-recall curve.", "--scores")
-    ] = None,
+        str | None, option("FILE", "Probabilities, for the precision-recall curve.")
+    ] = None
     overlay: Annotated[
         Path | None,
-        option(
-            "FILE", "Write TP red, FP green, FN blue: a stack, or one slice as .png.", "--overlay"
-        ),
-    ] = None,
+        option("FILE", "Write TP red, FP green, FN blue: a stack, or one slice as .png."),
+    ] = None
     curve: Annotated[
-        Path | None, option("FILE", "Plot precision and recall: .png, .svg or .pdf.", "--curve")
-    ] = None,
+        Path | None, option("FILE", "Plot precision and recall: .png, .svg or .pdf.")
+    ] = None
     false_positive_rate: Annotated[
         float | None,
         option(
@@ -40,19 +33,26 @@ def evaluate(
             "--false-positive-rate",
             "--fpr",
         ),
-    ] = None,
-    classes: options.Classes = None,
+    ] = None
+    classes: options.Classes = None
     objects: Annotated[
         bool, flag("--objects/--no-objects", "Also match whole objects, at an IoU above 0.5.")
-    ] = True,
-    spacing: options.Spacing = None,
-    axes: options.Axes = None,
-    channel: options.Channel = None,
-    series: options.Series = None,
+    ] = True
+    overwrite: options.Overwrite = False
+
+
+@with_keywords(_Flags, options.OpeningFlags)
+def evaluate(
+    result: Annotated[str, Argument(metavar="MASK", help="The segmentation to score.")],
+    *,
+    truth: Annotated[str, option("LABELS", "The true labels.", "--truth")],
+    mask: Annotated[
+        str | None, option("MASK", "Where to score, such as a field of view.", "--mask")
+    ] = None,
     workers: options.Workers = None,
     memory: options.Memory = None,
-    overwrite: options.Overwrite = False,
     json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Score a mask against the truth, and draw its errors.
 
@@ -62,24 +62,7 @@ def evaluate(
     from segtransfer.cli.session import session
 
     with session(workers, memory) as progress:
-        scored = segtransfer.evaluate(
-            result,
-            truth,
-            within=mask,
-            scores=scores,
-            image=image,
-            classes=classes,
-            overlay=overlay,
-            curve=curve,
-            false_positive_rate=false_positive_rate,
-            objects=objects,
-            overwrite=overwrite,
-            progress=progress,
-            spacing=spacing,
-            axes=axes,
-            channel=channel,
-            series=series,
-        )
+        scored = segtransfer.evaluate(result, truth, within=mask, progress=progress, **flags)
     if json:
         print_json(scored)
         return
@@ -89,7 +72,7 @@ def evaluate(
             f"Average precision {scored['average_precision']:.3f}; the threshold at that "
             f"false-positive rate is {point['threshold']:.3g}."
         )
-    if overlay:
+    if overlay := flags["overlay"]:
         print(f"Wrote {overlay}: true positives red, false positives green, false negatives blue.")
-    if curve:
+    if curve := flags["curve"]:
         print(f"Wrote {curve}.")

@@ -6,21 +6,20 @@ from typing import Annotated, Any
 
 from typer import Argument
 
+from segtransfer._options import with_keywords
 from segtransfer._wording import counted
 from segtransfer.cli import options
 from segtransfer.cli.text import print_json, print_rows
 
 
+@with_keywords(options.OpeningFlags)
 def info(
     file: Annotated[
         str, Argument(metavar="FILE", help="An image, a model, or an unfinished output.")
     ],
     *,
-    spacing: options.Spacing = None,
-    axes: options.Axes = None,
-    channel: options.Channel = None,
-    series: options.Series = None,
     json: options.Json = False,
+    **opening: Any,
 ) -> None:
     """Describe an image, a model or an unfinished output.
 
@@ -41,7 +40,7 @@ def info(
             description = load_model(file).describe()
         else:
             source = unfinished["output"] if unfinished else file
-            image = open_image(source, spacing=spacing, axes=axes, channel=channel, series=series)
+            image = open_image(source, **opening)
             description = {"kind": "image", **image_summary(image), "unfinished": unfinished}
     printers = {"image": _print_image, "model": _print_model, "unfinished": _print_unfinished}
     (print_json if json else printers[description["kind"]])(description)

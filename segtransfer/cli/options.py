@@ -1,4 +1,8 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options that several commands share.
+
+A class is a group of flags, which a command under ``with_keywords`` receives as ``**options`` and
+passes on whole. The names are those of the Python call's keywords.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -7,7 +11,7 @@ from typer import Argument, Option
 
 
 def option(metavar: str, description: str, *names: str, **settings: Any) -> Any:
-    """Declare an option that takes a value."""
+    """Declare an option that takes a value. Its flag is by default its parameter's name."""
     return Option(*names, metavar=metavar, help=description, **settings)
 
 
@@ -43,10 +47,6 @@ Series = Annotated[
 Workers = Annotated[int | None, option("N", "Cores to use; all by default.", "--workers", min=1)]
 Memory = Annotated[
     str | None, option("SIZE", "Memory budget, such as 4GB. It limits the workers.", "--memory")
-]
-Scheduler = Annotated[
-    str | None,
-    option("ADDRESS", "A dask scheduler whose workers see the same files.", "--scheduler"),
 ]
 WorkDir = Annotated[
     Path | None,
@@ -103,20 +103,9 @@ FieldOfView = Annotated[
         "Leave out a camera's dark rim, empty resin and info bars, or not.",
     ),
 ]
-Adapt = Annotated[bool, flag("--adapt", "Adapt to the image first, without clicks.")]
-MinSize = Annotated[
-    str | None,
-    option(
-        "SIZE", "Leave smaller objects out of instances and table: 0.01um3, 500vx.", "--min-size"
-    ),
-]
 Within = Annotated[
     str | None,
     option("REGIONS", "Work only inside a mask, or in each cell of a label image.", "--within"),
-]
-SplitObjects = Annotated[bool, flag("--split", "Part objects that touch.")]
-ZarrVersion = Annotated[
-    Literal["0.4", "0.5"], option("0.4|0.5", "Version of .ome.zarr outputs.", "--ome-zarr-version")
 ]
 Learn = Annotated[
     bool, flag("--learn", "Also train a small network, for a better mask. It takes minutes.")
@@ -128,3 +117,46 @@ Device = Annotated[
     Literal["cpu", "cuda", "mps"] | None,
     option("cpu|cuda|mps", "Where to learn: the processor (default) or a GPU.", "--device"),
 ]
+
+
+class OpeningFlags:
+    spacing: Spacing = None
+    axes: Axes = None
+    channel: Channel = None
+    series: Series = None
+
+
+class ObjectFlags:
+    min_size: Annotated[
+        str | None,
+        option("SIZE", "Leave smaller objects out of instances and table: 0.01um3, 500vx."),
+    ] = None
+    split: Annotated[bool, flag("--split", "Part objects that touch.")] = False
+
+
+class ModelFlags:
+    threshold: Threshold = None
+    adapt: Annotated[bool, flag("--adapt", "Adapt to each image first, without clicks.")] = False
+    polarity: Polarity = None
+    scale: Scale = None
+    field_of_view: FieldOfView = None
+    seed: Seed = 0
+
+
+class OutputFlags:
+    ome_zarr_version: Annotated[
+        Literal["0.4", "0.5"], option("0.4|0.5", "Version of .ome.zarr outputs.")
+    ] = "0.5"
+    overwrite: Overwrite = False
+
+
+class ResourceFlags:
+    workers: Workers = None
+    memory: Memory = None
+    scheduler: Annotated[
+        str | None, option("ADDRESS", "A dask scheduler whose workers see the same files.")
+    ] = None
+
+
+JOB_FLAGS = (ObjectFlags, OutputFlags, OpeningFlags, ResourceFlags)
+"""What ``segment``, ``measure`` and ``batch`` all take."""

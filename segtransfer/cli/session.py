@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from segtransfer._errors import InputError
+from segtransfer._options import Resources
 from segtransfer._types import Progress
 from segtransfer.cli.progress import progress_bars, progress_lines
 from segtransfer.tiles.workers import default_workers
@@ -33,10 +34,10 @@ def session(
         else:
             show = progress_lines(notes.say)
         if memory is not None:
-            from segtransfer.tiles.budget import parse_memory, within_memory
+            from segtransfer.tiles.budget import within_memory
             from segtransfer.tiles.sweep import SWEEP_BYTES
 
-            workers = stack.enter_context(within_memory(workers, parse_memory(memory), SWEEP_BYTES))
+            workers = stack.enter_context(within_memory(Resources(workers, memory), SWEEP_BYTES))
         stack.enter_context(default_workers(workers))
 
         def progress(stage: str, done: int, total: int) -> None:

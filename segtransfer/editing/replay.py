@@ -1,12 +1,13 @@
 """``edit``: replay a list of corrections on numbered objects, with no display."""
 
 import logging
-from contextlib import ExitStack
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from segtransfer._errors import InputError
+from segtransfer._options import OutputOptions, picked, with_keywords
 from segtransfer._types import PathLike, Progress, no_progress
 from segtransfer._wording import Option, html_table
 from segtransfer.editing.actions import NotApplicable, applied
@@ -14,13 +15,13 @@ from segtransfer.editing.corrected import CorrectedObjects, corrected_voxels
 from segtransfer.editing.edit_list import read_edits
 from segtransfer.editing.outliner import Outliner
 from segtransfer.io.annotations.clicks import Clicks, ClicksSource
-from segtransfer.io.atomic import local_path
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import ImageSource, Opening
 from segtransfer.io.outputs.raster import Raster
 from segtransfer.io.outputs.writers import write_image
 from segtransfer.jobs.outputs import check_outputs
-from segtransfer.jobs.staging import WorkFolder, scratch_folder
+from segtransfer.jobs.record import digest
+from segtransfer.jobs.staging import Output, Staging
 from segtransfer.measuring.mask_input import open_mask
 from segtransfer.model.model import Model, load_model
 from segtransfer.objects.numbering import identify
@@ -51,6 +52,7 @@ class Replay:
         return html_table([("applied", self.applied), *self.skipped.items()])
 
 
+@with_keywords(OutputOptions, Opening)
 def edit(
     instances: ImageSource,
     edits: ClicksSource,
@@ -58,11 +60,9 @@ def edit(
     *,
     image: ImageSource | None = None,
     model: Model | PathLike | None = None,
-    ome_zarr_version: str = "0.5",
     workers: int | None = None,
-    overwrite: bool = False,
     progress: Progress = no_progress,
-    **opening: Unpack[Opening],
+    **options: Any,
 ) -> Replay:
     """Delete, add, merge, split or paint objects. All others keep their voxels and numbers.
 
@@ -78,10 +78,10 @@ def edit(
         The image file for the corrected objects.
     image, model
         To outline an added object. It needs the image, and does better with the model too.
-    ome_zarr_version, workers, overwrite, progress
+        ``spacing`` and its like describe the image, or without one the objects.
+    workers, progress
         As in ``Model.segment_to_file``.
-    **opening
-        Keywords of ``open_image``, such as ``spacing``, for the image or else for the objects.
+    **options
 
     Returns
     -------
@@ -104,6 +104,7 @@ def edit(
         raise InputError(
             "The model outlines added objects on the image. Give the %s too.", Option("image")
         )
+    writing, opening = OutputOptions.of(options), picked(options, Opening)
     mask, picture, inputs = open_mask(instances, image, None, None, False, **opening)
     loaded = model if model is None or isinstance(model, Model) else load_model(model)
     listed = read_edits(edits, picture or mask.image, mask.class_names)
@@ -111,17 +112,17 @@ def edit(
         raise InputError(
             "The edits add an object, which is outlined on the image. Give %s.", Option("image")
         )
-    outputs = {} if output is None else {"instances": local_path(output)}
+    outputs = {} if output is None else {"instances": Output(output)}
     shape = (mask.image.frames, *mask.shape)
-    check_outputs(outputs, [*inputs, edits, model], overwrite=overwrite, shape=shape)
+    check_outputs(outputs, [*inputs, edits, model], overwrite=writing.overwrite, shape=shape)
     outliner = Outliner(picture, loaded.segmenter(picture) if loaded else None) if picture else None
 
-    with ExitStack() as stack:
-        folders = [stack.enter_context(WorkFolder(path, "edit")) for path in outputs.values()]
-        for folder in folders:
-            folder.prepare(overwrite)
-        scratch = stack.enter_context(scratch_folder(folders, is_shared=False))
-        numbered = identify(mask, scratch, stack.enter_context(Runner(workers, progress)))
+    work = digest(["edit", mask.image.name])
+    with (
+        Staging(outputs, work, writing.overwrite).open() as staging,
+        Runner(workers, progress) as runner,
+    ):
+        numbered = identify(mask, staging.scratch, runner)
         objects = CorrectedObjects(
             numbered.store.read,
             mask.classes,
@@ -139,12 +140,9 @@ def edit(
                 # In the message itself, so that the command line names every one.
                 logger.warning(f"Edit {one.group} ({one.action}) is skipped. {error}")
             progress("Editing", done, len(listed))
-        for folder in folders:
-            write_objects(
-                folder.staged, objects, mask.image, "instances", ome_zarr_version, progress
-            )
-            folder.publish()
-            folder.discard()
+        for kind, path in staging.staged.items():
+            write_objects(path, objects, mask.image, kind, writing.ome_zarr_version, progress)
+        staging.publish()
         return Replay(len(listed) - len(skipped), skipped, corrected_voxels(objects))
 
 
@@ -180,7 +178,8 @@ def labels_from_edits(
     model: Model, image: Image, edits: ClicksSource, instances: Any, progress: Progress
 ) -> Clicks:
     """Replay edits on the objects that they were made on; by default, on the model's own."""
-    with scratch_folder([], is_shared=False) as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
         if instances is None:
-            model.segment_to_file(image, instances := scratch / "mask.ome.zarr", progress=progress)
+            instances = Path(scratch, "mask.ome.zarr")
+            model.segment_to_file(image, instances, progress=progress)
         return edit(instances, edits, image=image, model=model, progress=progress).scribbles

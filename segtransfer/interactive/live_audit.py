@@ -11,7 +11,7 @@ from segtransfer.io.annotations.clicks import Clicks, click_rows
 from segtransfer.io.images.image import Image
 from segtransfer.io.tables import write_table
 from segtransfer.model.model import Model
-from segtransfer.quality.answers import COLUMNS, Answered, read_answers
+from segtransfer.quality.answers import COLUMNS, AnswerRows, read_answers
 from segtransfer.quality.audit import AuditResult, audit, judged, result_of
 from segtransfer.quality.strata import Audited
 
@@ -35,7 +35,7 @@ class LiveAudit:
             seed = 0 if given is None else len(set(given.samples))
             sources.append(audit(model, image, mask=mask, n=count, seed=seed, progress=progress))
             given = read_answers(sources, autosave.unnamed, self._names)
-        self._given: Answered = given
+        self._given: AnswerRows = given
         self._answers = judged(model, Audited(model.segmenter(image), mask, None), given, progress)
         self._waiting: list[int] = np.flatnonzero(given.labels < 0).tolist()
         self._history: list[int] = []

@@ -26,15 +26,17 @@ def local_path(path: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
+def atomic_path(path: str | os.PathLike[str], *, is_locked: bool = False) -> Iterator[Path]:
     """Give a hidden sibling with the same extension, which replaces ``path`` on success.
 
     Missing folders are made. After any failure the sibling is gone and ``path`` is as it was.
-    A failure of the disk is raised as ``InputError``.
+    A failure of the disk is raised as ``InputError``. If the caller holds a lock on ``path``, the
+    sibling's name is fixed, so that a rerun replaces what a kill left.
     """
     target = local_path(path)
-    # Short, because Windows allows a path 260 characters.
-    temporary = target.with_name(f".partial-{uuid4().hex[:8]}-{target.name[-16:]}")
+    # The name is short, because Windows allows a path 260 characters.
+    name = target.name if is_locked else f"{uuid4().hex[:8]}-{target.name[-16:]}"
+    temporary = target.with_name(f".partial-{name}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield temporary

@@ -8,12 +8,11 @@ from typing import Any
 from segtransfer._errors import InputError
 from segtransfer._grid import shape_of
 from segtransfer._types import Shape
-from segtransfer.io.atomic import local_path
 from segtransfer.io.images.image import Image
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.outputs.raster import Raster
 from segtransfer.io.outputs.writers import check_channels, check_output, write_image
-from segtransfer.jobs.staging import unfinished_folder
+from segtransfer.jobs.staging import Output
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner
 
@@ -28,7 +27,7 @@ _KINDS = {"uncertainty": "scores", "centrelines": "mask"}
 
 
 def check_outputs(
-    outputs: Mapping[str, Path],
+    outputs: Mapping[str, Output],
     inputs: Sequence[Any],
     *,
     overwrite: bool,
@@ -37,18 +36,22 @@ def check_outputs(
 ) -> None:
     """Refuse paths that results of a (t, z, y, x) shape cannot or must not go to.
 
-    Whether an output that was begun may be replaced is left to its work folder.
+    Whether a killed run's outputs may be replaced is left to ``Staging``.
     """
     # Folded, because Windows and macOS ignore case.
-    places = {name: Path(str(local_path(path)).casefold()) for name, path in outputs.items()}
-    for name, path in outputs.items():
+    places = {name: Path(str(output.path).casefold()) for name, output in outputs.items()}
+    may_replace = overwrite or any(output.journal.exists() for output in outputs.values())
+    read = [f"{image.stored.address}/" for image in inputs if isinstance(image, Image)]
+    for name, output in outputs.items():
+        path, url = output.path, f"{output.address}/"
+        if output.address and any(one.startswith(url) or url.startswith(one) for one in read):
+            raise InputError(f"The output {output.address} would change the input. Choose another.")
         for other, place in places.items():
             if other != name and places[name].is_relative_to(place):
                 raise InputError(
-                    f"The {name} and the {other} would both go to {outputs[other]}; give each its "
-                    "own name."
+                    f"The {name} and the {other} would both go to {outputs[other].path}; give each "
+                    "its own name."
                 )
-        may_replace = overwrite or unfinished_folder(local_path(path)).exists()
         if name in _ENDINGS:
             check_destination(path, inputs=inputs, overwrite=may_replace)
             kind, endings = _ENDINGS[name]

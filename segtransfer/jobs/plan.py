@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from segtransfer._grid import TileGrid, intersect, shape_of, whole
-from segtransfer._types import Array, Region
-from segtransfer.jobs.region import Within
-from segtransfer.tiles.source import OWN_SCORES, Layer, TileSource, compute_part
+from segtransfer._grid import TileGrid, bounding_box, intersect, relative, shape_of, shifted, whole
+from segtransfer._types import Region
+from segtransfer.io.annotations.labels import Regions
+from segtransfer.tiles.source import TileSource, compute_part
 from segtransfer.tiles.store import TileStore, packed_size
 from segtransfer.tiles.workers import Runner, single_threaded_blas
 
@@ -25,11 +25,15 @@ _TILES_AHEAD = 2
 
 @dataclass(frozen=True)
 class TilePlan:
-    """The tiles of the compute grid that meet a region, in every frame, numbered but not listed."""
+    """The tiles of the compute grid that meet a region, in every frame, numbered but not listed.
+
+    Nothing is computed outside the ``regions``, if there are any.
+    """
 
     grid: TileGrid
     roi: Region
     frames: int
+    regions: Regions | None = None
 
     def __len__(self) -> int:
         return self.frames * math.prod(map(len, self.grid.spans(self.roi)))
@@ -41,24 +45,6 @@ class TilePlan:
         return int(frame), self.grid.region(position)
 
 
-def layer_of(source: TileSource, name: str) -> Layer:
-    """Return the type of a layer that the job saves."""
-    return Layer(np.float32) if name == OWN_SCORES else source.layers[name]
-
-
-def block_of(source: TileSource, results: Mapping[str, Array], name: str) -> Array:
-    """Return a layer that the job saves, from the results of one tile."""
-    if name in results:
-        return results[name]
-    mask, scores = results["mask"], results["scores"]
-    if scores.ndim == mask.ndim:
-        return np.where(mask != 0, scores, np.float32(0))
-    own = np.zeros(mask.shape, np.float32)
-    for value, channel in enumerate(scores[-len(source.class_names) :], 1):
-        np.copyto(own, channel, where=mask == value)
-    return own
-
-
 def open_stores(
     source: TileSource, plan: TilePlan, names: list[str], folder: Path, durable: bool
 ) -> dict[str, TileStore]:
@@ -66,7 +52,7 @@ def open_stores(
     for name in names:
         (folder / name).mkdir(parents=True, exist_ok=True)
     return {
-        name: TileStore(folder / name, plan.grid, layer_of(source, name), plan.roi, durable)
+        name: TileStore(folder / name, plan.grid, source.layers[name], plan.roi, durable)
         for name in names
     }
 
@@ -107,19 +93,25 @@ def _compute_and_save(
         source.prefetch(*plan[coming])
     frame, tile = plan[index]
     wanted = intersect(tile, plan.roi)
-    notes: dict[str, float] = {"foreground": 0}
-    if isinstance(source, Within):
-        notes["outside"] = int(np.count_nonzero(~source.regions.inside(wanted, frame)))
+    inside = None if plan.regions is None else plan.regions.inside(tile, frame)
+    box: Region | None = wanted
+    notes: dict[str, float] = {"foreground": 0, "outside": 0}
+    if inside is not None:
+        notes["outside"] = int(np.count_nonzero(~inside[relative(wanted, tile)]))
+        box = bounding_box(inside[relative(wanted, tile)])
+        box = box and shifted(box, wanted)
     if "uncertainty" in source.layers:
-        notes["voxels_with_uncertainty"] = math.prod(shape_of(wanted)) - notes.get("outside", 0)
-    content = source.content(frame, wanted)
-    results = compute_part(source, frame, tile, content) if content else None
+        notes["voxels_with_uncertainty"] = math.prod(shape_of(wanted)) - notes["outside"]
+    content = box and source.content(frame, box)
+    results = compute_part(source, frame, tile, content) if content else {}
+    if inside is not None:
+        results = {name: values * inside for name, values in results.items()}
     if results:  # which are 0 outside the region
         notes["foreground"] = int(np.count_nonzero(results["mask"]))
         if "uncertainty" in results:
             notes["uncertainty"] = float(results["uncertainty"].sum(dtype=np.float64))
     for name, store in stores.items():
-        store.write(frame, tile, block_of(source, results, name) if results else None, notes)
+        store.write(frame, tile, results.get(name), notes)
     return notes
 
 
@@ -135,7 +127,7 @@ def sample_tile(source: TileSource, plan: TilePlan, copies: Mapping[str, int]) -
         start = time.perf_counter()
         results = source.compute(0, tile)
         seconds = time.perf_counter() - start
-    size = sum(n * packed_size(block_of(source, results, name)) for name, n in copies.items())
+    size = sum(n * packed_size(results[name]) for name, n in copies.items())
     covered = tuple(
         slice(span.start * step, span.stop * step)
         for span, step in zip(spans, plan.grid.tile_shape, strict=True)

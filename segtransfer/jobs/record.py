@@ -10,6 +10,7 @@ from typing import Any
 from segtransfer._errors import InputError
 from segtransfer._types import Region
 from segtransfer._wording import html_table
+from segtransfer.io.annotations.labels import Regions
 from segtransfer.io.images.opening import open_image
 from segtransfer.tiles.source import TileSource
 
@@ -95,12 +96,14 @@ class Summary:
         return html_table((asdict(self.estimate) if self.estimate else totals).items())
 
 
-def provenance(source: TileSource, roi: Region) -> dict[str, Any]:
+def provenance(source: TileSource, roi: Region, regions: Regions | None = None) -> dict[str, Any]:
     """Return everything that decides a job's tiles."""
+    within = None if regions is None else regions.image
     return {
         **source.metadata,
+        **({"within": within.name} if within else {}),
         "class_names": list(source.class_names),
-        "identity": source.identity,
+        "identity": digest([source.identity, within.stamp()]) if within else source.identity,
         "input_stamp": source.image.stamp(),
         "roi": [[part.start, part.stop] for part in roi],
     }
@@ -115,8 +118,8 @@ def recorded_in(output: Path) -> dict[str, Any]:
 
 
 def is_same_work(record: Mapping[str, Any], origin: Mapping[str, Any]) -> bool:
-    """Whether a record is of this model, this region and this input as it is now."""
-    return all(record.get(key) == origin[key] for key in WORK_KEYS)
+    """Whether a record is of this model with its class names, this region and this input."""
+    return all(record.get(key) == origin[key] for key in (*WORK_KEYS, "class_names"))
 
 
 def digest(value: object) -> str:

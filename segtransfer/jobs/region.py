@@ -1,17 +1,11 @@
-"""The part of an image that a job works on: the box of ``--roi``, and the mask of ``--within``."""
+"""Read the box of an image that ``--roi`` names."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
 
 from segtransfer._errors import InputError
-from segtransfer._grid import bounding_box, shifted
-from segtransfer._types import Array, Region
-from segtransfer.io.annotations.labels import Regions
+from segtransfer._types import Region
 from segtransfer.io.images.image import Image
-from segtransfer.jobs.record import digest
-from segtransfer.tiles.source import TileSource
 
 _RANGE = re.compile(r"(?:([zyx])=)?(\d{0,18}):(\d{0,18})")
 
@@ -58,32 +52,3 @@ def _ranges(roi: str | Sequence[slice], axes: str) -> dict[str, slice]:
             f"{example}, or name the axes as in y=0:512."
         )
     return ranges
-
-
-@dataclass(frozen=True)
-class Within:
-    """A ``TileSource`` that is 0 outside the regions, and computes nothing there."""
-
-    source: TileSource
-    regions: Regions
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "source":  # asked while it is being unpickled
-            raise AttributeError(name)
-        return getattr(self.source, name)
-
-    @property
-    def identity(self) -> str:
-        return digest([self.source.identity, self.regions.image.stamp()])
-
-    @property
-    def metadata(self) -> Mapping[str, Any]:
-        return {**self.source.metadata, "within": self.regions.image.name}
-
-    def content(self, frame: int, region: Region) -> Region | None:
-        box = bounding_box(self.regions.inside(region, frame))
-        return box and self.source.content(frame, shifted(box, region))
-
-    def compute(self, frame: int, region: Region) -> Mapping[str, Array]:
-        inside = self.regions.inside(region, frame)
-        return {name: part * inside for name, part in self.source.compute(frame, region).items()}

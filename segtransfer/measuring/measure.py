@@ -1,43 +1,34 @@
 """``measure``: the objects of any mask, and the files that show them."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from collections.abc import Sequence
+from typing import Any
 
 from segtransfer._errors import InputError
+from segtransfer._options import ObjectOptions, OutputOptions, Resources, picked, with_keywords
 from segtransfer._types import PathLike, Progress, no_progress
 from segtransfer._wording import Option
 from segtransfer.io.annotations.label_values import ClassesSource
-from segtransfer.io.atomic import local_path
 from segtransfer.io.images.opening import ImageSource, Opening
 from segtransfer.jobs.outputs import check_outputs, write_layer
 from segtransfer.jobs.record import digest
-from segtransfer.jobs.staging import WorkFolder, scratch_folder
+from segtransfer.jobs.staging import Output, Staging
 from segtransfer.measuring.mask_input import open_mask
 from segtransfer.measuring.meshes import write_meshes
 from segtransfer.measuring.pictures import write_overlay, write_picture
-from segtransfer.measuring.properties import measure_frame
-from segtransfer.measuring.results import Measurements, ResultTable, measurements_of
+from segtransfer.measuring.results import Measurements, find_objects, measure_objects
 from segtransfer.measuring.tracing import root_place, write_tracing
 from segtransfer.objects.mask import parse_min_size
-from segtransfer.objects.numbering import identify
-from segtransfer.tiles.budget import check_workers, parse_memory
 from segtransfer.tiles.scheduling import open_runner
 from segtransfer.tiles.sweep import SWEEP_BYTES
 
-if TYPE_CHECKING:
-    from distributed import Client
 
-
+@with_keywords(ObjectOptions, OutputOptions, Resources, Opening)
 def measure(
     mask: ImageSource,
     *,
     image: ImageSource | None = None,
     within: ImageSource | None = None,
     ridges: bool = False,
-    split: bool = False,
-    min_size: str | float | None = None,
     classes: ClassesSource | None = None,
     instances: PathLike | None = None,
     table: PathLike | None = None,
@@ -47,13 +38,8 @@ def measure(
     meshes: PathLike | None = None,
     picture: PathLike | None = None,
     overlay: PathLike | None = None,
-    ome_zarr_version: str = "0.5",
-    workers: int | None = None,
-    memory: str | int | None = None,
-    scheduler: "str | Client | None" = None,
-    overwrite: bool = False,
     progress: Progress = no_progress,
-    **opening: Unpack[Opening],
+    **options: Any,
 ) -> Measurements:
     """Count and measure the objects of a mask of any size, reading it one tile at a time.
 
@@ -63,14 +49,11 @@ def measure(
         Two values are a mask. More number its objects, unless they are ``classes``.
     image
         Gives each object's mean grey value, a field of view, and the background of pictures.
+        ``spacing`` and its like describe this image, or without one the mask.
     within
         A mask, or a label image of cells. Nothing is measured outside it.
     ridges
         Measure the objects as vessels or neurites. ``segments`` and ``swc`` imply it.
-    split
-        Part touching objects.
-    min_size
-        Leave out smaller objects: ``"0.01um3"``, ``"500vx"``, or a number in the table's unit.
     classes
         Names for the mask's values, as for ``train``. Our own masks record theirs.
     instances
@@ -85,10 +68,9 @@ def measure(
         A ``.png``, ``.pdf`` or ``.svg`` file that shows one slice, and the objects in 3D.
     overlay
         An image file for the objects' outlines on the image, at full size.
-    ome_zarr_version, workers, memory, scheduler, overwrite, progress
-        As in ``Model.segment_to_file``.
-    **opening
-        Keywords of ``open_image``, such as ``spacing``, for the image or else for the mask.
+    progress
+        Called with a stage's name, the units done and their total.
+    **options
 
     Returns
     -------
@@ -107,75 +89,70 @@ def measure(
     """
     named = {"instances": instances, "table": table, "segments": segments, "swc": swc}
     named |= {"meshes": meshes, "picture": picture, "overlay": overlay}
-    outputs = {name: local_path(path) for name, path in named.items() if path is not None}
+    outputs = {name: Output(path) for name, path in named.items() if path is not None}
+    chosen, writing, resources = (
+        ObjectOptions.of(options),
+        OutputOptions.of(options),
+        Resources.of(options),
+    )
     ridges = ridges or segments is not None or swc is not None
+    opening = picked(options, Opening)
     opened, shown, inputs = open_mask(mask, image, within, classes, ridges, **opening)
-    frames, min_voxels = opened.image.frames, parse_min_size(min_size, opened.image)
-    check_outputs(outputs, inputs, overwrite=overwrite, shape=(frames, *opened.shape))
-    _check_choices(outputs, frames, opened.dims, root, workers)
+    frames, min_voxels = opened.image.frames, parse_min_size(chosen.min_size, opened.image)
+    check_outputs(outputs, inputs, overwrite=writing.overwrite, shape=(frames, *opened.shape))
+    _check_choices(outputs, frames, opened.dims, root)
     place = None if root is None else root_place(root, opened)
+    held = opened.image.stored.array.cache_bytes
+    work = digest(["measure", opened.image.name, chosen.key(min_voxels)])
 
-    with ExitStack() as stack:
-        folders = {name: WorkFolder(path, "measure") for name, path in outputs.items()}
-        for folder in folders.values():
-            stack.enter_context(folder).prepare(overwrite)
-        scratch = stack.enter_context(scratch_folder(folders.values(), scheduler is not None))
-        runner = stack.enter_context(
-            open_runner(
-                scheduler,
-                name=digest(str(scratch)),
-                tile_bytes=SWEEP_BYTES,
-                workers=workers,
-                memory=None if memory is None else parse_memory(memory),
-                progress=progress,
-            )
-        )
-        objects = identify(opened, scratch, runner, min_voxels=min_voxels, split=split)
-        found = [measure_frame(opened, objects.store, t, runner, ridges) for t in range(frames)]
-        result = measurements_of(opened, found)
-        record = {
-            "class_names": list(opened.class_names),
-            "mask": opened.image.name,
-            "min_voxels": min_voxels,
-            "split": split,
-            "in_view": opened.in_view,
-        }
-        writers: dict[str, Callable[[Path], None]] = {
-            "instances": lambda path: write_layer(
-                path,
+    with (
+        Staging(outputs, work, writing.overwrite).open(
+            is_shared=bool(resources.scheduler)
+        ) as staging,
+        open_runner(resources, staging.scratch, SWEEP_BYTES, progress, held) as runner,
+    ):
+        objects = find_objects(opened, chosen, staging.scratch, runner)
+        result, (first, *_) = measure_objects(opened, objects, chosen, runner, ridges)
+        paths = staging.staged
+        if "instances" in paths:
+            record = {
+                "class_names": list(opened.class_names),
+                "mask": opened.image.name,
+                **chosen.recorded(min_voxels),
+                "in_view": opened.in_view,
+            }
+            write_layer(
+                paths["instances"],
                 "instances",
                 objects.store,
                 opened.image,
                 dtype=objects.dtype,
                 record=record,
-                ome_zarr_version=ome_zarr_version,
+                ome_zarr_version=writing.ome_zarr_version,
                 runner=runner,
-            ),
-            "table": lambda path: _write(path, result.table),
-            "segments": lambda path: _write(path, result.segments),
-            "swc": lambda path: write_tracing(path, opened, found[0], place),
-            "meshes": lambda path: write_meshes(path, opened, objects.store, found[0], runner),
-            "picture": lambda path: write_picture(
-                path, opened, shown, objects.store, found[0], runner
-            ),
-            "overlay": lambda path: write_overlay(path, opened, shown, objects.store, progress),
-        }
-        for name, folder in folders.items():
-            writers[name](folder.staged)
-        for folder in folders.values():
-            folder.publish()
-            folder.discard()
+            )
+        if "table" in paths:
+            result.table.write(paths["table"])
+        if "segments" in paths and result.segments is not None:
+            result.segments.write(paths["segments"])
+        if "swc" in paths:
+            write_tracing(paths["swc"], opened, first, place)
+        if "meshes" in paths:
+            write_meshes(paths["meshes"], opened, objects.store, first, runner)
+        if "picture" in paths:
+            write_picture(paths["picture"], opened, shown, objects.store, first, runner)
+        if "overlay" in paths:
+            write_overlay(paths["overlay"], opened, shown, objects.store, progress)
+        staging.publish()
     return result
 
 
-def _check_choices(
-    outputs: dict[str, Path], frames: int, dims: int, root: Any, workers: int | None
-) -> None:
+def _check_choices(outputs: dict[str, Output], frames: int, dims: int, root: Any) -> None:
     if frames > 1 and (asked := sorted(outputs.keys() & {"swc", "meshes"})):
         raise InputError(
             "%s can hold one frame, but the mask has %s. Measure one frame, or if they are slices, "
             "say so with %s.",
-            outputs[asked[0]].name,
+            outputs[asked[0]].path.name,
             frames,
             Option("axes"),
         )
@@ -187,9 +164,3 @@ def _check_choices(
             Option("root"),
             Option("swc"),
         )
-    check_workers(workers)
-
-
-def _write(path: Path, table: ResultTable | None) -> None:
-    assert table is not None
-    table.write(path)

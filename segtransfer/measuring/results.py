@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from segtransfer._options import ObjectOptions
 from segtransfer._types import Array
 from segtransfer._wording import counted, html_table
 from segtransfer.io.tables import write_table
-from segtransfer.objects.mask import Mask
+from segtransfer.objects.mask import Mask, parse_min_size
+from segtransfer.tiles.workers import Runner
 
 if TYPE_CHECKING:
     from segtransfer.measuring.properties import FrameMeasures
+    from segtransfer.objects.numbering import Instances
 
 RIDGE_TOTALS = (
     *("length", "mean_width", "branch_points", "length_density"),
@@ -90,6 +93,25 @@ class Measurements:
 
     def _repr_html_(self) -> str:
         return html_table(total_rows(self.totals)) + self.table._repr_html_()
+
+
+def find_objects(mask: Mask, options: ObjectOptions, scratch: Path, runner: Runner) -> "Instances":
+    """Number a mask's objects. ``segment``, ``batch`` and ``measure`` all come through here."""
+    from segtransfer.objects.numbering import identify
+
+    min_voxels = parse_min_size(options.min_size, mask.image)
+    return identify(mask, scratch, runner, min_voxels=min_voxels, split=options.split)
+
+
+def measure_objects(
+    mask: Mask, objects: "Instances", options: ObjectOptions, runner: Runner, ridges: bool
+) -> tuple[Measurements, list["FrameMeasures"]]:
+    """Measure numbered objects, for all three commands. Each frame's raw measures come too."""
+    from segtransfer.measuring.properties import measure_frame
+
+    frames = range(mask.image.frames)
+    found = [measure_frame(mask, objects.store, frame, runner, ridges) for frame in frames]
+    return measurements_of(mask, found), found
 
 
 def measurements_of(mask: Mask, frames: Sequence["FrameMeasures"]) -> Measurements:

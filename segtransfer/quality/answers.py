@@ -15,7 +15,7 @@ COLUMNS = ("sample", "stratum", "share", "share_error")
 WITHIN_MARK = "-within"
 
 
-class Answered(NamedTuple):
+class AnswerRows(NamedTuple):
     """Per point. ``samples`` names the draws; the label is -1 where there is no answer."""
 
     points: Array
@@ -26,7 +26,7 @@ class Answered(NamedTuple):
     errors: Array
 
 
-def read_answers(sources: Any, image: Image, class_names: Sequence[str]) -> Answered:
+def read_answers(sources: Any, image: Image, class_names: Sequence[str]) -> AnswerRows:
     """A point that is in several files counts once, with its last answer."""
     kept: dict[tuple[Any, ...], tuple[Any, ...]] = {}
     for source in sources if isinstance(sources, list | tuple) else [sources]:
@@ -49,7 +49,7 @@ def read_answers(sources: Any, image: Image, class_names: Sequence[str]) -> Answ
                 kept[key] = (point, label, row.further["sample"], *numbers)
     if not kept:
         raise InputError("The answers have no rows. Give the file of points that audit wrote.")
-    answered = Answered(*map(np.array, zip(*kept.values(), strict=True)))
+    answered = AnswerRows(*map(np.array, zip(*kept.values(), strict=True)))
     for name in np.unique(answered.samples):
         own = answered.samples == name
         shares = answered.shares[own][np.unique(answered.strata[own], return_index=True)[1]]

@@ -18,7 +18,7 @@ from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.io.tables import csv_line
 from segtransfer.jobs.record import digest
 from segtransfer.model.model import Model, load_model
-from segtransfer.quality.answers import COLUMNS, WITHIN_MARK, Answered, read_answers
+from segtransfer.quality.answers import COLUMNS, WITHIN_MARK, AnswerRows, read_answers
 from segtransfer.quality.intervals import MEASURES, Answers, estimates, points_to_halve
 from segtransfer.quality.strata import Audited, blocks_of, draw_sample, take_census
 from segtransfer.samples.domain import DENSE
@@ -181,7 +181,7 @@ def _trained_points(model: Model, image: Image) -> set[tuple[int, ...]]:
     return {tuple(place) for some in marks for place in some.places[:, 1:].tolist()}
 
 
-def judged(model: Model, audited: Audited, given: Answered, progress: Progress) -> Answers:
+def judged(model: Model, audited: Audited, given: AnswerRows, progress: Progress) -> Answers:
     """Set the mask's value beside each answer."""
     trained = _trained_points(model, audited.source.image)
     if used := sum(tuple(point) in trained for point in given.points.tolist()):

@@ -7,16 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from segtransfer._errors import InputError
 from segtransfer._types import Array, PathLike
-from segtransfer._wording import Option
 from segtransfer.io.atomic import atomic_path
 
 _MAX_LEVELS = 1 << 18
 _REPORTED_POINTS = 200
 _SIGN = np.uint32(1 << 31)
 _LARGEST = float(np.finfo(np.float32).max) / 2
-_FORMATS = ("png", "svg", "pdf")
 
 
 @dataclass(frozen=True)
@@ -98,26 +95,10 @@ class ScoreCounts:
         return float(thresholds[within - 1]), int(false[within - 1]), int(true[within - 1])
 
 
-def check_plot_path(path: PathLike, *, overwrite: bool = False) -> None:
-    """Refuse a plot's path before any work is done."""
-    path = Path(path)
-    if path.suffix.lower()[1:] not in _FORMATS:
-        raise InputError(f"A plot cannot be saved as {path}. End its name in .png, .svg or .pdf.")
-    if path.exists() and not overwrite:
-        raise InputError(
-            "%s already exists; choose another name or pass %s.", path, Option("overwrite", True)
-        )
-
-
-def write_curve(path: PathLike, result: Mapping[str, Any], *, overwrite: bool = False) -> None:
+def write_curve(path: PathLike, result: Mapping[str, Any]) -> None:
     """Plot the precision-recall curve of ``evaluate``'s result, with its two operating points."""
     from matplotlib.figure import Figure
 
-    check_plot_path(path, overwrite=overwrite)
-    if "curve" not in result:
-        raise InputError(
-            "A precision-recall curve needs scores, and none were given; add %s.", Option("scores")
-        )
     curve, point = result["curve"], result["at_false_positive_rate"]
     figure = Figure(figsize=(5, 5), layout="constrained")
     axes = figure.subplots()

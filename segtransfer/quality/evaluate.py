@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Unpack
 
 from segtransfer._errors import InputError
@@ -11,10 +12,10 @@ from segtransfer.io.annotations.label_values import ClassesSource
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.outputs.writers import check_output
-from segtransfer.quality.curve import check_plot_path, write_curve
-from segtransfer.quality.metrics import compare
+from segtransfer.quality.curve import write_curve
+from segtransfer.quality.metrics import score_mask
 from segtransfer.quality.overlay import write_overlay
-from segtransfer.quality.truth import open_comparison
+from segtransfer.quality.truth import open_mask_and_truth
 
 _USUAL_RATE = 0.02
 
@@ -126,25 +127,22 @@ def evaluate(
         check_output(overlay, inputs=inputs, overwrite=overwrite)
     if curve:
         check_destination(curve, inputs=inputs, overwrite=overwrite)
-        check_plot_path(curve, overwrite=overwrite)
+        if Path(curve).suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise InputError(f"A plot cannot be saved as {curve}. End it in .png, .svg or .pdf.")
     if image is not None:
         image = open_image(image, **opening)
     elif any(value is not None for value in opening.values()):
         mask = open_image(mask, **opening)
 
-    beside: dict[str, Any] = {
-        "within": within,
-        "scores": scores,
-        "image": image,
-        "classes": classes,
-    }
-    result = Scores(
-        compare(open_comparison(mask, truth, **beside), rate, objects, workers, progress)
+    pair = open_mask_and_truth(
+        mask, truth, within=within, scores=scores, image=image, classes=classes
     )
+    result = Scores(score_mask(pair, rate, objects, workers, progress))
     if overlay:
+        threshold = None
         if false_positive_rate is not None:
-            beside["threshold"] = result["at_false_positive_rate"]["threshold"]
-        write_overlay(overlay, mask, truth, overwrite=overwrite, progress=progress, **beside)
+            threshold = result["at_false_positive_rate"]["threshold"]
+        write_overlay(overlay, pair, threshold, progress)
     if curve:
-        write_curve(curve, result, overwrite=overwrite)
+        write_curve(curve, result)
     return result

@@ -2,7 +2,7 @@
 
 Each answer stands for an equal part of its stratum, which makes the volumes unbiased. Intervals
 come from reweighting the answers at random (the Bayesian bootstrap). For each end of an interval,
-every stratum also gets a fraction of an imagined answer that pushes that end outwards, since
+every stratum also gets a prior, a fraction of an answer, that pushes that end outwards, since
 finding no error in a stratum does not prove that it has none. Where only some blocks were
 surveyed, the answers in one block err together, so they share one weight.
 """
@@ -15,7 +15,7 @@ from segtransfer._types import Array
 
 MEASURES = ("volume_fraction", "precision", "recall", "iou")
 _DRAWS = 4000
-_IMAGINED = np.array([0.3, 0.3, 0.12, 0.12, 0.12])  # less where the mask is empty: that is vast
+_PRIOR = np.array([0.3, 0.3, 0.12, 0.12, 0.12])  # less where the mask is empty: that is vast
 _AGREEING = np.array([1, 0, 0, 1, 1])
 _FOR_SCORES = ((np.array([0, 1, 1, 0, 1]), 0.025), (_AGREEING, 0.975))
 _FOR_VOLUME = ((np.array([0, 1, 0, 1, 1]), 0.025), (np.array([1, 0, 1, 0, 1]), 0.975))
@@ -25,7 +25,7 @@ _FACTORS = np.r_[np.arange(1.5, 8, 0.5), 8, 10, 12, 16]
 class Answers(NamedTuple):
     """Per point of the sample; ``truth`` is -1 where it has no answer.
 
-    ``shares`` and ``errors`` are as in ``Sample``. ``batches`` numbers the samples that are pooled.
+    ``shares`` and ``errors`` are as in ``DrawnPoints``. ``batches`` numbers pooled samples.
     """
 
     batches: Array
@@ -36,7 +36,7 @@ class Answers(NamedTuple):
     truth: Array
     inside: Array
     blocks: Array
-    """The surveyed block that it lies in, as ``census.blocks_of`` numbers them."""
+    """The surveyed block that it lies in, as ``strata.blocks_of`` numbers them."""
 
 
 def estimates(answers: Answers, label: int | None) -> dict[str, Any]:
@@ -74,7 +74,7 @@ class _Stratum(NamedTuple):
     share: float
     error: float
     seen: Array
-    imagined: Array
+    prior: Array
     together: Array
 
 
@@ -83,9 +83,9 @@ def _strata(answers: Answers, label: int | None) -> list[_Stratum]:
     is_answered = (answers.truth >= 0) | ~answers.inside
 
     places = np.column_stack([answers.batches, answers.blocks])
-    _, place, crowds = np.unique(places, axis=0, return_inverse=True, return_counts=True)
-    has_company = (crowds[place.ravel()] > 1) & (answers.errors > 0) & is_answered
-    crowded, block = np.unique(np.where(has_company, place.ravel(), -1), return_inverse=True)
+    _, place, counts_by_block = np.unique(places, axis=0, return_inverse=True, return_counts=True)
+    is_clustered = (counts_by_block[place.ravel()] > 1) & (answers.errors > 0) & is_answered
+    clusters, block = np.unique(np.where(is_clustered, place.ravel(), -1), return_inverse=True)
 
     def cells(true: Array | bool) -> Array:
         return np.where(answers.inside, 2 * ~found + np.logical_not(true), 4)
@@ -98,20 +98,20 @@ def _strata(answers: Answers, label: int | None) -> list[_Stratum]:
         in_batch = answers.batches == batch
         rows = in_batch & (answers.strata == number)
         weight = np.count_nonzero(in_batch & is_answered) / np.count_nonzero(is_answered)
-        imagined = (counts(rows, True) + counts(rows, False)) / rows.sum() * _IMAGINED * weight
+        prior = (counts(rows, True) + counts(rows, False)) / rows.sum() * _PRIOR * weight
         if label is not None:  # a missed voxel may be of any class
-            imagined[2] /= classes
+            prior[2] /= classes
         if weight:
             share, error = answers.shares[rows][0] * weight, answers.errors[rows][0]
-            seen, together = counts(rows & is_answered, true), np.zeros((len(crowded), 5))
-            np.add.at(together, (block[rows & has_company], cells(true)[rows & has_company]), 1)
-            strata.append(_Stratum(share, error, seen, imagined, together))
+            seen, together = counts(rows & is_answered, true), np.zeros((len(clusters), 5))
+            np.add.at(together, (block[rows & is_clustered], cells(true)[rows & is_clustered]), 1)
+            strata.append(_Stratum(share, error, seen, prior, together))
     return strata
 
 
 def _filled(strata: list[_Stratum]) -> list[_Stratum]:
     """Where a stratum has no answer yet, the mask is taken at its word."""
-    return [s if s.seen.any() else s._replace(seen=s.imagined * _AGREEING) for s in strata]
+    return [s if s.seen.any() else s._replace(seen=s.prior * _AGREEING) for s in strata]
 
 
 def _bounds(strata: list[_Stratum], factor: float) -> Array:
@@ -122,19 +122,21 @@ def _bounds(strata: list[_Stratum], factor: float) -> Array:
     return np.stack([low, high])
 
 
-def _draws(strata: list[_Stratum], factor: float, imagined_cells: Array) -> Array:
+def _draws(strata: list[_Stratum], factor: float, prior_cells: Array) -> Array:
     random, cells = np.random.default_rng(0), np.zeros((_DRAWS, 5))
     # A block that is rich in objects is rich in all their strata, so those shares err together.
-    luck, largest = random.standard_normal((_DRAWS, 1)), max(stratum.share for stratum in strata)
+    shift, largest = random.standard_normal((_DRAWS, 1)), max(stratum.share for stratum in strata)
     by_block = random.gamma(factor, size=(_DRAWS, len(strata[0].together)))
-    for share, error, seen, imagined, together in strata:
-        alone, crowds = seen - together.sum(axis=0), together.sum(axis=1)
-        # An error that no answer has shown would come with as much company as the others have.
-        company = max((alone.sum() + crowds @ crowds) / max(seen.sum(), 1), 1)
+    for share, error, seen, prior, together in strata:
+        alone, counts_by_block = seen - together.sum(axis=0), together.sum(axis=1)
+        # The prior counts as a cluster of the mean size, since unseen errors cluster too.
+        cluster_size = max(
+            (alone.sum() + counts_by_block @ counts_by_block) / max(seen.sum(), 1), 1
+        )
         weights = random.gamma(factor * alone, size=(_DRAWS, 5)) + by_block @ together
-        weights += company * random.gamma(imagined * imagined_cells, size=(_DRAWS, 5))
-        weights += 1e-300 * (imagined * imagined_cells > 0)
-        scale = share * np.exp(luck * error * (-1 if share == largest else 1))
+        weights += cluster_size * random.gamma(prior * prior_cells, size=(_DRAWS, 5))
+        weights += 1e-300 * (prior * prior_cells > 0)
+        scale = share * np.exp(shift * error * (-1 if share == largest else 1))
         cells += scale * weights / weights.sum(axis=1, keepdims=True)
     return _measures(cells)
 

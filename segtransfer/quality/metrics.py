@@ -1,7 +1,7 @@
 """Score a mask against the truth, one tile at a time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,13 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Progress, Region
 from segtransfer.quality.curve import ScoreCounts
-from segtransfer.quality.truth import Comparison
+from segtransfer.quality.truth import MaskAndTruth
 from segtransfer.tiles.sweep import Volume, sweep_grid
 from segtransfer.tiles.workers import Runner
 
 
-def compare(
-    pair: Comparison,
+def score_mask(
+    pair: MaskAndTruth,
     false_positive_rate: float,
     objects: bool,
     workers: int | None,
@@ -26,7 +26,8 @@ def compare(
     confusion, ranked = np.zeros((size, size), np.int64), ScoreCounts()
     with Runner(workers, progress) as runner:
         tiles = ((frame, tile) for frame in range(pair.frames) for tile in grid)
-        for counts in runner.map("Comparing", _TileCounter(pair), tiles, pair.frames * len(grid)):
+        count = partial(_count_tile, pair)
+        for counts in runner.map("Comparing", count, tiles, pair.frames * len(grid)):
             confusion += counts[0]
             ranked += counts[1]
         if not confusion.any():
@@ -47,22 +48,18 @@ def compare(
     return result
 
 
-@dataclass(frozen=True)
-class _TileCounter:
-    pair: Comparison
-
-    def __call__(self, place: tuple[int, Region]) -> tuple[Array, ScoreCounts]:
-        """Return the counts by true and predicted class, and those by score."""
-        pair, (frame, tile) = self.pair, place
-        counted = pair.counted(tile, frame)
-        mask, truth = pair.read_mask(tile, frame)[counted], pair.read_truth(tile, frame)[counted]
-        size, either = len(pair.class_names) + 1, (mask | truth) != 0
-        confusion = np.bincount(truth[either] * np.intp(size) + mask[either], minlength=size**2)
-        confusion[0] = mask.size - confusion.sum()
-        ranked = ScoreCounts()
-        if pair.scores is not None:
-            ranked = ScoreCounts.of(pair.read_scores(tile, frame)[counted], truth != 0)
-        return confusion.reshape(size, size), ranked
+def _count_tile(pair: MaskAndTruth, place: tuple[int, Region]) -> tuple[Array, ScoreCounts]:
+    """Return the counts by true and predicted class, and those by score."""
+    frame, tile = place
+    counted = pair.counted(tile, frame)
+    mask, truth = pair.read_mask(tile, frame)[counted], pair.read_truth(tile, frame)[counted]
+    size, either = len(pair.class_names) + 1, (mask | truth) != 0
+    confusion = np.bincount(truth[either] * np.intp(size) + mask[either], minlength=size**2)
+    confusion[0] = mask.size - confusion.sum()
+    ranked = ScoreCounts()
+    if pair.scores is not None:
+        ranked = ScoreCounts.of(pair.read_scores(tile, frame)[counted], truth != 0)
+    return confusion.reshape(size, size), ranked
 
 
 def _voxel_scores(confusion: Array, is_positive: Array) -> dict[str, Any]:
@@ -87,7 +84,7 @@ def _scores(tp: int, fp: int, fn: int, tn: int) -> dict[str, Any]:
     }
 
 
-def _object_scores(pair: Comparison, runner: Runner) -> dict[str, Any]:
+def _object_scores(pair: MaskAndTruth, runner: Runner) -> dict[str, Any]:
     from segtransfer.quality.matching import Objects, match_objects
 
     def objects_of(labels: Any, read: Callable[[Region, int], Array], frame: int) -> Objects:

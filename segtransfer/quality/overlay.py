@@ -8,15 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid, shape_of, whole
-from segtransfer._types import Array, PathLike, Progress, Region, no_progress
-from segtransfer._wording import Option
+from segtransfer._types import Array, PathLike, Progress, Region
 from segtransfer.io.images.geometry import Geometry
 from segtransfer.io.outputs.display import display_limits, sampled_limits, stretched
 from segtransfer.io.outputs.raster import Raster
-from segtransfer.io.outputs.writers import check_output, write_image
-from segtransfer.quality.truth import Comparison, open_comparison
+from segtransfer.io.outputs.writers import write_image
+from segtransfer.quality.truth import MaskAndTruth
 
 logger = logging.getLogger(__name__)
 
@@ -57,17 +55,7 @@ def overlay_colours(
 
 
 def write_overlay(
-    path: PathLike,
-    mask: Any,
-    truth: Any,
-    *,
-    image: Any = None,
-    within: Any = None,
-    scores: Any = None,
-    threshold: float | None = None,
-    classes: Any = None,
-    overwrite: bool = False,
-    progress: Progress = no_progress,
+    path: PathLike, pair: MaskAndTruth, threshold: float | None, progress: Progress
 ) -> None:
     """Write the overlay as a streamed TIFF or OME-Zarr stack, or one slice of it as a PNG.
 
@@ -75,12 +63,6 @@ def write_overlay(
     ``scores >= threshold`` in place of the mask. The PNG of a stack shows the slice with the most
     foreground, out of at most 64 evenly spaced ones.
     """
-    check_output(path, inputs=[mask, truth, image, within, scores], overwrite=overwrite)
-    if threshold is not None and scores is None:
-        raise InputError(
-            "An overlay at a threshold needs scores, and none were given; add %s.", Option("scores")
-        )
-    pair = open_comparison(mask, truth, within=within, scores=scores, image=image, classes=classes)
     painter = _Painter(pair, threshold, sampled_limits(pair.image) if pair.image else (0, 1))
     files = (getattr(labels, "image", None) for labels in (pair.mask, pair.truth))
     spacings = (file.stored.geometry for file in (pair.image, *files) if file)
@@ -99,12 +81,12 @@ def write_overlay(
 
     axes = "t" * (frames > 1) + "z" * (shape[0] > 1) + "yx"
     picture = Raster(reader, shape, np.uint8, axes, frames, channels=3, geometry=spacing)
-    write_image(path, picture, kind="rgb", metadata=record, overwrite=overwrite, progress=progress)
+    write_image(path, picture, kind="rgb", metadata=record, overwrite=True, progress=progress)
 
 
 @dataclass(frozen=True)
 class _Painter:
-    pair: Comparison
+    pair: MaskAndTruth
     threshold: float | None
     limits: tuple[float, float]
 

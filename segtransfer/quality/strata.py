@@ -24,7 +24,7 @@ _SAMPLED_BLOCKS = 512
 _CROWDED = 12
 _BLOCK = (1, 512, 512)
 
-CANDIDATES = np.dtype([("kind", np.int64), ("lot", np.float64), ("point", np.int64, 4)])
+CANDIDATES = np.dtype([("kind", np.int64), ("rank", np.float64), ("point", np.int64, 4)])
 # Where each stratum ends, most doubtful first, in volumes of the mask; and its expected errors.
 _IN_MASK = ((0.15, 0.4), (0.4, 0.15), (np.inf, 0.05))
 _OUTSIDE = ((0.15, 0.35), (0.4, 0.15), (1.0, 0.05), (3.0, 0.012), (np.inf, 0.002))
@@ -87,7 +87,7 @@ class Audited:
 class Census(NamedTuple):
     """``counts`` has a row for each block that was read, which is a ``share`` of all blocks.
 
-    Every voxel drew a random lot, and the ``candidates`` have the lowest lots of their kind.
+    Every voxel drew a random rank, and the ``candidates`` have the lowest ranks of their kind.
     """
 
     counts: Array
@@ -151,20 +151,20 @@ def _count_block(
     candidates, limits = np.zeros(0, CANDIDATES), np.r_[np.ones(kind_count), 0]
     for z, kinds in enumerate(kinds_of(frame, region), region[0].start):
         counts += np.bincount(kinds.ravel() + 1, minlength=kind_count + 1)[1:]
-        # So many lots lie below this limit that the lowest are all but surely among them.
+        # So many ranks lie below this limit that the lowest are all but surely among them.
         limits[:-1] = np.minimum((2 * kept + 50) / np.maximum(counts, 1), 1)
-        lots = random.random(shape_of(region)[1:])
-        y, x = np.nonzero(lots < limits[kinds])
+        ranks = random.random(shape_of(region)[1:])
+        y, x = np.nonzero(ranks < limits[kinds])
         more = np.zeros(len(y), CANDIDATES)
-        more["kind"], more["lot"] = kinds[y, x], lots[y, x]
+        more["kind"], more["rank"] = kinds[y, x], ranks[y, x]
         more["point"] = (frame, z, region[1].start, region[2].start)
         more["point"][:, 2:] += np.column_stack([y, x])
-        candidates = np.r_[candidates[candidates["lot"] < limits[candidates["kind"]]], more]
+        candidates = np.r_[candidates[candidates["rank"] < limits[candidates["kind"]]], more]
     return counts, candidates
 
 
 def _lowest(candidates: Array, kept: int) -> Array:
-    ranked = candidates[np.lexsort((candidates["lot"], candidates["kind"]))]
+    ranked = candidates[np.lexsort((candidates["rank"], candidates["kind"]))]
     return ranked[np.arange(len(ranked)) - np.searchsorted(ranked["kind"], ranked["kind"]) < kept]
 
 
@@ -172,7 +172,7 @@ def _one_voxel(point: Array) -> Region:
     return tuple(slice(at, at + 1) for at in point[1:].tolist())
 
 
-class Sample(NamedTuple):
+class DrawnPoints(NamedTuple):
     """Per point: its place, its stratum, and that one's share of the volume.
 
     ``errors`` is the relative standard error of the share, where only some blocks were counted.
@@ -184,7 +184,9 @@ class Sample(NamedTuple):
     errors: Array
 
 
-def draw_sample(census: Census, count: int, avoided: set[tuple[int, ...]], seed: int) -> Sample:
+def draw_sample(
+    census: Census, count: int, avoided: set[tuple[int, ...]], seed: int
+) -> DrawnPoints:
     """The points are shuffled, so that the first ones are a sample too."""
     totals = census.counts.sum(axis=0)
     if not totals.any():
@@ -197,7 +199,7 @@ def draw_sample(census: Census, count: int, avoided: set[tuple[int, ...]], seed:
     misfits = by_block - shares * by_block.sum(axis=1, keepdims=True)
     errors = np.sqrt((1 - census.share) * (misfits**2).sum(axis=0)) / by_block.sum(axis=0)
 
-    candidates = census.candidates[np.argsort(census.candidates["lot"])]
+    candidates = census.candidates[np.argsort(census.candidates["rank"])]
     if avoided:
         candidates = candidates[[tuple(p) not in avoided for p in candidates["point"].tolist()]]
     members = [np.flatnonzero(strata[candidates["kind"]] == n) for n in range(len(shares))]
@@ -209,7 +211,7 @@ def draw_sample(census: Census, count: int, avoided: set[tuple[int, ...]], seed:
     turns += random.normal(0, 0.02, len(turns))
     chosen = candidates[chosen[np.argsort(turns)]]
     own = strata[chosen["kind"]]
-    return Sample(chosen["point"], own + 1, shares[own], errors[own])
+    return DrawnPoints(chosen["point"], own + 1, shares[own], errors[own])
 
 
 def _strata(shares: Array) -> tuple[Array, Array]:

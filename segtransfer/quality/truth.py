@@ -18,7 +18,7 @@ from segtransfer.io.images.opening import find_stored, open_image
 
 
 @dataclass(frozen=True)
-class Comparison:
+class MaskAndTruth:
     """Lazy inputs of one shape. Outside ``within``, the mask and the truth read as background."""
 
     mask: Labels
@@ -66,9 +66,9 @@ class Comparison:
         return block if counts is None else block * counts
 
 
-def open_comparison(
+def open_mask_and_truth(
     mask: Any, truth: Any, *, within: Any, scores: Any, image: Any, classes: Any
-) -> Comparison:
+) -> MaskAndTruth:
     """Open each input lazily, and refuse any whose shape is not the mask's."""
     image = None if image is None else open_image(image)
     opened_mask = open_labels(mask, image or _lender_of_axes(mask, truth))
@@ -80,7 +80,7 @@ def open_comparison(
     if not isinstance(mask, Labels) and (own := _mask_classes(opened_mask, ours, names, classes)):
         opened_mask = open_labels(mask_image, classes=own)
 
-    pair = Comparison(
+    pair = MaskAndTruth(
         opened_mask,
         opened_truth,
         None if within is None else open_labels(within, like),

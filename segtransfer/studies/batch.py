@@ -1,29 +1,38 @@
 """Segment many images: small ones side by side, then large ones one at a time on all cores."""
 
+import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import Any, Literal
 
 import numpy as np
 
 from segtransfer._errors import InputError
+from segtransfer._options import (
+    ModelOptions,
+    ObjectOptions,
+    OutputOptions,
+    Resources,
+    with_keywords,
+)
 from segtransfer._types import PathLike, Progress, no_progress
+from segtransfer._wording import Option
 from segtransfer.io.annotations.pairing import pair_files
 from segtransfer.io.atomic import local_path
 from segtransfer.io.images.geometry import parse_spacing
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.io.images.registry import is_store
 from segtransfer.io.outputs.destinations import check_destination
-from segtransfer.jobs.record import digest
+from segtransfer.jobs.staging import Output, Staging
 from segtransfer.model.model import Model, load_model
-from segtransfer.model.segment_job import refuse_object_options
-from segtransfer.preprocess.calibration import Calibration, Polarity
-from segtransfer.studies.batch_image import BatchSettings, ItemSegmenter
+from segtransfer.model.segment_job import OF_OBJECTS
+from segtransfer.preprocess.calibration import Calibration
+from segtransfer.studies.batch_image import ItemSegmenter
 from segtransfer.studies.image_list import BatchInput, list_inputs
-from segtransfer.studies.ledger import names_in, read_ledger
-from segtransfer.studies.objects_table import combine_tables
+from segtransfer.studies.ledger import names_in, read_ledger, write_ledger
+from segtransfer.studies.objects_table import COMBINED, combine_tables
 from segtransfer.studies.report import (
     Outcome,
     Outcomes,
@@ -32,19 +41,37 @@ from segtransfer.studies.report import (
     write_report,
     write_summary,
 )
-from segtransfer.tiles.budget import parse_memory
 from segtransfer.tiles.scheduling import open_runner
 
-if TYPE_CHECKING:
-    from distributed import Client
+logger = logging.getLogger(__name__)
 
 SUMMARY, REPORT = "summary.csv", "report.html"
 
 # An image of this size has too few tiles to keep several cores busy.
 _SMALL_VOXELS = 1 << 24
 _BYTES_PER_SMALL_IMAGE = 400 << 20
+_PATIENCE_SECONDS = 600
+_COMBINED_LEDGER = ".combined"  # hidden, and so never taken for an image's
 
 
+class _Extras:
+    """The outputs that a batch names by itself.
+
+    scores, uncertainty, centrelines, instances, table
+        Whether to write these too.
+    work_dir
+        A folder for locks and finished tiles, which are otherwise beside the outputs.
+    """
+
+    scores: bool = False
+    uncertainty: bool = False
+    centrelines: bool = False
+    instances: bool = False
+    table: bool = False
+    work_dir: PathLike | None = None
+
+
+@with_keywords(_Extras, ObjectOptions, ModelOptions, OutputOptions, Resources, Opening)
 def run_batch(
     model: Model | PathLike,
     inputs: PathLike | Iterable[PathLike | BatchInput],
@@ -56,31 +83,14 @@ def run_batch(
     split_objects: bool = False,
     within: ImageSource | None = None,
     format: Literal["tif", "ome.tif", "ome.zarr", "mrc", "nii.gz", "png"] = "tif",
-    scores: bool = False,
-    uncertainty: bool = False,
-    centrelines: bool = False,
-    instances: bool = False,
-    table: bool = False,
-    min_size: str | float | None = None,
-    threshold: float | None = None,
-    adapt: bool = False,
-    polarity: Polarity | None = None,
-    scale: float | None = None,
-    field_of_view: bool | None = None,
-    seed: int = 0,
-    ome_zarr_version: str = "0.5",
-    workers: int | None = None,
-    memory: str | int | None = None,
-    scheduler: "str | Client | None" = None,
-    work_dir: PathLike | None = None,
-    overwrite: bool = False,
     progress: Progress = no_progress,
-    **opening: Unpack[Opening],
+    **options: Any,
 ) -> list[Outcome]:
     """Segment many images, and write ``summary.csv`` and ``report.html`` beside their results.
 
     With ``table``, ``objects.csv`` has the objects of all images.
     An image that is finished is skipped. One that fails is reported, and does not stop the others.
+    ``overwrite`` also replaces results that were edited.
 
     Parameters
     ----------
@@ -98,16 +108,9 @@ def run_batch(
         Regions as in ``Model.segment_to_file``: one file for all images, or a folder of one each.
     format
         The extension of the images to write.
-    scores, uncertainty, centrelines, instances, table
-        Whether to write these too.
-    min_size, threshold, adapt, polarity, scale, field_of_view, seed, ome_zarr_version
-        As in ``Model.segment_to_file``, for each image.
-    workers, memory, scheduler, work_dir, progress
-        Likewise. Small images run side by side.
-    overwrite
-        Replace results that were edited, or made with another model or input.
-    **opening
-        Keywords of ``open_image``, such as ``spacing``.
+    progress
+        Called with a stage's name, the units done and their total.
+    **options
 
     Returns
     -------
@@ -123,34 +126,19 @@ def run_batch(
     >>> [outcome.mask for outcome in run_batch("retina", "eye*.tif", "results")]
     ['eye1_mask.tif', 'eye2_mask.tif']
     """
-    extras = {
-        "scores": scores,
-        "uncertainty": uncertainty,
-        "centrelines": centrelines,
-        "instances": instances,
-        "table": table,
-    }
-    choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
     part = split if isinstance(split, str) else None
     items = list_inputs(inputs, output, stacks=stacks, data=data, split=part)
-    settings = BatchSettings(
-        extras=tuple(name for name, is_wanted in extras.items() if is_wanted),
-        extension=format,
-        ome_zarr_version=ome_zarr_version,
-        min_size=min_size,
-        threshold=threshold,
-        adapt=adapt,
-        choices={name: value for name, value in choices.items() if value is not None},
-        opening=opening,
-        seed=seed,
-        overwrite=overwrite,
-        within=_regions_by_name(within, items),
-        work_dir=work_dir,
-        split_objects=split_objects or split is True,
-    )
+    resources = Resources.of(options)
+    options = {name: value for name, value in options.items() if name not in vars(resources)}
+    options["split"] = split_objects or split is True
     model = model if isinstance(model, Model) else load_model(model)
-    segmenter = ItemSegmenter(model, local_path(output), settings)
-    return _run(segmenter, items, workers, memory, scheduler, progress)
+    regions = _regions_by_name(within, items)
+    segmenter = ItemSegmenter(model, local_path(output), format, regions, options)
+    _check_options(model, options)
+    _check_outputs(segmenter, items)
+    outcomes = _segment_all(segmenter, items, resources, progress)
+    _write_overview(segmenter, outcomes)
+    return outcomes
 
 
 def _regions_by_name(within: Any, items: Sequence[BatchInput]) -> dict[str, Any]:
@@ -168,45 +156,53 @@ def _regions_by_name(within: Any, items: Sequence[BatchInput]) -> dict[str, Any]
     return {item.name: source for item, source in zip(items, sources, strict=True)}
 
 
-def _run(
-    segmenter: ItemSegmenter,
-    inputs: Sequence[BatchInput],
-    workers: int | None,
-    memory: str | int | None,
-    scheduler: Any,
-    progress: Progress,
+def _segment_all(
+    segmenter: ItemSegmenter, items: Sequence[BatchInput], resources: Resources, progress: Progress
 ) -> Outcomes:
-    model, folder = segmenter.model, segmenter.folder
-    _check_settings(model, segmenter.settings)
-    _check_outputs(segmenter, inputs)
-    budget = None if memory is None else parse_memory(memory)
     small, done = [], 0
-    with open_runner(
-        scheduler,
-        name=digest(str(folder)),
-        tile_bytes=_BYTES_PER_SMALL_IMAGE,
-        workers=workers,
-        memory=budget,
-        progress=lambda *_: progress("Images", done, len(inputs)),
-    ) as runner:
-        most_voxels = _SMALL_VOXELS if len(inputs) > 1 else 0
-        work = partial(segmenter.on_one_core, most_voxels=most_voxels)
-        for outcome in runner.map("Images", work, inputs, len(inputs)):
+
+    def report(*_: object) -> None:
+        progress("Images", done, len(items))
+
+    with open_runner(resources, segmenter.folder, _BYTES_PER_SMALL_IMAGE, report) as runner:
+        most_voxels = _SMALL_VOXELS if len(items) > 1 else 0
+        on_one_core = partial(segmenter.segment, most_voxels=most_voxels, workers=1)
+        for outcome in runner.map("Images", on_one_core, items, len(items)):
             small.append(outcome)
             done += outcome is not None
-    resources: dict[str, Any] = {"workers": workers, "memory": budget, "scheduler": scheduler}
     outcomes = Outcomes()
-    for number, (item, outcome) in enumerate(zip(inputs, small, strict=True), 1):
-        named = partial(_report_for, progress, f"{item.name} ({number}/{len(inputs)})")
-        outcome = outcome or segmenter.segment(item, named, **resources)
-        if isinstance(outcome, InputError):  # worded here, since a worker does not know the shell
+    for number, (item, outcome) in enumerate(zip(items, small, strict=True), 1):
+        named = partial(_report_for, progress, f"{item.name} ({number}/{len(items)})")
+        outcome = outcome or segmenter.segment(item, named, **vars(resources))
+        if not isinstance(outcome, Outcome):  # worded here, since a worker does not know the shell
             outcome = Outcome(item.name, item.path, "failed", error=" ".join(str(outcome).split()))
         outcomes.append(outcome)
-    write_summary(folder / SUMMARY, outcomes)
-    everything = [*outcomes, *_earlier(folder, outcomes)]
-    plots = combine_tables(folder, everything, segmenter.settings.overwrite)
-    write_report(folder / REPORT, everything, model.describe(), plots)
     return outcomes
+
+
+def _write_overview(segmenter: ItemSegmenter, outcomes: Sequence[Outcome]) -> None:
+    """Write the tables and the report of the whole folder. Batches that share it take turns."""
+    folder, options = segmenter.folder, segmenter.options
+    files = {
+        name: Output(folder / name, options.get("work_dir")) for name in (COMBINED, REPORT, SUMMARY)
+    }
+    with Staging(files, "batch", overwrite=True).open(patience=_PATIENCE_SECONDS) as staging:
+        everything = [*outcomes, *_earlier(folder, outcomes)]
+        plots = combine_tables(folder, everything, staging.staged[COMBINED])
+        ledger = read_ledger(folder, _COMBINED_LEDGER)
+        is_ours = ledger.is_untouched(folder / COMBINED) or COMBINED in staging.left_by_killed_run()
+        if not staging.staged[COMBINED].exists():
+            del staging.staged[COMBINED]
+        elif (folder / COMBINED).exists() and not (is_ours or options.get("overwrite")):
+            note = "%s is not as a batch left it, so it is kept. Pass %s to renew it."
+            logger.warning(note, folder / COMBINED, Option("overwrite", True))
+            del staging.staged[COMBINED]
+        write_summary(staging.staged[SUMMARY], folder / SUMMARY, outcomes)
+        write_report(staging.staged[REPORT], everything, segmenter.model.describe(), plots)
+        staging.publish()
+        if COMBINED in staging.staged:
+            ledger.note(folder / COMBINED, "")
+            write_ledger(folder, _COMBINED_LEDGER, ledger)
 
 
 def _earlier(folder: Path, outcomes: Sequence[Outcome]) -> Iterator[Outcome]:
@@ -222,23 +218,25 @@ def _report_for(progress: Progress, image: str, stage: str, done: int, total: in
     progress(f"{image}: {stage}", done, total)
 
 
-def _check_settings(model: Model, settings: BatchSettings) -> None:
+def _check_options(model: Model, options: Mapping[str, Any]) -> None:
     """Refuse once what would fail on every image."""
-    model.segmenter(open_image(np.zeros((1, 1))), threshold=settings.threshold)
-    Calibration().overridden(**settings.choices)
-    if (spacing := settings.opening.get("spacing")) is not None:
+    chosen = ModelOptions.of(options)
+    model.segmenter(open_image(np.zeros((1, 1))), threshold=chosen.threshold)
+    Calibration().overridden(**chosen.calibration)
+    OutputOptions.of(options)
+    if (spacing := options.get("spacing")) is not None:
         parse_spacing(spacing, "yx")
-    if not {"instances", "table"} & set(settings.extras):
-        refuse_object_options(settings.min_size, settings.split_objects)
+    if not any(map(options.get, OF_OBJECTS)):
+        ObjectOptions.of(options).refuse()
 
 
 def _check_outputs(segmenter: ItemSegmenter, inputs: Sequence[BatchInput]) -> None:
     stacks = [item.path for item in inputs if item.path.is_dir()]
     for path in (segmenter.folder / SUMMARY, segmenter.folder / REPORT):
-        may_replace = segmenter.settings.overwrite or is_batch_file(path)
+        may_replace = segmenter.options.get("overwrite") or is_batch_file(path)
         check_destination(path, inputs=stacks, overwrite=may_replace)
     sources = {item.path.resolve() for item in inputs}
-    regions = segmenter.settings.within.values()
+    regions = segmenter.within.values()
     sources |= {Path(path).resolve() for path in regions if isinstance(path, str | os.PathLike)}
     for item in inputs:
         for path in segmenter.outputs(item).values():

@@ -1,239 +1,166 @@
 """Segment one image of a batch, unless that is done, and say how it went."""
 
 import logging
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from segtransfer._errors import Cancelled, InputError
-from segtransfer._grid import whole
-from segtransfer._types import PathLike, Progress, no_progress
+from segtransfer._options import EXTRAS, JOB_OPTIONS, ModelOptions, ObjectOptions, picked
+from segtransfer._types import Progress, no_progress
 from segtransfer._wording import Option
-from segtransfer.io.annotations.labels import open_regions
 from segtransfer.io.images.image import Image
-from segtransfer.io.images.opening import open_image
-from segtransfer.jobs.record import (
-    WORK_KEYS,
-    Summary,
-    digest,
-    is_same_work,
-    provenance,
-    recorded_in,
-)
-from segtransfer.jobs.region import Within
+from segtransfer.io.images.opening import Opening, open_image
+from segtransfer.jobs.record import WORK_KEYS, digest, is_same_work, recorded_in
 from segtransfer.model.model import Model
-from segtransfer.objects.mask import parse_min_size
+from segtransfer.model.segment_job import OF_OBJECTS, SegmentJob, layers_for
+from segtransfer.model.summary import note_assumptions
 from segtransfer.studies.image_list import BatchInput
-from segtransfer.studies.ledger import FOLDER, Ledger, read_ledger, write_ledger
+from segtransfer.studies.ledger import Ledger, read_ledger, write_ledger
 from segtransfer.studies.objects_table import COMBINED
 from segtransfer.studies.report import Outcome, recorded_outcome, thumbnail
-from segtransfer.tiles.source import TileSource
 
 logger = logging.getLogger(__name__)
-
-_OF_OBJECTS = {"instances", "table"}
-
-
-@dataclass(frozen=True)
-class BatchSettings:
-    """What is done to every image.
-
-    Attributes
-    ----------
-    extras
-        Outputs besides the mask: "scores", "uncertainty", "centrelines", "instances", "table".
-    adapt
-        Adapt the model to each image first, without clicks.
-    choices
-        ``polarity``, ``scale`` or ``field_of_view``, as in ``Model.adapt``; they imply ``adapt``.
-    opening
-        Options for ``open_image``.
-    overwrite
-        Replace edited results, and those of another model or input.
-    within
-        The regions of each image, by its name.
-    """
-
-    extras: tuple[str, ...] = ()
-    extension: str = "tif"
-    ome_zarr_version: str = "0.5"
-    min_size: str | float | None = None
-    threshold: float | None = None
-    adapt: bool = False
-    choices: Mapping[str, Any] = field(default_factory=dict)
-    opening: Mapping[str, Any] = field(default_factory=dict)
-    seed: int = 0
-    overwrite: bool = False
-    within: Mapping[str, Any] = field(default_factory=dict)
-    split_objects: bool = False
-    work_dir: PathLike | None = None
 
 
 @dataclass(frozen=True)
 class ItemSegmenter:
-    """Picklable, so that a cluster's workers can each take whole images."""
+    """Picklable, so that a cluster's workers can each take whole images.
+
+    ``options`` are those of ``run_batch`` without the resources, and ``within`` has each image's
+    regions by its name.
+    """
 
     model: Model
     folder: Path
-    settings: BatchSettings
+    extension: str
+    within: Mapping[str, Any]
+    options: Mapping[str, Any]
 
     def outputs(self, item: BatchInput) -> dict[str, Path]:
         """Return the files that an image's results go to."""
-        endings = {n: f"{n}.{self.settings.extension}" for n in ("mask", *self.settings.extras)}
-        endings |= {"table": COMBINED} if "table" in endings else {}
+        names = ["mask", *filter(self.options.get, EXTRAS)]
+        endings = {n: COMBINED if n == "table" else f"{n}.{self.extension}" for n in names}
         return {name: self.folder / f"{item.name}_{ending}" for name, ending in endings.items()}
-
-    def on_one_core(self, item: BatchInput, most_voxels: int) -> Outcome | InputError | None:
-        """Segment a small image; leave a larger one, and return None."""
-        try:
-            image = self._open(item)
-        except Exception as error:
-            return _failure(item, error)
-        depth, height, width = image.spatial_shape
-        if image.frames * depth * height * width > most_voxels:
-            return None
-        return self.segment(item, image=image, workers=1)
 
     def segment(
         self,
         item: BatchInput,
         progress: Progress = no_progress,
-        image: Image | None = None,
+        most_voxels: float = math.inf,
         **resources: Any,
-    ) -> Outcome | InputError:
-        """Never raises for a fault of the image. ``resources`` are as for ``segment_to_file``."""
+    ) -> Outcome | InputError | None:
+        """Return an error in place of raising it, and None for an image that is too large."""
+        given = {
+            k: value for k, value in picked(self.options, Opening).items() if value is not None
+        }
         try:
-            return self._segment(item, image or self._open(item), progress, resources)
+            opening = {"spacing": item.spacing, "axes": item.axes} | given
+            image = open_image(item.url or item.path, **opening)
+            if image.frames * math.prod(image.spatial_shape) > most_voxels:
+                return None
+            return self._segment(item, image, progress, resources)
         except Cancelled:
             raise
         except Exception as error:  # whatever one image does, the others are still wanted
-            return _failure(item, error)
-
-    def _open(self, item: BatchInput) -> Image:
-        given = {name: value for name, value in self.settings.opening.items() if value is not None}
-        return open_image(
-            item.url or item.path, **{"spacing": item.spacing, "axes": item.axes} | given
-        )
+            logger.debug("%s failed.", item.path, exc_info=error)
+            if isinstance(error, InputError):  # a copy, since its traceback would hold the pixels
+                return InputError(error.template, *error.values)
+            return InputError(f"{type(error).__name__}: {error}")
 
     def _segment(
         self, item: BatchInput, image: Image, progress: Progress, resources: Mapping[str, Any]
     ) -> Outcome:
-        settings, model, outputs = self.settings, self.model, self.outputs(item)
-        if settings.adapt or settings.choices:
-            model = model.adapt(image, seed=settings.seed, progress=progress, **settings.choices)
-        source: TileSource = model.segmenter(image, threshold=settings.threshold)
-        if (within := settings.within.get(item.name)) is not None:
-            source = Within(source, open_regions(within, image))
-        work = _Work(
-            provenance(source, whole(image.spatial_shape)),
-            parse_min_size(settings.min_size, image),
-            settings.split_objects,
-            read_ledger(self.folder, item.name),
-        )
-        due = work.due(outputs, settings.overwrite)
-        if due:
-            # A mask that stays is computed again for the other outputs, but in a place of its own.
-            spare = self.folder / FOLDER / f"{item.name}_mask.tif"
-            extras: dict[str, Any] = {name: due[name] for name in due.keys() - {"mask"}}
-            has_objects = bool(due.keys() & _OF_OBJECTS)
-            summary = model.segment_to_file(
-                image,
-                due.get("mask", spare),
-                **extras,
-                min_size=settings.min_size if has_objects else None,
-                within=within,
-                work_dir=settings.work_dir,
-                split=settings.split_objects and has_objects,
-                threshold=settings.threshold,
-                mean_uncertainty=True,
-                ome_zarr_version=settings.ome_zarr_version,
-                overwrite=settings.overwrite
-                or any(path.exists() for path in (spare, *due.values())),
-                progress=progress,
-                **resources,
-            )
-            spare.unlink(missing_ok=True)
-            work.note_written(due, summary, outputs["mask"])
-        ledger = work.ledger
-        ledger.image, ledger.mask = str(item.path), outputs["mask"].name
+        model, chosen, paths = self.model, ModelOptions.of(self.options), self.outputs(item)
+        if chosen.adapts:
+            model = model.adapt(image, seed=chosen.seed, progress=progress, **chosen.calibration)
+        options = {**self.options, **resources, **{name: paths.get(name) for name in EXTRAS}}
+        options |= {"within": self.within.get(item.name), "mean_uncertainty": True}
+        source = model.segmenter(image, layers=layers_for(options), threshold=chosen.threshold)
+        job = SegmentJob(source, paths["mask"], **picked(options, *JOB_OPTIONS))
+        ledger, overwrite = read_ledger(self.folder, item.name), bool(options.get("overwrite"))
+        files = _Files(paths, job, ObjectOptions.of(options), ledger)
+        # A killed run may have published files that the ledger does not know yet.
+        due = job.staging(overwrite).left_by_killed_run()
+        due |= {name for name in paths.keys() - due if files.is_due(name, overwrite)}
         if due or not ledger.thumbnail:
-            ledger.thumbnail = thumbnail(image, open_image(outputs["mask"]))
-            write_ledger(self.folder, item.name, ledger)
+            job.check_outputs()
+            may_replace = overwrite or any(paths[name].exists() for name in due)
+            with job.staging(may_replace).open(due) as staging:
+                if due:
+                    note_assumptions(model, source.image)
+                    files.note_written(due, job.write(staging, progress).recorded())
+                ledger.image, ledger.mask = str(item.path), paths["mask"].name
+                ledger.thumbnail = thumbnail(image, open_image(paths["mask"]))
+                write_ledger(self.folder, item.name, ledger)
+        ledger.image, ledger.mask = str(item.path), paths["mask"].name
         return recorded_outcome(item.name, ledger, "done" if due else "skipped")
 
 
 @dataclass(frozen=True)
-class _Work:
-    """Decides which of an image's files are to be written."""
+class _Files:
+    """An image's output files, and what the ledger or the files themselves say of their making."""
 
-    origin: dict[str, Any]
-    min_voxels: int
-    split: bool
+    paths: Mapping[str, Path]
+    job: SegmentJob
+    objects: ObjectOptions
     ledger: Ledger
 
-    def due(self, outputs: Mapping[str, Path], overwrite: bool) -> dict[str, Path]:
-        """Return the missing and the outdated files, but never one that may have been edited."""
-        ledger, due = self.ledger, {}
-        for name, path in outputs.items():
-            if not path.exists():
-                due[name] = path
-                continue
-            is_untouched = ledger.is_untouched(path)
-            if ledger.made_with(path) == self._digest(name):
-                if overwrite and not is_untouched:
-                    due[name] = path
-                elif not is_untouched:
-                    logger.info("%s has changed since it was written, so it is kept.", path.name)
-            elif not is_untouched and self._is_recorded(name, path, outputs["mask"]):
-                continue
-            elif overwrite or (is_untouched and name != "mask"):
-                due[name] = path
-            else:
-                reason = "was made with another model, input or settings"
-                raise InputError(
-                    "%s %s. Choose another folder, or pass %s to replace it.",
-                    path,
-                    reason if is_untouched else f"{reason}, or has been edited",
-                    Option("overwrite", True),
-                )
-        return due
+    def is_due(self, name: str, overwrite: bool) -> bool:
+        """Whether a file is missing or outdated. One that may have been edited is kept."""
+        path = self.paths[name]
+        if not path.exists():
+            return True
+        is_untouched = self.ledger.is_untouched(path)
+        if self._is_current(name):
+            if not (is_untouched or overwrite):
+                logger.info("%s has changed since it was written, so it is kept.", path.name)
+            return overwrite and not is_untouched
+        if not is_untouched and self._is_recorded(name):
+            return False
+        if overwrite or (is_untouched and name != "mask"):
+            return True
+        reason = "was made with another model, input or settings"
+        raise InputError(
+            "%s %s. Choose another folder, or pass %s to replace it.",
+            path,
+            reason if is_untouched else f"{reason}, or has been edited",
+            Option("overwrite", True),
+        )
 
-    def note_written(self, written: Mapping[str, Path], summary: Summary, mask: Path) -> None:
-        is_same_mask = "mask" not in written or self.ledger.made_with(mask) == self._digest("mask")
-        found = summary.recorded()
-        earlier = self.ledger.summary if is_same_mask else {}
+    def note_written(self, names: set[str], found: Mapping[str, Any]) -> None:
+        earlier = self.ledger.summary if "mask" not in names or self._is_current("mask") else {}
         self.ledger.summary = {
             key: earlier.get(key) if value is None else value for key, value in found.items()
         }
-        for name, path in written.items():
-            self.ledger.note(path, self._digest(name))
+        for name in (name for name in self.paths if name in names):
+            self.ledger.note(self.paths[name], self._digest(name, self.job.origin["class_names"]))
 
-    def _digest(self, name: str) -> str:
-        work = [self.origin[key] for key in WORK_KEYS]
-        if name not in _OF_OBJECTS:
-            return digest([work, None])
-        return digest([work, self.min_voxels, *(["split"] if self.split else [])])
+    def _is_current(self, name: str) -> bool:
+        made_with, names = self.ledger.made_with(self.paths[name]), self.job.origin["class_names"]
+        if made_with == self._digest(name):  # by release 4d7ddea, which left out the class names
+            mask = self.paths["mask"]
+            is_of_that_run = self.ledger.made_with(mask) == self._digest("mask")
+            return is_of_that_run and recorded_in(mask).get("class_names", names) == names
+        return made_with == self._digest(name, names)
 
-    def _is_recorded(self, name: str, path: Path, mask: Path) -> bool:
+    def _digest(self, name: str, *class_names: list[str]) -> str:
+        settings = self.objects.key(self.job.min_voxels) if name in OF_OBJECTS else [None]
+        return digest([[self.job.origin[key] for key in WORK_KEYS], *settings, *class_names])
+
+    def _is_recorded(self, name: str) -> bool:
         """Ask a file that the ledger does not know, or for a table its mask, what made it."""
-        if name == "table" and self.ledger.made_with(path):
+        if name == "table" and self.ledger.made_with(self.paths[name]):
             return False
-        record = recorded_in(mask if name == "table" else path)
-        if not is_same_work(record, self.origin):
+        record = recorded_in(self.paths["mask" if name == "table" else name])
+        if not is_same_work(record, self.job.origin):
             return False
-        if name in _OF_OBJECTS and (
-            record["summary"]["objects"] is None
-            or (record["min_voxels"], record.get("split", False)) != (self.min_voxels, self.split)
-        ):
-            return False
+        if name in OF_OBJECTS:
+            recorded = ObjectOptions.of(record).key(record["min_voxels"])
+            has_objects = record["summary"]["objects"] is not None
+            return has_objects and recorded == self.objects.key(self.job.min_voxels)
         if name == "mask":
             self.ledger.summary = record["summary"]
         return True
-
-
-def _failure(item: BatchInput, error: Exception) -> InputError:
-    logger.debug("%s failed.", item.path, exc_info=error)
-    if isinstance(error, InputError):
-        return InputError(error.template, *error.values)  # its traceback would hold the pixels
-    return InputError(f"{type(error).__name__}: {error}")

@@ -48,7 +48,7 @@ def read_ledger(folder: Path, name: str) -> Ledger:
 
 
 def write_ledger(folder: Path, name: str, ledger: Ledger) -> None:
-    with atomic_path(folder / FOLDER / f"{name}.json") as temporary:
+    with atomic_path(folder / FOLDER / f"{name}.json", is_locked=True) as temporary:
         temporary.write_text(json.dumps(msgspec.to_builtins(ledger)), encoding="ascii")
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,20 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from segtransfer._wording import Option
 from segtransfer.io.tables import read_table, write_table
-from segtransfer.studies.ledger import read_ledger, write_ledger
 from segtransfer.studies.report import Outcome
 
-logger = logging.getLogger(__name__)
-
 COMBINED = "objects.csv"
-_LEDGER = ".combined"  # hidden, and so never taken for an image's
 _PLOTTED = re.compile(r"(volume|area|length|mean_width|nearest)_(um|px)\d?|sphericity|circularity")
 _PER_IMAGE = ("density", "mean_width", "tortuosity", "fractal_dimension")
 
 
-def combine_tables(folder: Path, outcomes: Sequence[Outcome], overwrite: bool) -> bytes | None:
+def combine_tables(folder: Path, outcomes: Sequence[Outcome], target: Path) -> bytes | None:
     """Join the tables as they now are, edits included. Return a PNG of the distributions."""
     finished = [outcome for outcome in outcomes if outcome.status != "failed"]
     paths = {outcome.name: folder / f"{outcome.name}_{COMBINED}" for outcome in finished}
@@ -41,19 +35,7 @@ def combine_tables(folder: Path, outcomes: Sequence[Outcome], overwrite: bool) -
                     values[key] += _numbers(row[key])
                 yield [name, *(row.get(key) for key in header[1:])]
 
-    target, ledger = folder / COMBINED, read_ledger(folder, _LEDGER)
-    if target.exists() and not (overwrite or ledger.is_untouched(target)):
-        logger.warning(
-            "%s is not as a batch left it, so it is kept. Pass %s to renew it.",
-            target,
-            Option("overwrite", True),
-        )
-        for _ in rows():
-            pass
-    else:
-        write_table(target, header, rows())
-        ledger.note(target, "")
-        write_ledger(folder, _LEDGER, ledger)
+    write_table(target, header, rows())
     plots = {f"{key}, per object": found for key, found in values.items()}
     if ridges := [o.summary["ridges"] for o in finished if o.summary.get("ridges")]:
         plots = {

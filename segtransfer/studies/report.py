@@ -80,10 +80,10 @@ def is_batch_file(path: Path) -> bool:
     return any(mark in start for mark in _MARKS)
 
 
-def write_summary(path: Path, outcomes: Sequence[Outcome]) -> None:
+def write_summary(path: Path, older: Path, outcomes: Sequence[Outcome]) -> None:
     """Write one row per image. The rows of other images, and columns that a user added, stay."""
     ridges = RIDGE_TOTALS if any(o.summary.get("ridges") for o in outcomes) else ()
-    header, earlier = read_table(path) if is_batch_file(path) else ([], [])
+    header, earlier = read_table(older) if is_batch_file(older) else ([], [])
     rows: dict[str, dict[str, Any]] = {row["image"]: row for row in earlier}
     for outcome in outcomes:
         image = str(outcome.image).encode(errors="backslashreplace").decode()

@@ -9,38 +9,13 @@ import psutil
 from rich.filesize import decimal
 
 from segtransfer._cache import CACHE
-from segtransfer._errors import InputError
-from segtransfer._wording import Option
+from segtransfer._options import Resources
 from segtransfer.tiles.workers import worker_count
 
 logger = logging.getLogger(__name__)
 
 BASE_BYTES = 300 << 20
 """Allowed for the interpreter, its libraries and the model."""
-_LEAST_MEMORY = 10**6
-
-
-def parse_memory(memory: str | float) -> int:
-    """Return the bytes in ``"2GB"``, ``"1.5 GiB"``, ``"500M"`` or a number of bytes."""
-    from dask.utils import parse_bytes
-
-    try:
-        size = parse_bytes(memory) if any(map(str.isdecimal, str(memory))) else 0
-    except (ValueError, OverflowError):
-        size = 0
-    if size < _LEAST_MEMORY:
-        raise InputError(
-            f"The memory budget {memory!r} is not a usable size; give a number and a unit, such as "
-            "2GB or 1500MiB."
-        )
-    return size
-
-
-def check_workers(workers: int | None) -> None:
-    if workers is not None and workers < 1:
-        raise InputError(
-            "A job needs at least 1 worker, not %s. Raise %s.", workers, Option("workers")
-        )
 
 
 def cache_bytes(budget: float) -> int:
@@ -49,12 +24,10 @@ def cache_bytes(budget: float) -> int:
 
 
 @contextmanager
-def within_memory(
-    workers: int | None, memory: int | None, tile_bytes: int, held: int = 0
-) -> Iterator[int]:
+def within_memory(resources: Resources, tile_bytes: int, held: int = 0) -> Iterator[int]:
     """Bound the cache, and give as many of the wanted workers as fit beside it, or else one."""
-    wanted = worker_count(workers)
-    budget = memory or _free_memory()
+    wanted = worker_count(resources.workers)
+    budget = resources.memory_bytes or _free_memory()
     reserved = BASE_BYTES + held + cache_bytes(budget)
     affordable = (budget - reserved) // tile_bytes
     if affordable < 1:
@@ -74,7 +47,10 @@ def within_memory(
 
 
 def _free_memory() -> int:
-    return min([int(0.9 * psutil.virtual_memory().available), *memory_limits(Path("/"))])
+    limits = [int(0.9 * psutil.virtual_memory().available), *memory_limits(Path("/"))]
+    if hasattr(psutil, "RLIMIT_RSS"):  # which some batch queues on Linux set
+        limits += [size for size in psutil.Process().rlimit(psutil.RLIMIT_RSS) if size > 0]
+    return min(limits)
 
 
 def memory_limits(root: Path) -> Iterator[int]:

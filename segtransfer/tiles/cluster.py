@@ -9,14 +9,17 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import cloudpickle
 import distributed
 from cachetools.func import ttl_cache
+from dask.base import tokenize
 
 from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
+from segtransfer._options import Resources
 from segtransfer._types import Progress
 from segtransfer._wording import Option
 from segtransfer.tiles.budget import cache_bytes
@@ -52,25 +55,23 @@ def connect(address: str) -> distributed.Client:
 class ClusterRunner(Runner):
     """Sends each worker the function once, with the model inside it, and then only tile numbers.
 
-    ``name`` is unique to the output, so that a rerun replaces what a killed job left on the
-    workers. ``memory`` is the budget of each worker, by default its own memory limit.
+    The function is kept under the output's ``place``, so that a rerun replaces what a killed job
+    left on the workers. The memory budget is each worker's, by default its own memory limit.
     """
 
     def __init__(
         self,
         client: distributed.Client,
-        *,
-        name: str,
+        resources: Resources,
+        place: Path,
         tile_bytes: int,
-        workers: int | None,
-        memory: int | None,
         progress: Progress,
+        held: int,
     ) -> None:
-        super().__init__(workers, progress)
+        super().__init__(resources.workers, progress)
         self._client = client
-        self._name = f"segtransfer-{name}"
-        self._tile_bytes = tile_bytes
-        self._memory = memory
+        self._name = f"segtransfer-{tokenize(str(place))}"
+        self._sizes = (tile_bytes, held, resources.memory_bytes)
         # Asked again and again, because a batch queue adds and removes workers.
         self._threads = ttl_cache(ttl=1)(lambda: sum(client.nthreads().values()))
 
@@ -81,14 +82,14 @@ class ClusterRunner(Runner):
     def results(
         self, function: Callable[[Item], Result], items: Iterable[Item]
     ) -> Generator[Result, None, None]:
-        resident = _Resident(cloudpickle.dumps(function), self._tile_bytes, self._memory)
+        plugin = _FunctionPlugin(cloudpickle.dumps(function), *self._sizes)
         try:
-            self._client.register_plugin(resident, name=self._name)
+            self._client.register_plugin(plugin, name=self._name)
         except ImportError as error:
             raise InputError(_NOT_INSTALLED) from error
         if not self._threads():
             logger.info("The cluster has no workers yet; waiting for the first.")
-        task, remaining, size = _task_for(self._name, resident.token), iter(items), 1
+        task, remaining, size = _task_for(self._name, plugin.token), iter(items), 1
         pending: deque[distributed.Future[_Batch]] = deque()
         try:
             while True:
@@ -137,17 +138,16 @@ class ClusterRunner(Runner):
             ) from error
 
 
-class _Resident(distributed.WorkerPlugin):
+class _FunctionPlugin(distributed.WorkerPlugin):
     """Keeps a function on each worker, those that join later included.
 
     As a task's argument it would travel with every tile, and scattered data dies with its worker.
     """
 
-    def __init__(self, pickled: bytes, tile_bytes: int, memory: int | None) -> None:
+    def __init__(self, pickled: bytes, tile_bytes: int, held: int, memory: int | None) -> None:
         self.token = uuid.uuid4().hex
         self._pickled = pickled
-        self._tile_bytes = tile_bytes
-        self._memory = memory
+        self._tile_bytes, self._held, self._memory = tile_bytes, held, memory
         self._function: Callable[[Any], Any] | None = None
 
     def setup(self, worker: distributed.Worker) -> None:
@@ -156,7 +156,7 @@ class _Resident(distributed.WorkerPlugin):
         slots = worker.state.nthreads
         if budget:
             CACHE.resize(cache_bytes(budget))
-            slots = int((budget - CACHE.limit) // self._tile_bytes)
+            slots = int((budget - CACHE.limit - self._held) // self._tile_bytes)
         self._slots = threading.Semaphore(max(slots, 1))
         self._loading = threading.Lock()
 
@@ -180,11 +180,11 @@ def _task_for(name: str, token: str) -> Callable[[bytes], _Batch]:
     """A nested function is pickled whole, so the scheduler can unpack it without segtransfer."""
 
     def task(items: bytes) -> Any:
-        resident: Any = distributed.get_worker().plugins.get(name)
-        if resident is None:
+        plugin: Any = distributed.get_worker().plugins.get(name)
+        if plugin is None:
             import segtransfer  # noqa: F401 (to learn whether that is why)
-        if resident is None or resident.token != token:
+        if plugin is None or plugin.token != token:
             raise RuntimeError("The job that submitted these tiles has ended.")
-        return resident.call(items)
+        return plugin.call(items)
 
     return task

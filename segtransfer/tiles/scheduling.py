@@ -3,8 +3,10 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
+from segtransfer._options import Resources
 from segtransfer._types import Progress
 from segtransfer.tiles.budget import within_memory
 from segtransfer.tiles.workers import Runner
@@ -12,43 +14,25 @@ from segtransfer.tiles.workers import Runner
 
 @contextmanager
 def open_runner(
-    scheduler: Any,
-    *,
-    name: str,
-    tile_bytes: int,
-    workers: int | None,
-    memory: int | None,
-    progress: Progress,
-    held: int = 0,
+    resources: Resources, place: Path, tile_bytes: int, progress: Progress, held: int = 0
 ) -> Iterator[Runner]:
-    """``scheduler`` is an address, a ``Client``, or None for the current client if there is one.
+    """Give a runner for the job that writes to ``place``.
 
-    ``held`` is the memory that the input's own cache takes.
+    ``tile_bytes`` is the memory of one tile, and ``held`` that of the input's own cache.
     """
-    scheduler = scheduler or _current_client()
-    if scheduler is None:
-        with (
-            within_memory(workers, memory, tile_bytes, held) as count,
-            Runner(count, progress) as runner,
-        ):
-            yield runner
-        return
-
-    from segtransfer.tiles.cluster import ClusterRunner, connect
-
     with ExitStack() as stack:
-        if isinstance(scheduler, str):
-            scheduler = stack.enter_context(connect(scheduler))
-        yield stack.enter_context(
-            ClusterRunner(
-                scheduler,
-                name=name,
-                tile_bytes=tile_bytes,
-                workers=workers,
-                memory=memory,
-                progress=progress,
+        scheduler = resources.scheduler or _current_client()
+        if scheduler is None:
+            runner = Runner(
+                stack.enter_context(within_memory(resources, tile_bytes, held)), progress
             )
-        )
+        else:
+            from segtransfer.tiles.cluster import ClusterRunner, connect
+
+            if isinstance(scheduler, str):
+                scheduler = stack.enter_context(connect(scheduler))
+            runner = ClusterRunner(scheduler, resources, place, tile_bytes, progress, held)
+        yield stack.enter_context(runner)
 
 
 def _current_client() -> Any:

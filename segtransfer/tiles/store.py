@@ -101,11 +101,11 @@ class TileStore:
         for tile in self.grid.overlapping(region):
             in_block, in_tile = overlap(region, tile)
             with self._opened(frame, tile) as file:
-                target, as_runs = block[:, *in_block], _read_header(file).get("runs")
-                for place, start, size in self._planes(file, tile, in_tile[0]):
+                target, header = block[:, *in_block], _read_header(file)
+                for place, start, size in self._planes(header, tile, in_tile[0]):
                     file.seek(start)
                     data = imagecodecs.zstd_decode(file.read(size))
-                    if as_runs:
+                    if header.get("runs"):
                         gaps, lengths, values = np.frombuffer(data, "<i8").reshape(3, -1)
                         starts = np.cumsum(gaps)
                         runs = Runs(starts, starts + lengths, values.copy())
@@ -120,18 +120,18 @@ class TileStore:
         region = shifted(region, self.window)
         for tile in self.grid.overlapping(region):
             with self._opened(frame, tile) as file:
-                if self._planes(file, tile, overlap(region, tile)[1][0]):
+                if self._planes(_read_header(file), tile, overlap(region, tile)[1][0]):
                     return False
         return True
 
-    def _planes(self, file: Any, tile: Region, slices: slice) -> list[tuple[Shape, int, int]]:
+    def _planes(self, header: Any, tile: Region, slices: slice) -> list[tuple[Shape, int, int]]:
         """Return the channel and slice, the offset and the size of each plane that is not 0."""
-        ends, depth = _read_header(file)["ends"], shape_of(tile)[0]
-        planes, start = list[tuple[Shape, int, int]](), file.tell()
+        ends, depth = header["ends"], shape_of(tile)[0]
+        planes: list[tuple[Shape, int, int]] = []
         for channel, z in np.ndindex(self.layer.channels, slices.stop - slices.start):
             index = channel * depth + slices.start + z
             if size := ends[index + 1] - ends[index]:
-                planes.append(((channel, z), start + ends[index], size))
+                planes.append(((channel, z), header["start"] + ends[index], size))
         return planes
 
     @contextmanager
@@ -178,4 +178,4 @@ def _compressed(values: Array) -> bytes:
 def _read_header(file: Any) -> Any:
     file.seek(_WORD.size)
     (length,) = _WORD.unpack(file.read(_WORD.size))
-    return json.loads(file.read(length))
+    return json.loads(file.read(length)) | {"start": file.tell()}

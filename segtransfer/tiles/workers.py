@@ -14,10 +14,6 @@ from threadpoolctl import ThreadpoolController
 
 from segtransfer._types import Progress, no_progress
 
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
-
-
 _defaults: list[int | None] = [None]
 _in_pool = threading.local()
 Item = TypeVar("Item")
@@ -52,7 +48,10 @@ def _controller(modules_loaded: int) -> ThreadpoolController:
 
 
 class _BlasLimit:
-    """The limit is process-wide, so the first thread in sets it and the last one out lifts it."""
+    """Holds BLAS to one thread. Uses may nest, and overlap between threads.
+
+    The limit is process-wide, so the first thread in sets it and the last one out lifts it.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -75,19 +74,12 @@ class _BlasLimit:
                     self._restore.close()
 
 
-_blas_limit = _BlasLimit()
-
-
-@contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """Hold BLAS to one thread. Uses may nest, and overlap between threads."""
-    with _blas_limit():
-        yield
+single_threaded_blas = _BlasLimit()
 
 
 def map_bounded(
-    function: Callable[[_Item], _Result], items: Iterable[_Item], workers: int | None = None
-) -> Generator[_Result, None, None]:
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+) -> Generator[Result, None, None]:
     """Yield ``function(item)`` in order, computed on threads at most ``2 * workers`` items ahead.
 
     ``workers`` is as in ``worker_count``. When the generator is closed or an item fails, items
@@ -113,11 +105,7 @@ def map_bounded(
 class Runner:
     """Runs tiles on this computer's threads. Leaving its context stops whatever still runs."""
 
-    def __init__(
-        self,
-        workers: int | None = None,
-        progress: Progress = no_progress,
-    ) -> None:
+    def __init__(self, workers: int | None = None, progress: Progress = no_progress) -> None:
         self.workers = workers
         self._progress = progress
         self._latest = ("", 0, 0)

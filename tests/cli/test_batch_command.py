@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import tifffile
 
+from segtransfer import open_image
 from segtransfer.studies import batch
 
 
@@ -149,3 +151,13 @@ def test_a_run_on_one_image_keeps_the_others_rows(run):
     run("batch lines.model new.png -o out")
     assert summary() == [first[0], first[1] | {"status": "skipped"}]
     assert "ref_mask.tif" in Path("out/report.html").read_text()
+
+
+def test_a_renamed_class_reaches_the_results(run):
+    for name in ("old", "new"):
+        run(f"train ref.png --labels ref_labels.png --classes {name} --recipe ridges -o {name}")
+    run("batch old new.png -o out --table")
+    assert "--overwrite" in run("batch new new.png -o out --table", code=1).err
+    run("batch new new.png -o out --table --overwrite")
+    assert set(pd.read_csv("out/objects.csv")["class"]) == {"new"}
+    assert open_image("out/new_mask.tif").stored.provenance["class_names"] == ["new"]

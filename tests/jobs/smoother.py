@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from segtransfer import open_image
 from segtransfer._grid import grow, relative
-from segtransfer.tiles.source import Layer
+from segtransfer.tiles.source import OWN_SCORES, Layer
 
 
 class Smoother:
@@ -27,6 +27,7 @@ class Smoother:
             "mask": Layer(np.uint8),
             "scores": Layer(np.float32),
             "uncertainty": Layer(np.float32),
+            OWN_SCORES: Layer(np.float32),
         }
         self.log, self.stall_at = log, stall_at
 
@@ -57,7 +58,8 @@ class Smoother:
         outer = grow(region, 1, self.image.spatial_shape)
         scores = self.scores_of(self.image.read(outer, frame)[0])[relative(region, outer)]
         mask = (scores > self.threshold).astype(np.uint8)
-        return {"mask": mask, "scores": scores, "uncertainty": 1 - np.abs(2 * scores - 1)}
+        layers = {"mask": mask, "scores": scores, "uncertainty": 1 - np.abs(2 * scores - 1)}
+        return layers | {OWN_SCORES: scores * mask}
 
     @staticmethod
     def scores_of(pixels):

@@ -1,4 +1,5 @@
 import csv
+import inspect
 import runpy
 import subprocess
 import sys
@@ -10,13 +11,13 @@ import tifffile
 from scipy import ndimage
 from segtransfer.workflow.job import finished_summary, is_finished
 
-from segtransfer import InputError, open_image
+from segtransfer import InputError, Model, measure, open_image, run_batch
 from segtransfer._errors import Cancelled
+from segtransfer._options import ObjectOptions, Resources
 from segtransfer.jobs.region import parse_roi
 from segtransfer.model.segment_job import SegmentJob
 from segtransfer.objects.mask import parse_min_size
-from segtransfer.tiles.budget import parse_memory
-from segtransfer.tiles.source import Layer
+from segtransfer.tiles.source import OWN_SCORES, Layer
 
 SOURCE_FILE = str(Path(__file__).with_name("smoother.py"))
 _shared = runpy.run_path(SOURCE_FILE)
@@ -125,12 +126,14 @@ class TwoClasses(Smoother):
         scores = super().compute(frame, region)["scores"]
         right = np.arange(region[2].start, region[2].stop) >= 25
         mask = ((scores > 0.5) * (1 + right)).astype(np.uint8)
-        return {"mask": mask, "scores": np.stack([scores * ~right, scores * right])}
+        both = np.stack([scores * ~right, scores * right])
+        return {"mask": mask, "scores": both, OWN_SCORES: scores * (mask > 0)}
 
 
 def test_classes_keep_their_own_objects_and_scores(tmp_path):
     source = TwoClasses(np.full((6, 20, 50), 204, np.uint8))
     source.layers = {"mask": Layer(np.uint8), "scores": Layer(np.float32, 2)}
+    source.layers[OWN_SCORES] = Layer(np.float32)
     paths = {"table": tmp_path / "t.csv", "scores": tmp_path / "s.tif"}
     assert SegmentJob(source, tmp_path / "m.tif", **paths).run().mean_uncertainty is None
     rows = rows_of(paths["table"])
@@ -197,6 +200,7 @@ def test_mistakes_are_refused_before_any_work(tmp_path, monkeypatch, options, me
 
 def test_writing_a_tiff_imports_no_heavy_library(tmp_path):
     script = f"""
+import inspect
 import runpy, sys
 from segtransfer.model.segment_job import SegmentJob
 shared = runpy.run_path({SOURCE_FILE!r})
@@ -214,7 +218,7 @@ def test_options_are_read_as_people_write_them():
     assert parse_roi(" 2:4, :, 5: ", stack) == np.s_[2:4, 0:40, 5:50]
     assert parse_roi("X=:7,z=1:2", stack) == np.s_[1:2, 0:40, 0:7]
     assert parse_roi("1:2,3:4", photo) == parse_roi(np.s_[1:2, 3:4], photo) == np.s_[0:1, 1:2, 3:4]
-    sizes = [parse_memory(text) for text in ("2GB", "1.5 GiB", "500m", 10**9)]
+    sizes = [Resources(memory=text).memory_bytes for text in ("2GB", "1.5 GiB", "500m", 10**9)]
     assert sizes == [2 * 10**9, 3 * 2**29, 5 * 10**8, 10**9]
     for text in ("0.001um3", "0.001 µm³", "1e6nm^3", "0.001", 0.001, "1000vx"):
         assert parse_min_size(text, stack) == 1000
@@ -234,3 +238,24 @@ def test_unreadable_options_get_one_line(option, texts):
     for text in texts:
         with pytest.raises(InputError, match=r"^[^\n]+$"):
             SegmentJob(Smoother(blobs()), "m.tif", table="t.csv", **{option: text})
+
+
+def test_shared_keywords_are_listed_and_an_unknown_one_is_refused():
+    for call in (Model.segment_to_file, measure, run_batch):
+        assert vars(ObjectOptions()).keys() <= inspect.signature(call).parameters.keys()
+    with pytest.raises(TypeError, match="work_dir"):
+        measure(MASK, work_dir="work")
+
+
+def test_a_file_changed_after_a_stop_between_renames_is_not_replaced(tmp_path, monkeypatch):
+    def move_and_stop(staged, target):
+        staged.replace(target)
+        raise KeyboardInterrupt
+
+    files = {"instances": tmp_path / "i.tif", "table": tmp_path / "t.csv"}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("segtransfer.jobs.staging.move_into_place", move_and_stop)
+        measure(MASK, **files)
+    files["instances"].write_text("my corrections")
+    with pytest.raises(InputError, match="exists"):
+        measure(MASK, **files)

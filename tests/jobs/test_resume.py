@@ -1,8 +1,6 @@
 import errno
-import itertools
 import os
 import runpy
-import shutil
 import subprocess
 import sys
 import time
@@ -25,7 +23,6 @@ from segtransfer import InputError, load_model, open_image
 from segtransfer._errors import Cancelled
 from segtransfer.examples import vessels
 from segtransfer.io.outputs import zarr_level
-from segtransfer.jobs.staging import WorkFolder
 from segtransfer.model.segment_job import SegmentJob
 from segtransfer.tiles.store import TileStore
 
@@ -126,51 +123,6 @@ def test_no_output_appears_while_another_is_still_being_written():
     summary = SegmentJob(Smoother("in.tif"), "m.tif", scores="s.tif", table="t.csv").run()
     assert summary.tiles_computed == 0
     assert names() == ["in.tif", "m.tif", "s.tif", "t.csv"]
-
-
-def test_a_stop_between_two_renames_needs_no_overwrite(monkeypatch):
-    publish = WorkFolder.publish
-
-    def publish_one(folder):
-        publish(folder)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(WorkFolder, "publish", publish_one)
-        SegmentJob(Smoother("in.tif"), "m.tif", scores="s.tif").run()
-    assert "s.tif" in names()
-    assert "m.tif" not in names()
-    assert SegmentJob(Smoother("in.tif"), "m.tif", scores="s.tif").run().tiles_computed == 0
-    assert names() == ["in.tif", "m.tif", "s.tif"]
-
-
-@pytest.mark.parametrize("survived", range(12))
-def test_a_kill_at_any_step_of_the_end_leaves_no_copy_and_needs_no_overwrite(survived):
-    """Copies the folder as a kill would leave it, before one of the last renames or removals."""
-    outputs, steps = {"scores": "s.ome.zarr", "table": "t.csv"}, itertools.count()
-    Path("run").mkdir()
-    is_ending = []
-
-    def watching(function):
-        def watched(path, *arguments, **options):
-            is_ending.extend(Path("run").glob("*/published-*"))
-            if is_ending and "run" in Path(path).parts and next(steps) == survived:
-                shutil.copytree("run", "killed")
-            return function(path, *arguments, **options)
-
-        return watched
-
-    def run(folder):
-        paths = {name: f"{folder}/{file}" for name, file in outputs.items()}
-        SegmentJob(Smoother("in.tif"), f"{folder}/m.tif", **paths).run()
-
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("replace", "rename", "unlink", "rmdir"):
-            patch.setattr(Path, name, watching(getattr(Path, name)))
-        run("run")
-    run("killed")
-    assert sorted(path.name for path in Path("killed").iterdir()) == ["m.tif", *outputs.values()]
-    assert np.array_equal(read("killed/m.tif"), MASK)
 
 
 def test_zarr_outputs_reach_the_disk_before_the_tiles_go(monkeypatch):

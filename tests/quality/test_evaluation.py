@@ -9,9 +9,9 @@ from sklearn import metrics
 from segtransfer import InputError, open_image
 from segtransfer._grid import TileGrid
 from segtransfer.io.outputs.writers import write_image
-from segtransfer.quality.curve import ScoreCounts, write_curve
+from segtransfer.quality.curve import ScoreCounts
 from segtransfer.quality.evaluate import evaluate
-from segtransfer.quality.overlay import overlay_colours, write_overlay
+from segtransfer.quality.overlay import overlay_colours
 
 RNG = np.random.default_rng(0)
 FIELD = ndimage.gaussian_filter(RNG.normal(size=(9, 30, 40)), 1.5)
@@ -114,8 +114,8 @@ def test_the_overlay_has_the_papers_colours_over_grey():
 @pytest.mark.parametrize("name", ["o.tif", "o.ome.zarr"])
 def test_a_stack_at_a_false_positive_rate_shows_the_reported_counts(tmp_path, name):
     inputs = {"within": WITHIN, "scores": SCORES, "image": open_image(FIELD, spacing="9,5,5nm")}
-    point = evaluate(MASK, TRUTH, **inputs)["at_false_positive_rate"]
-    write_overlay(tmp_path / name, MASK, TRUTH, threshold=point["threshold"], **inputs)
+    result = evaluate(MASK, TRUTH, overlay=tmp_path / name, false_positive_rate=0.02, **inputs)
+    point = result["at_false_positive_rate"]
     written = open_image(tmp_path / name)
     colours = np.moveaxis(np.asarray(written), written.axes.index("c"), -1)
     assert colour_counts(colours) == [point["tp"], point["fp"], point["fn"]]
@@ -123,20 +123,19 @@ def test_a_stack_at_a_false_positive_rate_shows_the_reported_counts(tmp_path, na
 
 
 def test_a_png_shows_the_fullest_slice(tmp_path):
-    write_overlay(tmp_path / "o.png", MASK, TRUTH)
+    evaluate(MASK, TRUTH, overlay=tmp_path / "o.png")
     z = np.sum([MASK, TRUTH], axis=(0, 2, 3)).argmax()
     with PIL.Image.open(tmp_path / "o.png") as picture:
         assert np.array_equal(picture, overlay_colours(None, MASK[z], TRUTH[z]))
 
 
 def test_the_curve_is_plotted_and_not_overwritten(tmp_path):
-    result = evaluate(MASK, TRUTH, scores=SCORES, objects=False)
-    write_curve(tmp_path / "c.svg", result)
+    result = evaluate(MASK, TRUTH, scores=SCORES, objects=False, curve=tmp_path / "c.svg")
     assert (
         f"average precision {result['average_precision']:.3f}" in (tmp_path / "c.svg").read_text()
     )
     with pytest.raises(InputError, match="exists"):
-        write_curve(tmp_path / "c.svg", result)
+        evaluate(MASK, TRUTH, scores=SCORES, curve=tmp_path / "c.svg")
 
 
 def test_touching_objects_with_their_own_ids_are_not_one():

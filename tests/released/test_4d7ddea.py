@@ -8,6 +8,7 @@ import runpy
 import shutil
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +103,13 @@ def test_a_batch_folder_counts_as_finished_and_takes_further_images():
     assert_holds({outcome.name: outcome.summary for outcome in old}, EXPECTED["batch"])
     assert before == {path: path.read_bytes() for path in before}
     assert pd.read_csv("batch/objects.csv")["image"].nunique() == 3
+
+
+def test_a_batch_folder_is_renewed_for_a_renamed_class():
+    renamed = replace(load_model(MODELS / "ridges.model"), class_names=("artery",))
+    run_batch(renamed, "eyes", "batch", overwrite=True)
+    run_batch(renamed, "eyes", "batch", table=True)
+    assert set(pd.read_csv("batch/objects.csv")["class"]) == {"artery"}
 
 
 def test_an_unfinished_job_resumes():
