@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ def is_step(event, path):
     return re.search(r"unfinished(\.journal)?$|^tiles-|^lock$", name) is not None
 
 
-def run_in_child(command, survived):
+def run_in_child(command, survived=None):
     """Return the exit code of a child that dies, with no clean-up, after so many steps."""
     if child := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -60,7 +61,7 @@ def files():
 
 def kill_everywhere(command):
     reset()
-    assert main(command) == 0
+    assert run_in_child(command) == 0
     expected = files()
     assert not [name for name in expected if re.search("unfinished|partial", name)]
     for survived in itertools.count():
@@ -68,7 +69,7 @@ def kill_everywhere(command):
         if (code := run_in_child(command, survived)) != KILLED:
             assert code == 0
             break
-        assert main(command) == 0, (command, survived)
+        assert run_in_child(command) == 0, (command, survived)
         found = files()
         differing = [n for n in {*found, *expected} if found.get(n) != expected.get(n)]
         assert not differing, (command, survived, differing)
@@ -80,6 +81,10 @@ if __name__ == "__main__":
     tifffile.imwrite("a.tif", picture)
     tifffile.imwrite("mask.tif", truth.astype(np.uint8))
     Path("edits.csv").write_text("action,group,y,x\ndelete,1,{},{}".format(*np.argwhere(truth)[0]))
-    assert main(["measure", "mask.tif", "--instances", "start/old.zarr"]) == 0
+    # The children inherit loaded kernels, but TensorStore forbids a fork once it has been used.
+    assert main(["batch", "retina", "a.tif", "-o", "warm", "--table", "--workers", "1"]) == 0
+    for module in ("zarr", "tensorstore", "segtransfer.measuring.measure"):
+        import_module(module)
+    assert run_in_child(["measure", "mask.tif", "--instances", "start/old.zarr"]) == 0
     for line in sys.argv[1:]:
         print("kills", kill_everywhere([*line.split(), "--workers", "1"]), flush=True)
