@@ -47,7 +47,7 @@ def session(
         yield progress
 
 
-class _Notes(logging.Handler):
+class _NoteHandler(logging.Handler):
     """Says each note once, and only the first few of a kind.
 
     Lines are held back until the work is under way, so that a mistake's line stands alone.
@@ -99,8 +99,8 @@ class _Notes(logging.Handler):
 
 
 @contextmanager
-def _shown_notes(lowest: int) -> Iterator[_Notes]:
-    logger, notes = logging.getLogger("segtransfer"), _Notes()
+def _shown_notes(lowest: int) -> Iterator[_NoteHandler]:
+    logger, notes = logging.getLogger("segtransfer"), _NoteHandler()
     level, is_refused = logger.level, False
     logger.addHandler(notes)
     logger.setLevel(lowest)

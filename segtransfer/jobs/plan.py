@@ -106,7 +106,7 @@ def _compute_and_save(
     results = compute_part(source, frame, tile, content) if content else {}
     if inside is not None:
         results = {name: values * inside for name, values in results.items()}
-    if results:  # which are 0 outside the region
+    if results:  # they are 0 outside the part that is wanted
         notes["foreground"] = int(np.count_nonzero(results["mask"]))
         if "uncertainty" in results:
             notes["uncertainty"] = float(results["uncertainty"].sum(dtype=np.float64))

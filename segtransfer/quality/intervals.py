@@ -15,7 +15,7 @@ from segtransfer._types import Array
 
 MEASURES = ("volume_fraction", "precision", "recall", "iou")
 _DRAWS = 4000
-_PRIOR = np.array([0.3, 0.3, 0.12, 0.12, 0.12])  # less where the mask is empty: that is vast
+_PRIOR = np.array([0.3, 0.3, 0.12, 0.12, 0.12])  # smaller for the far larger background
 _AGREEING = np.array([1, 0, 0, 1, 1])
 _FOR_SCORES = ((np.array([0, 1, 1, 0, 1]), 0.025), (_AGREEING, 0.975))
 _FOR_VOLUME = ((np.array([0, 1, 0, 1, 1]), 0.025), (np.array([1, 0, 1, 0, 1]), 0.975))

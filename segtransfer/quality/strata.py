@@ -1,4 +1,4 @@
-"""Sort a mask's voxels into strata by class and doubt, and draw an audit's points from them."""
+"""Sort a mask's voxels into strata by class and uncertainty, and draw an audit's points."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from segtransfer.model.segmenter import Segmenter
 from segtransfer.tiles.workers import map_bounded
 
 LEVELS = 128
-"""Of doubt. A voxel's kind is its class times this, plus its level, which rises with the doubt."""
+"""Levels of uncertainty. A voxel's kind is its class times this, plus its level."""
 _MOST_LOGIT = 12.0
 _MOST_VOXELS = 2**28
 _SAMPLED_BLOCKS = 512
@@ -151,7 +151,7 @@ def _count_block(
     candidates, limits = np.zeros(0, CANDIDATES), np.r_[np.ones(kind_count), 0]
     for z, kinds in enumerate(kinds_of(frame, region), region[0].start):
         counts += np.bincount(kinds.ravel() + 1, minlength=kind_count + 1)[1:]
-        # So many ranks lie below this limit that the lowest are all but surely among them.
+        # About twice as many ranks as are kept lie below this limit, so the lowest are among them.
         limits[:-1] = np.minimum((2 * kept + 50) / np.maximum(counts, 1), 1)
         ranks = random.random(shape_of(region)[1:])
         y, x = np.nonzero(ranks < limits[kinds])

@@ -71,7 +71,7 @@ def open_mask_and_truth(
 ) -> MaskAndTruth:
     """Open each input lazily, and refuse any whose shape is not the mask's."""
     image = None if image is None else open_image(image)
-    opened_mask = open_labels(mask, image or _lender_of_axes(mask, truth))
+    opened_mask = open_labels(mask, image or _truth_with_axes(mask, truth))
     mask_image = getattr(opened_mask, "image", None)
     like = image or mask_image
     ours = recorded_classes(mask_image)
@@ -114,7 +114,7 @@ def _mask_classes(mask: Any, ours: tuple[str, ...], names: tuple[str, ...], clas
     return classes if picks_a_value and has_several else None
 
 
-def _lender_of_axes(mask: Any, truth: Any) -> Image | None:
+def _truth_with_axes(mask: Any, truth: Any) -> Image | None:
     """Return the truth if it names its axes and the mask, of the same shape, does not."""
     if any(isinstance(s, Labels | Image) or is_drawing(s) for s in (mask, truth)):
         return None

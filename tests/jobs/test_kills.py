@@ -24,5 +24,4 @@ def test_a_kill_at_any_step_and_a_rerun_give_the_unbroken_runs_files(tmp_path):
     )
     assert result.returncode == 0, result.stderr[-1000:]
     kills = [int(line.split()[1]) for line in result.stdout.splitlines() if line[:6] == "kills "]
-    print(kills)
     assert len(kills) == len(COMMANDS) and min(kills) >= 5

@@ -216,7 +216,7 @@ def test_the_coarsest_level_that_is_fine_enough_is_read(http, em, em_model):
 
 def test_an_output_goes_to_s3_with_its_metadata_last(s3, faults, em_model, expected):
     output = s3.replace("a.ome", "mask.ome")
-    with pytest.raises(InputError, match="--work-dir"):
+    with pytest.raises(InputError, match="work_dir="):
         em_model.segment_to_file(s3, output)
     faults.status = lambda path: 500 if "mask.ome.zarr/0/c" in path else None
     with pytest.raises(InputError, match="Cannot write"):
