@@ -81,9 +81,8 @@ def adapt(
 
             if len(opened) > 1:
                 raise InputError("A list of edits is of one image. Give only that image.")
-            marks = labels_from_edits(start, opened[0], edits, instances, progress)
-            if scribbles:  # a model keeps its scribbles, so they can be given in turn
-                start = start.adapt(opened, clicks, scribbles=scribbles, progress=progress)
+            corrected = labels_from_edits(start, opened[0], edits, instances, progress)
+            marks = [*(scribbles or ()), corrected]
         elif instances is not None:
             raise InputError(
                 "--instances names the objects of --edits. Add those, or leave it out."

@@ -36,8 +36,8 @@ class Outliner:
         centre = np.minimum((voxel + 0.5) / steps, shape - 1).astype(int)
         sizes = steps * (self.image.aspect or (1, 1, 1))
         sizes = sizes / sizes[2]
-        is_ridges = self.source is not None and self.source.is_ridges
-        for reach in (_FAR,) if is_ridges else (_NEAR, _FAR):
+        is_line = self.source is not None and self.source.recipe.objects.outline == "line"
+        for reach in (_FAR,) if is_line else (_NEAR, _FAR):
             seed = tuple(slice(at, at + 1) for at in centre.tolist())
             window = grow(seed, np.ceil(reach / sizes).astype(int).tolist(), tuple(shape.tolist()))
             taps = list(map(axis_taps, window, steps, self.image.spatial_shape))
@@ -45,7 +45,7 @@ class Outliner:
             at, taken = tuple(centre - start), is_taken(box)
             is_free = resample(taken.view(np.uint8), taps) < 0.5
             cues, label = self._cues(frame, window, taps, at, label)
-            if is_ridges:
+            if is_line:
                 found = _stretch(cues, at, is_free, sizes)
             else:
                 found = _blob(cues, at, is_free, _cut_faces(window, shape), sizes)
@@ -72,10 +72,10 @@ class Outliner:
             is_dark = gaussian(greys, (0, 1.5, 1.5))[at] < np.median(greys)
             return [-greys if is_dark else greys], label or 1
         resampled = self.source.resampled(frame)
-        greys = -resampled.pixels(window).values
+        greys = -resampled.pixels(window).values[0]
         depth, height, width = shape_of(window)
         greys = greys.reshape(depth, height, resampled.pool, width, -1).mean(axis=(2, 4))
-        odds = self.source.log_odds(frame, window)[0]
+        odds = self.source.predictor.log_odds(resampled, window)[0]
         label = label or int(odds[:, at[0], at[1], at[2]].argmax()) + 1
         return [greys, odds[min(label, len(odds)) - 1]], label
 

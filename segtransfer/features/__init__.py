@@ -1,1 +1,1 @@
-"""From one block of pixels to a feature table. Nothing here knows of files or dask."""
+"""The kinds of feature that the classifier works on. Nothing here knows of files or dask."""

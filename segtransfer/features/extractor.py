@@ -1,9 +1,24 @@
-"""The seam between a recipe's features and the rest: a specification, and what it makes."""
+"""What a kind of feature must provide, the list of the kinds, and how several are joined."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, NamedTuple, Protocol, Self
 
+import numpy as np
+
+from segtransfer._errors import InputError
 from segtransfer._types import Array, Region, Shape
+
+KINDS = {
+    "histogram": {1: "paper.HistogramFeatures"},
+    "organelle": {1: "organelle.OrganelleFeatures"},
+    "ridge": {1: "ridge.RidgeFeatures"},
+    "steered": {1: "paper.SteeredFeatures"},
+}
+"""The class of each kind in each released version. Models name theirs, so none is ever removed."""
 
 
 class FeatureTable(NamedTuple):
@@ -19,20 +34,20 @@ class FeatureTable(NamedTuple):
     columns: Array | None = None
 
 
-class Extractor(Protocol):
-    """Computes features from a normalised block, in which the objects are dark.
+class BlockOperator(Protocol):
+    """Turns a normalised (c, z, y, x) block, whose objects are dark, into numbers per grid point.
 
-    It is immutable and can be pickled. ``depth`` is the distance between slices in steps of the
-    grid, and None in 2D.
+    It is immutable and can be pickled. Channel 0 is the grey value. ``depth`` is the distance
+    between slices in steps of the grid, and None in 2D.
     """
 
     @property
     def digest(self) -> str:
-        """Equal for extractors that give equal features."""
+        """Equal for operators that give equal numbers."""
 
     @property
     def count(self) -> int:
-        """The number of features."""
+        """How many numbers a grid point gets."""
 
     @property
     def alignment(self) -> int:
@@ -43,58 +58,126 @@ class Extractor(Protocol):
         """The fixed blocks of grid points to work in, if results depend on the block."""
 
     def halo(self, depth: float | None) -> Shape:
-        """Return how many grid points beyond its own a feature depends on."""
+        """Return how many grid points beyond its own a result depends on."""
 
     def bytes_per_point(self, depth: float | None) -> int:
         """Return the working memory of ``extract``, per grid point of one slice."""
 
     def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[FeatureTable]:
-        """Yield the features of the ``inner`` grid points, first slices first."""
+        """Yield the numbers of the ``inner`` grid points, first slices first."""
+
+
+class Extractor(BlockOperator, Protocol):
+    """A kind of feature. Any change to their meaning needs a new version in ``KINDS``."""
 
     def darkness(self, samples: Array) -> Array:
         """Return how dark each of (n, features) samples is, for telling an image's polarity."""
 
+    def fit(self, patches: Callable[[], Iterable[Array]]) -> "Extractor":
+        """Return the extractor for the images that some normalised blocks come from."""
+
     def arrays(self) -> Mapping[str, Array]:
-        """Return what was learnt, for the model file."""
+        """Return what ``fit`` learnt, for the model file."""
 
-
-class Specification(Protocol):
-    """What a recipe says of its features. Any change to their meaning needs a new version."""
-
-    @property
-    def pool(self) -> int:
-        """A grid point stands for ``pool`` x ``pool`` working pixels of one slice."""
-
-    @property
-    def is_ridges(self) -> bool:
-        """Whether the features are made for lines, such as vessels."""
-
-    def fit(self, patches: Iterable[Any]) -> Extractor:
-        """Make an extractor for the images that some normalised patches come from."""
-
-    def load(self, arrays: Mapping[str, Array]) -> Extractor:
-        """Make the extractor whose ``arrays`` these are, or raise ``ValueError``."""
+    def load(self, arrays: Mapping[str, Array]) -> "Extractor":
+        """Return the extractor whose ``arrays`` these are, or raise ``ValueError``."""
 
 
 class FixedFilters:
-    """The base of features that learn nothing, and so are their own extractor."""
+    """The base of features that learn nothing. A grid point is ``pool`` x ``pool`` pixels."""
 
     count: int
     alignment = 1
     grid: Shape | None = None
 
+    def __init__(self, pool: int) -> None:
+        self.pool = pool
+
     @property
     def digest(self) -> str:
-        return f"{type(self).__module__} {sorted(vars(self).items())}"
+        return f"{type(self).__name__} {sorted(vars(self).items())}"
 
     def bytes_per_point(self, depth: float | None) -> int:
         return 4 * self.count * (3 if depth is None else 8)
 
+    def fit(self, patches: Callable[[], Iterable[Array]]) -> Self:
+        return self
+
     def arrays(self) -> Mapping[str, Array]:
         return {}
 
-    def fit(self, patches: Iterable[Any]) -> Self:
-        return self
-
     def load(self, arrays: Mapping[str, Array]) -> Self:
         return self
+
+
+@dataclass(frozen=True)
+class Extractors:
+    """A recipe's extractors as one operator, with their features one after another."""
+
+    parts: tuple[Extractor, ...]
+
+    @property
+    def digest(self) -> str:
+        return " ".join(part.digest for part in self.parts)
+
+    @property
+    def count(self) -> int:
+        return sum(part.count for part in self.parts)
+
+    @property
+    def spans(self) -> list[slice]:
+        """Where each part's features lie among all."""
+        ends = itertools.accumulate((part.count for part in self.parts), initial=0)
+        return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    @property
+    def alignment(self) -> int:
+        return math.lcm(*(part.alignment for part in self.parts))
+
+    @property
+    def grid(self) -> Shape | None:
+        return next((part.grid for part in self.parts if part.grid), None)
+
+    def halo(self, depth: float | None) -> Shape:
+        return tuple(np.max([part.halo(depth) for part in self.parts], axis=0).tolist())
+
+    def bytes_per_point(self, depth: float | None) -> int:
+        return sum(part.bytes_per_point(depth) for part in self.parts)
+
+    def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[FeatureTable]:
+        if len(self.parts) == 1:
+            return self.parts[0].extract(block, inner, depth)
+        slices = (_by_slice(part.extract(block, inner, depth), part.count) for part in self.parts)
+        return (FeatureTable(1, np.concatenate(tables)) for tables in zip(*slices, strict=True))
+
+    def darkness(self, samples: Array) -> Array:
+        return self.parts[0].darkness(samples[:, self.spans[0]])
+
+
+def _by_slice(tables: Iterable[FeatureTable], count: int) -> Iterator[Array]:
+    """Yield all ``count`` features of every grid point, a slice at a time."""
+    for slices, table, columns in tables:
+        table = np.pad(table, ((0, count - len(table)), (0, 0))) if len(table) < count else table
+        yield from np.split(table if columns is None else table[:, columns.ravel()], slices, axis=1)
+
+
+def newest_version(kind: str) -> int:
+    if kind not in KINDS:
+        raise InputError(f"The feature kind {kind!r} is unknown. Use one of: {', '.join(KINDS)}.")
+    return max(KINDS[kind])
+
+
+def make_extractor(table: Mapping[str, Any], pool: int) -> Extractor:
+    """Make what one of a recipe's ``[features]`` tables asks for, yet to be fitted or loaded."""
+    settings = dict(table)
+    kind, version = settings.pop("kind"), settings.pop("version")
+    if version not in list(KINDS[kind]):
+        raise InputError(
+            f"Version {version!r:.20} of the {kind} features is asked for, but this segtransfer "
+            f"has version {newest_version(kind)} at most. Upgrade segtransfer."
+        )
+    module, name = KINDS[kind][version].split(".")
+    try:
+        return getattr(import_module(f"{__package__}.{module}"), name)(pool, **settings)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The settings of the {kind} features are wrong: {error}.") from None

@@ -117,6 +117,13 @@ def pooled(block: Array, factors: Array) -> Array:
     return reduce_blocks(np.add, block, factors, np.float32) / np.float32(factors.prod())
 
 
+def shrunk(block: Array, pool: int) -> Array:
+    """Average each ``pool`` x ``pool`` pixels of every slice, whose sides are multiples of it."""
+    if pool <= 2:
+        return block if pool == 1 else halve(block)
+    return pooled(block, np.array([1, pool, pool]))
+
+
 @jit()
 def halve(block: Array) -> Array:
     """Average each 2x2 pixels of every slice; an odd last row or column is dropped."""

@@ -5,15 +5,15 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from segtransfer._cache import CACHE, arrays_digest
+from segtransfer._cache import CACHE
 from segtransfer._grid import TileGrid, intersect, relative, shape_of
 from segtransfer._types import Array, Progress, Region, no_progress
 from segtransfer.features.extractor import FeatureTable
 from segtransfer.io.images.image import Image
 from segtransfer.model.model import Model
-from segtransfer.model.segmenter import LAYERS, Segmenter
-from segtransfer.predictors.classifier.classifier import Classifier
-from segtransfer.predictors.classifier.cleanup import cleanup_halo
+from segtransfer.model.segmenter import LAYERS
+from segtransfer.predictors.cleanup import cleanup_halo
+from segtransfer.predictors.predictor import Predictor
 from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
 from segtransfer.tiles.workers import map_bounded
 
@@ -32,8 +32,8 @@ class Previewer:
     def bounded(self, model: Model, region: Region, frame: int = 0) -> Region:
         """Return the region, or its middle if the whole would be slow or overflow the cache."""
         resampled = model.segmenter(self.image).resampled(frame)
-        halo = np.multiply(cleanup_halo(model.active.recipe.cleanup, resampled.depth), 2)
-        point_bytes = 4 * model.active.classifier.projection.matrix.shape[1] + 5
+        halo = np.multiply(cleanup_halo(model.predictor.cleanup, resampled.depth), 2)
+        point_bytes = 4 * model.predictor.dimensions + 5
         most_points = min(_MOST_POINTS, CACHE.limit / point_bytes / 2)
         longest = max(shape_of(region))
         while True:
@@ -51,7 +51,7 @@ class Previewer:
     def has_shortcut(self, model: Model, region: Region, frame: int = 0) -> bool:
         """Tell whether a rough view of the region would be much quicker than the exact one."""
         resampled = model.segmenter(self.image).resampled(frame)
-        reaches_slices = cleanup_halo(model.active.recipe.cleanup, resampled.depth)[0] > 0
+        reaches_slices = cleanup_halo(model.predictor.cleanup, resampled.depth)[0] > 0
         return shape_of(region)[0] == 1 and (reaches_slices or _is_wide(resampled, region))
 
     def view(
@@ -70,8 +70,7 @@ class Previewer:
         around it, and in a wide region each score stands for four grid points.
         """
         segmenter = model.segmenter(self.image, layers=layers)
-        classifier = segmenter.classifier
-        space = arrays_digest(classifier.projection.matrix, classifier.projection.shift)
+        predictor = segmenter.predictor
 
         def scored(
             resampled: ResampledImage, grid_points: Region
@@ -79,18 +78,18 @@ class Previewer:
             slices = range(grid_points[0].start, grid_points[0].stop)
             nearest = int(resampled.grid_points_of(np.array([region[0].start, 0, 0]))[0])
             stride = 2 if rough and _is_wide(resampled, region) else 1
-            features = ("preview", resampled.key, segmenter.extractor.digest, space)
+            features = ("preview", resampled.key, predictor.embedding_digest)
 
             def score_column(column: Region) -> list[tuple[FeatureBlock, Array]]:
                 progress("Previewing", 0, len(columns))
                 results = []
                 wanted = [nearest] if rough else slices
-                for block in self._column(resampled, segmenter, features, wanted, column):
+                for block in self._column(resampled, predictor, features, wanted, column):
                     part = intersect(block.region, grid_points)
                     inner = relative(part, block.region)
                     key = (features, model.digest, stride, *((s.start, s.stop) for s in part))
                     if (scores := CACHE.get(key)) is None:
-                        scores = _score(classifier, block, inner, stride)
+                        scores = _score(predictor, block, inner, stride)
                         CACHE.put(key, scores, scores.nbytes)
                     cropped = block._replace(
                         region=part, guide=block.guide[inner], valid=block.valid[inner]
@@ -102,7 +101,7 @@ class Previewer:
                     ]
                 return results
 
-            side = (segmenter.extractor.grid or (1, _SIDE, _SIDE))[1:]
+            side = (predictor.operator.grid or (1, _SIDE, _SIDE))[1:]
             columns = list(
                 TileGrid(resampled.shape, (resampled.shape[0], *side)).overlapping(grid_points)
             )
@@ -115,21 +114,19 @@ class Previewer:
     def _column(
         self,
         resampled: ResampledImage,
-        segmenter: Segmenter,
+        predictor: Predictor,
         features: Hashable,
         slices: Sequence[int],
         column: Region,
     ) -> list[FeatureBlock]:
-        """Return one tile's projected features, slice by slice, computing those not cached."""
+        """Return one tile's embedding, slice by slice, computing those not cached."""
         keys = {z: (features, z, column[1].start, column[2].start) for z in slices}
         feature_blocks = {z: CACHE.get(key) for z, key in keys.items()}
         if missing := [z for z, block in feature_blocks.items() if block is None]:
             for block in resampled.feature_blocks(
-                segmenter.extractor, (slice(missing[0], missing[-1] + 1), *column[1:])
+                predictor.operator, (slice(missing[0], missing[-1] + 1), *column[1:])
             ):
-                planes = block.per_point(
-                    segmenter.classifier.projection.planes(block.features.table)
-                )
+                planes = block.per_point(predictor.embed(block.features.table))
                 for z, part in _by_slice(block, planes):
                     feature_blocks[z] = part
                     size = part.features.table.nbytes + part.guide.nbytes + part.valid.nbytes
@@ -149,10 +146,10 @@ def _by_slice(block: FeatureBlock, planes: Array) -> Iterator[tuple[int, Feature
         yield z, FeatureBlock(region, rows, block.guide[one], block.valid[one], block.near_blanks)
 
 
-def _score(classifier: Classifier, block: FeatureBlock, inner: Region, stride: int) -> Array:
+def _score(predictor: Predictor, block: FeatureBlock, inner: Region, stride: int) -> Array:
     planes = block.per_point(block.features.table)[:, *inner]
     chosen = np.ascontiguousarray(planes[..., ::stride, ::stride])
-    scores = classifier.score(chosen.reshape(len(chosen), -1)).reshape(-1, *chosen.shape[1:])
+    scores = predictor.score(chosen.reshape(len(chosen), -1)).reshape(-1, *chosen.shape[1:])
     if stride == 1:
         return scores
     height, width = planes.shape[2:]

@@ -74,8 +74,8 @@ class Reference:
     ) -> "Reference | None":
         """Return a reference with a new network, or None if learning did not help."""
         base, model = self.model(progress), self.fitted(marked, progress, learn=True, **learning)
-        known = base.learnt.extractor.digest if base and base.learnt else None
-        if model is None or model.learnt is None or model.learnt.extractor.digest == known:
+        known = base.student.network.digest if base and base.student else None
+        if model is None or model.student is None or model.student.network.digest == known:
             return None
         for one in marked:  # the session has the marks, and so they can still be removed
             own = {tuple(point) for mark in one.marks for point in mark.points.tolist()}

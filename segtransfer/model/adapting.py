@@ -1,4 +1,4 @@
-"""Fit a model's classifier to new images, or to further clicks on images that it knows."""
+"""Fit a model to new images, or to further labels on images that it knows, and let it learn."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from segtransfer.io.annotations.click_labels import UNNAMED
-from segtransfer.model.contents import Contents
-from segtransfer.model.network_stage import with_network
-from segtransfer.predictors.classifier.fitting import Settings, fit_classifier
+from segtransfer.model.state import ModelState
+from segtransfer.predictors.classifier.fitting import FitSettings, fit_classifier
+from segtransfer.predictors.network.student import carried_over, following
+from segtransfer.predictors.network.teaching import Learning, teach
+from segtransfer.predictors.predictor import Predictor
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.fields import changed
 from segtransfer.samples.building import DomainBuilder
@@ -21,30 +23,25 @@ logger = logging.getLogger(__name__)
 
 
 def refitted(
-    start: Contents, names: Sequence[str], domains: Sequence[Domain], settings: Settings
-) -> Contents:
-    classifier = fit_classifier(domains, len(names), start.recipe, settings)
-    return Contents(
-        start.recipe,
-        tuple(names),
-        tuple(domains),
-        settings,
-        start.credits,
-        start.extractor,
-        classifier,
+    start: ModelState, names: Sequence[str], domains: Sequence[Domain], settings: FitSettings
+) -> ModelState:
+    """Return a model with a new classifier, and no network."""
+    classifier = fit_classifier(start.extractors, domains, len(names), start.recipe, settings)
+    return ModelState(
+        start.recipe, tuple(names), tuple(domains), settings, start.credits, classifier
     )
 
 
 def adapted(
-    start: Contents,
+    start: ModelState,
     builder: DomainBuilder,
     names: Sequence[str],
     choices: Mapping[str, Any],
     settings: Mapping[str, Any],
-) -> Contents:
+) -> ModelState:
     """``choices`` are the user's for the calibration, and ``settings`` for the classifier."""
     known = start.domain_of(builder.images)
-    chosen = changed(start.settings if known is start.target else Settings(), **settings)
+    chosen = changed(start.settings if known is start.target else FitSettings(), **settings)
     if start.class_names == (UNNAMED,) and len(names) > 1 and UNNAMED not in names:
         builder, names = _with_reference_class_first(start, builder, names, choices)
     others = [domain for domain in start.domains if domain is not known and len(domain.labelled)]
@@ -53,26 +50,48 @@ def adapted(
     else:
         target = builder.extend(known, **choices)
     model = refitted(start, names, [target, *others], chosen)
-    return with_network(start, model, builder.images, builder.progress)
+    student = start.student and carried_over(
+        start.student, model.classifier, model.domains, builder
+    )
+    return replace(model, student=student)
+
+
+def with_new_student(model: ModelState, builder: DomainBuilder, learning: Learning) -> ModelState:
+    """Return the model with a network that has just learnt, or as it was if that does worse."""
+
+    def teachers_for(domains: Sequence[Domain]) -> list[Predictor]:
+        own, student = model, model.student
+        if domains is not model.domains:
+            own = refitted(model, model.class_names, domains, model.settings)
+        if student is None or not student.in_use:
+            return [own.predictor]
+        network = following(student, own.target, builder).corrected
+        # A network from other images and the classifier err in different places, so both teach.
+        both = [network] if student.images == own.target.images else [network, own.classifier]
+        return [one.with_threshold(model.settings.threshold) for one in both]
+
+    if (student := teach(builder, model.domains, teachers_for, model.student, learning)) is None:
+        return model
+    # The student learnt its teachers' masks at the user's threshold, which must not act twice.
+    return replace(model, settings=replace(model.settings, threshold=None), student=student)
 
 
 def _with_reference_class_first(
-    start: Contents, builder: DomainBuilder, names: Sequence[str], choices: Mapping[str, Any]
+    start: ModelState, builder: DomainBuilder, names: Sequence[str], choices: Mapping[str, Any]
 ) -> tuple[DomainBuilder, list[str]]:
     """An unnamed reference shows the class whose clicks it scores highest, so that becomes 1."""
     points, images = builder.points, builder.images
-    unclicked = replace(builder, points=Labelled.none(start.extractor.count))
-    alone = adapted(replace(start, learnt=None), unclicked, start.class_names, choices, {})
+    unclicked = replace(builder, points=Labelled.none(start.extractors.count))
+    alone = adapted(replace(start, student=None), unclicked, start.class_names, choices, {})
     features = compute_point_features(
         points,
         lambda number, frame: ResampledImage(
             images[number], frame, start.recipe, alone.target.calibration
         ),
-        start.extractor,
+        start.extractors,
         builder.progress,
     ).features
-    scores = alone.classifier.expansion.score(alone.classifier.projection(features))[:, 0]
-    scores = np.nan_to_num(scores, nan=-1)
+    scores = np.nan_to_num(alone.classifier.score(alone.classifier.embed(features.T))[0], nan=-1)
     labels = np.setdiff1d(points.labels, [0]).tolist()
     best = max(labels, key=lambda label: scores[points.labels == label].mean(), default=1)
     logger.info(

@@ -1,47 +1,51 @@
 """The model file: a zip of JSON and ``.npy``, described in ``docs/model-format.md``."""
 
-import hashlib
 import io
 import json
 import math
 import os
 import zipfile
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from importlib.resources import as_file, files
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
 from segtransfer import __version__
 from segtransfer._errors import InputError
 from segtransfer._types import Array
-from segtransfer.features.extractor import Extractor
+from segtransfer.features.extractor import Extractors
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import reading
-from segtransfer.model.contents import Contents
-from segtransfer.model.network_stage import architecture_for, network_recipe
-from segtransfer.predictors.classifier.classifier import Classifier
-from segtransfer.predictors.classifier.fitting import Settings
+from segtransfer.model.migrations import Arrays, Header, from_format_1, from_format_2
+from segtransfer.model.state import ModelState
+from segtransfer.predictors.classifier.classifier import Classifier, Machine
+from segtransfer.predictors.classifier.fitting import FitSettings
 from segtransfer.predictors.classifier.projection import Projection
-from segtransfer.predictors.network.extractor import NetworkFeatures
+from segtransfer.predictors.correction import Anchors, ClickCorrection
+from segtransfer.predictors.network.architecture import Architecture
+from segtransfer.predictors.network.inference import Network, UNet
+from segtransfer.predictors.network.student import EmbeddedMarks, Student
 from segtransfer.preprocess.calibration import Calibration
 from segtransfer.recipes.fields import fill
-from segtransfer.recipes.recipe import Network, Recipe, load_recipe
+from segtransfer.recipes.recipe import load_recipe
 from segtransfer.samples.domain import SCRIBBLE, Domain, KnownImage, Labelled
 from segtransfer.svm.expansion import KernelExpansion
 
 FORMAT = "segtransfer-model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 NETWORK_VERSION = 1
 BUILT_IN_MODELS = ("retina", "retina-1")
 MOST_BYTES = 512 * 2**20
 _MOST_HEADER_BYTES = 16 * 2**20
 _HEADER = "model.json"
+_MIGRATIONS = (from_format_1, from_format_2)
 
 
-def write_model(model: Contents, path: str | os.PathLike[str]) -> None:
+def write_model(model: ModelState, path: str | os.PathLike[str]) -> None:
     """Write a model; the same model gives the same bytes."""
+    classifier, student = model.classifier, model.student
     header = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -49,28 +53,37 @@ def write_model(model: Contents, path: str | os.PathLike[str]) -> None:
         "stored_id": model.stored_id,
         "recipe": model.recipe.to_dict(),
         "classes": model.class_names,
-        "settings": asdict(model.settings),
+        "settings": model.settings,
         "credits": model.credits,
-        **_stage_header(model),
-        "learnt": None,
-    }
-    arrays = _stage_arrays(model, "")
-    if model.learnt is not None:
-        own = {
+        "classifier": {
+            "sigmas": [machine.expansion.sigma for machine in classifier.machines],
+            "threshold": classifier.threshold,
+            "sharing": classifier.sharing,
+            "resemblance": classifier.resemblance,
+        },
+        "domains": [
+            {"name": d.name, "images": d.images, "look": d.calibration} for d in model.domains
+        ],
+        "network": student
+        and {
             "version": NETWORK_VERSION,
-            "in_use": model.uses_network,
-            "classes": model.learnt.class_names,
-        }
-        header["learnt"] = (
-            own | {"network": asdict(model.learnt.recipe.network)} | _stage_header(model.learnt)
-        )
-        arrays |= _stage_arrays(model.learnt, "learnt/")
+            "in_use": student.in_use,
+            "classes": student.network.class_count,
+            "settings": student.network.settings,
+            "source": student.source,
+            "images": student.images,
+            "marks": [some.images for some in student.marks],
+        },
+    }
+    arrays = {
+        f"{folder}/{name}": some[name] for folder, some in _folders(model) for name in sorted(some)
+    }
     if sum(array.nbytes for array in arrays.values()) > 0.95 * MOST_BYTES:
         raise InputError(f"The model is over {MOST_BYTES >> 20} MiB. Adapt from fewer references.")
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder, but a model is one file. Give a file name.")
     with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-        members = {_HEADER: json.dumps(header, indent=1).encode()}
+        members = {_HEADER: json.dumps(header, indent=1, default=asdict).encode()}
         for name, array in arrays.items():
             np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
             members[f"{name}.npy"] = buffer.getvalue()
@@ -78,35 +91,25 @@ def write_model(model: Contents, path: str | os.PathLike[str]) -> None:
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
 
 
-def _stage_header(stage: Contents) -> dict[str, Any]:
-    classifier = stage.classifier
-    return {
-        "machine": {
-            "sigma": classifier.expansion.sigma,
-            "threshold": classifier.threshold,
-            "sharing": classifier.sharing,
-            "resemblance": classifier.resemblance,
-        },
-        "domains": [
-            {"name": d.name, "images": list(map(asdict, d.images)), "look": asdict(d.calibration)}
-            for d in stage.domains
-        ],
-    }
+def _folders(model: ModelState) -> Iterator[tuple[str, Mapping[str, Array]]]:
+    def of(expansion: KernelExpansion) -> Arrays:
+        return {name: getattr(expansion, name) for name in ("vectors", "weights", "biases")}
 
-
-def _stage_arrays(stage: Contents, prefix: str) -> dict[str, Array]:
-    folders = {"machine": stage.classifier.arrays(), "extractor": stage.extractor.arrays()}
-    for number, domain in enumerate(stage.domains):
+    for number, (projection, expansion) in enumerate(model.classifier.machines):
+        yield f"machines/{number}", vars(projection) | of(expansion)
+        yield f"extractors/{number}", model.extractors.parts[number].arrays()
+    for number, domain in enumerate(model.domains):
         samples = {"unlabelled": domain.unlabelled, "drift": domain.drift}
-        folders[f"domains/{number}"] = vars(domain.labelled) | samples
-    return {
-        f"{prefix}{folder}/{name}": array
-        for folder, arrays in folders.items()
-        for name, array in sorted(arrays.items())
-    }
+        yield f"domains/{number}", vars(domain.labelled) | samples
+    if (student := model.student) is not None:
+        yield "network/weights", student.network.unet.weights
+        yield "network/correction", of(student.corrected.expansion)
+        yield "network/anchors", student.anchors._asdict()
+        for number, some in enumerate(student.marks):
+            yield f"network/marks/{number}", vars(some.labelled)
 
 
-def read_model(path: str | os.PathLike[str]) -> Contents:
+def read_model(path: str | os.PathLike[str]) -> ModelState:
     """Read a model file of any released format, or a built-in model."""
     if path in BUILT_IN_MODELS and not Path(path).is_file():
         with as_file(files(__package__) / "built_in" / f"{path}.model") as packaged:
@@ -126,7 +129,16 @@ def read_model(path: str | os.PathLike[str]) -> Contents:
                 f"{path} has format version {header['format_version']!r:.20}, but this segtransfer "
                 f"reads up to version {FORMAT_VERSION}. Upgrade segtransfer."
             )
-        return _read_model(archive, header)
+        names = (name for name in archive.namelist() if name.endswith(".npy"))
+        arrays = {name.removesuffix(".npy"): _read_array(archive, name) for name in names}
+        for migrate in _MIGRATIONS[header["format_version"] - 1 :]:
+            header, arrays = migrate(header, arrays)
+        if header["network"] and header["network"]["version"] != NETWORK_VERSION:
+            raise InputError(
+                f"{path} has a network of version {header['network']['version']!r:.20}, but this "
+                f"segtransfer has version {NETWORK_VERSION}. Upgrade segtransfer."
+            )
+        return _model(header, _Folder(arrays))
 
 
 def is_model_file(path: str | os.PathLike[str]) -> bool:
@@ -137,155 +149,149 @@ def is_model_file(path: str | os.PathLike[str]) -> bool:
         return _HEADER.encode() in file.read(64) or Path(path).suffix == ".model"
 
 
-def _read_model(archive: zipfile.ZipFile, header: dict[str, Any]) -> Contents:
-    is_first_format = header["format_version"] == 1
-    recipe = load_recipe(_recipe_of_format_1(header) if is_first_format else header["recipe"])
-    classes = tuple(str(name) for name in header["classes"])
-    extractor = recipe.specification.load(_arrays_in(archive, "extractor"))
-    stage = _read_stage(archive, "", header, recipe, classes, extractor)
-    stored_id = (
-        _id_of_format_1(header, stage.classifier) if is_first_format else header["stored_id"]
-    )
-    learnt = None if is_first_format else header["learnt"]
-    return replace(
-        stage,
-        settings=fill(Settings, header["settings"], "settings"),
-        credits=tuple({str(k): str(v) for k, v in one.items()} for one in header["credits"]),
-        stored_id=str(stored_id) if stored_id else None,
-        learnt=_read_learnt(archive, learnt, recipe) if learnt else None,
-        uses_network=bool(learnt and learnt["in_use"] and len(learnt["classes"]) == len(classes)),
-    )
+class _Folder:
+    """The arrays below one prefix, which are checked as they are taken."""
+
+    def __init__(self, arrays: Arrays, prefix: str = "") -> None:
+        self._arrays, self._prefix = arrays, prefix
+
+    def __truediv__(self, name: object) -> "_Folder":
+        return _Folder(self._arrays, f"{self._prefix}{name}/")
+
+    def take(self, name: str, dtype: type, *shape: int | None) -> Array:
+        """A length of None may be any."""
+        array = self._arrays[self._prefix + name]
+        lengths = zip(shape, array.shape, strict=False)
+        if (
+            array.dtype != dtype
+            or array.ndim != len(shape)
+            or any(a not in (None, b) for a, b in lengths)
+        ):
+            raise ValueError(f"{self._prefix}{name} has the wrong shape or type")
+        return array
+
+    def numbers(self, name: str, count: int, end: int) -> Array:
+        array = self.take(name, np.int64, count)
+        if ((array < 0) | (array >= end)).any():
+            raise ValueError(f"{self._prefix}{name} holds values out of range")
+        return array
+
+    def all(self) -> Arrays:
+        """Whoever uses these checks their shapes."""
+        names = (name for name in self._arrays if name.startswith(self._prefix))
+        return {n.removeprefix(self._prefix): self._arrays[n].astype(np.float32) for n in names}
 
 
-def _read_learnt(archive: zipfile.ZipFile, header: dict[str, Any], recipe: Recipe) -> Contents:
-    if header["version"] != NETWORK_VERSION:
-        raise InputError(
-            f"{archive.filename} has a network of version {header['version']!r:.20}, but this "
-            f"segtransfer has version {NETWORK_VERSION}. Upgrade segtransfer."
+def _model(header: Header, root: _Folder) -> ModelState:
+    recipe, classes = load_recipe(header["recipe"]), tuple(map(str, header["classes"]))
+    fitted, parts, machines = header["classifier"], [], []
+    for number, (extractor, sigma) in enumerate(
+        zip(recipe.extractors(), fitted["sigmas"], strict=True)
+    ):
+        parts.append(extractor.load((root / "extractors" / number).all()))
+        folder = root / "machines" / number
+        matrix = folder.take("matrix", np.float32, parts[-1].count, None)
+        projection = Projection(matrix, folder.take("shift", np.float32, matrix.shape[1]))
+        machines.append(
+            Machine(projection, _expansion(folder, matrix.shape[1], len(classes), sigma))
         )
-    recipe = network_recipe(replace(recipe, network=fill(Network, header["network"], "network")))
-    classes = tuple(str(name) for name in header["classes"])
-    weights = _arrays_in(archive, "learnt/extractor")
-    network = NetworkFeatures(architecture_for(recipe, len(classes)), weights)
-    stage = _read_stage(archive, "learnt/", header, recipe, classes, network)
-    if len(stage.domains) < 2 or stage.classifier.projection.matrix.shape[1] != network.count:
-        raise ValueError("its network's domains or machine are incomplete")
-    return replace(stage, classifier=replace(stage.classifier, on_network=True))
-
-
-def _read_stage(
-    archive: zipfile.ZipFile,
-    prefix: str,
-    header: dict[str, Any],
-    recipe: Recipe,
-    classes: tuple[str, ...],
-    extractor: Extractor,
-) -> Contents:
-    count, fitted = extractor.count, header["machine"]
-    domains = [
-        _read_domain(archive, f"{prefix}domains/{number}", entry, count, len(classes))
+    extractors, threshold = Extractors(tuple(parts)), float(fitted["threshold"])
+    domains = tuple(
+        _domain(entry, root / "domains" / number, extractors.count, len(classes))
         for number, entry in enumerate(header["domains"])
-    ]
-    matrix = _array(archive, f"{prefix}machine/matrix", np.float32, (count, None))
-    vectors = _array(archive, f"{prefix}machine/vectors", np.float32, (None, matrix.shape[1]))
-    sigma, shares = float(fitted["sigma"]), [fitted[key] for key in ("sharing", "resemblance")]
-    threshold = float(fitted["threshold"])
-    if not (0 < len(classes) < 255 and 0 < threshold < 1 and 1e-12 < sigma < 1e12 and matrix.size):
-        raise ValueError("its classes, its threshold or its kernel are out of range")
-    if any(len(values) != len(domains) - 1 for values in shares):
-        raise ValueError("its domains do not match its machine")
-    classifier = Classifier(
-        Projection(matrix, _array(archive, f"{prefix}machine/shift", np.float32, matrix.shape[1:])),
-        KernelExpansion(
-            vectors,
-            _array(archive, f"{prefix}machine/weights", np.float64, (len(vectors), len(classes))),
-            _array(archive, f"{prefix}machine/biases", np.float64, (len(classes),)),
-            sigma,
-        ),
-        threshold,
-        tuple(map(float, shares[0])),
-        tuple(map(float, shares[1])),
     )
-    return Contents(recipe, classes, tuple(domains), Settings(), (), extractor, classifier)
-
-
-def _recipe_of_format_1(header: dict[str, Any]) -> dict[str, Any]:
-    """It had one normalisation and no network, so it learns as the built-in recipe of its kind."""
-    table = header["recipe"] | {"normalisation": 1}
-    like = load_recipe("ridges" if load_recipe(table).is_ridges else "mitochondria")
-    return table | {"network": asdict(like.network)}
-
-
-def _id_of_format_1(header: dict[str, Any], classifier: Classifier) -> str:
-    """Return the id that outputs of such a model record, so that they still count as finished."""
-
-    def with_tuples(table: dict[str, Any]) -> dict[str, Any]:
-        return {key: tuple(value) if type(value) is list else value for key, value in table.items()}
-
-    sections = ("samples", "cleanup")
-    recipe = header["recipe"] | {key: with_tuples(header["recipe"][key]) for key in sections}
-    look = (f"{key}={value!r}" for key, value in with_tuples(header["domains"][0]["look"]).items())
-    text = f"({recipe!r}, Look({', '.join(look)}), {classifier.expansion.sigma!r})"
-    numbers = b"".join(array.tobytes() for array in classifier.arrays().values())
-    return hashlib.sha256(text.encode() + numbers).hexdigest()[:16]
-
-
-def _read_domain(
-    archive: zipfile.ZipFile, folder: str, entry: dict[str, Any], count: int, class_count: int
-) -> Domain:
-    features = _array(archive, f"{folder}/features", np.float32, (None, count))
-    labels, origins, places = (
-        _array(archive, f"{folder}/{name}", np.int64, (len(features), *width))
-        for name, width in (("labels", ()), ("origins", ()), ("places", (5,)))
-    )
-    images = tuple(fill(KnownImage, image, "an image") for image in entry["images"])
-    unlabelled, drift = (
-        _array(archive, f"{folder}/{name}", np.float32, (None, count))
-        for name in ("unlabelled", "drift")
-    )
-    highest = [(labels, class_count), (origins, SCRIBBLE), (places[:, 0], len(images) - 1)]
-    if not len(unlabelled) or any(((a < 0) | (a > top)).any() for a, top in highest):
-        raise ValueError(f"{folder} holds values out of range")
-    labelled = Labelled(features, labels, origins, places)
-    return Domain(
-        str(entry["name"]),
-        images,
-        fill(Calibration, entry["look"], "look"),
-        labelled,
-        unlabelled,
-        drift,
+    shares = [tuple(map(float, fitted[key])) for key in ("sharing", "resemblance")]
+    if not 0 < threshold < 1 or any(len(values) != len(domains) - 1 for values in shares):
+        raise ValueError("its threshold or its domains do not match its classifier")
+    student = header["network"] and _student(header["network"], root / "network", header["recipe"])
+    if student and student.in_use and student.network.class_count != len(classes):
+        raise ValueError("its network has other classes")
+    return ModelState(
+        recipe,
+        classes,
+        domains,
+        fill(FitSettings, header["settings"], "settings"),
+        tuple({str(key): str(text) for key, text in one.items()} for one in header["credits"]),
+        Classifier(extractors, machines, recipe.cleanup, threshold, *shares),
+        student or None,
+        str(header["stored_id"]) if header["stored_id"] else None,
     )
 
 
-def _arrays_in(archive: zipfile.ZipFile, folder: str) -> dict[str, Array]:
-    """Read all float32 arrays of a folder. Whoever uses them checks their shapes."""
-    names = (PurePosixPath(name) for name in archive.namelist())
-    return {
-        name.stem: _array(archive, f"{folder}/{name.stem}", np.float32, None)
-        for name in names
-        if str(name.parent) == folder
-    }
+def _student(header: Header, folder: _Folder, recipe_table: Header) -> Student:
+    recipe, classes = (
+        load_recipe(recipe_table | {"network": header["settings"]}),
+        int(header["classes"]),
+    )
+    network = Network(
+        UNet(Architecture.of(recipe, classes), (folder / "weights").all()), recipe.network
+    )
+    count, anchors = network.dimensions, folder / "anchors"
+    samples, unlabelled = (
+        anchors.take(name, np.float32, None, count) for name in ("features", "unlabelled")
+    )
+    marks = tuple(
+        EmbeddedMarks(images, _labelled(folder / "marks" / number, count, classes, len(images)))
+        for number, images in enumerate(map(_images, header["marks"]))
+    )
+    if not (marks and len(unlabelled)):
+        raise ValueError("its network is incomplete")
+    return Student(
+        network,
+        str(header["source"]),
+        _images(header["images"]),
+        Anchors(samples, anchors.numbers("labels", len(samples), classes + 1), unlabelled),
+        marks,
+        ClickCorrection(network, _expansion(folder / "correction", count, classes, network.sigma)),
+        bool(header["in_use"]),
+    )
 
 
-def _array(
-    archive: zipfile.ZipFile, name: str, dtype: type, shape: tuple[int | None, ...] | None
-) -> Array:
+def _expansion(folder: _Folder, dimensions: int, classes: int, sigma: float) -> KernelExpansion:
+    if not (0 < classes < 255 and 1e-12 < sigma < 1e12 and dimensions):
+        raise ValueError("its classes or its kernel are out of range")
+    vectors = folder.take("vectors", np.float32, None, dimensions)
+    weights = folder.take("weights", np.float64, len(vectors), classes)
+    return KernelExpansion(
+        vectors, weights, folder.take("biases", np.float64, classes), float(sigma)
+    )
+
+
+def _domain(entry: Header, folder: _Folder, count: int, classes: int) -> Domain:
+    images, calibration = _images(entry["images"]), fill(Calibration, entry["look"], "look")
+    unlabelled, drift = (folder.take(n, np.float32, None, count) for n in ("unlabelled", "drift"))
+    if not len(unlabelled):
+        raise ValueError("one of its domains is empty")
+    labelled = _labelled(folder, count, classes, len(images))
+    return Domain(str(entry["name"]), images, calibration, labelled, unlabelled, drift)
+
+
+def _images(entries: list[Header]) -> tuple[KnownImage, ...]:
+    return tuple(fill(KnownImage, entry, "an image") for entry in entries)
+
+
+def _labelled(folder: _Folder, count: int, classes: int, images: int) -> Labelled:
+    features = folder.take("features", np.float32, None, count)
+    places = folder.take("places", np.int64, len(features), 5)
+    if ((places[:, 0] < 0) | (places[:, 0] >= images)).any():
+        raise ValueError("its samples lie on images out of range")
+    labels = folder.numbers("labels", len(features), classes + 1)
+    return Labelled(
+        features, labels, folder.numbers("origins", len(features), SCRIBBLE + 1), places
+    )
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
     """Read an array, checking its header against the bytes that are there before using it."""
-    stream = io.BytesIO(_member(archive, f"{name}.npy"))
+    stream = io.BytesIO(_member(archive, name))
     np.lib.format.read_magic(stream)
-    found, fortran, stored = np.lib.format.read_array_header_1_0(stream)
-    shape = found if shape is None else shape
-    fits = len(found) == len(shape) and all(
-        wanted in (None, length) for wanted, length in zip(shape, found, strict=True)
-    )
-    if not fits or fortran or stored.newbyteorder("=") != dtype:
+    shape, fortran, stored = np.lib.format.read_array_header_1_0(stream)
+    if fortran or stored.kind not in "fiu":
         raise ValueError(f"{name} has the wrong shape or type")
-    array: Array = (
-        np.frombuffer(stream.read(), stored, math.prod(found)).reshape(found).astype(dtype)
-    )
+    array = np.frombuffer(stream.read(), stored, math.prod(shape)).reshape(shape)
     if not np.isfinite(array).all():
         raise ValueError(f"{name} is not finite")
-    return array
+    return array.astype(stored.newbyteorder("="))
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:

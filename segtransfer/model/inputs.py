@@ -83,14 +83,18 @@ def read_points(
 ) -> tuple[Labelled, tuple[str, ...]]:
     """Return the clicks and scribbles, with no features yet, and the names of all classes."""
     parts, names = [], tuple(class_names)
-    if _is_one_csv(scribbles):  # as the plugin saves them
-        scribbles = read_clicks(_listed(scribbles)[0], images, class_names=names)
-        names = scribbles.class_names or names
-    if isinstance(scribbles, Clicks):
-        parts += [_as_points(scribbles.for_image(i), n, SCRIBBLE) for n, i in enumerate(images)]
-    elif scribbles is not None:
-        for number, source in enumerate(one_per_image(scribbles, images, "scribbles")):
-            parts.append(_as_points(read_scribbles(source, images[number]), number, SCRIBBLE))
+    given = [] if scribbles is None else _listed(scribbles)
+    pictures = [source for source in given if not _is_table(source)]
+    for number, source in enumerate(
+        one_per_image(pictures, images, "scribbles") if pictures else ()
+    ):
+        parts.append(_as_points(read_scribbles(source, images[number]), number, SCRIBBLE))
+    for source in filter(_is_table, given):
+        table = (
+            source if isinstance(source, Clicks) else read_clicks(source, images, class_names=names)
+        )
+        names = table.class_names or names
+        parts += [_as_points(table.for_image(i), n, SCRIBBLE) for n, i in enumerate(images)]
     if clicks is not None:
         table = read_clicks(clicks, images, class_names=names)
         names = table.class_names or names
@@ -113,10 +117,10 @@ def _listed(sources: Any) -> list[Any]:
     return list(sources) if isinstance(sources, list | tuple) else [sources]
 
 
-def _is_one_csv(sources: Any) -> bool:
-    listed = _listed(sources)
-    is_path = len(listed) == 1 and isinstance(listed[0], str | os.PathLike)
-    return is_path and Path(listed[0]).suffix.lower() == ".csv"
+def _is_table(scribbles: Any) -> bool:
+    """Tell scribbled points, as the plugin and edits give them, from a sparse label image."""
+    is_path = isinstance(scribbles, str | os.PathLike)
+    return isinstance(scribbles, Clicks) or (is_path and Path(scribbles).suffix.lower() == ".csv")
 
 
 def _is_plain_folder(path: Path) -> bool:

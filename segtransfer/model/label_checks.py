@@ -12,7 +12,7 @@ from segtransfer._types import Array
 from segtransfer._wording import Option
 from segtransfer.io.annotations.label_values import PaintedLabels
 from segtransfer.io.images.image import Image
-from segtransfer.model.contents import Contents
+from segtransfer.model.state import ModelState
 from segtransfer.samples.dense import Annotated
 from segtransfer.samples.patches import Frame, sample_patches, sampled_frames
 
@@ -36,7 +36,7 @@ _TURNS = {
 
 
 def check_labels(
-    model: Contents, images: Sequence[Image], annotations: Sequence[Annotated]
+    model: ModelState, images: Sequence[Image], annotations: Sequence[Annotated]
 ) -> None:
     frames = sampled_frames(images, model.recipe, model.target.calibration)
     if unknown := {v for one in annotations for v in getattr(one.labels, "unknown", ())}:
@@ -84,16 +84,16 @@ def _covered(annotated: Annotated, frame: int, most_voxels: int) -> float:
 
 
 def _warn_of_misfit(
-    model: Contents, frames: Sequence[Frame], annotations: Sequence[Annotated]
+    model: ModelState, frames: Sequence[Frame], annotations: Sequence[Annotated]
 ) -> bool:
-    patches = sample_patches(frames, model.recipe, model.extractor)
+    patches = sample_patches(frames, model.recipe, model.extractors)
     random = np.random.default_rng(0)
     points = [
         random.permutation(np.flatnonzero(p.block.valid))[:_POINTS_PER_PATCH] for p in patches
     ]
     pairs = list(zip(patches, points, strict=True))
     features = np.concatenate(
-        [patch.block.samples(some, model.extractor.count) for patch, some in pairs]
+        [patch.block.samples(some, model.extractors.count) for patch, some in pairs]
     )
     places = [patch.block.places(some) for patch, some in pairs]
     is_fitted = np.concatenate([(at[:, 1:] // _SQUARE).sum(axis=1) % 2 == 0 for at in places])

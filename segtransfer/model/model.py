@@ -17,16 +17,16 @@ from segtransfer.io.annotations.clicks import Clicks, ClicksSource, image_keys
 from segtransfer.io.annotations.questions import check_questions, write_questions
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.jobs.record import Summary
-from segtransfer.model.adapting import adapted, refitted
+from segtransfer.model.adapting import adapted, refitted, with_new_student
 from segtransfer.model.combining import combined_domains, combined_names
-from segtransfer.model.contents import Contents
 from segtransfer.model.file import read_model, write_model
 from segtransfer.model.inputs import Images, open_images, read_points
-from segtransfer.model.learning import learning_asked, learnt
 from segtransfer.model.segment_job import SegmentJob, layers_for, open_for_job
 from segtransfer.model.segmenter import Segmenter, segmenter_for
+from segtransfer.model.state import ModelState
 from segtransfer.model.suggesting import suggest_points
 from segtransfer.model.summary import model_rows, model_summary, note_assumptions, note_choices
+from segtransfer.predictors.network.teaching import learning_asked
 from segtransfer.preprocess.calibration import Polarity
 from segtransfer.recipes.fields import changed
 from segtransfer.samples.building import DomainBuilder
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 MOST_SUGGESTIONS = 1000
 
 
-class Model(Contents):
+class Model(ModelState):
     """Made by ``train`` or ``load_model``, and never changed: ``adapt`` returns a new one.
 
     Wherever a method takes an image, that is a path, a NumPy, dask, zarr or xarray array, or the
@@ -136,10 +136,10 @@ class Model(Contents):
         learning = learning_asked(self.recipe, learn, steps, device)
         images = open_images(image, **opening)
         points, names = read_points(
-            clicks, scribbles, images, self.class_names, self.extractor.count
+            clicks, scribbles, images, self.class_names, self.extractors.count
         )
-        images = points.hinting(self.hinting(images))
-        builder = DomainBuilder(images, self.recipe, self.extractor, points, (), seed, progress)
+        images = points.as_hints(self.with_hints(images))
+        builder = DomainBuilder(images, self.recipe, self.extractors, points, (), seed, progress)
         choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
         settings = {
             "sharing": sharing,
@@ -151,7 +151,7 @@ class Model(Contents):
         if learning is not None:
             # A threshold that is given now is for the result, and must not act on the teacher too.
             unset = replace(model, settings=replace(model.settings, threshold=None))
-            model = learnt(unset if threshold else model, builder, learning)
+            model = with_new_student(unset if threshold else model, builder, learning)
             model = replace(model, settings=changed(model.settings, threshold=threshold))
         return as_model(model)
 
@@ -179,9 +179,9 @@ class Model(Contents):
         credits = {tuple(credit.items()): credit for model in models for credit in model.credits}
         start = replace(self, credits=tuple(credits.values()))
         combined = refitted(start, combined_names(models), combined_domains(models), self.settings)
-        network = next((model.learnt for model in models if model.learnt), None)
-        # Merged clicks have no features from the network yet; the next adapt computes them.
-        return as_model(replace(combined, learnt=network, uses_network=self.uses_network))
+        borrowed = (replace(m.student, in_use=False) for m in others if m.student)
+        # The network has not embedded the merged clicks yet; the next adapt does that.
+        return as_model(replace(combined, student=self.student or next(borrowed, None)))
 
     def suggest(
         self,
@@ -228,13 +228,13 @@ class Model(Contents):
         images = open_images(image, **opening)
         if output is not None:
             check_questions(output, n, images, overwrite)
-        images = self.hinting(images)
+        images = self.with_hints(images)
         is_fitted = self.domain_of(images) is self.target
         model = self if is_fitted else self.adapt(images, progress=progress)
         if isinstance(skip, Clicks):
             skip = skip.answered(np.zeros(len(skip)))
         skipped = read_points(skip, None, images, (), 0)[0].places
-        places = suggest_points(model.active, images, skipped, n, seed, progress)
+        places = suggest_points(model, images, skipped, n, seed, progress)
         keys = image_keys(images)
         names = tuple(keys[number] for number in places[:, 0])
         points = Clicks(names, places[:, 1:], np.full(len(places), -1), self.class_names)
@@ -421,8 +421,8 @@ class Model(Contents):
         write_model(self, path)
 
 
-def as_model(contents: Contents) -> Model:
-    return Model(*(getattr(contents, item.name) for item in fields(contents)))
+def as_model(state: ModelState) -> Model:
+    return Model(*(getattr(state, item.name) for item in fields(state)))
 
 
 def load_model(path: PathLike) -> Model:

@@ -100,7 +100,7 @@ class SegmentJob:
         self._regions = None if asked.within is None else open_regions(asked.within, image)
         self._roi = parse_roi(asked.roi, image)
         self._voxels = image.frames * math.prod(shape_of(self._roi))
-        self._ridges = source.is_ridges if ridges is None else ridges
+        self._ridges = source.measures == "ridges" if ridges is None else ridges
         self.min_voxels = parse_min_size(self._objects.min_size, image)
         if not self.outputs.keys() & OF_OBJECTS:
             self._objects.refuse()
@@ -226,7 +226,7 @@ class SegmentJob:
     def _mask(self, stores: dict[str, TileStore]) -> Mask:
         source, roi = self.source, self._roi
         in_view = None
-        if source.is_ridges and not source.image.is_3d:
+        if source.measures == "ridges" and not source.image.is_3d:
             areas = (source.voxels_in_view(frame, roi) for frame in range(self._plan.frames))
             in_view = [area or math.prod(shape_of(roi)) for area in areas]
         return Mask(

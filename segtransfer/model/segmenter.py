@@ -2,8 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,33 +11,26 @@ import numpy as np
 
 from segtransfer import __version__
 from segtransfer._errors import InputError
-from segtransfer._grid import grow, relative, shape_of
 from segtransfer._types import Array, Region, Shape
-from segtransfer.features.extractor import Extractor
 from segtransfer.filters.enlarging import enlarged_above, enlarged_at, is_enlargement
 from segtransfer.filters.resample import Taps, axis_taps, resample
 from segtransfer.io.faults import listed
 from segtransfer.io.images.image import Image
-from segtransfer.model.contents import Contents
+from segtransfer.model.state import ModelState
 from segtransfer.predictors.classifier.classifier import Classifier
-from segtransfer.predictors.classifier.cleanup import cleanup_halo, log_odds, result_layers
+from segtransfer.predictors.cleanup import result_layers
+from segtransfer.predictors.predictor import Predictor, Scored
 from segtransfer.preprocess.calibration import Calibration
 from segtransfer.preprocess.normalisation import normalisation_of
-from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
+from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.fields import changed
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.patches import domain_statistics, sampled_frames
 from segtransfer.tiles.source import OWN_SCORES, Layer
 
 LAYERS = ("mask", "scores", "uncertainty")
-_POINTS_3D, _POINTS_2D = (32, 160, 160), (1, 800, 800)
-_LARGEST_TILE = (160, 640, 640)
-_NETWORK_POINTS_3D, _LARGEST_NETWORK_TILE = (24, 400, 400), (96, 1280, 1280)
-_LARGEST_SIDE_2D = 4096
+_POINTS_2D, _LARGEST_SIDE_2D = (1, 800, 800), 4096
 _FEWEST_VOXELS = 2**18  # for statistics of their own
-
-Scored = Callable[[ResampledImage, Region], Iterable[tuple[FeatureBlock, Array]]]
-"""Gives the pieces that cover a region of grid points, each with its (classes, z, y, x) scores."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +40,7 @@ class Segmenter:
     image: Image
     recipe: Recipe
     calibration: Calibration
-    extractor: Extractor
-    classifier: Classifier
-    threshold: float
+    predictor: Predictor
     class_names: Sequence[str]
     layer_names: Sequence[str]
     identity: str
@@ -64,20 +55,20 @@ class Segmenter:
         return {name: known[name] for name in self.layer_names}
 
     @property
-    def is_ridges(self) -> bool:
-        return self.recipe.is_ridges
+    def threshold(self) -> float:
+        return self.predictor.threshold
+
+    @property
+    def measures(self) -> str:
+        return self.recipe.objects.measures
 
     @cached_property
     def tile_shape(self) -> Shape:
         """Tiles of equal size, as large as memory allows, since each pays for its halo."""
         resampled = self.resampled(0)
-        halo = self.extractor.halo(resampled.depth)
-        grid_points, limits = tuple(np.maximum(_POINTS_3D, np.multiply(halo, 4))), _LARGEST_TILE
-        if self.classifier.on_network:  # its halo is wide, but lies in the plane alone
-            grid_points, limits = _NETWORK_POINTS_3D, _LARGEST_NETWORK_TILE
-        if not self.image.is_3d:
-            grid_points, limits = _POINTS_2D, (1, _LARGEST_SIDE_2D, _LARGEST_SIDE_2D)
-        sides = np.minimum(np.multiply(grid_points, resampled.step), limits)
+        sides = np.minimum(np.multiply(_POINTS_2D, resampled.step), _LARGEST_SIDE_2D)
+        if self.image.is_3d:
+            sides = self.predictor.tile_shape(resampled)
         return tuple(
             min(length, 16 * math.ceil(length / math.ceil(length / side) / 16))
             for length, side in zip(self.image.spatial_shape, sides, strict=True)
@@ -86,12 +77,14 @@ class Segmenter:
     @property
     def tile_bytes(self) -> int:
         resampled = self.resampled(0)
-        halo = np.add(self.extractor.halo(resampled.depth), self._halo(resampled))
+        halo = np.array(self.predictor.halo(resampled.depth))
         depth, height, width = np.minimum(
             np.divide(self.tile_shape, resampled.step) + 2 * halo, resampled.shape
         )
-        per_point = 20 * resampled.pool**2 + 32 + 12 * len(self.class_names)
-        features = self.extractor.bytes_per_point(resampled.depth)
+        per_point = (
+            (16 + 4 * resampled.channels) * resampled.pool**2 + 32 + 12 * len(self.class_names)
+        )
+        features = self.predictor.operator.bytes_per_point(resampled.depth)
         per_voxel = sum(np.dtype(kind).itemsize * count for kind, count in self.layers.values())
         voxels = math.prod(self.tile_shape)
         return int(height * width * (depth * per_point + features) + (per_voxel + 1) * voxels)
@@ -111,55 +104,20 @@ class Segmenter:
     def prefetch(self, frame: int, region: Region) -> None:
         if self.image.stored.address is not None:
             resampled = self.resampled(frame)
-            along = zip(region, resampled.step, strict=True)
-            points = tuple(
-                slice(int(s.start / step), math.ceil(s.stop / step)) for s, step in along
-            )
-            halo = np.add(self.extractor.halo(resampled.depth), self._halo(resampled))
-            resampled.prefetch(points, tuple(halo.tolist()))
+            points = tuple(along.source for along in resampled.taps_to(region))
+            resampled.prefetch(points, self.predictor.halo(resampled.depth))
 
     def compute(self, frame: int, region: Region, scored: Scored | None = None) -> dict[str, Array]:
         """Return the layers on any region of voxels; ``scored`` lets a viewer reuse features."""
         resampled = self.resampled(frame)
-        taps = [
-            axis_taps(part, 1 / step, length)
-            for part, step, length in zip(region, resampled.step, resampled.shape, strict=True)
-        ]
-        odds, near_blanks = self.log_odds(frame, tuple(along.source for along in taps), scored)
+        taps = resampled.taps_to(region)
+        points = tuple(along.source for along in taps)
+        odds, near_blanks = self.predictor.log_odds(resampled, points, scored)
         layers = self._at_full_resolution(odds, taps)
         for z, blank in enumerate(resampled.blank_slices(region) if near_blanks else ()):
             for values in layers.values():
                 np.copyto(values[..., z, :, :], 0, where=blank)
         return layers
-
-    def log_odds(
-        self, frame: int, grid_points: Region, scored: Scored | None = None
-    ) -> tuple[Array, bool]:
-        """Return each class's log-odds on a region of the grid, and whether blanks are near."""
-        resampled = self.resampled(frame)
-        outer = grow(grid_points, self._halo(resampled), resampled.shape)
-        scores = np.empty((len(self.class_names), *shape_of(outer)), np.float32)
-        guide, valid = np.empty(scores.shape[1:], np.float32), np.empty(scores.shape[1:], bool)
-        near_blanks = False
-        for block, values in (scored or self._scored)(resampled, outer):
-            place = relative(block.region, outer)
-            scores[:, *place], guide[place], valid[place] = values, block.guide, block.valid
-            near_blanks |= block.near_blanks
-        odds = log_odds(scores, guide, valid, self.recipe.cleanup, resampled.depth)
-        inner = relative(grid_points, outer)
-        odds, valid = odds[:, *inner], valid[inner]
-        odds[:, ~valid] = np.minimum(odds[:, ~valid], -2 * self.recipe.cleanup.slope)
-        return odds, near_blanks
-
-    def _halo(self, resampled: ResampledImage) -> Shape:
-        return cleanup_halo(self.recipe.cleanup, resampled.depth)
-
-    def _scored(
-        self, resampled: ResampledImage, region: Region
-    ) -> Iterable[tuple[FeatureBlock, Array]]:
-        for block in resampled.feature_blocks(self.extractor, region):
-            planes = self.classifier.projection.planes(block.features.table)
-            yield block, block.per_point(self.classifier.score(planes))
 
     def _at_full_resolution(self, odds: Array, taps: Sequence[Taps]) -> dict[str, Array]:
         """Interpolate a slice at a time, so that only the finished layers take a tile's memory."""
@@ -201,13 +159,13 @@ class Segmenter:
 
 
 def segmenter_for(
-    model: Contents, image: Image, layers: Sequence[str], threshold: float | None
+    model: ModelState, image: Image, layers: Sequence[str], threshold: float | None
 ) -> Segmenter:
     """Return the source of a model's tiles on an image."""
     if not layers or not set(layers) <= {*LAYERS, OWN_SCORES}:
         raise InputError(f"There is no layer {listed(layers)}. Choose from {listed(LAYERS)}.")
     threshold = changed(model.settings, threshold=threshold).threshold or model.threshold
-    (image,) = model.hinting([image])
+    (image,) = model.with_hints([image])
     geometry = (image.axes, image.spacing_nm, image.aspect, image.channel)
     identity = repr((model.digest, threshold, image.fingerprint(), geometry))
     metadata = {
@@ -220,11 +178,9 @@ def segmenter_for(
     }
     return Segmenter(
         image,
-        model.active.recipe,
+        model.recipe,
         model.target.calibration,
-        model.active.extractor,
-        _classifier_for(model.active, image),
-        threshold,
+        _predictor_for(model, image).with_threshold(threshold),
         model.class_names,
         tuple(dict.fromkeys(layers)),
         hashlib.sha256(identity.encode()).hexdigest()[:32],
@@ -232,10 +188,10 @@ def segmenter_for(
     )
 
 
-def _classifier_for(model: Contents, image: Image) -> Classifier:
-    """Standardise anew for another voxel size, at which noise and fine texture differ."""
-    recipe, target, classifier = model.recipe, model.target, model.classifier
-    if classifier.on_network or normalisation_of(recipe).as_ridges:
+def _predictor_for(model: ModelState, image: Image) -> Predictor:
+    """Standardise a classifier anew for another voxel size, at which noise and texture differ."""
+    recipe, target, classifier = model.recipe, model.target, model.predictor
+    if not isinstance(classifier, Classifier) or normalisation_of(recipe).by_lines:
         return classifier
     if math.prod(image.spatial_shape) < _FEWEST_VOXELS:
         return classifier
@@ -248,7 +204,5 @@ def _classifier_for(model: Contents, image: Image) -> Classifier:
     if not resampled.statistics.lines.texture.any():  # blank
         return classifier
     frames = sampled_frames([image], recipe, calibration)
-    own, _ = domain_statistics(frames, recipe, model.extractor)
-    return replace(
-        classifier, projection=classifier.projection.restandardised(target.unlabelled, own)
-    )
+    own, _ = domain_statistics(frames, recipe, model.extractors)
+    return classifier.restandardised(target.unlabelled, own)

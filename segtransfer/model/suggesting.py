@@ -9,9 +9,7 @@ from segtransfer._types import Array, Progress
 from segtransfer.filters.gaussian import gaussian
 from segtransfer.filters.morphology import dilate, erode
 from segtransfer.io.images.image import Image
-from segtransfer.model.contents import Contents
-from segtransfer.predictors.classifier.classifier import Classifier
-from segtransfer.samples.domain import DENSE
+from segtransfer.model.state import ModelState
 from segtransfer.samples.patches import Frame, Patch, sample_patches, sampled_frames
 from segtransfer.svm.kernels import squared_distances
 from segtransfer.tiles.workers import map_bounded, single_threaded_blas
@@ -37,7 +35,7 @@ class _Candidates(NamedTuple):
 
 
 def suggest_points(
-    model: Contents,
+    model: ModelState,
     images: Sequence[Image],
     skipped: Array,
     count: int,
@@ -49,24 +47,23 @@ def suggest_points(
     Of the points nearest to the decision boundary, each pick is the one that tells most about the
     others. Places that have a label or were ``skipped`` are kept away from.
     """
-    target, classifier = model.target, model.classifier
-    labelled = target.labelled[target.labelled.origins != DENSE]
-    taken = np.r_[target.renumbered(labelled, images).places, skipped]
+    target, predictor = model.target, model.predictor
+    taken = np.r_[target.renumbered(target.marks, images).places, skipped]
     frames = sampled_frames(images, model.recipe, target.calibration)
     # A fresh sample now and then, so that a long session sees more of a large volume.
-    patches = sample_patches(frames, model.recipe, model.extractor, len(taken) // 40, progress)
+    patches = sample_patches(frames, model.recipe, predictor.operator, len(taken) // 40, progress)
     found = list(map_bounded(lambda p: _candidates(frames[p.frame], p, model), patches))
     owners = np.repeat(np.arange(len(patches)), [len(part.grid_points) for part in found])
     candidates = _Candidates(*map(np.concatenate, zip(*found, strict=True)))
     wanted = max(_UNCERTAIN_SHARE * sum(patch.block.valid.sum() for patch in patches), 30 * count)
     rows = np.argsort(candidates.certainty, kind="stable")[: int(wanted)]
     # Doubt gathers in a few places, and the others must still have something to offer.
-    chances = np.bincount(owners[rows])[owners[rows]] ** -0.5
+    weights = np.bincount(owners[rows])[owners[rows]] ** -0.5
     size = min(max(_CANDIDATES, 2 * count), len(rows))
-    rows = np.sort(np.random.default_rng(seed).choice(rows, size, False, chances / chances.sum()))
+    rows = np.sort(np.random.default_rng(seed).choice(rows, size, False, weights / weights.sum()))
     places, steps, sides, grid_points, _ = (column[rows] for column in candidates)
     features = [
-        patch.block.samples(grid_points[owners[rows] == number], model.extractor.count)
+        patch.block.samples(grid_points[owners[rows] == number], predictor.operator.count)
         for number, patch in enumerate(patches)
     ]
 
@@ -84,9 +81,12 @@ def suggest_points(
     crowded = np.sum([np.zeros(len(places)), *map(crowding, taken)], axis=0)
     picks: list[Array] = []
     with single_threaded_blas():
-        samples = classifier.projection(np.concatenate(features))
-        seen = classifier.projection(labelled.features[-1000:])
-        covariance = _unexplained(samples, seen, classifier)
+        samples = predictor.embed(np.concatenate(features).T).T
+        if model.student and model.student.in_use:
+            seen = model.student.marks[0].labelled.features
+        else:
+            seen = predictor.embed(target.marks.features.T).T
+        covariance = _unexplained(samples, seen[-1000:], predictor.sigma)
         while len(picks) < count and (is_free := crowded < _SAME_PLACE).any():
             gain = np.square(covariance).sum(axis=0) / (covariance.diagonal() + _NOISE)
             best = int(np.argmax(np.where(is_free, (gain + 1e-9) / (1 + crowded), -1)))
@@ -97,13 +97,13 @@ def suggest_points(
     return np.array(picks, np.int64).reshape(-1, 5)
 
 
-def _candidates(frame: Frame, patch: Patch, model: Contents) -> _Candidates:
-    block, resampled, classifier = patch.block, frame.resampled, model.classifier
-    scores = block.per_point(classifier.score(classifier.projection.planes(block.features.table)))
+def _candidates(frame: Frame, patch: Patch, model: ModelState) -> _Candidates:
+    block, resampled = patch.block, frame.resampled
+    scores = model.predictor.scores_of(block)
     first, second = np.zeros_like(scores[0]), np.full_like(scores[0], -np.inf)
     for plane in scores:
         first, second = np.maximum(first, plane), np.maximum(second, np.minimum(first, plane))
-    certainty = first - second + _near_an_edge(scores, model.recipe.is_ridges)
+    certainty = first - second + _near_an_edge(scores, model.recipe.objects.suggest)
     grid_points = np.flatnonzero(block.valid)
     most = min(max(len(grid_points) // 5, 1000), len(grid_points))
     nearest = np.argpartition(certainty.ravel()[grid_points], most - 1)[:most]
@@ -123,10 +123,10 @@ def _candidates(frame: Frame, patch: Patch, model: Contents) -> _Candidates:
     )
 
 
-def _near_an_edge(scores: Array, is_ridges: bool) -> Array:
+def _near_an_edge(scores: Array, suggest: str) -> Array:
     """Return a penalty in units of score. On an outline, nobody can say which class a pixel is."""
     box = (0, _EDGE_RADIUS, _EDGE_RADIUS)
-    if is_ridges:  # all of a thin line is near its edges, so ask on its crest
+    if suggest == "crest":  # all of a thin line is near its edges, so ask on its crest
         top = np.tanh(scores.max(axis=0))
         return dilate(top, box) - top
     smooth = [gaussian(np.tanh(plane), (0, 1.0, 1.0)) for plane in scores]
@@ -134,9 +134,9 @@ def _near_an_edge(scores: Array, is_ridges: bool) -> Array:
     return np.maximum(change - _GENTLE_CHANGE, 0)
 
 
-def _unexplained(samples: Array, labelled: Array, classifier: Classifier) -> Array:
+def _unexplained(samples: Array, labelled: Array, sigma: float) -> Array:
     """Return the covariance that a Gaussian process has left after seeing the labelled samples."""
-    both, seen = np.concatenate([labelled, samples]), len(labelled)
-    gram = np.exp(-squared_distances(both, both) / (2 * classifier.expansion.sigma**2))
+    both, seen = np.concatenate([labelled, samples], dtype=float), len(labelled)
+    gram = np.exp(-squared_distances(both, both) / (2 * sigma**2))
     explained = np.linalg.solve(gram[:seen, :seen] + _NOISE * np.eye(seen), gram[:seen, seen:])
     return gram[seen:, seen:] - gram[seen:, :seen] @ explained

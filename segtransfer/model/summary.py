@@ -9,7 +9,7 @@ import numpy as np
 
 from segtransfer._wording import Option, counted
 from segtransfer.io.images.image import Image
-from segtransfer.model.contents import Contents
+from segtransfer.model.state import ModelState
 from segtransfer.preprocess.calibration import usable_pixel_nm
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.samples.domain import CLICK, SCRIBBLE, Domain
@@ -20,7 +20,7 @@ _NOTABLE_SHARE = 0.01
 _NOTABLE_JUMP = 3.0  # working pixels
 
 
-def model_summary(model: Contents) -> dict[str, Any]:
+def model_summary(model: ModelState) -> dict[str, Any]:
     """Return a model's contents as JSON values. The first domain is the target."""
     classifier, names = model.classifier, ("background", *model.class_names)
     domains = [_domain_summary(domain, names) for domain in model.domains]
@@ -29,23 +29,27 @@ def model_summary(model: Contents) -> dict[str, Any]:
         domains[1:], classifier.sharing, classifier.resemblance, strict=True
     ):
         domain |= {"role": "reference", "sharing": values[0], "resemblance": values[1]}
+    student, expansions = model.student, [machine.expansion for machine in classifier.machines]
+    if student and student.in_use:
+        expansions = [student.corrected.expansion]
     ranked = sorted(domains[1:], key=lambda domain: -domain["resemblance"])
     return {
         "kind": "model",
         "id": model.digest,
         "recipe": model.recipe.name,
-        "features": dict(model.recipe.features),
-        "ridges": model.recipe.is_ridges,
+        "features": dict(model.recipe.features[0]),
+        "extractors": [dict(table) for table in model.recipe.features],
+        "ridges": model.recipe.objects.measures == "ridges",
         "classes": list(model.class_names),
         "threshold": model.threshold,
         "normalisation": model.recipe.normalisation,
-        "learnt": model.uses_network,
-        "network": model.learnt
+        "learnt": bool(student and student.in_use),
+        "network": student
         and {
-            "learnt_from": model.learnt.domains[-1].name,
-            "weights": sum(array.size for array in model.learnt.extractor.arrays().values()),
+            "learnt_from": student.source,
+            "weights": sum(array.size for array in student.network.unet.weights.values()),
         },
-        "support_vectors": len(model.active.classifier.expansion.vectors),
+        "support_vectors": sum(len(expansion.vectors) for expansion in expansions),
         "domains": domains,
         "resembles": [domain["name"] for domain in ranked],
         "credits": [dict(credit) for credit in model.credits],
@@ -97,7 +101,7 @@ def _domain_summary(domain: Domain, names: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def note_choices(model: Contents, images: Sequence[Image]) -> None:
+def note_choices(model: ModelState, images: Sequence[Image]) -> None:
     """Log what fitting the model to these images chose, with the option that overrides each."""
     target, classifier = model.domains[0], model.classifier
     resampled = ResampledImage(images[0], 0, model.recipe, target.calibration)
@@ -106,7 +110,7 @@ def note_choices(model: Contents, images: Sequence[Image]) -> None:
         f"scale {target.calibration.scale:g}",
         f"threshold {model.threshold:g}",
     ]
-    if resampled.normalisation.as_ridges:
+    if resampled.normalisation.by_lines:
         choices.append(f"field of view {'found' if resampled.statistics.field_of_view else 'none'}")
     if classifier.sharing:
         low, high = min(classifier.sharing), max(classifier.sharing)
@@ -126,7 +130,7 @@ def note_choices(model: Contents, images: Sequence[Image]) -> None:
         logger.warning("Nothing here is labelled %s. A few clicks on that will help.", missing)
 
 
-def note_assumptions(model: Contents, image: Image) -> None:
+def note_assumptions(model: ModelState, image: Image) -> None:
     """Log what stands in for a voxel size or a channel that was not given."""
     recipe, title = model.recipe, image.name or "The image"
     resampled = ResampledImage(image, 0, recipe, model.domains[0].calibration)

@@ -3,23 +3,26 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Unpack
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Progress, no_progress
 from segtransfer._wording import Option
+from segtransfer.features.extractor import Extractors
 from segtransfer.io.annotations.clicks import Clicks, ClicksSource
 from segtransfer.io.annotations.label_values import ClassesSource, parse_classes
 from segtransfer.io.annotations.labels import Labels, open_label_set, open_labels
 from segtransfer.io.annotations.manifest import read_manifest
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import Opening, open_image
+from segtransfer.model.adapting import with_new_student
 from segtransfer.model.inputs import Images, one_per_image, open_images, read_points
 from segtransfer.model.label_checks import check_labels
-from segtransfer.model.learning import learning_asked, learnt
 from segtransfer.model.model import Model, as_model
 from segtransfer.model.summary import note_choices
-from segtransfer.predictors.classifier.fitting import Settings, fit_classifier
+from segtransfer.predictors.classifier.fitting import FitSettings, fit_classifier
+from segtransfer.predictors.network.teaching import learning_asked
 from segtransfer.preprocess.calibration import calibrate
 from segtransfer.recipes.recipe import Recipe, RecipeSource, load_recipe
 from segtransfer.samples.building import DomainBuilder
@@ -95,10 +98,11 @@ def train(
     annotations = [] if labels is None else _annotations(images, labels, mask, classes)
     names = annotations[0].labels.class_names if annotations else parse_classes(classes)[0]
     choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
-    extractor = loaded.specification.fit(_patches(images, loaded, choices))
-    points, names = read_points(clicks, scribbles, images, names, extractor.count)
-    images = points.hinting(images)
-    whole = DomainBuilder(images, loaded, extractor, points, annotations, seed, progress)
+    patches = partial(_patches, images, loaded, choices)
+    extractors = Extractors(tuple(one.fit(patches) for one in loaded.extractors()))
+    points, names = read_points(clicks, scribbles, images, names, extractors.count)
+    images = points.as_hints(images)
+    whole = DomainBuilder(images, loaded, extractors, points, annotations, seed, progress)
     builders = [whole]
     if domain_per_image:
         builders = [_for_one_image(whole, number) for number in range(len(images))]
@@ -106,13 +110,13 @@ def train(
     domains = [domain for domain in domains if len(domain.labelled)]
     if not domains:
         raise InputError("No click or scribble has a label on the image's content. Add some.")
-    classifier = fit_classifier(domains, len(names), loaded, Settings())
+    classifier = fit_classifier(extractors, domains, len(names), loaded, FitSettings())
     credits = (dict(credit),) if credit else ()
-    model = Model(loaded, names, tuple(domains), Settings(), credits, extractor, classifier)
+    model = Model(loaded, names, tuple(domains), FitSettings(), credits, classifier)
     note_choices(model, images)
     if annotations:
         check_labels(model, images, annotations)
-    return model if learning is None else as_model(learnt(model, whole, learning))
+    return model if learning is None else as_model(with_new_student(model, whole, learning))
 
 
 def train_from_manifest(
@@ -157,7 +161,6 @@ def _annotations(images: Sequence[Image], labels: Any, mask: Any, classes: Any) 
 def _patches(
     images: Sequence[Image], recipe: Recipe, choices: Mapping[str, Any]
 ) -> Iterator[Array]:
-    """Nothing is read unless the features learn from it."""
     frames = sampled_frames(images, recipe, calibrate(images, recipe, None, **choices))
     yield from pixel_patches(frames, recipe.samples.patch)
 

@@ -13,7 +13,7 @@ class Normalisation(NamedTuple):
 
     Attributes
     ----------
-    as_ridges
+    by_lines
         Look for a field of view and for the channel with the lines, and scale by their contrast.
     finds_content
         Search a volume that seems empty, and look for a field of view within a plain margin.
@@ -21,14 +21,15 @@ class Normalisation(NamedTuple):
         Leave out an info bar, and parts with no structure such as resin and lost slices.
     """
 
-    as_ridges: bool
+    by_lines: bool
     finds_content: bool = False
     finds_tissue: bool = False
 
 
 def normalisation_of(recipe: Recipe) -> Normalisation:
+    has_lines = recipe.intensity.contrast == "lines"
     versions = {
-        1: Normalisation(as_ridges=recipe.resolution.pixel_nm is None),
-        2: Normalisation(recipe.is_ridges, finds_content=True, finds_tissue=not recipe.is_ridges),
+        1: Normalisation(by_lines=recipe.resolution.pixel_nm is None),
+        2: Normalisation(has_lines, finds_content=True, finds_tissue=not has_lines),
     }
     return versions[recipe.normalisation]

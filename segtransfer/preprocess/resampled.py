@@ -1,5 +1,6 @@
 """One frame of an image on a recipe's working grid: normalised pixels, and features by region."""
 
+import copy
 import itertools
 import math
 from collections.abc import Iterator
@@ -21,9 +22,9 @@ from segtransfer._grid import (
     spread_patches,
 )
 from segtransfer._types import Array, Region, Shape
-from segtransfer.features.extractor import Extractor, FeatureTable
+from segtransfer.features.extractor import BlockOperator, FeatureTable
 from segtransfer.filters.gaussian import gaussian
-from segtransfer.filters.resample import axis_taps, halve, pixels_from, resample
+from segtransfer.filters.resample import Taps, axis_taps, pixels_from, resample, shrunk
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.blank import FILL_REACH, FLAT_RADIUS, blank_voxels, fill_blanks
 from segtransfer.preprocess.calibration import Calibration
@@ -37,7 +38,7 @@ _MANY_BLANKS = 0.1  # of an image; then most tiles have some
 
 
 class Pixels(NamedTuple):
-    """Normalised working pixels, and which of them are not blank."""
+    """Normalised (c, z, y, x) working pixels, and which (z, y, x) are not blank."""
 
     values: Array
     valid: Array
@@ -85,13 +86,13 @@ class ResampledImage:
     def __init__(
         self, image: Image, frame: int, recipe: Recipe, calibration: Calibration, zoom: float = 1.0
     ) -> None:
-        self.image, self.frame, self.pool = image, frame, recipe.specification.pool
+        self.image, self.frame, self.pool = image, frame, recipe.resolution.pool
         self.statistics = statistics = calibration.statistics(image, frame, recipe)
         self.scale = calibration.scale_for(image, statistics, recipe) * zoom
         self.polarity = calibration.polarity_for(statistics)
         unit = statistics.spread
         self.normalisation = normalisation_of(recipe)
-        if self.normalisation.as_ridges:
+        if self.normalisation.by_lines:
             # The lines' own contrast; but an image with no lines must not have its noise amplified.
             lines = statistics.lines
             unit *= max(4 * math.sqrt(lines.energy), 2.4 * lines.texture_at(1.4 * self.scale))
@@ -113,6 +114,15 @@ class ResampledImage:
             max(1, math.ceil(length / step - 0.01))
             for length, step in zip(image.spatial_shape, self.step, strict=True)
         )
+        self.channels, self._further = recipe.intensity.channels, list[ResampledImage]()
+        others = [number for number in range(image.channels) if number != statistics.channel]
+        for number in others[: self.channels - 1] if image.channels > 1 else ():
+            further = copy.copy(self)  # on the same grid, in units of its own spread
+            further.statistics = replace(calibration, channel=number).statistics(
+                image, frame, recipe
+            )
+            further._gain = self._gain * statistics.spread / further.statistics.spread  # noqa: SLF001
+            self._further.append(further)
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -133,6 +143,7 @@ class ResampledImage:
             self.step,
             self.depth,
             self.pool,
+            self.channels,
             *grey,
         )
 
@@ -145,6 +156,11 @@ class ResampledImage:
         last = np.subtract(self.image.spatial_shape, 1)[axis]
         return np.minimum((grid_points + 0.5) * np.array(self.step)[axis], last).astype(np.int64)
 
+    def taps_to(self, voxels: Region) -> list[Taps]:
+        """Return how some voxels are interpolated from the grid, along each axis."""
+        along = zip(voxels, self.step, self.shape, strict=True)
+        return [axis_taps(part, 1 / step, length) for part, step, length in along]
+
     def spread_patches(self, size: int, wanted: int, seed: int) -> Iterator[Region]:
         """Yield patches as ``placement.spread_patches`` does, but on the content if it is rare."""
         places, random = self.statistics.places, np.random.default_rng(seed)
@@ -155,21 +171,22 @@ class ResampledImage:
             yield block_around(self.grid_points_of(voxel), (1, size, size), self.shape)
 
     def feature_blocks(
-        self, extractor: Extractor, region: Region, brighter: float = 0.0
+        self, operator: BlockOperator, region: Region, brighter: float = 0.0
     ) -> Iterator[FeatureBlock]:
         """Compute the features of a region, a few slices at a time, as if it were ``brighter``."""
-        fixed = extractor.grid
+        fixed = operator.grid
         for part in TileGrid(self.shape, fixed).overlapping(region) if fixed else [region]:
-            outer = grow(part, extractor.halo(self.depth), self.shape)
-            outer = aligned(outer, (1, extractor.alignment, extractor.alignment), self.shape)
+            outer = grow(part, operator.halo(self.depth), self.shape)
+            outer = aligned(outer, (1, operator.alignment, operator.alignment), self.shape)
             block, valid, has_blanks = self.pixels(outer)
             block += brighter
-            guide, valid = gaussian(block, (0, 1.0, 1.0)), valid.astype(np.float32)
-            if self.pool == 2:
-                guide, valid = gaussian(halve(guide), (0, 0.8, 0.8)), halve(valid)
+            guide, valid = gaussian(block[0], (0, 1.0, 1.0)), valid.astype(np.float32)
+            if self.pool > 1:
+                guide = gaussian(shrunk(guide, self.pool), (0, 0.8, 0.8))
+                valid = shrunk(valid, self.pool)
             wanted = intersect(part, region)
             z = wanted[0].start
-            for rows in extractor.extract(block, relative(wanted, outer), self.depth):
+            for rows in operator.extract(block, relative(wanted, outer), self.depth):
                 done = (slice(z, z + rows.slices), *wanted[1:])
                 within = relative(done, outer)
                 yield FeatureBlock(
@@ -237,7 +254,18 @@ class ResampledImage:
         return values[inner], blank
 
     def pixels(self, grid_points: Region) -> Pixels:
-        """Return the working pixels of some grid points, filled in where blank."""
+        """Return the working pixels of some grid points. Channels that the image lacks are 0."""
+        grey = self.channel_pixels(grid_points)
+        if self.channels == 1:
+            return grey._replace(values=grey.values[None])
+        values = np.zeros((self.channels, *grey.values.shape), np.float32)
+        values[0] = grey.values
+        for plane, further in zip(values[1:], self._further, strict=False):
+            plane[...] = further.channel_pixels(grid_points).values
+        return grey._replace(values=values)
+
+    def channel_pixels(self, grid_points: Region) -> Pixels:
+        """As ``pixels``, of the first channel alone: (z, y, x), and filled in where blank."""
         pools = (1, self.pool, self.pool)
         shape = tuple(n * pool for n, pool in zip(self.shape, pools, strict=True))
         region = tuple(

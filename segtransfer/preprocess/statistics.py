@@ -54,7 +54,7 @@ def image_statistics(
 ) -> ImageStatistics:
     """Measure one frame. Without ``field_of_view``, only what is constant or NaN is left out."""
     rules = rules._replace(finds_tissue=rules.finds_tissue and field_of_view)
-    options = (frame, rules, channel, field_of_view and rules.as_ridges)
+    options = (frame, rules, channel, field_of_view and rules.by_lines)
     key = ("image statistics", image.identity, *options)
     found: ImageStatistics | None = CACHE.get(key)
     is_lost = found is not None and not found.places and found.left_out == 1
@@ -69,7 +69,7 @@ def _best_channel(
 ) -> ImageStatistics:
     """For ridges, that is the one that shows lines best."""
     view = field_of_view_of(image, frame, in_margin=rules.finds_content) if in_view else None
-    if channel is not None or not rules.as_ridges or image.channels == 1:
+    if channel is not None or not rules.by_lines or image.channels == 1:
         return _measure(Sampler(image, frame, channel, view), rules)
     if image.is_rgb and view is not None:
         return _measure(Sampler(image, frame, 1, view), rules)  # blood absorbs green most
@@ -93,7 +93,7 @@ def _measure(sampler: Sampler, rules: Normalisation) -> ImageStatistics:
     return ImageStatistics(
         sampler.channel,
         sampler.view,
-        measure_lines(patches, finest=not rules.as_ridges),
+        measure_lines(patches, finest=not rules.by_lines),
         centre,
         spread,
         limits,

@@ -4,14 +4,12 @@ import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
 from segtransfer._errors import InputError
-from segtransfer.features.extractor import Specification
-from segtransfer.features.registry import feature_specification, newest_version
+from segtransfer.features.extractor import Extractor, make_extractor, newest_version
 from segtransfer.io.tables import read_text
 from segtransfer.recipes.fields import between, fill
 
@@ -27,6 +25,24 @@ class Resolution:
     line_width: Annotated[float, between(1, 32)] = 4.0
     pixel_nm: Annotated[float, between(1e-3, 1e9)] | None = None
     slice_nm: Annotated[float, between(1e-3, 1e9)] | None = None
+    pool: Annotated[int, between(1, 8)] = 1
+
+
+@dataclass(frozen=True)
+class Intensity:
+    """What sets the unit of the grey values, and whether further channels are kept beside them."""
+
+    contrast: Literal["tissue", "lines"] = "tissue"
+    channels: Annotated[int, between(1, 8)] = 1
+
+
+@dataclass(frozen=True)
+class ObjectKind:
+    """Where suggestions lie in an object, how an added one is outlined, and what a table has."""
+
+    suggest: Literal["interior", "crest"] = "interior"
+    outline: Literal["region", "line"] = "region"
+    measures: Literal["shapes", "ridges"] = "shapes"
 
 
 @dataclass(frozen=True)
@@ -78,7 +94,7 @@ class Cleanup:
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkSettings:
     """The network that ``--learn`` trains, and the correction by clicks on top of it."""
 
     widths: tuple[Annotated[int, between(8, 256)], ...] = (16, 32, 48, 64)
@@ -86,8 +102,13 @@ class Network:
     rounds: Annotated[int, between(1, 20)] = 1
     rate: Annotated[float, between(1e-5, 0.1)] = 4e-3
     dice: Annotated[float, between(0, 10)] = 0.0
+    augmentation: Literal["tissue", "lines"] = "tissue"
+    background: Annotated[float, between(0, 32)] = 0.0
+    click_radius: Annotated[int, between(0, 8)] = 1
+    seams: bool = True
     painted_lines: Annotated[float, between(0, 1)] = 0.0
     across: Annotated[float, between(0, 16)] = 0.0
+    agreement: Annotated[float, between(0, 1)] = 0.85
     click_cost: Annotated[float, between(1e-3, 1e3)] = 1.0
     reference_cost: Annotated[float, between(1e-3, 1e3)] = 0.1
     gamma: Annotated[float, between(1e-3, 1e2)] = 2.0
@@ -102,8 +123,23 @@ _SECTIONS = {
     "samples": Samples,
     "learner": Learner,
     "cleanup": Cleanup,
-    "network": Network,
+    "network": NetworkSettings,
+    "intensity": Intensity,
+    "objects": ObjectKind,
 }
+_FOR_LINES: dict[str, dict[str, Any]] = {
+    "intensity": {"contrast": "lines"},
+    "objects": {"suggest": "crest", "outline": "line", "measures": "ridges"},
+    "network": {
+        "augmentation": "lines",
+        "background": 12.0,
+        "click_radius": 0,
+        "seams": False,
+        "agreement": 0.75,
+    },
+}
+# The first kind of feature gives these defaults. Released recipes and models rely on them.
+_DEFAULTS = {"ridge": _FOR_LINES, "steered": _FOR_LINES, "organelle": {"resolution": {"pool": 2}}}
 
 
 @dataclass(frozen=True)
@@ -112,22 +148,18 @@ class Recipe:
 
     name: str
     description: str
-    features: Mapping[str, Any]
+    features: tuple[Mapping[str, Any], ...]
     resolution: Resolution
     samples: Samples
     learner: Learner
     cleanup: Cleanup
-    network: Network
+    network: NetworkSettings
+    intensity: Intensity
+    objects: ObjectKind
     normalisation: int
 
-    @cached_property
-    def specification(self) -> Specification:
-        return feature_specification(self.features)
-
-    @property
-    def is_ridges(self) -> bool:
-        """Whether the objects are lines, such as vessels."""
-        return self.specification.is_ridges
+    def extractors(self) -> list[Extractor]:
+        return [make_extractor(table, self.resolution.pool) for table in self.features]
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -162,18 +194,21 @@ def _read_table(source: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _from_table(table: dict[str, Any]) -> Recipe:
     if "base" in table:
-        table = _merged(table.pop("base"), table)
+        table = _merged(_base_table(table.pop("base")), table)
     keys = ["base", "name", "description", "normalisation", "features", *_SECTIONS]
     for key in table.keys() - set(keys):
         raise ValueError(f"it has the unknown key {key!r}; its keys are {', '.join(keys)}")
     features = table.get("features")
-    if not isinstance(features, Mapping) or not isinstance(features.get("kind"), str):
+    features = features if isinstance(features, list | tuple) else [features]
+    if not 0 < len(features) <= 4 or not all(map(_names_a_kind, features)):
         raise ValueError('it needs a kind under [features], or a line such as base = "ridges"')
+    features = tuple(
+        {**one, "version": one.get("version", newest_version(one["kind"]))} for one in features
+    )
+    table = _merged(_DEFAULTS.get(features[0]["kind"], {}), table)
     sections: dict[str, Any] = {
         key: fill(record, table.get(key, {}), f"[{key}]") for key, record in _SECTIONS.items()
     }
-    features = {**features, "version": features.get("version", newest_version(features["kind"]))}
-    feature_specification(features)  # so that a mistake shows now
     name, description = str(table.get("name", "custom")), str(table.get("description", ""))
     normalisation = table.get("normalisation", NORMALISATIONS[-1])
     if normalisation not in NORMALISATIONS:
@@ -181,13 +216,23 @@ def _from_table(table: dict[str, Any]) -> Recipe:
             f"Version {normalisation!r:.20} of the normalisation is asked for, but this "
             f"segtransfer has version {NORMALISATIONS[-1]} at most. Upgrade segtransfer."
         )
-    return Recipe(name, description, features, normalisation=int(normalisation), **sections)
+    recipe = Recipe(name, description, features, normalisation=int(normalisation), **sections)
+    recipe.extractors()  # so that a mistake in their settings shows now
+    return recipe
 
 
-def _merged(base: Any, changes: dict[str, Any]) -> dict[str, Any]:
+def _names_a_kind(table: Any) -> bool:
+    return isinstance(table, Mapping) and isinstance(table.get("kind"), str)
+
+
+def _base_table(base: Any) -> dict[str, Any]:
     if base not in BUILT_IN_RECIPES:
         raise ValueError(f"base is {base!r:.40}, but must be one of {', '.join(BUILT_IN_RECIPES)}")
-    table = _read_table(base)
+    return _read_table(base)
+
+
+def _merged(defaults: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    table = dict(defaults)
     for key, value in changes.items():
         inherits = isinstance(value, Mapping) and isinstance(table.get(key), dict)
         if inherits and key == "features":

@@ -13,7 +13,7 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._grid import spread_patches
 from segtransfer._types import Array, Progress, Region
-from segtransfer.features.extractor import Extractor
+from segtransfer.features.extractor import Extractors
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.calibration import Calibration, calibrate, usable_pixel_nm
 from segtransfer.preprocess.normalisation import normalisation_of
@@ -43,7 +43,7 @@ class DomainBuilder:
 
     images: Sequence[Image]
     recipe: Recipe
-    extractor: Extractor
+    extractors: Extractors
     points: Labelled
     annotations: Sequence[Annotated]
     seed: int
@@ -55,7 +55,7 @@ class DomainBuilder:
         name = known[0].name or "array"
         name += f" and {len(known) - 1} more" if len(known) > 1 else ""
         calibration = self.sparing_objects(calibration)
-        return self.with_polarity_checked(self.with_features(name, known, calibration))
+        return self.with_polarity_checked(self.sampled(name, known, calibration))
 
     def extend(self, domain: Domain, **choices: Any) -> Domain:
         """Add the points, and any further images, to a domain that has some of these images."""
@@ -82,7 +82,7 @@ class DomainBuilder:
         if same_calibration:
             resampled = _resampled_images(by_number, self.recipe, calibration)
             new = compute_point_features(
-                thin_points(new, resampled, self.seed), resampled, self.extractor, self.progress
+                thin_points(new, resampled, self.seed), resampled, self.extractors, self.progress
             )
             labelled = domain.labelled[dense].joined(merge_points(old, _usable(new)))
             domain = replace(domain, calibration=calibration, labelled=labelled)
@@ -96,7 +96,7 @@ class DomainBuilder:
         images = [by_number[number] for number in range(len(known))]
         whole = replace(self, images=images, points=old.joined(new))
         if not same_calibration:
-            domain = whole.with_features(domain.name, domain.images, calibration)
+            domain = whole.sampled(domain.name, domain.images, calibration)
         return whole.with_polarity_checked(domain)
 
     def sparing_objects(self, calibration: Calibration) -> Calibration:
@@ -135,13 +135,11 @@ class DomainBuilder:
                 labels, counts = self.annotations[number].read(region, resampled.frame)
                 yield number, resampled.frame, region, (labels > 0) & counts
 
-    def with_features(
-        self, name: str, known: tuple[KnownImage, ...], calibration: Calibration
-    ) -> Domain:
+    def sampled(self, name: str, known: tuple[KnownImage, ...], calibration: Calibration) -> Domain:
         frames = sampled_frames(self.images, self.recipe, calibration)
-        unlabelled, drift = domain_statistics(frames, self.recipe, self.extractor, self.progress)
+        unlabelled, drift = domain_statistics(frames, self.recipe, self.extractors, self.progress)
         resampled = _resampled_images(dict(enumerate(self.images)), self.recipe, calibration)
-        labelled = Labelled.none(self.extractor.count)
+        labelled = Labelled.none(self.extractors.count)
         points = merge_points(labelled, thin_points(self.points, resampled, self.seed))
         if self.annotations:
             # Objects are larger or smaller in other tissue, so they are shown in several sizes.
@@ -151,22 +149,22 @@ class DomainBuilder:
                 for number, one in frames
             ]
             labelled = draw_dense(
-                sizes, self.annotations, self.recipe, self.extractor, self.seed, self.progress
+                sizes, self.annotations, self.recipe, self.extractors, self.seed, self.progress
             )
         labelled = labelled.joined(
-            _usable(compute_point_features(points, resampled, self.extractor, self.progress))
+            _usable(compute_point_features(points, resampled, self.extractors, self.progress))
         )
         return Domain(name, known, calibration, labelled, unlabelled, drift)
 
     def with_polarity_checked(self, domain: Domain) -> Domain:
         """Compute the features anew if the first class's samples are clearly not the dark ones."""
-        darkness = self.extractor.darkness
+        darkness = self.extractors.darkness
         everywhere = darkness(domain.unlabelled)
         objects = darkness(domain.labelled.features[domain.labelled.labels == 1])
         votes = 2 * (objects[:, None] > everywhere[::8]).mean(axis=1) - 1
         if "polarity" in domain.calibration.fixed or votes.sum() > -max(1.5, 0.3 * len(votes)):
             return domain
-        return self.with_features(domain.name, domain.images, domain.calibration.flipped())
+        return self.sampled(domain.name, domain.images, domain.calibration.flipped())
 
 
 def _has_other_pixel_size(image: Image, calibration: Calibration, recipe: Recipe) -> bool:

@@ -12,7 +12,7 @@ from segtransfer._errors import InputError
 from segtransfer._grid import grow, relative
 from segtransfer._types import Array, Progress, Region
 from segtransfer._wording import Option
-from segtransfer.features.extractor import Extractor
+from segtransfer.features.extractor import Extractors
 from segtransfer.filters.supervoxels import BOUNDARY, INSIDE, supervoxel_classes
 from segtransfer.io.annotations.labels import Labels, counted_voxels
 from segtransfer.io.annotations.swc import Tracing
@@ -52,7 +52,7 @@ def draw_dense(
     frames: Sequence[Frame],
     annotations: Sequence[Annotated],
     recipe: Recipe,
-    extractor: Extractor,
+    extractors: Extractors,
     seed: int,
     progress: Progress,
 ) -> Labelled:
@@ -81,7 +81,7 @@ def draw_dense(
     def compute_features(index: int) -> list[tuple[Labelled, Array]]:
         frame, region = places[index]
         found = _patch_samples(
-            frame, annotations[frame.image], region, recipe, extractor, is_rare, seed + index
+            frame, annotations[frame.image], region, recipe, extractors, is_rare, seed + index
         )
         return [(samples, weights / chance[index]) for samples, weights in found]
 
@@ -89,11 +89,11 @@ def draw_dense(
     for done, found in enumerate(map_bounded(compute_features, chosen.tolist()), 1):
         parts += found
         progress("Reading the labelled images", done, len(chosen))
-    pool = Labelled.none(extractor.count).joined(*(samples for samples, _ in parts))
+    pool = Labelled.none(extractors.count).joined(*(samples for samples, _ in parts))
     _require_two_classes(np.bincount(pool.labels, minlength=2))
     weights = np.concatenate([weights for _, weights in parts])
     if is_rare:
-        weights = _favouring_look_alikes(pool, weights, extractor.darkness(pool.features))
+        weights = _favouring_look_alikes(pool, weights, extractors.darkness(pool.features))
     return _draw(pool, weights, recipe, random)
 
 
@@ -158,13 +158,13 @@ def _patch_samples(
     annotated: Annotated,
     region: Region,
     recipe: Recipe,
-    extractor: Extractor,
+    extractors: Extractors,
     is_rare: bool,
     seed: int,
 ) -> list[tuple[Labelled, Array]]:
     """Return some samples of each class, and how many of the patch's points each stands for."""
     random, resampled, found = np.random.default_rng(seed), frame.resampled, []
-    for block in resampled.feature_blocks(extractor, region):
+    for block in resampled.feature_blocks(extractors, region):
         labels = _labels_at(frame, annotated, block.region, recipe.samples.target == "centreline")
         if recipe.samples.target == "boundary":
             labels = _boundary_labels(labels, block.features.columns)
@@ -172,14 +172,14 @@ def _patch_samples(
         groups = [(n, np.flatnonzero(labels == n)) for n in np.setdiff1d(labels, _IGNORED)]
         if is_rare and groups and groups[0][0] == 0:  # look-alikes are rare too, so seek them
             members = groups.pop(0)[1]
-            darkness = extractor.darkness(block.samples(members, extractor.count))
+            darkness = extractors.darkness(block.samples(members, extractors.count))
             ranked, cut = members[np.argsort(-darkness, kind="stable")], len(members) // 20
             groups += [(0, part) for part in (ranked[:cut], ranked[cut:]) if len(part)]
         for label, members in groups:
             grid_points = random.choice(members, min(len(members), _KEPT_PER_PATCH), replace=False)
             voxels = resampled.voxels_of(block.places(grid_points))
             samples = Labelled(
-                block.samples(grid_points, extractor.count),
+                block.samples(grid_points, extractors.count),
                 np.full(len(grid_points), label, np.int64),
                 np.full(len(grid_points), DENSE, np.int64),
                 np.column_stack(

@@ -1,7 +1,7 @@
 """What a model keeps of one domain: enough to refit it without its images."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -44,7 +44,7 @@ class Labelled:
     def __getitem__(self, rows: Array | slice) -> "Labelled":
         return Labelled(*(column[rows] for column in self.columns()))
 
-    def hinting(self, images: Sequence[Image]) -> list[Image]:
+    def as_hints(self, images: Sequence[Image]) -> list[Image]:
         """Return the images that the places number, each with the objects on it as hints."""
         places = self.places[self.labels > 0][:_MOST_HINTS].tolist()
         return [
@@ -99,6 +99,17 @@ class Domain:
     @property
     def is_dense(self) -> bool:
         return bool((self.labelled.origins == DENSE).any())
+
+    @property
+    def marks(self) -> Labelled:
+        """Its clicks and scribbles."""
+        return self.labelled[self.labelled.origins != DENSE]
+
+    def with_features(self, change: Callable[[Array], Array]) -> "Domain":
+        """Return the domain with a change made to each of its (n, features) tables."""
+        labelled = replace(self.labelled, features=change(self.labelled.features))
+        unlabelled, drift = change(self.unlabelled), change(self.drift)
+        return replace(self, labelled=labelled, unlabelled=unlabelled, drift=drift)
 
     def index_of(self, fingerprint: str) -> int | None:
         known = [image.fingerprint for image in self.images]

@@ -10,7 +10,7 @@ import numpy as np
 from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Progress, Region, no_progress
-from segtransfer.features.extractor import Extractor
+from segtransfer.features.extractor import BlockOperator, Extractors
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.calibration import Calibration
 from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
@@ -63,7 +63,7 @@ def pixel_patches(frames: Sequence[Frame], size: int) -> Iterator[Array]:
 def sample_patches(
     frames: Sequence[Frame],
     recipe: Recipe,
-    extractor: Extractor,
+    operator: BlockOperator,
     seed: int = 0,
     progress: Progress = no_progress,
 ) -> list[Patch]:
@@ -71,29 +71,32 @@ def sample_patches(
     return CACHE.computed(
         (
             "patches",
-            extractor.digest,
+            operator.digest,
             *(frame.resampled.key for frame in frames),
             recipe.samples.patch,
             seed,
         ),
-        lambda: _compute(frames, extractor, recipe.samples.patch, seed, progress),
+        lambda: _compute(frames, operator, recipe.samples.patch, seed, progress),
         lambda patches: sum(patch.block.features.table.nbytes for patch in patches),
     )
 
 
 def domain_statistics(
-    frames: Sequence[Frame], recipe: Recipe, extractor: Extractor, progress: Progress = no_progress
+    frames: Sequence[Frame],
+    recipe: Recipe,
+    extractors: Extractors,
+    progress: Progress = no_progress,
 ) -> tuple[Array, Array]:
     """Return a domain's ``unlabelled`` and ``drift``. They are kept, as each click asks again."""
 
     def compute() -> tuple[Array, Array]:
-        patches = sample_patches(frames, recipe, extractor, progress=progress)
-        return _unlabelled(patches, extractor.count), _drift(frames, patches, recipe, extractor)
+        patches = sample_patches(frames, recipe, extractors, progress=progress)
+        return _unlabelled(patches, extractors.count), _drift(frames, patches, recipe, extractors)
 
     images = (frame.resampled.key for frame in frames)
     key = (
         "domain statistics",
-        extractor.digest,
+        extractors.digest,
         *images,
         recipe.samples.patch,
         recipe.learner.drift,
@@ -114,28 +117,28 @@ def _unlabelled(patches: Sequence[Patch], count: int) -> Array:
 
 
 def _drift(
-    frames: Sequence[Frame], patches: Sequence[Patch], recipe: Recipe, extractor: Extractor
+    frames: Sequence[Frame], patches: Sequence[Patch], recipe: Recipe, extractors: Extractors
 ) -> Array:
     """Return how the features of dark points change with brightness, if the recipe asks."""
 
     def change(patch: Patch) -> Array:
         grid_points = np.flatnonzero(patch.block.valid)[::16]
-        before = patch.block.samples(grid_points, extractor.count)
+        before = patch.block.samples(grid_points, extractors.count)
         (brighter,) = frames[patch.frame].resampled.feature_blocks(
-            extractor, patch.block.region, _DRIFT_STEP
+            extractors, patch.block.region, _DRIFT_STEP
         )
-        darkest = np.argsort(extractor.darkness(before), kind="stable")[-len(grid_points) // 6 :]
-        return (brighter.samples(grid_points, extractor.count) - before)[darkest]
+        darkest = np.argsort(extractors.darkness(before), kind="stable")[-len(grid_points) // 6 :]
+        return (brighter.samples(grid_points, extractors.count) - before)[darkest]
 
     changes = map_bounded(change, patches[:2] if recipe.learner.drift else ())
-    return np.concatenate([np.zeros((0, extractor.count), np.float32), *changes])
+    return np.concatenate([np.zeros((0, extractors.count), np.float32), *changes])
 
 
 def _compute(
-    frames: Sequence[Frame], extractor: Extractor, size: int, seed: int, progress: Progress
+    frames: Sequence[Frame], operator: BlockOperator, size: int, seed: int, progress: Progress
 ) -> list[Patch]:
     def compute_features(place: tuple[int, Region]) -> list[Patch]:
-        feature_blocks = frames[place[0]].resampled.feature_blocks(extractor, place[1])
+        feature_blocks = frames[place[0]].resampled.feature_blocks(operator, place[1])
         return [Patch(place[0], block) for block in feature_blocks if block.valid.any()]
 
     each = math.ceil(_PATCHES / len(frames))

@@ -8,7 +8,7 @@ import numpy as np
 
 from segtransfer._cache import CACHE
 from segtransfer._types import Array, Progress
-from segtransfer.features.extractor import Extractor
+from segtransfer.features.extractor import BlockOperator
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.samples.domain import CLICK, SCRIBBLE, Labelled
 from segtransfer.tiles.workers import map_bounded
@@ -25,19 +25,19 @@ ResampledImages = Callable[[int, int], ResampledImage]
 
 
 def compute_point_features(
-    points: Labelled, resampled: ResampledImages, extractor: Extractor, progress: Progress
+    points: Labelled, resampled: ResampledImages, operator: BlockOperator, progress: Progress
 ) -> Labelled:
     """Compute the features at the points' places. Those on blank parts get NaN."""
-    count = extractor.count
+    count = operator.count
     features = np.full((len(points), count), np.nan, np.float32)
     grid_points, keys = _grid_points(points, resampled), []
     groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for row, (image, frame, *grid_point) in enumerate(grid_points.tolist()):
-        keys.append(("point", extractor.digest, resampled(image, frame).key, *grid_point))
+        keys.append(("point", operator.digest, resampled(image, frame).key, *grid_point))
         if (known := CACHE.get(keys[row])) is not None:
             features[row] = known
         else:
-            box = extractor.grid or _NEIGHBOURHOOD
+            box = operator.grid or _NEIGHBOURHOOD
             key = (image, frame, *np.floor_divide(grid_point, box).tolist())
             groups[key].append(row)
 
@@ -45,7 +45,7 @@ def compute_point_features(
         places = grid_points[rows, 2:]
         region = tuple(map(slice, places.min(axis=0).tolist(), (places.max(axis=0) + 1).tolist()))
         image, frame = grid_points[rows[0], :2].tolist()
-        for block in resampled(image, frame).feature_blocks(extractor, region):
+        for block in resampled(image, frame).feature_blocks(operator, region):
             local = places - [part.start for part in block.region]
             here = np.asarray(((local >= 0) & (local < block.valid.shape)).all(axis=1))
             flat = np.ravel_multi_index(tuple(local[here].T), block.valid.shape)

@@ -49,8 +49,8 @@ class TileSource(Protocol):
         """The foreground classes: the mask's values 1 and up."""
 
     @property
-    def is_ridges(self) -> bool:
-        """Whether the objects are lines, whose table has lengths and branch points."""
+    def measures(self) -> str:
+        """What a table holds: "shapes", or for "ridges" also lengths and branch points."""
 
     @property
     def layers(self) -> Mapping[str, Layer]:

@@ -16,7 +16,7 @@ class Smoother:
     """Thresholds a 3x3x3 maximum filter, which is exact and needs a halo."""
 
     class_names = ("=blob",)
-    is_ridges = False
+    measures = "shapes"
     tile_bytes = 10**6
 
     def __init__(self, image, threshold=0.5, tile_shape=(4, 16, 16), log=None, stall_at=None):

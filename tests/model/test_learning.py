@@ -2,20 +2,24 @@
 
 import json
 import logging
+import os
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import tifffile
 from scipy import ndimage
 
-from segtransfer import Cancelled, InputError, load_model, train
+from segtransfer import Cancelled, InputError, load_model, open_image, train
 from segtransfer._grid import TileGrid, whole
+from segtransfer.cli import main
 from segtransfer.examples import em_stack, vessels
 from segtransfer.interactive.preview import Previewer
-from segtransfer.model import lessons
+from segtransfer.predictors.correction import draw_anchors, fit_correction
+from segtransfer.predictors.network import blocks, training
 
 STEPS = 200
 
@@ -30,7 +34,7 @@ def learnt_ridges(ridge):
     return train(ridge.pixels, ridge.truth, "ridges", learn=True, steps=STEPS)
 
 
-def test_the_pupil_beats_its_teacher_on_another_stack(learnt, em_model, em):
+def test_the_student_beats_its_teacher_on_another_stack(learnt, em_model, em):
     other = em._replace(
         **dict(zip(("pixels", "truth"), em_stack("target", (30, 160, 160), 5), strict=True))
     )
@@ -45,13 +49,129 @@ def test_dense_labels_teach_better_than_they_fit_filters(learnt_ridges, ridge):
 
 
 def test_clicks_alone_teach_several_classes(em_source):
-    smooth = ndimage.gaussian_filter(em_source.pixels.astype(float), 2)
-    labels = np.where(em_source.truth, 1, 2 * (smooth > np.quantile(smooth, 0.6)))
-    clicks = em_source._replace(truth=labels).clicks(90, labels=(0, 1, 2))
+    def with_two_classes(pixels, truth):
+        smooth = ndimage.gaussian_filter(pixels.astype(float), 2)
+        labels = np.where(truth, 1, 2 * (smooth > np.quantile(smooth, 0.6)))
+        return em_source._replace(pixels=pixels, truth=labels)
+
+    clicks = with_two_classes(em_source.pixels, em_source.truth).clicks(90, labels=(0, 1, 2))
     model = train(em_source.open(), clicks=clicks, learn=True, steps=STEPS)
-    mask = em_source.mask(model)
+    unseen = with_two_classes(*em_stack("reference", (30, 160, 160), 5))
+    mask = unseen.mask(model)
     assert model.describe()["learnt"]
-    assert min(np.mean(mask[labels == label] == label) for label in (0, 1, 2)) > 0.6
+    assert min(np.mean(mask[unseen.truth == label] == label) for label in (0, 1, 2)) > 0.6
+
+
+def touching_discs(seed):
+    """Dark discs in pairs, with a faint line where they meet. The labels number them."""
+    random, (y, x), ids = (
+        np.random.default_rng(seed),
+        np.ogrid[:256, :256],
+        np.zeros((256, 256), int),
+    )
+    for number, corner in enumerate(np.ndindex(4, 4)):
+        middle, angle = 64 * np.array(corner) + 32, random.uniform(0, np.pi)
+        centres = [
+            middle + side * 10 * np.array([np.sin(angle), np.cos(angle)]) for side in (-1, 1)
+        ]
+        distances = np.array([np.hypot(y - cy, x - cx) for cy, cx in centres])
+        ids += (distances.min(axis=0) < 16) * (2 * number + 1 + distances.argmin(axis=0))
+    lines = (ndimage.maximum_filter(ids, 3) - ndimage.minimum_filter(ids, 3) == 1) & (ids > 0)
+    pixels = 160 - 60 * (ids > 0) - 40 * lines + random.normal(0, 10, ids.shape)
+    return open_image(pixels, spacing="10nm"), ids
+
+
+def test_numbered_labels_teach_a_seam_between_objects_that_touch():
+    (image, ids), (unseen, _), pieces = touching_discs(0), touching_discs(1), []
+    for labels in (ids, ids > 0):
+        model = train(image, labels, learn=True, steps=STEPS // 2, field_of_view=False)
+        pieces.append(ndimage.label(model.segment(unseen).compute())[1])
+    assert pieces[0] >= 30 and pieces[1] == 16
+
+
+@pytest.fixture
+def taught_blocks(monkeypatch):
+    """Stop where the training would start, and give what it would have been taught from."""
+    seen = []
+
+    def stop(blocks, *_, **__):
+        seen.extend(blocks)
+        raise Cancelled
+
+    monkeypatch.setattr(training, "train_network", stop)
+    return seen
+
+
+def test_the_clicks_on_every_image_bind_the_network(ridge, ridge_source, taught_blocks, tmp_path):
+    clicks = []
+    for name, case in (("a.tif", ridge), ("b.tif", ridge_source)):
+        tifffile.imwrite(tmp_path / name, case.pixels)
+        clicks += [(name, *click) for click in case.clicks(10)]
+    with pytest.raises(Cancelled):
+        train(
+            sorted(tmp_path.glob("*.tif")),
+            None,
+            "ridges",
+            clicks=clicks,
+            domain_per_image=True,
+            scale=1,
+            learn=True,
+        )
+    assert [len(block.clicks) for block in taught_blocks] == [10, 10]
+
+
+def test_all_scribbles_reach_the_network_beside_edits(ridge, taught_blocks, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    train(ridge.pixels, None, "ridges", clicks=ridge.clicks(), scale=1).save("a.model")
+    scribbles, objects = np.zeros((2, 256, 256), np.uint8)
+    scribbles[100:120], objects[5:9, 5:9] = 1 + ridge.truth[100:120], 1
+    for name, pixels in (("a", ridge.pixels), ("scribbles", scribbles), ("objects", objects)):
+        tifffile.imwrite(f"{name}.tif", pixels)
+    (tmp_path / "edits.csv").write_text("action,group,y,x\ndelete,1,6,6\n")
+    command = (
+        "adapt a.model a.tif --scribbles scribbles.tif --edits edits.csv --instances objects.tif"
+    )
+    with pytest.raises(Cancelled):
+        main([*command.split(), "--learn", "-o", "b.model"])
+    (block,) = taught_blocks
+    assert block.is_labelled[0][(scribbles | objects) > 0].all()
+
+
+def test_clicks_correct_the_classifier_as_they_do_the_network(em_model, em):
+    base, marks = em_model.classifier, em_model.target.marks
+    embedding = base.embed(em_model.target.unlabelled.T)
+    scores = base.score(embedding)[0]
+    doubtful = np.abs(scores - 0.2).argmin()
+    click = replace(marks[:1], features=embedding.T[[doubtful]], labels=np.array([0]))
+    corrected = fit_correction(
+        base, [click], draw_anchors(base, embedding), em_model.recipe.learner
+    )
+    after = corrected.score(embedding)[0]
+    assert after[doubtful] < 0 < scores[doubtful] and np.mean((after > 0) == (scores > 0)) > 0.97
+    grid = em_model.segmenter(em.open()).resampled(0)
+    assert corrected.log_odds(grid, np.s_[2:3, 0:9, 5:9])[0].shape == (1, 1, 9, 4)
+
+
+def test_a_network_leaves_no_telemetry_here_or_on_a_worker(learnt_ridges, ridge, tmp_path):
+    """ONNX Runtime keeps a device id and its queue of events below the home folder."""
+    learnt_ridges.save(tmp_path / "a.model")
+    tifffile.imwrite(tmp_path / "a.tif", ridge.pixels)
+    (tmp_path / "script.py").write_text("""
+import os, sys, distributed, segtransfer
+if __name__ == "__main__":
+    with distributed.LocalCluster(n_workers=1, dashboard_address=None) as cluster:
+        with cluster.get_client() as client:
+            model = segtransfer.load_model("a.model")  # after the worker has its environment
+            model.segment_to_file("a.tif", "worker.tif")
+            assert all(client.run(lambda: "onnxruntime" in sys.modules).values())
+    model.segment_to_file("a.tif", "here.tif")
+""")
+    (home := tmp_path / "home").mkdir()
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("ORT_", "XDG_")) and k != "CI"}
+    subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, env=kept | {"HOME": str(home)}, check=True
+    )
+    assert [path for path in home.rglob("*") if path.is_file()] == []
 
 
 def test_tiles_and_previews_leave_no_seams(learnt, learnt_ridges, em, ridge):
@@ -71,13 +191,15 @@ def test_a_further_click_acts_at_once_and_does_no_harm(learnt, em):
 
     def scores(model):
         """Of the grid points; a voxel at an outline blends some that are sure of either side."""
-        blocks = model.segmenter(em.open())._scored(grid, whole(grid.shape))
-        return np.concatenate([values[0] for _, values in blocks])
+        scored = model.predictor.scored(grid, whole(grid.shape))
+        return np.concatenate([values[0] for _, values in scored])
 
     doubtful = np.argwhere(np.abs(scores(learnt) - 0.3) < 0.02)  # a probability of 0.65
     for point in doubtful[np.linspace(0, len(doubtful) - 1, 5).astype(int)]:
         corrected = learnt.adapt(em.open(), [(*grid.voxels_of(point), 0)])
-        assert corrected.describe()["learnt"] and corrected.extractor is learnt.extractor
+        assert (
+            corrected.describe()["learnt"] and corrected.student.network is learnt.student.network
+        )
         assert scores(corrected)[*point] < 0
     asked = learnt.suggest(em.open(), 20)
     further = learnt.adapt(em.open(), asked.answered(em.truth[*asked.points[:, 1:].T]))
@@ -121,7 +243,7 @@ def test_a_network_serves_similar_images_and_filters_serve_others(learnt_ridges,
 def test_learning_starts_from_the_references_network(learnt_ridges, ridge):
     pixels, truth = vessels("target", seed=3)
     model = learnt_ridges.adapt(pixels, learn=True, steps=30)
-    assert model.learnt.extractor.digest != learnt_ridges.learnt.extractor.digest
+    assert model.student.network.digest != learnt_ridges.student.network.digest
     assert ridge._replace(pixels=pixels, truth=truth).iou(model) > 0.65
 
 
@@ -160,10 +282,12 @@ def test_a_huge_volume_is_sampled_around_its_clicks(em_model, em, monkeypatch):
             along = zip(region, em.pixels.shape, strict=True)
             return em.pixels[np.ix_(*(np.arange(s.start, s.stop) % n for s, n in along))]
 
-    monkeypatch.setattr(lessons, "_MOST_PIXELS", 6_000_000)
+    monkeypatch.setattr(blocks, "_MOST_PIXELS", 6_000_000)
     image = em.open(Endless())
     model = em_model.adapt(image, [(3000, 15_000, 19_999, 0)])
-    places = lessons.lesson_places(model, [image], (), model.target.labelled, 0)
+    places = blocks.choose_sites(
+        [image], model.recipe, model.target.calibration, model.target.labelled.places, 0
+    )
     assert len(places) == 3
     assert places[0].region[2].stop == places[0].frame.resampled.shape[2]
 
@@ -190,8 +314,8 @@ def test_mistakes_are_refused_before_any_work(em_model, options, message):
     ("change", "message"),
     [
         ({"version": 2}, "Upgrade"),
-        ({"network": {"widths": [4096, 4096]}}, "widths"),
-        ({"network": {"widths": [16, 16]}}, "do not match"),
+        ({"settings": {"widths": [4096, 4096]}}, "widths"),
+        ({"settings": {"widths": [16, 16]}}, "do not match"),
     ],
 )
 def test_a_network_beyond_the_limits_is_refused(learnt_ridges, tmp_path, change, message):
@@ -201,7 +325,7 @@ def test_a_network_beyond_the_limits_is_refused(learnt_ridges, tmp_path, change,
         zipfile.ZipFile(tmp_path / "b.model", "w") as new,
     ):
         header = json.loads(old.read("model.json"))
-        header["learnt"] |= change
+        header["network"] |= change
         new.writestr("model.json", json.dumps(header))
         for name in old.namelist()[1:]:
             new.writestr(name, old.read(name))

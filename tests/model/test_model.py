@@ -31,7 +31,7 @@ def test_clicks_and_tiles_see_what_the_whole_image_gives(request, recipe):
     resampled, clicks = segmenter.resampled(0), model.domains[0].labelled
 
     features = np.empty((clicks.features.shape[1], *resampled.shape), np.float32)
-    for block in resampled.feature_blocks(model.extractor, whole(resampled.shape)):
+    for block in resampled.feature_blocks(model.extractors, whole(resampled.shape)):
         features[: len(block.features.table), *block.region] = block.per_point(block.features.table)
         used = len(block.features.table)
     at_clicks = features[:used, *resampled.grid_points_of(clicks.places[:, 2:]).T].T
@@ -102,18 +102,18 @@ def with_header(**changes):
 def with_huge_claim(members):
     header = {"descr": "<f4", "fortran_order": False, "shape": (10**12, 20)}
     np.lib.format.write_array_header_1_0(stream := io.BytesIO(), header)
-    members["machine/vectors.npy"] = stream.getvalue()
+    members["machines/0/vectors.npy"] = stream.getvalue()
 
 
 def with_pickle(members):
     np.save(stream := io.BytesIO(), np.array([{}]), allow_pickle=True)
-    members["machine/biases.npy"] = stream.getvalue()
+    members["machines/0/biases.npy"] = stream.getvalue()
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (with_header(format_version=3), "Upgrade"),
+        (with_header(format_version=4), "Upgrade"),
         (with_header(format="other"), "another program"),
         (with_header(recipe={"features": {"kind": "ridge", "version": 9}}), "Upgrade"),
         (with_header(domains=[]), "domains"),

@@ -8,14 +8,14 @@ import torch
 
 from segtransfer._grid import whole
 from segtransfer.predictors.network.architecture import Architecture, margins
-from segtransfer.predictors.network.extractor import SURE_LOGIT, NetworkFeatures, array_shapes
-from segtransfer.predictors.network.training import _UNet
+from segtransfer.predictors.network.inference import UNet, array_shapes
+from segtransfer.predictors.network.training import _TorchUNet
 
 KINDS = [
-    Architecture((16, 24, 32, 48), pool=1, is_ridges=True, classes=1),
-    Architecture((16, 32, 48, 64), pool=2, is_ridges=False, classes=3),
-    Architecture((8, 8), pool=1, is_ridges=False, classes=1),
-    Architecture((8, 8, 8, 8, 8), pool=2, is_ridges=False, classes=1),
+    Architecture((16, 24, 32, 48), pool=1, background=12, classes=1),
+    Architecture((16, 32, 48, 64), pool=2, background=0, classes=3),
+    Architecture((8, 8), pool=3, background=4, classes=1, channels=2),
+    Architecture((8, 8, 8, 8, 8), pool=2, background=0, classes=1),
 ]
 
 
@@ -28,11 +28,11 @@ def random_network(architecture):
         return random.uniform(0.5, 1.5, shape) - (not name.endswith(("gain", "variance")))
 
     shapes = array_shapes(architecture).items()
-    return NetworkFeatures(architecture, {n: values(n, s).astype(np.float32) for n, s in shapes})
+    return UNet(architecture, {n: values(n, s).astype(np.float32) for n, s in shapes})
 
 
 def features(network, pixels):
-    shape = (1, *(n // network.architecture.pool for n in pixels.shape[1:]))
+    shape = (1, *(n // network.architecture.pool for n in pixels.shape[2:]))
     (found,) = network.extract(pixels, whole(shape), None)
     return found.table.reshape(-1, *shape[1:])
 
@@ -40,21 +40,25 @@ def features(network, pixels):
 @pytest.mark.parametrize("architecture", KINDS)
 def test_both_libraries_agree(architecture, monkeypatch):
     monkeypatch.setattr("segtransfer.predictors.network.training._has_bfloat16", lambda: False)
-    network, twin = random_network(architecture), _UNet(architecture).eval()
+    network, twin = random_network(architecture), _TorchUNet(architecture).eval()
     for name, tensor in twin.tensors().items():
         tensor.copy_(torch.from_numpy(network.weights[name]))
-    pixels = np.random.default_rng(1).normal(size=(1, 74, 90)).astype(np.float32)
+    shape = (architecture.channels, 1, 78, 90)
+    pixels = np.random.default_rng(1).normal(size=shape).astype(np.float32)
     with torch.no_grad():
-        logits = twin(torch.from_numpy(architecture.padded(architecture.prepared(pixels)))[None])[0]
+        logits = twin(
+            torch.from_numpy(architecture.padded(architecture.prepared(pixels))[:, 0])[None]
+        )[0]
     found = features(pickle.loads(pickle.dumps(network)), pixels)[: architecture.classes]
-    expected = margins(logits[0].numpy())[whole(found.shape)] / SURE_LOGIT
+    expected = logits[0].numpy()[whole(found.shape)]
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("architecture", KINDS)
 def test_no_feature_depends_on_a_pixel_beyond_the_halo(architecture):
     network, pool = random_network(architecture), architecture.pool
-    pixels = np.random.default_rng(1).normal(size=(1, 32, 256 * pool)).astype(np.float32)
+    shape = (architecture.channels, 1, 36, 256 * pool)
+    pixels = np.random.default_rng(1).normal(size=shape).astype(np.float32)
     before, reached = features(network, pixels), []
     for x in range(120 * pool, (120 + architecture.alignment) * pool):
         changed = pixels.copy()

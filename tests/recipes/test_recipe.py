@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from segtransfer import InputError, load_model, open_image, train
-from segtransfer.features import registry
-from segtransfer.features.extractor import FeatureTable, FixedFilters
+from segtransfer._grid import whole
+from segtransfer.features.extractor import KINDS, FeatureTable, FixedFilters
 from segtransfer.recipes.recipe import BUILT_IN_RECIPES, load_recipe
 
 
@@ -23,7 +23,7 @@ def test_a_recipe_survives_its_own_table(name):
 def test_a_file_changes_only_what_it_names(tmp_path):
     (tmp_path / "mine.toml").write_text('base = "paper-mitochondria"\n[features]\nbins = [20, 0]\n')
     recipe = load_recipe(tmp_path / "mine.toml")
-    assert (recipe.name, recipe.specification.bins, recipe.learner.selection) == (
+    assert (recipe.name, recipe.extractors()[0].bins, recipe.learner.selection) == (
         "mine",
         (20, 0),
         "paper",
@@ -56,7 +56,7 @@ def test_a_damaged_recipe_is_read_or_clearly_refused(tmp_path_factory, name, dat
     path = tmp_path_factory.mktemp("recipe") / "a.toml"
     path.write_bytes(text[:at] + insert + text[at + data.draw(st.integers(0, 12)) :])
     try:
-        assert load_recipe(path).specification.count > 0
+        assert load_recipe(path).extractors()[0].count > 0
     except InputError as error:
         assert "\n" not in str(error)
 
@@ -92,11 +92,11 @@ def test_ridges_with_a_pixel_size_are_still_ridges(ridge_source, tmp_path, caplo
 
 
 def test_old_versions_of_features_and_normalisation_stay_available(monkeypatch):
-    monkeypatch.setitem(registry.MODULES, "ridge", {1: "ridge", 2: "steered"})
+    monkeypatch.setitem(KINDS, "ridge", {1: "ridge.RidgeFeatures", 2: "paper.SteeredFeatures"})
     newest = load_recipe({"features": {"kind": "ridge"}})
     first = load_recipe({"features": {"kind": "ridge", "version": 1}, "normalisation": 1})
-    assert (newest.features["version"], newest.specification.count) == (2, 42)
-    assert (first.specification.count, first.normalisation) == (60, 1)
+    assert (newest.features[0]["version"], newest.extractors()[0].count) == (2, 42)
+    assert (first.extractors()[0].count, first.normalisation) == (60, 1)
     with pytest.raises(InputError, match="Upgrade"):
         load_recipe({"base": "ridges", "normalisation": 99})
 
@@ -104,16 +104,16 @@ def test_old_versions_of_features_and_normalisation_stay_available(monkeypatch):
 class Stretched(FixedFilters):
     """Features that learn one number, and need their blocks aligned."""
 
-    is_ridges, pool, count, alignment = True, 1, 2, 4
+    count, alignment = 2, 4
 
-    def __init__(self, gain=0.0):
+    def __init__(self, pool, gain=0.0):
         self.gain = float(gain)
 
     def fit(self, patches):
-        return Stretched(np.float32(1 / np.std(next(iter(patches)))))
+        return Stretched(1, np.float32(1 / np.std(next(iter(patches())))))
 
     def load(self, arrays):
-        return Stretched(arrays["gain"][0])
+        return Stretched(1, arrays["gain"][0])
 
     def arrays(self):
         return {"gain": np.float32([self.gain])}
@@ -122,6 +122,7 @@ class Stretched(FixedFilters):
         return (0, 4, 4)
 
     def extract(self, block, inner, depth):
+        block = block[0]
         coarse = block[:, ::4, ::4].repeat(4, axis=1).repeat(4, axis=2)[inner]
         yield FeatureTable(1, np.tanh(self.gain * np.stack([block[inner], coarse])).reshape(2, -1))
 
@@ -131,12 +132,12 @@ class Stretched(FixedFilters):
 
 def test_features_that_learn_are_fitted_saved_and_aligned(ridge_source, monkeypatch, tmp_path):
     module = SimpleNamespace(Features=Stretched)
-    monkeypatch.setitem(sys.modules, "segtransfer.features.kinds.stretched", module)
-    monkeypatch.setitem(registry.MODULES, "stretched", {1: "stretched"})
+    monkeypatch.setitem(sys.modules, "segtransfer.features.stretched", module)
+    monkeypatch.setitem(KINDS, "stretched", {1: "stretched.Features"})
     model = train(ridge_source.pixels, ridge_source.truth, {"features": {"kind": "stretched"}})
     model.save(tmp_path / "a.model")
     loaded = load_model(tmp_path / "a.model")
-    assert loaded.extractor.gain == model.extractor.gain > 0
+    assert loaded.extractors.parts[0].gain == model.extractors.parts[0].gain > 0
     source = loaded.segmenter(ridge_source.pixels, layers=["scores"])
     everything, part = np.s_[0:1, 0:256, 0:256], np.s_[0:1, 33:101, 71:150]
     expected = source.compute(0, everything)["scores"][part]
@@ -145,3 +146,41 @@ def test_features_that_learn_are_fitted_saved_and_aligned(ridge_source, monkeypa
         model.combine(
             train(ridge_source.pixels[::-1, 9:], ridge_source.truth[::-1, 9:], model.recipe)
         )
+
+
+def test_a_reference_with_one_extractor_helps_a_recipe_with_two(ridge_reference, ridge, tmp_path):
+    recipe = {"base": "ridges", "features": [{"kind": "steered"}, {"kind": "ridge"}]}
+    alone = train(ridge.pixels, recipe=recipe, clicks=ridge.clicks(4))
+    alone.combine(ridge_reference).save(tmp_path / "a.model")
+    helped = load_model(tmp_path / "a.model")
+    assert [one["kind"] for one in helped.describe()["extractors"]] == ["steered", "ridge"]
+    first, second = (machine.expansion.vectors for machine in helped.classifier.machines)
+    assert len(first) <= 4 < len(second)
+    assert ridge.iou(helped) > ridge.iou(alone) + 0.05
+
+
+@pytest.mark.parametrize(
+    ("base", "pool"), [("mitochondria", 1), ("mitochondria", 3), ("ridges", 2)]
+)
+def test_any_pooling_segments_without_seams(request, base, pool):
+    case = request.getfixturevalue("ridge_source" if base == "ridges" else "em_source")
+    if base == "mitochondria":
+        case = case._replace(pixels=case.pixels[10:19], truth=case.truth[10:19])
+    recipe = {"base": base, "resolution": {"pool": pool}, "samples": {"scales": [1], "count": 400}}
+    model = train(case.open(), case.truth, recipe)
+    source, part = model.segmenter(case.open(), layers=["scores"]), np.s_[0:1, 71:101, 83:150]
+    expected = source.compute(0, whole(source.image.spatial_shape))["scores"][part]
+    np.testing.assert_allclose(source.compute(0, part)["scores"], expected, atol=1e-3)
+    assert source.resampled(0).pool == pool and case.iou(model) > 0.6
+
+
+def test_a_network_learns_from_a_further_channel(ridge_source):
+    """Only the second channel tells the vessels of the labels from the others."""
+    pixels, truth = ridge_source.pixels, ridge_source.truth
+    is_stained = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=truth.shape), 12) > 0
+    stain = 100.0 * is_stained + np.random.default_rng(1).normal(0, 10, truth.shape)
+    image = open_image(np.stack([pixels, stain]), axes="cyx")
+    recipe = {"base": "ridges", "intensity": {"channels": 2}, "network": {"background": 0}}
+    model = train(image, truth & is_stained, recipe, learn=True, steps=150)
+    mask = model.segment(image).compute() > 0
+    assert mask[truth & is_stained].mean() > 0.6 > 0.2 > mask[truth & ~is_stained].mean()

@@ -104,7 +104,7 @@ class SaveStep(Step):
             result = measure(
                 objects.edited,  # type: ignore[arg-type]
                 image=image,
-                ridges=objects.model.recipe.is_ridges,
+                ridges=objects.model.recipe.objects.measures == "ridges",
                 min_size=f"{objects.min_voxels}vx",
                 table=table,
                 instances=paths["instances"],

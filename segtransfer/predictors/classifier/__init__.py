@@ -1,1 +1,1 @@
-"""From the samples of several domains to scores, and from scores to probabilities."""
+"""The classifier: a shared-support-vector machine on each extractor's features."""

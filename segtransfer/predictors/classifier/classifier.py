@@ -1,47 +1,81 @@
-"""The fitted classifier of a model's target domain."""
+"""The fitted classifier of a model's target domain, as a predictor."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from segtransfer._cache import arrays_digest
 from segtransfer._types import Array
+from segtransfer.features.extractor import Extractors
 from segtransfer.predictors.classifier.projection import Projection
+from segtransfer.predictors.predictor import Predictor
+from segtransfer.preprocess.resampled import ResampledImage
+from segtransfer.recipes.recipe import Cleanup
 from segtransfer.svm.expansion import KernelExpansion
 
+_TILE_POINTS, _LARGEST_TILE = (32, 160, 160), (160, 640, 640)
 
-@dataclass(frozen=True, eq=False)
-class Classifier:
-    """Gives one score per foreground class, positive within it.
+
+class Machine(NamedTuple):
+    """Scores one extractor's features."""
+
+    projection: Projection
+    expansion: KernelExpansion
+
+
+class Classifier(Predictor):
+    """Gives the mean score of its machines, of which it has one per extractor.
 
     Attributes
     ----------
-    threshold
-        The probability above which a voxel is best taken for foreground.
     sharing
         For each reference, the correlation of its decision function with the target's.
     resemblance
         For each reference, how like the target's its unlabelled features are, from 0 to 1.
-    on_network
-        The first features are a network's own scores, which the expansion only corrects.
     """
 
-    projection: Projection
-    expansion: KernelExpansion
-    threshold: float
-    sharing: tuple[float, ...]
-    resemblance: tuple[float, ...]
-    on_network: bool = False
+    def __init__(
+        self,
+        extractors: Extractors,
+        machines: Sequence[Machine],
+        cleanup: Cleanup,
+        threshold: float,
+        sharing: tuple[float, ...] = (),
+        resemblance: tuple[float, ...] = (),
+    ) -> None:
+        self.operator = self.extractors = extractors
+        self.machines, self.cleanup, self.threshold = machines, cleanup, threshold
+        self.sharing, self.resemblance = sharing, resemblance
+        projections, expansions = zip(*machines, strict=True)
+        self.class_count = len(expansions[0].biases)
+        self._ends = np.cumsum([len(projection.shift) for projection in projections])
+        self.dimensions = int(self._ends[-1])
+        self.sigma = float(np.linalg.norm([expansion.sigma for expansion in expansions]))
+        space = arrays_digest(*(array for p in projections for array in (p.matrix, p.shift)))
+        numbers = arrays_digest(*(a for e in expansions for a in (e.vectors, e.weights, e.biases)))
+        self.embedding_digest = f"{extractors.digest} {space}"
+        self.digest = f"{self.embedding_digest} {self.sigma} {numbers}"
 
-    def arrays(self) -> dict[str, Array]:
-        """Return the fitted numbers, under their names in the model file."""
-        names = ("vectors", "weights", "biases")
-        return vars(self.projection) | {name: getattr(self.expansion, name) for name in names}
+    def embed(self, table: Array) -> Array:
+        pairs = zip(self.machines, self.extractors.spans, strict=True)
+        parts = [machine.projection.planes(table[span]) for machine, span in pairs]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def score(self, planes: Array) -> Array:
-        """Return the (classes, n) scores of (dimensions, n) projected features."""
-        if not self.on_network:
-            return self.expansion.score_planes(planes).T
-        own = planes[: len(self.expansion.biases)]
-        if not len(self.expansion.vectors):
-            return own + self.expansion.biases.astype(np.float32)[:, None]
-        return own + self.expansion.score_planes(planes).T
+    def score(self, embedding: Array) -> Array:
+        pairs = zip(self.machines, np.split(embedding, self._ends[:-1]), strict=True)
+        return np.mean([machine.expansion.score_planes(part).T for machine, part in pairs], axis=0)
+
+    def tile_shape(self, resampled: ResampledImage) -> Array:
+        points = np.maximum(_TILE_POINTS, np.multiply(self.operator.halo(resampled.depth), 4))
+        return np.minimum(points * resampled.step, _LARGEST_TILE)
+
+    def restandardised(self, old: Array, new: Array) -> "Classifier":
+        """Return the classifier that does to the samples ``new`` what this one does to ``old``."""
+        machines = [
+            Machine(projection.restandardised(old[:, span], new[:, span]), expansion)
+            for (projection, expansion), span in zip(
+                self.machines, self.extractors.spans, strict=True
+            )
+        ]
+        return Classifier(self.extractors, machines, self.cleanup, self.threshold)

@@ -6,10 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from segtransfer._types import Array
+from segtransfer.recipes.recipe import Learner, NetworkSettings
+from segtransfer.samples.domain import CLICK, SCRIBBLE, Labelled
+from segtransfer.svm.expansion import KernelExpansion, reduce_expansion
 from segtransfer.svm.kernels import Kernel
+from segtransfer.svm.selection import select_paper_parameters, shared_coupling, split_cost
+
+_SCRIBBLE_WEIGHT = 20  # a class's scribbles count as much as this many clicks at most
+_ERROR = 0.03  # that shortening may add to the scores, whose margin is at 1
 
 
-class Table(NamedTuple):
+class DomainSamples(NamedTuple):
     """One domain's samples in the common space."""
 
     samples: Array
@@ -20,7 +27,7 @@ class Table(NamedTuple):
 class Problem(NamedTuple):
     """``tables[0]`` is the target's, and ``coupling`` has a row for each table."""
 
-    tables: Sequence[Table]
+    tables: Sequence[DomainSamples]
     coupling: Array
     kernel: Kernel
     shared_bias: bool = True
@@ -34,19 +41,19 @@ class Function(NamedTuple):
     bias: float
 
 
-def solve(problem: Problem, signs: Sequence[Array], offset: Array | None = None) -> Function:
-    """Fit the samples to their signs, which come table by table, on top of scores ``offset``."""
+def solve(problem: Problem, label: int, offset: Array | None = None) -> Function:
+    """Fit one class against the rest, on top of the samples' scores ``offset``."""
     from segtransfer.svm.shared import SharedSVC  # segmenting should not wait for scikit-learn
 
-    domain = np.repeat(np.arange(len(signs)), [len(part) for part in signs])
-    samples, _, costs = map(np.concatenate, zip(*problem.tables, strict=True))
+    domain = np.repeat(np.arange(len(problem.tables)), [len(t.labels) for t in problem.tables])
+    samples, labels, costs = map(np.concatenate, zip(*problem.tables, strict=True))
     present = np.union1d([0], domain)
     fitted = SharedSVC(
         sigma=problem.kernel.sigma,
         tol=1e-2,
         coupling=problem.coupling[np.ix_(present, present)],
         shared_bias=problem.shared_bias,
-    ).fit(samples, np.concatenate(signs), domain, cost=costs, offset=offset)
+    ).fit(samples, np.where(labels == label, 1.0, -1.0), domain, cost=costs, offset=offset)
     weights = fitted.weights_[0, :, 0]
     used = weights != 0
     return Function(fitted.support_vectors_[used], weights[used], float(fitted.intercept_[0, 0]))
@@ -62,3 +69,44 @@ def coupling_for(sharing: Array, likeness: Array) -> Array:
     coupling = np.outer(loadings, loadings) * likeness
     np.fill_diagonal(coupling, 1)
     return coupling
+
+
+def paper_problem(tables: Sequence[DomainSamples], sharing: float | None) -> Problem:
+    """``sharing`` is the user's, if they gave one."""
+    domain = np.repeat(np.arange(len(tables)), [len(table.labels) for table in tables])
+    samples, labels, _ = map(np.concatenate, zip(*tables, strict=True))
+    cost, lambda2, sigma = select_paper_parameters(samples, labels, domain)
+    coupling = shared_coupling(len(tables), 1.0, lambda2)
+    if not len(tables[0].labels):
+        coupling = np.ones_like(coupling)
+    elif sharing is not None:
+        shares = np.full(len(tables) - 1, sharing)
+        coupling = coupling[0, 0] * coupling_for(shares, np.ones_like(coupling))
+    costs = split_cost(cost, domain)
+    tables = [table._replace(costs=costs[domain == t]) for t, table in enumerate(tables)]
+    has_one_class = len(np.unique(tables[0].labels)) < 2
+    return Problem(tables, coupling, Kernel("rbf", sigma), shared_bias=has_one_class)
+
+
+def costs_of(labelled: Labelled, settings: Learner | NetworkSettings) -> Array:
+    """Return the SVM's ``C`` for each sample."""
+    costs = np.where(labelled.origins == CLICK, settings.click_cost, settings.reference_cost)
+    for label in np.unique(labelled.labels):
+        strokes = (labelled.origins == SCRIBBLE) & (labelled.labels == label)
+        costs[strokes] = settings.click_cost * min(0.5, _SCRIBBLE_WEIGHT / max(strokes.sum(), 1))
+    return costs
+
+
+def shortened(function: Function, kernel: Kernel, everything: Array) -> Function:
+    rows, weights, shift = reduce_expansion(*function[:2], kernel.sigma, everything[::4], _ERROR)
+    return Function(function.vectors[rows], weights, function.bias + shift)
+
+
+def expansion_of(functions: Sequence[Function], kernel: Kernel) -> KernelExpansion:
+    """Join the classes' functions; a vector that several use is then evaluated once."""
+    stacked = np.concatenate([function.vectors for function in functions]).astype(np.float32)
+    vectors, rows = np.unique(stacked, axis=0, return_inverse=True)
+    columns = np.repeat(np.arange(len(functions)), [len(f.weights) for f in functions])
+    weights = np.zeros((len(vectors), len(functions)))
+    np.add.at(weights, (rows, columns), np.concatenate([f.weights for f in functions]))
+    return KernelExpansion(vectors, weights, np.array([f.bias for f in functions]), kernel.sigma)

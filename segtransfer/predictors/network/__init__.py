@@ -1,1 +1,1 @@
-"""A small U-Net: its layers, its training with PyTorch, and its running without."""
+"""The U-Net: its layers, its running, its training, and how the classifier teaches it."""

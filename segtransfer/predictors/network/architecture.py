@@ -12,15 +12,15 @@ import numpy as np
 
 from segtransfer._types import Array
 from segtransfer.filters.gaussian import gaussian, gaussian_radius
+from segtransfer.recipes.recipe import Recipe
 
 _Tensor = TypeVar("_Tensor")
 
 NORM_ARRAYS = ("gain", "shift", "mean", "variance")
 NORM_EPSILON = 1e-5
-_BACKGROUND_SIGMA = 12.0  # working pixels, three times a ridge's width
 
 
-class Layer(NamedTuple):
+class Convolution(NamedTuple):
     """A convolution. Unless it is 1 x 1, batch normalisation and a rectifier follow it."""
 
     inputs: int
@@ -39,12 +39,21 @@ class Layer(NamedTuple):
 
 @dataclass(frozen=True)
 class Architecture:
-    """``widths`` are the channels at each level, and each level is half as fine as the last."""
+    """``widths`` are the channels at each level, and each level is half as fine as the last.
+
+    ``background`` is the sigma, in working pixels, of a background that is taken off the input.
+    """
 
     widths: tuple[int, ...]
     pool: int
-    is_ridges: bool
+    background: float
     classes: int
+    channels: int = 1
+
+    @classmethod
+    def of(cls, recipe: Recipe, classes: int) -> "Architecture":
+        network, pool = recipe.network, recipe.resolution.pool
+        return cls(network.widths, pool, network.background, classes, recipe.intensity.channels)
 
     @property
     def alignment(self) -> int:
@@ -53,20 +62,23 @@ class Architecture:
     @property
     def reach(self) -> int:
         """How many grid points away an output can depend on."""
-        background = gaussian_radius(_BACKGROUND_SIGMA) if self.is_ridges else 0
+        background = -(-gaussian_radius(self.background) // self.pool) if self.background else 0
         return 5 * self.alignment + background
 
-    def layers(self) -> dict[str, Layer]:
+    def layers(self) -> dict[str, Convolution]:
         first, last = self.widths[0], len(self.widths) - 1
-        layers = {"stem": Layer(1, first, self.pool + 2, self.pool), "encode0": Layer(first, first)}
+        layers = {
+            "stem": Convolution(self.channels, first, self.pool + 2, self.pool),
+            "encode0": Convolution(first, first),
+        }
         for level in range(1, last + 1):
             finer, width = self.widths[level - 1 : level + 1]
-            layers[f"down{level}"] = Layer(finer, width, 2, 2)
-            layers[f"encode{level}"] = Layer(width, width)
-            layers[f"up{level}"] = Layer(width, finer, 1)
-            layers[f"decode{level - 1}"] = Layer(finer, finer)
-        layers["bottom"] = Layer(self.widths[-1], self.widths[-1])
-        return layers | {"head": Layer(first, self.classes, 1)}
+            layers[f"down{level}"] = Convolution(finer, width, 2, 2)
+            layers[f"encode{level}"] = Convolution(width, width)
+            layers[f"up{level}"] = Convolution(width, finer, 1)
+            layers[f"decode{level - 1}"] = Convolution(finer, finer)
+        layers["bottom"] = Convolution(self.widths[-1], self.widths[-1])
+        return layers | {"head": Convolution(first, self.classes, 1)}
 
     def body(
         self,
@@ -85,11 +97,11 @@ class Architecture:
         return values
 
     def prepared(self, pixels: Array) -> Array:
-        """Return the network's input for normalised (z, y, x) pixels."""
-        if not self.is_ridges:
+        """Return the network's input for normalised (c, z, y, x) pixels."""
+        if not self.background:
             return pixels
         # Lighting is uneven, and a lesion may stand out a hundred times as much as a thin vessel.
-        background = gaussian(pixels, (0, _BACKGROUND_SIGMA, _BACKGROUND_SIGMA))
+        background = [gaussian(one, (0, self.background, self.background)) for one in pixels]
         return np.arcsinh(2 * (pixels - background))
 
     def padded(self, pixels: Array) -> Array:

@@ -13,20 +13,19 @@ from segtransfer._types import Array, Progress
 from segtransfer._wording import Option
 from segtransfer.filters.gaussian import gaussian
 from segtransfer.predictors.network.architecture import NORM_ARRAYS, NORM_EPSILON, Architecture
-from segtransfer.predictors.network.batches import Batches
-from segtransfer.predictors.network.extractor import SUMMARY, NetworkFeatures
-from segtransfer.predictors.network.lessons import Lesson
-from segtransfer.predictors.network.painted_lines import painted_sheets
-from segtransfer.recipes.recipe import Network
+from segtransfer.predictors.network.augmentation import Batches, painted_sheets
+from segtransfer.predictors.network.blocks import TrainingBlock
+from segtransfer.predictors.network.inference import SUMMARY, UNet
+from segtransfer.recipes.recipe import NetworkSettings
 from segtransfer.tiles.workers import single_threaded_blas, worker_count
 
 _MOST_THREADS = 4  # patches are too small to keep more busy
 _MOST_LOGIT = 6.0
-_LEAST_ROUND = 200  # steps; after fewer, a pupil knows too little to teach
+_LEAST_ROUND = 200  # steps; after fewer, a student knows too little to teach
 _SUMMARY_SPREAD = 0.5  # of all its features together, in scores
 
 
-class _UNet(nn.Module):
+class _TorchUNet(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture, self.kernels, self.norms = architecture, nn.ModuleDict(), nn.ModuleDict()
@@ -69,41 +68,41 @@ def check_device(device: str) -> None:
 
 
 def train_network(
-    lessons: Sequence[Lesson],
+    blocks: Sequence[TrainingBlock],
     architecture: Architecture,
-    settings: Network,
+    settings: NetworkSettings,
     *,
     start: Mapping[str, Array],
     device: str,
     seed: int,
     progress: Progress,
-) -> NetworkFeatures:
+) -> UNet:
     """Teach a network, from those of the ``start`` weights that fit its layers.
 
-    With several rounds, each one's pupil teaches the next. It answers from two orientations and
-    from neighbouring slices, so it knows a little more as a teacher than it did as a pupil.
+    With several rounds, each one's student teaches the next. It predicts from two orientations and
+    from neighbouring slices, so it knows a little more as a teacher than it did as a student.
     """
     random = np.random.default_rng(seed)
-    is_taught = any((~one.is_given & (one.weights > 0)).any() for one in lessons)
+    is_taught = any((~one.is_labelled & (one.weights > 0)).any() for one in blocks)
     rounds = max(min(settings.rounds if is_taught else 1, settings.steps // _LEAST_ROUND), 1)
     painted = None
     if settings.painted_lines and is_taught and architecture.classes == architecture.pool == 1:
         painted = (settings.painted_lines, painted_sheets(random))
     with _repeatable(seed):
-        network = _UNet(architecture)
+        network = _TorchUNet(architecture)
         for name, tensor in network.tensors().items():
             if name in start and start[name].shape == tensor.shape:
                 tensor.copy_(torch.tensor(start[name]))
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        shares = _class_shares(lessons, [one.chances - 0.5 for one in lessons])
+        shares = _class_shares(blocks, [one.probabilities - 0.5 for one in blocks])
         for number, steps in enumerate(np.array_split(np.arange(settings.steps), rounds)):
             if number:
-                _teach_anew(network, lessons, settings.across, shares)
-            batches = Batches(lessons, architecture, painted, random)
+                _renew_pseudo_labels(network, blocks, settings.across, shares)
+            batches = Batches(blocks, architecture, settings.augmentation, painted, random)
             for step in _optimised(network, batches, settings, len(steps)):
                 progress("Learning", int(steps[step]) + 1, settings.steps)
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in network.tensors().items()}
-        return NetworkFeatures(architecture, arrays | _summary(network, batches))
+        return UNet(architecture, arrays | _summary(network, batches))
 
 
 @contextmanager
@@ -123,7 +122,9 @@ def _repeatable(seed: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _optimised(network: _UNet, batches: Batches, settings: Network, steps: int) -> Iterator[int]:
+def _optimised(
+    network: _TorchUNet, batches: Batches, settings: NetworkSettings, steps: int
+) -> Iterator[int]:
     """Yield after each step of one cycle of the learning rate."""
     network.train()
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.02, fused=True)
@@ -131,9 +132,11 @@ def _optimised(network: _UNet, batches: Batches, settings: Network, steps: int) 
         rising = (step + 1) / (0.15 * steps + 1)
         falling = 0.5 + 0.5 * np.cos(np.pi * max(step / steps - 0.15, 0) / 0.85)
         optimiser.param_groups[0]["lr"] = settings.rate * float(min(rising, falling))
-        pixels, chances, weights = batches.draw()
+        pixels, probabilities, weights = batches.draw()
         logits, _ = network(pixels)
-        loss = _loss(logits, chances.to(logits.device), weights.to(logits.device), settings.dice)
+        loss = _loss(
+            logits, probabilities.to(logits.device), weights.to(logits.device), settings.dice
+        )
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -141,58 +144,63 @@ def _optimised(network: _UNet, batches: Batches, settings: Network, steps: int) 
 
 
 def _loss(
-    logits: torch.Tensor, chances: torch.Tensor, weights: torch.Tensor, dice: float
+    logits: torch.Tensor, probabilities: torch.Tensor, weights: torch.Tensor, dice: float
 ) -> torch.Tensor:
     """Cross-entropy with the background's logit at 0, less a share of the soft Dice overlap."""
     logits = logits.contiguous()
     total = functional.softplus(logits if logits.shape[1] == 1 else logits.logsumexp(1, True))
-    loss = (weights * (total - (chances * logits).sum(1, True))).mean()
+    loss = (weights * (total - (probabilities * logits).sum(1, True))).mean()
     if not dice:
         return loss
     found, over = (logits - total).exp(), (0, 2, 3)
-    both, each = (weights * found * chances).sum(over), (weights * (found + chances)).sum(over)
+    both, each = (
+        (weights * found * probabilities).sum(over),
+        (weights * (found + probabilities)).sum(over),
+    )
     return loss - dice * ((2 * both + 1) / (each + 1)).mean()
 
 
 @torch.no_grad()
-def _teach_anew(network: _UNet, lessons: Sequence[Lesson], across: float, shares: Array) -> None:
-    """Replace the teacher's answers by the network's own, but let no class grow beyond ``shares``.
+def _renew_pseudo_labels(
+    network: _TorchUNet, blocks: Sequence[TrainingBlock], across: float, shares: Array
+) -> None:
+    """Take the network's own predictions, but let no class grow beyond its ``shares``.
 
     Without that bound, a class creeps from round to round into whatever resembles it.
     """
     network.eval()
-    answers = [_answers(network, lesson, across) for lesson in lessons]
-    pooled = _counted(lessons, answers)
+    predictions = [_predictions(network, block, across) for block in blocks]
+    pooled = _counted(blocks, predictions)
     excess = [np.quantile(row, 1 - share) for row, share in zip(pooled, shares, strict=True)]
     shifts = np.maximum(np.array(excess, np.float32), 0)[:, None, None, None]
-    for lesson, logits in zip(lessons, answers, strict=True):
-        lesson.teach(np.clip(logits - shifts, -_MOST_LOGIT, _MOST_LOGIT))
+    for block, logits in zip(blocks, predictions, strict=True):
+        block.set_pseudo_labels(np.clip(logits - shifts, -_MOST_LOGIT, _MOST_LOGIT))
 
 
-def _answers(network: _UNet, lesson: Lesson, across: float) -> Array:
-    logits = np.empty_like(lesson.chances)
+def _predictions(network: _TorchUNet, block: TrainingBlock, across: float) -> Array:
+    logits = np.empty_like(block.probabilities)
     height, width = logits.shape[2:]
-    for z, plane in enumerate(lesson.pixels):
-        pixels = torch.from_numpy(network.architecture.padded(plane))[None, None]
+    for z in range(logits.shape[1]):
+        pixels = torch.from_numpy(network.architecture.padded(block.pixels[:, z]))[None]
         turned = network(pixels.rot90(1, (2, 3)))[0].rot90(-1, (2, 3))
         logits[:, z] = ((network(pixels)[0] + turned) / 2)[0, :, :height, :width].cpu().numpy()
-    if lesson.depth and across:
-        return np.stack([gaussian(one, (across / lesson.depth, 0, 0)) for one in logits])
+    if block.depth and across:
+        return np.stack([gaussian(one, (across / block.depth, 0, 0)) for one in logits])
     return logits
 
 
-def _counted(lessons: Sequence[Lesson], values: Sequence[Array]) -> Array:
+def _counted(blocks: Sequence[TrainingBlock], values: Sequence[Array]) -> Array:
     """Return the (classes, n) values of the grid points that count."""
-    pairs = zip(lessons, values, strict=True)
-    return np.concatenate([some[:, lesson.weights > 0] for lesson, some in pairs], axis=1)
+    pairs = zip(blocks, values, strict=True)
+    return np.concatenate([some[:, block.weights > 0] for block, some in pairs], axis=1)
 
 
-def _class_shares(lessons: Sequence[Lesson], scores: Sequence[Array]) -> Array:
-    return (_counted(lessons, scores) > 0).mean(axis=1)
+def _class_shares(blocks: Sequence[TrainingBlock], scores: Sequence[Array]) -> Array:
+    return (_counted(blocks, scores) > 0).mean(axis=1)
 
 
 @torch.no_grad()
-def _summary(network: _UNet, batches: Batches) -> dict[str, Array]:
+def _summary(network: _TorchUNet, batches: Batches) -> dict[str, Array]:
     """Return the 1 x 1 kernel that gives the last layer's principal components where it doubts."""
     network.eval()
     rows, doubts = [], []

@@ -1,8 +1,9 @@
-"""A trained network as an extractor of features, run by ONNX Runtime.
+"""A trained network as a predictor, run by ONNX Runtime.
 
 The graph is built here from plain arrays. No graph is ever read from a file.
 """
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,17 +20,24 @@ from segtransfer.predictors.network.architecture import (
     Architecture,
     margins,
 )
+from segtransfer.predictors.predictor import Predictor
+from segtransfer.preprocess.resampled import ResampledImage
+from segtransfer.recipes.recipe import Cleanup, NetworkSettings
+
+# ONNX Runtime reads this as it is imported, and would otherwise store a device id and report it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 SURE_LOGIT = 2.0
 """The log-odds that make a score of 1, which is an SVM's margin."""
 SUMMARY = 7
-"""How many features sum up the last layer, after the scores."""
+"""How many principal components of the last layer follow the scores in the embedding."""
 _OPSET, _IR_VERSION = 13, 8
+_TILE_POINTS, _LARGEST_TILE = (24, 400, 400), (96, 1280, 1280)  # the halo lies in the plane alone
 
 
 @dataclass(frozen=True, eq=False)
-class NetworkFeatures:
-    """An ``Extractor`` of each class's score, and of the last layer's principal components."""
+class UNet:
+    """A ``BlockOperator`` of each class's log-odds, and the last layer's principal components."""
 
     architecture: Architecture
     weights: Mapping[str, Array]
@@ -65,19 +73,12 @@ class NetworkFeatures:
         return 4 * (6 * self.architecture.widths[0] + 3 * self.count)
 
     def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[FeatureTable]:
-        architecture, classes = self.architecture, self.architecture.classes
+        architecture = self.architecture
         for z in range(inner[0].start, inner[0].stop):
-            pixels = architecture.padded(architecture.prepared(block[z : z + 1]))
-            (planes,) = self._session.run(None, {"pixels": pixels[None]})
-            table = np.ascontiguousarray(planes[0, :, inner[1], inner[2]]).reshape(self.count, -1)
-            table[:classes] = margins(table[:classes]) / np.float32(SURE_LOGIT)
-            yield FeatureTable(1, table)
-
-    def darkness(self, samples: Array) -> Array:
-        return samples[:, 0]
-
-    def arrays(self) -> Mapping[str, Array]:
-        return self.weights
+            pixels = architecture.padded(architecture.prepared(block[:, z : z + 1]))
+            (planes,) = self._session.run(None, {"pixels": pixels[None, :, 0]})
+            table = np.ascontiguousarray(planes[0, :, inner[1], inner[2]])
+            yield FeatureTable(1, table.reshape(self.count, -1))
 
     @cached_property
     def _session(self) -> Any:
@@ -116,7 +117,11 @@ class NetworkFeatures:
         graph = helper.make_graph(
             nodes,
             "segtransfer",
-            [helper.make_tensor_value_info("pixels", TensorProto.FLOAT, [1, 1, None, None])],
+            [
+                helper.make_tensor_value_info(
+                    "pixels", TensorProto.FLOAT, [1, layers["stem"].inputs, None, None]
+                )
+            ],
             [helper.make_tensor_value_info(output, TensorProto.FLOAT, None)],
             [numpy_helper.from_array(array, name) for name, array in constants.items()],
         )
@@ -138,6 +143,27 @@ class NetworkFeatures:
         gain, shift, mean, variance = (weights[f"{name}.{part}"] for part in NORM_ARRAYS)
         gain = gain / np.sqrt(variance + np.float32(NORM_EPSILON))
         return weights[f"{name}.weight"] * gain[:, None, None, None], shift - gain * mean
+
+
+class Network(Predictor):
+    """Scores each class by its margin over the best rival."""
+
+    def __init__(self, unet: UNet, settings: NetworkSettings) -> None:
+        self.operator = self.unet = unet
+        self.settings, self.threshold, self.sigma = settings, 0.5, (2 * settings.gamma) ** -0.5
+        self.cleanup = Cleanup(across=settings.across, blend=1.0, slope=SURE_LOGIT)
+        self.class_count, self.dimensions = unet.architecture.classes, unet.count
+        self.embedding_digest, self.digest = unet.digest, f"{unet.digest} {settings.across}"
+
+    def embed(self, table: Array) -> Array:
+        logits, components = np.split(table, [self.class_count])
+        return np.concatenate([margins(logits) / np.float32(SURE_LOGIT), components])
+
+    def score(self, embedding: Array) -> Array:
+        return embedding[: self.class_count]
+
+    def tile_shape(self, resampled: ResampledImage) -> Array:
+        return np.minimum(np.multiply(_TILE_POINTS, resampled.step), _LARGEST_TILE)
 
 
 def array_shapes(architecture: Architecture) -> dict[str, Shape]:

@@ -10,6 +10,7 @@ from segtransfer.features.extractor import FeatureTable, FixedFilters
 from segtransfer.filters.gaussian import gaussian, gaussian_radius
 from segtransfer.filters.lines import compress, eigenvalues, line_responses, local_shape
 from segtransfer.filters.morphology import closing, dilate, erode, opening
+from segtransfer.filters.resample import shrunk
 from segtransfer.filters.steerable import steerable_features
 
 _SIGMAS = (1.0, 1.7, 3.0, 5.5)
@@ -20,18 +21,15 @@ _FILTER_REACH = 40
 _GAIN = np.float32(2.0)  # compression sets in at about the size of the background's texture
 
 
-class Features(FixedFilters):
-    """See the module."""
-
-    is_ridges = True
+class RidgeFeatures(FixedFilters):
     count = 60
-    pool = 1
 
     def halo(self, depth: float | None) -> Shape:
         slices = 0 if depth is None else _slices_reached(_DEPTH_SIGMAS[-1], depth)
         return (slices, _FILTER_REACH + _BACKGROUND_REACH, _FILTER_REACH + _BACKGROUND_REACH)
 
     def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[FeatureTable]:
+        block = shrunk(block[0], self.pool)
         near = [slice(max(s.start - _FILTER_REACH, 0), s.stop + _FILTER_REACH) for s in inner[1:]]
         y, x = (
             slice(s.start - n.start, s.stop - n.start) for s, n in zip(inner[1:], near, strict=True)

@@ -26,7 +26,7 @@ def cleanup_halo(cleanup: Cleanup, depth: float | None) -> Shape:
     return tuple(np.add(np.maximum(diffused, smoothed), (0, peak, peak)).tolist())
 
 
-def log_odds(
+def cleaned_log_odds(
     scores: Array, guide: Array, valid: Array, cleanup: Cleanup, depth: float | None
 ) -> Array:
     """Return each class's log-odds against the background, from (classes, z, y, x) scores.
@@ -54,8 +54,8 @@ def log_odds(
 def best_threshold(scores: Array, cleanup: Cleanup) -> float:
     """Return the probability above which a mask has the highest expected F1 on these samples."""
     odds = cleanup.slope * (scores.max(axis=1) - max(math.atanh(cleanup.offset), 0))
-    chances = np.sort(0.5 + 0.5 * np.tanh(odds.astype(float) / 2))[::-1]
-    f1 = 2 * np.cumsum(chances) / (chances.sum() + np.arange(1, len(chances) + 1))
+    probabilities = np.sort(0.5 + 0.5 * np.tanh(odds.astype(float) / 2))[::-1]
+    f1 = 2 * np.cumsum(probabilities) / (probabilities.sum() + np.arange(1, len(probabilities) + 1))
     # That probability is half the highest F1. A model unsure of everything must not flood the mask.
     return round(max(float(f1.max()) / 2, 0.35), 2)
 
@@ -81,6 +81,12 @@ def result_layers(odds: Array, threshold: float, names: Collection[str]) -> dict
             doubt = 1 - np.maximum(background, scores.max(axis=0))
             layers["uncertainty"] = doubt * np.float32((len(odds) + 1) / len(odds))
     return {name: layers[name] for name in names}
+
+
+def dice(one: Array, other: Array) -> float:
+    """Return the overlap of two masks, in which a voxel counts as shared if its class is."""
+    both = int(np.count_nonzero((one == other) & (one > 0)))
+    return 2 * both / max(int(np.count_nonzero(one) + np.count_nonzero(other)), 1)
 
 
 def _strides(cleanup: Cleanup, depth: float | None) -> list[Shape]:

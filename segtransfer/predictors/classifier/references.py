@@ -1,23 +1,30 @@
-"""Judge from a few clicks how much a reference is worth.
+"""Judge the references: by the clicks, and by how their features resemble the target's.
 
 Cross-validation on twenty clicks is mostly noise. Gaussian processes with the classifier's kernel
 stand in for it: their likelihood is exact, smooth, and not biased by how the clicks were picked.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from segtransfer._cache import CACHE, arrays_digest
 from segtransfer._types import Array
-from segtransfer.predictors.classifier.problem import Problem, Table, solve
+from segtransfer.predictors.classifier.problem import DomainSamples, Problem, solve
+from segtransfer.samples.domain import Domain
+from segtransfer.svm.embedding import DomainDistances, domain_similarity
 from segtransfer.svm.kernels import Kernel, squared_distances
 
 _NOISE = 0.6
 _LOWEST_RANK = 0.72
 _FEWEST_OBJECTS = 3
 _JUDGED = 300
+_ROWS = 500
 
 
-def trust(reference: Table, target: Table, everything: Array, kernel: Kernel) -> float:
+def trust(
+    reference: DomainSamples, target: DomainSamples, everything: Array, kernel: Kernel
+) -> float:
     """Return 1, 0.7 or 0 for a reference. ``everything`` is a sample of the target's features."""
     signs = np.where(reference.labels > 0, 1.0, -1.0)
     if len(np.unique(signs[:_JUDGED])) < 2:
@@ -31,7 +38,7 @@ def trust(reference: Table, target: Table, everything: Array, kernel: Kernel) ->
         return 1.0
     alone = CACHE.computed(  # clicks do not change it
         ("reference alone", arrays_digest(*reference), kernel.sigma),
-        lambda: solve(Problem([reference], np.ones((1, 1)), kernel), [signs]),
+        lambda: solve(Problem([reference._replace(labels=signs)], np.ones((1, 1)), kernel), 1),
         lambda function: function.vectors.nbytes,
     )
     rows = rows[:: len(rows) // _JUDGED + 1]
@@ -74,3 +81,22 @@ def _log_likelihood(residual: Array, covariance: Array) -> float:
     covariance = covariance + _NOISE * np.eye(len(residual))
     misfit = residual @ np.linalg.solve(covariance, residual)
     return float(-0.5 * (misfit + np.linalg.slogdet(covariance)[1]))
+
+
+def resemblances(domains: Sequence[Domain]) -> Array:
+    """Return the kernel between the domains' distributions of features, as a (T, T) matrix.
+
+    Features are scaled alike for all, since standardising each would hide how they differ.
+    """
+    samples = [d.unlabelled[:: max(1, len(d.unlabelled) // _ROWS)] for d in domains]
+    key = ("resemblances", arrays_digest(*samples))  # clicks do not change them
+    return CACHE.computed(key, lambda: _resemblances(samples), lambda matrix: matrix.nbytes)
+
+
+def _resemblances(samples: Sequence[Array]) -> Array:
+    width = samples[0].shape[1]
+    deviation = np.concatenate(samples).std(axis=0) + 1e-6
+    squared = DomainDistances([table / deviation for table in samples], np.sqrt(width)).among
+    between = np.sqrt(np.maximum(squared[np.triu_indices(len(samples), 1)], 0))
+    # The floor keeps a few near-identical domains from being told apart by sampling noise.
+    return domain_similarity(squared, max(2 * float(np.median(between)), 0.2))

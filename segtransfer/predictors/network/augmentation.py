@@ -1,22 +1,30 @@
-"""Draw batches of patches from lessons, changed as another acquisition might change them."""
+"""Draw batches of patches, changed as another acquisition might change them.
+
+A teacher that learnt from clicks misses faint, thin lines, and its student would learn to miss them
+too. So made-up lines with exact outlines can be painted on the images' own background.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.ndimage import gaussian_filter1d
+from scipy.spatial import KDTree
 from torch.nn import functional
 
 from segtransfer._types import Array
 from segtransfer.filters.gaussian import gaussian
-from segtransfer.predictors.network import painted_lines
 from segtransfer.predictors.network.architecture import Architecture
-from segtransfer.predictors.network.lessons import Lesson
+from segtransfer.predictors.network.blocks import TrainingBlock
 
 _PATCHES, _SIDE = 8, 64  # grid points
 _AT_CLICKS = 0.1
 _MOST_CENTRES = 20_000
 _ZOOM, _STRETCH = 0.35, 0.15  # natural logarithms
+_SHEET_SIDE = 192
+_SHEETS, _LINES_PER_SHEET = 40, 6
+_FARTHEST = 10.0
 
 
 class _Changes(NamedTuple):
@@ -30,51 +38,52 @@ class _Changes(NamedTuple):
     blur: float
     own_brightness: float = 0.0
     curve: float = 0.0
+    blurs_noise: bool = False
 
 
-_FOR_RIDGES = _Changes(0.2, contrast=0.5, uneven_contrast=0.2, shading=0.08, noise=0.3, blur=0.7)
-_FOR_OBJECTS = _Changes(0.4, 0.2, 0.06, 0.2, 0.25, 0.6, own_brightness=0.3, curve=0.07)
+_CHANGES = {
+    "lines": _Changes(0.2, 0.5, 0.2, 0.08, 0.3, 0.7, blurs_noise=True),
+    "tissue": _Changes(0.4, 0.2, 0.06, 0.2, 0.25, 0.6, own_brightness=0.3, curve=0.07),
+}
 
 
 class Batches:
-    """Make a new one whenever the lessons' chances have changed."""
+    """Make a new one whenever the blocks' probabilities have changed."""
 
     def __init__(
         self,
-        lessons: Sequence[Lesson],
+        blocks: Sequence[TrainingBlock],
         architecture: Architecture,
+        augmentation: str,
         painted: tuple[float, Array] | None,
         random: np.random.Generator,
     ) -> None:
-        self._lessons, self._painted, self._random = lessons, painted, random
-        self._pool, self._is_ridges = architecture.pool, architecture.is_ridges
-        self._changes = _FOR_RIDGES if architecture.is_ridges else _FOR_OBJECTS
+        self._lessons, self._painted, self._random = blocks, painted, random
+        self._pool, self._changes = architecture.pool, _CHANGES[augmentation]
         self._targets = [
-            torch.from_numpy(np.concatenate([one.chances, one.weights[None]])) for one in lessons
+            torch.from_numpy(np.concatenate([one.probabilities, one.weights[None]]))
+            for one in blocks
         ]
-        self._anywhere = self._centres([one.weights > 0 for one in lessons])
+        self._anywhere = self._centres([one.weights > 0 for one in blocks])
         by_class = (
-            self._centres([(one.chances[n] > 0.5) & (one.weights > 0) for one in lessons])
+            self._centres([(one.probabilities[n] > 0.5) & (one.weights > 0) for one in blocks])
             for n in range(architecture.classes)
         )
         self._objects = [centres for centres in by_class if len(centres)]
-        self._clicks = _numbered([one.clicks for one in lessons])
+        self._clicks = _numbered([one.clicks for one in blocks])
 
     def draw(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Return pixels, chances and weights, each as (patches, channels, y, x)."""
+        """Return pixels, probabilities and weights, each as (patches, channels, y, x)."""
         pixels, targets = (
             np.concatenate(part)
             for part in zip(*(self._patch() for _ in range(_PATCHES)), strict=True)
         )
-        pixels, chances, weights = pixels[:, 0], targets[:, :-1], targets[:, -1:]
+        probabilities, weights = targets[:, :-1], targets[:, -1:]
         if self._painted is not None:
-            self._paint(pixels, chances[:, 0], weights[:, 0], *self._painted)
-        pixels = self._with_other_greys(pixels, chances.sum(axis=1))
-        return (
-            torch.from_numpy(pixels[:, None]),
-            torch.from_numpy(chances),
-            torch.from_numpy(weights),
-        )
+            self._paint(pixels[:, 0], probabilities[:, 0], weights[:, 0], *self._painted)
+        for channel in pixels.swapaxes(0, 1):
+            channel[...] = self._with_other_greys(channel.copy(), probabilities.sum(axis=1))
+        return torch.from_numpy(pixels), torch.from_numpy(probabilities), torch.from_numpy(weights)
 
     def _centres(self, allowed: Sequence[Array]) -> Array:
         share = _MOST_CENTRES / max(sum(map(np.count_nonzero, allowed)), 1)
@@ -99,22 +108,24 @@ class Batches:
         turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
         # From the patch to the slice, both running from -1 to 1 along x and y.
         mapping = np.c_[turn * zooms * _SIDE / size[::-1, None], (2 * centre / size - 1)[::-1]]
-        pixels = torch.from_numpy(self._lessons[number].pixels[z : z + 1])
+        pixels = torch.from_numpy(self._lessons[number].pixels[:, z])
         return _warped(pixels, mapping, _SIDE * self._pool), _warped(targets, mapping, _SIDE)
 
     def _paint(
-        self, pixels: Array, chances: Array, weights: Array, share: float, sheets: Array
+        self, pixels: Array, probabilities: Array, weights: Array, share: float, sheets: Array
     ) -> None:
         """Add lines as objects, and spots as what is none. The pixels are an inverse sinh."""
         random = self._random
         for number in np.flatnonzero(random.random(len(pixels)) < share):
-            y, x = random.integers(painted_lines.SIDE - _SIDE, size=2)
+            y, x = random.integers(_SHEET_SIDE - _SIDE, size=2)
             sheet = sheets[random.integers(len(sheets)), :, y : y + _SIDE, x : x + _SIDE]
             darkening, line = np.rot90(sheet, int(random.integers(4)), (1, 2))
-            pixels[number] = np.arcsinh(np.sinh(pixels[number]) - darkening * (1 - chances[number]))
+            pixels[number] = np.arcsinh(
+                np.sinh(pixels[number]) - darkening * (1 - probabilities[number])
+            )
             weights[number] = np.maximum(weights[number], (line > 0) * (weights[number] > 0))
-            chances[number] = np.maximum(chances[number], line)
-        away_from_lines = np.clip(1 - 2 * _blurred(chances, 2.0), 0, 1)
+            probabilities[number] = np.maximum(probabilities[number], line)
+        away_from_lines = np.clip(1 - 2 * _blurred(probabilities, 2.0), 0, 1)
         for sigma, level in ((2.0, 2.0), (4.5, 1.5)):
             field = _blurred(random.standard_normal(pixels.shape, np.float32), sigma)
             spots = np.clip(3 * (field / field.std() - level), 0, 1)
@@ -130,7 +141,7 @@ class Batches:
         pixels *= np.exp(each(-1, 1) * changes.contrast + self._field(3) * changes.uneven_contrast)
         pixels += (each(-1, 1) + self._field(4) / 2) * changes.shading
         noise = self._random.standard_normal(pixels.shape, np.float32)
-        if self._is_ridges:  # a camera's noise is often blurred by demosaicing or compression
+        if changes.blurs_noise:  # a camera's noise is often blurred by demosaicing or compression
             noise = noise * each(0, 1) + _blurred(noise, 1.0) * each(0, 3)
         return pixels + noise * each(0, 1) ** 2 * np.float32(changes.noise)
 
@@ -148,7 +159,7 @@ class Batches:
 
 
 def _numbered(points: Sequence[Array]) -> Array:
-    """Join each lesson's (n, 3) points, with the lesson's number in front."""
+    """Join each block's (n, 3) points, with the block's number in front."""
     return np.concatenate([np.insert(some, 0, n, axis=1) for n, some in enumerate(points)])
 
 
@@ -162,3 +173,37 @@ def _warped(planes: torch.Tensor, mapping: Array, side: int) -> Array:
 
 def _blurred(patches: Array, sigma: float) -> Array:
     return gaussian(patches, (0, sigma, sigma))
+
+
+def painted_sheets(random: np.random.Generator) -> Array:
+    """Return (sheets, 2, y, x): how much each pixel is darkened, and its share of line."""
+    sheets = np.zeros((_SHEETS, 2, _SHEET_SIDE, _SHEET_SIDE), np.float32)
+    for sheet in sheets:
+        for number in range(_LINES_PER_SHEET):
+            # Widths are in working pixels. Thin lines are many, as in a tree.
+            width = np.exp(random.uniform(np.log(1.5), np.log(4 if number else 9)))
+            np.maximum(sheet, _line(width, random), out=sheet)
+    return sheets
+
+
+def _line(width: float, random: np.random.Generator) -> Array:
+    count = random.integers(150, 500)
+    bends = gaussian_filter1d(random.normal(size=count), 8) * random.uniform(0.02, 0.2)
+    angles = random.uniform(0, 2 * np.pi) + np.cumsum(bends)
+    path = np.cumsum(np.column_stack([np.sin(angles), np.cos(angles)]), axis=0) / 2
+    path += random.uniform(0, _SHEET_SIDE, 2) - path.mean(axis=0)
+    pixels = np.indices((_SHEET_SIDE, _SHEET_SIDE)).reshape(2, -1).T
+    distance, nearest = KDTree(path).query(pixels, distance_upper_bound=_FARTHEST)
+    distance, nearest = np.minimum(distance, 2 * _FARTHEST), np.minimum(nearest, count - 1)
+
+    def wavering(amount: float) -> Array:
+        slow = gaussian_filter1d(random.normal(size=count), 15, mode="wrap")
+        return np.exp(7 * amount * slow)[nearest]
+
+    radius = width / 2 * wavering(0.12)
+    contrast = 0.17 * width**0.7 * np.exp(random.normal(0, 0.35)) * wavering(0.3)
+    profile = 0.5 ** ((distance / radius) ** 2.5)  # the outline lies at half the contrast
+    if width > 4 and random.random() < 0.5:  # a wide vessel may shine along its middle
+        profile *= 1 - random.uniform(0, 0.5) * np.exp(-((distance / radius / 0.4) ** 2))
+    share = np.clip(np.maximum(radius, 1) - distance + 0.5, 0, 1)
+    return np.stack([contrast * profile, share]).reshape(2, _SHEET_SIDE, _SHEET_SIDE)

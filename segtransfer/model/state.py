@@ -1,0 +1,73 @@
+"""What a model consists of, apart from what users do with it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from segtransfer.features.extractor import Extractors
+from segtransfer.io.images.image import Image
+from segtransfer.jobs.record import digest
+from segtransfer.predictors.classifier.classifier import Classifier
+from segtransfer.predictors.classifier.fitting import FitSettings
+from segtransfer.predictors.network.student import Student
+from segtransfer.predictors.predictor import Predictor
+from segtransfer.recipes.recipe import Recipe
+from segtransfer.samples.domain import Domain
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelState:
+    """Labelled domains, the classifier that is fitted to them, and after learning a network.
+
+    Attributes
+    ----------
+    domains
+        The target comes first.
+    stored_id
+        The id that a file of an earlier format went by, and that its outputs record.
+    """
+
+    recipe: Recipe
+    class_names: tuple[str, ...]
+    domains: tuple[Domain, ...]
+    settings: FitSettings
+    credits: tuple[Mapping[str, str], ...]
+    classifier: Classifier
+    student: Student | None = None
+    stored_id: str | None = None
+
+    @property
+    def target(self) -> Domain:
+        return self.domains[0]
+
+    @property
+    def extractors(self) -> Extractors:
+        return self.classifier.extractors
+
+    @property
+    def predictor(self) -> Predictor:
+        """What makes the mask, with the user's threshold if they gave one."""
+        chosen = self.student.corrected if self.student and self.student.in_use else self.classifier
+        return chosen.with_threshold(self.settings.threshold)
+
+    @property
+    def threshold(self) -> float:
+        return self.predictor.threshold
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies everything that decides a probability."""
+        parts = [self.recipe.to_dict(), vars(self.target.calibration), self.predictor.digest]
+        return self.stored_id or digest(parts)
+
+    def with_hints(self, images: Sequence[Image]) -> list[Image]:
+        """Return the images, with the places of the model's labels as hints to their content."""
+        domain = self.domain_of(images) or self.target
+        return domain.renumbered(domain.labelled, images).as_hints(images)
+
+    def domain_of(self, images: Sequence[Image]) -> Domain | None:
+        """Return the first domain that has any of these images."""
+        for domain in self.domains:
+            if any(domain.index_of(image.fingerprint()) is not None for image in images):
+                return domain
+        return None

@@ -1,0 +1,107 @@
+"""Let further clicks act at once on a predictor that is slow to fit anew, such as the network."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from segtransfer._cache import arrays_digest
+from segtransfer._types import Array
+from segtransfer.predictors.classifier.problem import (
+    DomainSamples,
+    Function,
+    Problem,
+    costs_of,
+    coupling_for,
+    expansion_of,
+    shortened,
+    solve,
+)
+from segtransfer.predictors.predictor import Predictor
+from segtransfer.preprocess.resampled import ResampledImage
+from segtransfer.recipes.recipe import Learner, NetworkSettings
+from segtransfer.samples.domain import Labelled
+from segtransfer.svm.expansion import KernelExpansion
+from segtransfer.svm.kernels import Kernel
+from segtransfer.tiles.workers import single_threaded_blas
+
+_SHARING = 0.95
+_ANCHORS_PER_CLASS, _MOST_SAMPLES = 500, 3000
+
+
+class Anchors(NamedTuple):
+    """Embedded grid points that a predictor is sure of, with their classes, and random others."""
+
+    features: Array
+    labels: Array
+    unlabelled: Array
+
+
+class ClickCorrection(Predictor):
+    """Adds an SVM's scores to those of another predictor, on that predictor's embedding."""
+
+    def __init__(self, base: Predictor, expansion: KernelExpansion) -> None:
+        self.base, self.expansion = base, expansion
+        self.operator, self.cleanup, self.threshold = base.operator, base.cleanup, base.threshold
+        self.class_count, self.dimensions = base.class_count, base.dimensions
+        self.sigma, self.embedding_digest = expansion.sigma, base.embedding_digest
+        numbers = arrays_digest(expansion.vectors, expansion.weights, expansion.biases)
+        self.digest = f"{base.digest} {self.sigma} {numbers}"
+
+    def embed(self, table: Array) -> Array:
+        return self.base.embed(table)
+
+    def score(self, embedding: Array) -> Array:
+        if not len(self.expansion.vectors):
+            return self.base.score(embedding) + self.expansion.biases.astype(np.float32)[:, None]
+        return self.base.score(embedding) + self.expansion.score_planes(embedding).T
+
+    def tile_shape(self, resampled: ResampledImage) -> Array:
+        return self.base.tile_shape(resampled)
+
+
+def draw_anchors(base: Predictor, embedding: Array) -> Anchors:
+    """Draw points of each class that a predictor is sure of, mostly those that only just are."""
+    scores = base.score(embedding)
+    labels = np.where(scores.max(axis=0) > 0, scores.argmax(axis=0) + 1, 0).astype(np.int64)
+    certainty, random, rows = np.abs(scores.max(axis=0)), np.random.default_rng(0), []
+    for label in np.unique(labels):
+        own = certainty[labels == label]
+        members = np.flatnonzero((labels == label) & (certainty >= min(0.9, np.median(own))))
+        weights = np.exp(-2 * certainty[members].astype(float)) + 1e-9
+        count = min(len(members), _ANCHORS_PER_CLASS, _MOST_SAMPLES // (base.class_count + 1))
+        rows.append(random.choice(members, count, replace=False, p=weights / weights.sum()))
+    chosen, samples = np.concatenate(rows), embedding.T
+    return Anchors(samples[chosen], labels[chosen], samples[:: len(samples) // _MOST_SAMPLES + 1])
+
+
+def fit_correction(
+    base: Predictor,
+    marks: Sequence[Labelled],
+    anchors: Anchors,
+    settings: Learner | NetworkSettings,
+) -> ClickCorrection:
+    """Fit the embedded marks of each domain, the target's first, with the anchors as a reference.
+
+    An anchor costs nothing while its score stays as it is. So it becomes a support vector only
+    where a click pulls at it, and keeps that click from changing what the predictor knows well.
+    """
+    tables = [
+        DomainSamples(m.features.astype(float), m.labels, costs_of(m, settings)) for m in marks
+    ]
+    anchor_costs = np.full(len(anchors.labels), settings.reference_cost)
+    tables.append(DomainSamples(anchors.features.astype(float), anchors.labels, anchor_costs))
+    coupling = coupling_for(np.full(len(marks), _SHARING), np.ones((len(tables),) * 2))
+    problem = Problem(tables, coupling, Kernel("rbf", (2 * settings.gamma) ** -0.5))
+    samples, labels, _ = map(np.concatenate, zip(*tables, strict=True))
+    is_anchor, functions = np.arange(len(labels)) >= len(labels) - len(anchors.labels), []
+    for label, scores in enumerate(base.score(samples.T.astype(np.float32, order="C")), 1):
+        signs = np.where(labels == label, 1.0, -1.0)
+        offset = np.where(is_anchor, signs * np.maximum(signs * scores, 1), scores)
+        if (signs * offset >= 1).all() or np.ptp(signs) == 0:
+            functions.append(Function(samples[:0], np.zeros(0), 0.0))
+            continue
+        with single_threaded_blas():
+            function = solve(problem, label, offset)
+            functions.append(shortened(function, problem.kernel, anchors.unlabelled))
+    return ClickCorrection(base, expansion_of(functions, problem.kernel))

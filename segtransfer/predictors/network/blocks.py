@@ -1,0 +1,217 @@
+"""Gather a bounded part of the images for a network to learn from, with labels or pseudo-labels."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from segtransfer._grid import TileGrid, block_around, grow, relative, shape_of
+from segtransfer._types import Array, Progress, Region
+from segtransfer.filters.resample import axis_taps, resample
+from segtransfer.io.images.image import Image
+from segtransfer.predictors.network.architecture import Architecture
+from segtransfer.predictors.predictor import Predictor
+from segtransfer.preprocess.calibration import Calibration
+from segtransfer.preprocess.resampled import ResampledImage
+from segtransfer.recipes.recipe import Recipe
+from segtransfer.samples.dense import Annotated
+from segtransfer.samples.domain import CLICK, Labelled
+from segtransfer.samples.patches import Frame, sampled_frames
+from segtransfer.tiles.workers import map_bounded
+
+_MOST_PIXELS = 12_000_000
+_BLOCK_3D, _BLOCK_2D = (12, 192, 192), (1, 384, 384)
+_CLICK_WEIGHT, _SCRIBBLE_WEIGHT = 15.0, 2.0
+_SEAM_WEIGHT = 3.0
+_MOST_LABEL_BLOCKS = 400
+
+
+@dataclass(eq=False)
+class TrainingBlock:
+    """A block of the working grid.
+
+    Attributes
+    ----------
+    pixels
+        The network's (c, z, y, x) input, with ``pool`` x ``pool`` pixels to a grid point.
+    depth
+        The distance between its slices in grid steps, or None in 2D.
+    probabilities : (classes, z, y, x)
+        How likely each foreground class is.
+    weights : (z, y, x)
+        How much each grid point counts; 0 where it is blank or held out.
+    is_labelled : (z, y, x)
+        Where the probabilities come from the user, and so never change.
+    clicks : (n, 3)
+        Grid points to show often.
+    """
+
+    pixels: Array
+    depth: float | None
+    probabilities: Array
+    weights: Array
+    is_labelled: Array
+    clicks: Array
+
+    def set_pseudo_labels(self, logits: Array) -> None:
+        """Take a teacher's (classes, z, y, x) log-odds wherever the user has not spoken.
+
+        They are doubled, so that the student learns the teacher's decision more than its doubt.
+        """
+        odds = np.exp(np.clip(2 * logits, -30, 30))
+        np.copyto(self.probabilities, odds / (1 + odds.sum(axis=0)), where=~self.is_labelled)
+
+
+class Site(NamedTuple):
+    """A region of one frame's working grid."""
+
+    frame: Frame
+    region: Region
+
+
+def choose_sites(
+    images: Sequence[Image], recipe: Recipe, calibration: Calibration, known: Array, seed: int
+) -> list[Site]:
+    """Cover the images if they are small. Otherwise go to some ``known`` places first."""
+    frames = sampled_frames(images, recipe, calibration)
+    random, pool = np.random.default_rng(seed), recipe.resolution.pool
+    grids = [_even_grid(frame.resampled) for frame in frames]
+    budget = _MOST_PIXELS // pool**2
+    if sum(math.prod(grid.shape) for grid in grids) <= budget:
+        return [
+            Site(frame, region)
+            for frame, grid in zip(frames, grids, strict=True)
+            for region in grid
+        ]
+
+    def around(frame: Frame, centre: Array) -> Site:
+        tile = _even_grid(frame.resampled).tile_shape
+        return Site(frame, block_around(centre, tile, frame.resampled.shape))
+
+    count = max(2, budget // max(math.prod(grid.tile_shape) for grid in grids))
+    sites: list[Site] = []
+    for image, t, *voxel in random.permutation(known)[:_MOST_LABEL_BLOCKS].tolist():
+        frame = Frame(image, ResampledImage(images[image], t, recipe, calibration))
+        centre = frame.resampled.grid_points_of(np.array(voxel))
+        if len(sites) < count * 2 // 3 and not any(_holds(site, frame, centre) for site in sites):
+            sites.append(around(frame, centre))
+    streams = [frame.resampled.spread_patches(1, 0, seed + n) for n, frame in enumerate(frames)]
+    for number in itertools.islice(
+        itertools.cycle(random.permutation(len(frames))), count - len(sites)
+    ):
+        sites.append(
+            around(frames[number], np.array([part.start for part in next(streams[number])]))
+        )
+    return sites
+
+
+def read_blocks(
+    sites: Sequence[Site],
+    recipe: Recipe,
+    teachers: Sequence[Predictor],
+    annotations: Sequence[Annotated],
+    points: Labelled,
+    progress: Progress,
+) -> tuple[list[TrainingBlock], list[Array]]:
+    """Return a block for each site, and the teachers' mean log-odds on it."""
+    architecture = Architecture.of(recipe, teachers[0].class_count)
+
+    def read(site: Site) -> tuple[TrainingBlock, Array]:
+        resampled, pool = site.frame.resampled, architecture.pool
+        outer = grow(site.region, (0, *[architecture.reach] * 2), resampled.shape)
+        values, valid, _ = resampled.pixels(outer)
+        z, y, x = relative(site.region, outer)
+        inner = (z, *(slice(part.start * pool, part.stop * pool) for part in (y, x)))
+        valid = valid[inner][:, ::pool, ::pool]
+        logits = np.mean([log_odds_at(teacher, site) for teacher in teachers], axis=0)
+        block = TrainingBlock(
+            np.ascontiguousarray(architecture.prepared(values)[:, *inner]),
+            resampled.depth,
+            np.zeros_like(logits),
+            valid.astype(np.float32),
+            np.zeros(valid.shape, bool),
+            np.zeros((0, 3), np.int64),
+        )
+        block.set_pseudo_labels(logits)
+        if annotations:
+            _add_labels(block, site, annotations[site.frame.image], recipe.network.seams)
+        _add_points(block, site, points, recipe.network.click_radius)
+        return block, logits
+
+    blocks, predictions = [], []
+    for done, (block, logits) in enumerate(map_bounded(read, sites), 1):
+        blocks.append(block)
+        predictions.append(logits)
+        progress("Reading what to learn from", done, len(sites))
+    return blocks, predictions
+
+
+def log_odds_at(predictor: Predictor, site: Site) -> Array:
+    """Return the (classes, z, y, x) log-odds, shifted so that the threshold lies at 0."""
+    odds, threshold = predictor.log_odds(site.frame.resampled, site.region)[0], predictor.threshold
+    return np.clip(odds - np.float32(math.log(threshold / (1 - threshold))), -6, 6)
+
+
+def _even_grid(resampled: ResampledImage) -> TileGrid:
+    largest = _BLOCK_2D if resampled.depth is None else _BLOCK_3D
+    sides = (
+        math.ceil(n / math.ceil(n / side)) for n, side in zip(resampled.shape, largest, strict=True)
+    )
+    return TileGrid(resampled.shape, tuple(sides))
+
+
+def _holds(site: Site, frame: Frame, point: Array) -> bool:
+    same = (site.frame.image, site.frame.resampled.frame) == (frame.image, frame.resampled.frame)
+    return same and all(s.start <= at < s.stop for s, at in zip(site.region, point, strict=True))
+
+
+def _add_labels(block: TrainingBlock, site: Site, annotated: Annotated, seams: bool) -> None:
+    """Give each grid point the shares of the classes among its labelled voxels."""
+    resampled = site.frame.resampled
+    lengths = resampled.image.spatial_shape
+    y, x = (axis_taps(site.region[axis], resampled.step[axis], lengths[axis]) for axis in (1, 2))
+    for at, z in enumerate(range(site.region[0].start, site.region[0].stop)):
+        taps = (axis_taps(slice(z, z + 1), resampled.step[0], lengths[0]), y, x)
+        labels, counts = annotated.read(tuple(along.source for along in taps), resampled.frame)
+        known = resample(counts.view(np.uint8), taps)[0]
+        block.is_labelled[at] = is_labelled = known > 1e-3
+        for number, probabilities in enumerate(block.probabilities, 1):
+            share = resample(((labels == number) & counts).view(np.uint8), taps)[0]
+            probabilities[at][is_labelled] = share[is_labelled] / known[is_labelled]
+        if seams and getattr(annotated.labels, "has_object_ids", False):
+            voxels = tuple(along.source for along in taps)
+            ids = annotated.labels.read_ids(voxels, resampled.frame)  # type: ignore[attr-defined]
+            is_seam = resample(_contacts(ids, resampled.step[2]).view(np.uint8), taps)[0] > 0.3
+            block.probabilities[:, at, is_seam & is_labelled] = 0
+            block.weights[at, is_seam & is_labelled] *= _SEAM_WEIGHT
+
+
+def _contacts(ids: Array, width: float) -> Array:
+    """Return where two objects lie within a grid step, which the network is to keep apart."""
+    size = (1, *[2 * math.ceil(width / 2) + 1] * 2)
+    from scipy import ndimage  # only now, since `segment` starts without it
+
+    highest = ndimage.maximum_filter(ids, size)
+    lowest = ndimage.minimum_filter(np.where(ids != 0, ids, ids.max()), size)
+    return lowest < highest
+
+
+def _add_points(block: TrainingBlock, site: Site, points: Labelled, radius: int) -> None:
+    resampled, shape = site.frame.resampled, shape_of(site.region)
+    points = points[(points.places[:, :2] == (site.frame.image, resampled.frame)).all(axis=1)]
+    local = resampled.grid_points_of(points.places[:, 2:]) - [part.start for part in site.region]
+    inside = np.asarray(((local >= 0) & (local < shape)).all(axis=1))
+    points, local = points[inside], local[inside]
+    classes = np.arange(1, len(block.probabilities) + 1)[:, None]
+    is_click = points.origins == CLICK
+    strokes = tuple(local[~is_click].T)
+    block.probabilities[:, *strokes] = classes == points.labels[~is_click]
+    block.is_labelled[strokes], block.weights[strokes] = True, _SCRIBBLE_WEIGHT
+    for point, label in zip(local[is_click].tolist(), points.labels[is_click], strict=True):
+        box = grow(tuple(slice(at, at + 1) for at in point), (0, radius, radius), shape)
+        block.probabilities[:, *box] = (classes == label)[..., None, None]
+        block.is_labelled[box], block.weights[box] = True, _CLICK_WEIGHT / (2 * radius + 1)
+    block.clicks = np.r_[local[is_click], local[~is_click][::50]]

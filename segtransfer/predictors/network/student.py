@@ -1,0 +1,165 @@
+"""A model's network: where it learnt, the clicks that correct it, and whether it suits images."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from segtransfer._types import Array
+from segtransfer._wording import Option
+from segtransfer.predictors.classifier.classifier import Classifier
+from segtransfer.predictors.cleanup import cleaned_log_odds, dice, result_layers
+from segtransfer.predictors.correction import (
+    Anchors,
+    ClickCorrection,
+    draw_anchors,
+    fit_correction,
+)
+from segtransfer.predictors.network.inference import Network
+from segtransfer.predictors.predictor import Predictor
+from segtransfer.preprocess.resampled import ResampledImage
+from segtransfer.samples.building import DomainBuilder
+from segtransfer.samples.domain import Domain, KnownImage, Labelled
+from segtransfer.samples.patches import Patch, sample_patches, sampled_frames
+from segtransfer.samples.points import compute_point_features
+from segtransfer.tiles.workers import map_bounded
+
+logger = logging.getLogger(__name__)
+
+_SAME_MICROSCOPE = 0.3
+_AGREEMENT_IF_ALIKE = 0.75
+
+
+class EmbeddedMarks(NamedTuple):
+    """A domain's clicks and scribbles, whose features are the network's embedding."""
+
+    images: tuple[KnownImage, ...]
+    labelled: Labelled
+
+
+@dataclass(frozen=True, eq=False)
+class Student:
+    """A network that has learnt.
+
+    Attributes
+    ----------
+    source, images
+        The name and the images of the domain that it learnt from.
+    marks
+        The target's come first.
+    corrected
+        The network with those marks on top.
+    in_use
+        False where it does not suit the target. It is then only a start for learning.
+    """
+
+    network: Network
+    source: str
+    images: tuple[KnownImage, ...]
+    anchors: Anchors
+    marks: tuple[EmbeddedMarks, ...]
+    corrected: ClickCorrection
+    in_use: bool = True
+
+
+def new_student(network: Network, domains: Sequence[Domain], builder: DomainBuilder) -> Student:
+    """Put the domains' marks on top of a network that has just learnt from the builder's images."""
+    target, recipe = domains[0], builder.recipe
+    frames = sampled_frames(builder.images, recipe, target.calibration)
+    patches = sample_patches(frames, recipe, network.operator, progress=builder.progress)
+    tables = [patch.block.features.table[:, patch.block.valid.ravel()] for patch in patches]
+    anchors = draw_anchors(network, network.embed(np.concatenate(tables, axis=1)))
+    first, *others = (_embedded(network, domain, None, builder) for domain in domains)
+    marks = (first, *(some for some in others if len(some.labelled)))
+    corrected = fit_correction(network, [m.labelled for m in marks], anchors, network.settings)
+    return Student(network, target.name, target.images, anchors, marks, corrected)
+
+
+def following(student: Student, target: Domain, builder: DomainBuilder) -> Student:
+    """Return the student in use, corrected by the marks that a target now has."""
+    network = student.network
+    known = next((m for m in student.marks if _share_an_image(m.images, target.images)), None)
+    others = (some for some in student.marks if some is not known and len(some.labelled))
+    marks = (_embedded(network, target, known, builder), *others)
+    corrected = fit_correction(
+        network, [some.labelled for some in marks], student.anchors, network.settings
+    )
+    return replace(student, marks=marks, corrected=corrected, in_use=True)
+
+
+def carried_over(
+    student: Student, classifier: Classifier, domains: Sequence[Domain], builder: DomainBuilder
+) -> Student:
+    """Return the student for a new classifier and its domains, in use if it suits the images."""
+    if classifier.class_count != student.network.class_count:
+        if student.in_use:
+            logger.warning(
+                "The network does not know the new class, so the filters take over. Learn "
+                "again to teach it."
+            )
+        return replace(student, in_use=False)
+    target, followed = domains[0], following(student, domains[0], builder)
+    if _share_an_image(student.images, target.images):
+        return followed
+    source = next((d for d in domains if _share_an_image(d.images, student.images)), None)
+    least = builder.recipe.network.agreement
+    if source is not None and _unlikeness(source, target) < _SAME_MICROSCOPE:
+        least = min(least, _AGREEMENT_IF_ALIKE)
+    if any(classifier.sharing):
+        masks = (_sampled_mask(one, target, builder) for one in (classifier, followed.corrected))
+        if dice(*masks) >= least:
+            return followed
+    logger.info(
+        "The reference's network does not suit these images, so filters make the mask. "
+        "%s teaches it these images.",
+        Option("learn", True),
+    )
+    return replace(student, in_use=False)
+
+
+def _embedded(
+    network: Network, domain: Domain, earlier: EmbeddedMarks | None, builder: DomainBuilder
+) -> EmbeddedMarks:
+    """Marks on images that are not at hand keep their ``earlier`` embedding, if they have one."""
+    numbers = ((domain.index_of(image.fingerprint()), image) for image in builder.images)
+    at_hand = {number: image for number, image in numbers if number is not None}
+
+    @cache
+    def resampled(number: int, frame: int) -> ResampledImage:
+        return ResampledImage(at_hand[number], frame, builder.recipe, domain.calibration)
+
+    here = domain.marks[np.isin(domain.marks.places[:, 0], list(at_hand))]
+    labelled = compute_point_features(here, resampled, network.operator, builder.progress)
+    labelled = replace(labelled, features=network.embed(labelled.features.T).T)
+    if earlier is not None and earlier.images == domain.images[: len(earlier.images)]:
+        elsewhere = ~np.isin(earlier.labelled.places[:, 0], list(at_hand))
+        labelled = labelled.joined(earlier.labelled[elsewhere])
+    return EmbeddedMarks(domain.images, labelled[np.isfinite(labelled.features[:, 0])])
+
+
+def _share_an_image(some: Sequence[KnownImage], others: Sequence[KnownImage]) -> bool:
+    return bool({image.fingerprint for image in some} & {image.fingerprint for image in others})
+
+
+def _unlikeness(one: Domain, other: Domain) -> float:
+    """Return how far the features' means and spreads differ, in units of that spread."""
+    both = (one.deviation > 0) & (other.deviation > 0)
+    first, second = one.deviation[both], other.deviation[both]
+    shift = np.abs(one.mean - other.mean)[both] / np.sqrt(first * second)
+    return float(np.mean(shift + np.abs(np.log(first / second))))
+
+
+def _sampled_mask(predictor: Predictor, target: Domain, builder: DomainBuilder) -> Array:
+    """Each patch is cleaned up on its own, with no slices around it."""
+
+    def mask(patch: Patch) -> Array:
+        block, scores = patch.block, predictor.scores_of(patch.block)
+        odds = cleaned_log_odds(scores, block.guide, block.valid, predictor.cleanup, None)
+        return result_layers(odds, predictor.threshold, ["mask"])["mask"][block.valid]
+
+    frames = sampled_frames(builder.images, builder.recipe, target.calibration)
+    patches = sample_patches(frames, builder.recipe, predictor.operator, progress=builder.progress)
+    return np.concatenate(list(map_bounded(mask, patches)))

@@ -1,0 +1,220 @@
+"""Teach a network from labels and a model's predictors, and keep it only if it passes a check."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer._grid import TileGrid
+from segtransfer._types import Array
+from segtransfer._wording import Option, counted
+from segtransfer.filters.resample import resample
+from segtransfer.predictors.cleanup import dice, result_layers
+from segtransfer.predictors.network.architecture import Architecture
+from segtransfer.predictors.network.blocks import (
+    Site,
+    TrainingBlock,
+    choose_sites,
+    log_odds_at,
+    read_blocks,
+)
+from segtransfer.predictors.network.inference import Network
+from segtransfer.predictors.network.student import Student, new_student
+from segtransfer.predictors.predictor import Predictor
+from segtransfer.preprocess.resampled import ResampledImage
+from segtransfer.recipes.fields import changed
+from segtransfer.recipes.recipe import Recipe
+from segtransfer.samples.building import DomainBuilder
+from segtransfer.samples.domain import CLICK, DENSE, SCRIBBLE, Domain, Labelled
+from segtransfer.tiles.workers import map_bounded
+
+logger = logging.getLogger(__name__)
+
+_HELD_OUT_CLICKS, _HELD_OUT_SQUARES = 6, 10  # one in so many
+_SQUARE = (1, 48, 48)
+_LEAST_OVERLAP = 0.75  # with the teacher, as Dice
+
+
+@dataclass(frozen=True)
+class Learning:
+    """The user's choices for one run of ``--learn``."""
+
+    steps: int | None
+    device: str
+
+
+def learning_asked(
+    recipe: Recipe, learn: bool, steps: int | None, device: str | None
+) -> Learning | None:
+    """Refuse what cannot be done before any work is; return None if no learning is wanted."""
+    if not learn:
+        if steps is not None or device is not None:
+            raise InputError(
+                "%s and %s are for learning. Add %s, or leave them out.",
+                Option("steps"),
+                Option("device"),
+                Option("learn", True),
+            )
+        return None
+    changed(recipe.network, steps=steps)
+    if recipe.samples.target != "object":
+        raise InputError(
+            "A network learns whole objects, but the recipe %s has the target %r. Use another "
+            "recipe, or leave out %s.",
+            recipe.name,
+            recipe.samples.target,
+            Option("learn", True),
+        )
+    if find_spec("torch") is None:
+        raise InputError(
+            'Learning needs PyTorch, which is missing. In a checkout, run: pip install ".[learn]". '
+            "On Linux with no GPU, docs/learning.md shows how to get its much smaller CPU build."
+        )
+    from segtransfer.predictors.network.training import check_device
+
+    check_device(device or "cpu")
+    return Learning(steps, device or "cpu")
+
+
+def teach(
+    builder: DomainBuilder,
+    domains: Sequence[Domain],
+    teachers_for: Callable[[Sequence[Domain]], list[Predictor]],
+    start: Student | None,
+    learning: Learning,
+) -> Student | None:
+    """Return a new student of the builder's images, or None if it does worse than its teacher.
+
+    ``teachers_for`` fits predictors to some domains; the first of them makes the model's mask.
+    """
+    from segtransfer.predictors.network.training import train_network  # it imports PyTorch
+
+    images, progress, recipe, target = builder.images, builder.progress, builder.recipe, domains[0]
+    is_held = np.zeros(len(target.labelled), bool)
+    if not builder.annotations:
+        is_held = _clicks_to_hold_out(target.labelled, np.random.default_rng(builder.seed))
+    shown = [replace(target, labelled=target.labelled[~is_held]), *domains[1:]]
+    teachers = teachers_for(shown if is_held.any() else domains)
+    first, *others = (_places_only(d.renumbered(d.labelled, images)) for d in shown)
+    samples = first.joined(*others)
+    strokes = builder.points[builder.points.origins == SCRIBBLE]  # the domains keep only a few
+    points = _places_only(strokes).joined(samples[samples.origins != DENSE])
+    # The samples of dense labels favour objects, and so show where those are.
+    known = (samples if builder.annotations else points).places
+    sites = choose_sites(images, recipe, target.calibration, known, builder.seed)
+    blocks, taught = read_blocks(sites, recipe, teachers, builder.annotations, points, progress)
+    counts = [block.weights > 0 for block in blocks]
+    checked = _hold_out_labels(blocks) if builder.annotations else None
+    unet = train_network(
+        blocks,
+        Architecture.of(recipe, teachers[0].class_count),
+        changed(recipe.network, steps=learning.steps),
+        start=start.network.unet.weights if start else {},
+        device=learning.device,
+        seed=builder.seed,
+        progress=progress,
+    )
+    network = Network(unet, recipe.network)
+    student = new_student(network, shown, builder).corrected
+    found = _classes_at(student, sites)
+    if checked is not None:
+        truth = [_classes(b.probabilities - (1 - b.probabilities.sum(axis=0))) for b in blocks]
+        has_helped, finding = _check_labels(found, _classes_at(teachers[0], sites), truth, checked)
+    else:
+        held = target.renumbered(target.labelled[is_held], images)
+        new, old = (_count_right(one, held, target, builder) for one in (student, teachers[0]))
+        overlap = _dice(found, [_classes(logits) for logits in taught], counts)
+        has_helped, finding = _check_clicks(new, old, len(held), overlap)
+    if not has_helped:
+        note = "Learning did not help, so the earlier model is kept. %s Try more labels or steps."
+        logger.warning(note, finding)
+        return None
+    logger.info("Learnt a network. %s", finding)
+    return new_student(network, domains, builder)
+
+
+def _clicks_to_hold_out(labelled: Labelled, random: np.random.Generator) -> Array:
+    is_held = np.zeros(len(labelled), bool)
+    for label in np.unique(labelled.labels):
+        rows = np.flatnonzero((labelled.labels == label) & (labelled.origins == CLICK))
+        is_held[random.permutation(rows)[: len(rows) // _HELD_OUT_CLICKS]] = True
+    return is_held
+
+
+def _places_only(samples: Labelled) -> Labelled:
+    return replace(samples, features=samples.features[:, :0])
+
+
+def _hold_out_labels(blocks: Sequence[TrainingBlock]) -> list[Array]:
+    """Take some labelled squares out of the blocks, as rich in objects as the rest."""
+    squares = [
+        (block.probabilities[:, *square][:, known].sum(), number, square)
+        for number, block in enumerate(blocks)
+        for square in TileGrid(block.weights.shape, _SQUARE)
+        if (known := block.is_labelled[square] & (block.weights[square] > 0)).any()
+    ]
+    squares.sort(key=lambda entry: -entry[0])
+    held = [np.zeros(block.weights.shape, bool) for block in blocks]
+    chosen = squares[_HELD_OUT_SQUARES // 2 :: _HELD_OUT_SQUARES]
+    if not any(objects for objects, _, _ in chosen):  # too few to spare any: check on them all
+        return [block.is_labelled & (block.weights > 0) for block in blocks]
+    for _, number, square in chosen:
+        block = blocks[number]
+        held[number][square] = block.is_labelled[square] & (block.weights[square] > 0)
+        block.weights[square] = 0
+    return held
+
+
+def _classes(logits: Array) -> Array:
+    return np.where(logits.max(axis=0) > 0, logits.argmax(axis=0) + 1, 0).astype(np.uint8)
+
+
+def _classes_at(predictor: Predictor, sites: Sequence[Site]) -> list[Array]:
+    return list(map_bounded(lambda site: _classes(log_odds_at(predictor, site)), sites))
+
+
+def _dice(first: Sequence[Array], second: Sequence[Array], where: Sequence[Array]) -> float:
+    one, other = (
+        np.concatenate([a[w] for a, w in zip(maps, where, strict=True)]) for maps in (first, second)
+    )
+    return dice(one, other)
+
+
+def _check_labels(
+    found: Sequence[Array], before: Sequence[Array], truth: Sequence[Array], held: Sequence[Array]
+) -> tuple[bool, str]:
+    new, old = _dice(found, truth, held), _dice(before, truth, held)
+    return (
+        new > 0 and new >= old,
+        f"On the labels checked, F1 is {new:.2f} with it and {old:.2f} without.",
+    )
+
+
+def _count_right(
+    predictor: Predictor, clicks: Labelled, domain: Domain, builder: DomainBuilder
+) -> int:
+    def is_right(row: int) -> bool:
+        image, frame, *voxel = clicks.places[row].tolist()
+        grid = ResampledImage(builder.images[image], frame, builder.recipe, domain.calibration)
+        taps = grid.taps_to(tuple(slice(at, at + 1) for at in voxel))
+        odds = predictor.log_odds(grid, tuple(along.source for along in taps))[0]
+        odds = np.stack([resample(plane, taps) for plane in odds])
+        return bool(
+            result_layers(odds, predictor.threshold, ["mask"])["mask"] == clicks.labels[row]
+        )
+
+    return sum(map_bounded(is_right, range(len(clicks))))
+
+
+def _check_clicks(new: int, old: int, held: int, overlap: float) -> tuple[bool, str]:
+    """A few clicks reveal only a gross fault, so the student must also stay near its teacher."""
+    chance = max(2.0, np.sqrt(held))
+    finding = f"Its mask overlaps the earlier one by {overlap:.0%}."
+    if held:
+        finding += f" Of {counted(held, 'held-out click')} it gets {new} right"
+        finding += f", and the earlier model {old}."
+    is_near = overlap >= _LEAST_OVERLAP or new > old + chance
+    return is_near and new >= old - chance, finding

@@ -1,0 +1,94 @@
+"""What segmenting, previews, suggestions and teaching ask of the classifier or the network."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, Self
+
+import numpy as np
+
+from segtransfer._grid import grow, relative, shape_of
+from segtransfer._types import Array, Region, Shape
+from segtransfer.features.extractor import BlockOperator
+from segtransfer.predictors.cleanup import cleaned_log_odds, cleanup_halo
+from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
+from segtransfer.recipes.recipe import Cleanup
+
+Scored = Callable[[ResampledImage, Region], Iterable[tuple[FeatureBlock, Array]]]
+"""Gives the pieces that cover a region of grid points, each with its (classes, z, y, x) scores."""
+
+
+class Predictor(Protocol):
+    """Gives each class's log-odds on the working grid. It never changes, and can be pickled.
+
+    It works in three steps: its ``operator`` runs on the pixels, ``embed`` takes the result to a
+    space in which similar grid points lie close, and ``score`` judges them there. A click changes
+    only the last step, so a viewer keeps the embedding.
+
+    Attributes
+    ----------
+    threshold
+        The probability above which a voxel is best taken for foreground.
+    sigma
+        The distance in the embedding over which a click acts.
+    digest, embedding_digest
+        Equal for predictors that give equal scores, and for those that give equal embeddings.
+    """
+
+    operator: BlockOperator
+    cleanup: Cleanup
+    class_count: int
+    dimensions: int
+    threshold: float
+    sigma: float
+    digest: str
+    embedding_digest: str
+
+    @abstractmethod
+    def embed(self, table: Array) -> Array:
+        """Return the (dimensions, n) embedding of the operator's (numbers, n) table."""
+
+    @abstractmethod
+    def score(self, embedding: Array) -> Array:
+        """Return (classes, n) scores, which are positive within a class, and 1 where it is sure."""
+
+    @abstractmethod
+    def tile_shape(self, resampled: ResampledImage) -> Array:
+        """Return the largest tile of a stack that is worth computing at once, in voxels."""
+
+    def halo(self, depth: float | None) -> Shape:
+        """Return how many grid points beyond its own the log-odds of one depend on."""
+        return tuple(np.add(self.operator.halo(depth), cleanup_halo(self.cleanup, depth)).tolist())
+
+    def log_odds(
+        self, resampled: ResampledImage, region: Region, scored: Scored | None = None
+    ) -> tuple[Array, bool]:
+        """Return the (classes, z, y, x) log-odds of some grid points, and if blanks are near."""
+        outer = grow(region, cleanup_halo(self.cleanup, resampled.depth), resampled.shape)
+        scores = np.empty((self.class_count, *shape_of(outer)), np.float32)
+        guide, valid = np.empty(scores.shape[1:], np.float32), np.empty(scores.shape[1:], bool)
+        near_blanks = False
+        for block, values in (scored or self.scored)(resampled, outer):
+            place = relative(block.region, outer)
+            scores[:, *place], guide[place], valid[place] = values, block.guide, block.valid
+            near_blanks |= block.near_blanks
+        odds = cleaned_log_odds(scores, guide, valid, self.cleanup, resampled.depth)
+        inner = relative(region, outer)
+        odds, valid = odds[:, *inner], valid[inner]
+        odds[:, ~valid] = np.minimum(odds[:, ~valid], -2 * self.cleanup.slope)
+        return odds, near_blanks
+
+    def scored(
+        self, resampled: ResampledImage, region: Region
+    ) -> Iterator[tuple[FeatureBlock, Array]]:
+        for block in resampled.feature_blocks(self.operator, region):
+            yield block, self.scores_of(block)
+
+    def scores_of(self, block: FeatureBlock) -> Array:
+        """Return the (classes, z, y, x) scores of a block of the operator's results."""
+        return block.per_point(self.score(self.embed(block.features.table)))
+
+    def with_threshold(self, threshold: float | None) -> Self:
+        changed = copy.copy(self)
+        changed.threshold = threshold or self.threshold
+        return changed
