@@ -17,13 +17,13 @@ def test_no_folder_has_more_than_twenty_modules():
 
 
 def test_a_changed_helper_in_another_file_recompiles_its_kernels(tmp_path):
-    (package := tmp_path / "kernels").mkdir()
+    (package := tmp_path / "twins").mkdir()
     shutil.copy(PACKAGE / "_jit.py", package)
-    header = "from kernels._jit import jit\n"
+    header = "from twins._jit import jit\n"
     (package / "outer.py").write_text(
-        f"{header}from kernels.inner import helper\n@jit()\ndef kernel(): return helper()\n"
+        f"{header}from twins.inner import helper\n@jit()\ndef kernel(): return helper()\n"
     )
     for value in ("1", "22"):
         (package / "inner.py").write_text(f"{header}@jit()\ndef helper(): return {value}\n")
-        command = [sys.executable, "-c", "from kernels.outer import kernel; print(kernel())"]
+        command = [sys.executable, "-c", "from twins.outer import kernel; print(kernel())"]
         assert subprocess.check_output(command, cwd=tmp_path, text=True).strip() == value

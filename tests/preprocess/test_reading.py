@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from segtransfer import open_image
-from segtransfer.preprocess import slabs
+from segtransfer.preprocess import reading
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 9, 11), dtype=np.uint8)
 
@@ -28,10 +28,10 @@ class Chunked:
     ],
 )
 def test_a_layer_of_chunks_is_decoded_once_if_it_fits(budget, reads, monkeypatch):
-    monkeypatch.setattr(slabs, "_MOST_BYTES_AHEAD", budget)
+    monkeypatch.setattr(reading, "_MOST_BYTES_AHEAD", budget)
     image = open_image(array := Chunked(), axes="zyx")
     array.asked.clear()
-    reader = slabs.SlabReader(image, 0, None, end=38)
+    reader = reading.SlabReader(image, 0, None, end=38)
     for z in range(3, 36, 4):  # each shares a slice with the last
         region = np.s_[z : min(z + 5, 38), 1:8, 0:11]
         assert np.array_equal(reader.read(region), PIXELS[region])
