@@ -1,4 +1,4 @@
-"""The keywords that ``segment_to_file``, ``measure``, ``edit`` and ``run_batch`` share.
+"""The keywords that several public calls share.
 
 Each is a field of one record. A call takes them as ``**options`` under ``with_keywords``, and reads
 them with ``Record.of(options)``. Their flags are in ``cli/options.py``, under the same names.
@@ -31,6 +31,8 @@ def with_keywords(*records: type) -> Callable[[_Function], _Function]:
 
     The records' docstrings replace the line ``**options`` in the function's own.
     """
+
+    records = _with_bases(records)
 
     def decorate(function: _Function) -> _Function:
         own = inspect.signature(function)
@@ -67,8 +69,12 @@ def with_keywords(*records: type) -> Callable[[_Function], _Function]:
 
 def picked(options: Mapping[str, Any], *records: type) -> dict[str, Any]:
     """Return the options that are fields of the records."""
-    names = {name for record in records for name in record.__annotations__}
+    names = {name for record in _with_bases(records) for name in record.__annotations__}
     return {name: value for name, value in options.items() if name in names}
+
+
+def _with_bases(records: tuple[type, ...]) -> tuple[type, ...]:
+    return tuple(base for one in records for base in one.__mro__ if inspect.get_annotations(base))
 
 
 class _Record:
@@ -173,19 +179,19 @@ class Resources(_Record):
 
 
 @dataclass(frozen=True)
-class ModelOptions(_Record):
-    """How a model is applied to one image.
+class ImageChoices(_Record):
+    """What is otherwise chosen from the images, and the seed.
 
-    threshold
-        In place of the model's. Raising it shrinks the mask.
-    adapt
-        Adapt the model to the image first, without clicks.
-    polarity, scale, field_of_view, seed
-        As in ``Model.adapt``. The first three imply ``adapt``.
+    polarity
+        Whether the objects are darker or brighter than what is around them.
+    scale
+        How much the image is shrunk before it is filtered. Raising it suits larger objects.
+    field_of_view
+        False keeps parts from being left out as a camera's dark rim, resin or an info bar.
+    seed
+        Seeds the random choices.
     """
 
-    threshold: float | None = None
-    adapt: bool = False
     polarity: Literal["dark", "bright"] | None = None
     scale: float | None = None
     field_of_view: bool | None = None
@@ -194,6 +200,37 @@ class ModelOptions(_Record):
     @property
     def calibration(self) -> dict[str, Any]:
         return {"polarity": self.polarity, "scale": self.scale, "field_of_view": self.field_of_view}
+
+
+@dataclass(frozen=True)
+class LearningOptions(_Record):
+    """Whether and how a network learns.
+
+    learn
+        Then train a network on the images, which takes minutes and needs PyTorch. If it does
+        worse than the model without it, that model is returned, with a warning.
+    steps, device
+        For learning: more steps than the recipe's, and "cuda" or "mps" in place of "cpu".
+    """
+
+    learn: bool = False
+    steps: int | None = None
+    device: str | None = None
+
+
+@dataclass(frozen=True)
+class ModelOptions(ImageChoices):
+    """How a model is applied to one image.
+
+    threshold
+        In place of the model's. Raising it shrinks the mask.
+    adapt
+        Adapt the model to the image first, without clicks. ``polarity``, ``scale`` and
+        ``field_of_view`` imply it.
+    """
+
+    threshold: float | None = None
+    adapt: bool = False
 
     @property
     def adapts(self) -> bool:

@@ -4,18 +4,33 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from segtransfer._errors import InputError
+from segtransfer._options import with_keywords
 from segtransfer.cli import options
 from segtransfer.cli.options import option
 from segtransfer.cli.text import model_line
 
 
+class _Flags:
+    sharing: Annotated[
+        float | None, option("S", "From 0, the clicks alone, to 1, pooled with the references.")
+    ] = None
+    weighting: Annotated[
+        Literal["marginal", "pooled"] | None,
+        option("marginal|pooled", "Weigh references by resemblance, or (default) all alike."),
+    ] = None
+    references: Annotated[
+        Literal["marginal", "pooled"] | None,
+        option("marginal|pooled", "Another name for --weighting.", hidden=True),
+    ] = None
+    threshold: options.Threshold = None
+
+
+@with_keywords(_Flags, options.FittingFlags, options.OpeningFlags)
 def adapt(
     model: options.ModelName,
     images: options.ImageNames,
     *,
     output: Annotated[Path, options.output("MODEL", "The model file to write.")],
-    clicks: options.Clicks = None,
-    scribbles: options.Scribbles = None,
     edits: Annotated[
         Path | None, option("CSV", "Take what these edits changed for labels.", "--edits")
     ] = None,
@@ -27,37 +42,10 @@ def adapt(
         list[str] | None,
         option("MODEL", "A further model to learn from. May be repeated.", "--reference"),
     ] = None,
-    sharing: Annotated[
-        float | None,
-        option("S", "From 0, the clicks alone, to 1, pooled with the references.", "--sharing"),
-    ] = None,
-    weighting: Annotated[
-        Literal["marginal", "pooled"] | None,
-        option(
-            "marginal|pooled",
-            "Weigh references by resemblance, or (default) all alike.",
-            "--weighting",
-        ),
-    ] = None,
-    references: Annotated[
-        Literal["marginal", "pooled"] | None,
-        option("marginal|pooled", "Another name for --weighting.", "--references", hidden=True),
-    ] = None,
-    threshold: options.Threshold = None,
-    learn: options.Learn = False,
-    steps: options.Steps = None,
-    device: options.Device = None,
-    polarity: options.Polarity = None,
-    scale: options.Scale = None,
-    field_of_view: options.FieldOfView = None,
-    spacing: options.Spacing = None,
-    axes: options.Axes = None,
-    channel: options.Channel = None,
-    series: options.Series = None,
     workers: options.Workers = None,
     memory: options.Memory = None,
-    seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
+    **flags: Any,
 ) -> None:
     """Fit a model to new images, with a few clicks or with none.
 
@@ -72,38 +60,23 @@ def adapt(
 
     with session(workers, memory) as progress:
         start = load_model(model)
-        opened = open_images(images, spacing=spacing, axes=axes, channel=channel, series=series)
-        inputs = [*opened, clicks, edits, instances, *(scribbles or ()), *(reference or ())]
+        opened = open_images(images, **options.taken(flags, options.OpeningFlags))
+        scribbles = flags["scribbles"] or []
+        inputs = [*opened, flags["clicks"], edits, instances, *scribbles, *(reference or ())]
         check_destination(output, inputs=inputs, overwrite=overwrite)
-        marks: Any = scribbles
         if edits is not None:
             from segtransfer.editing.replay import labels_from_edits
 
             if len(opened) > 1:
                 raise InputError("A list of edits is of one image. Give only that image.")
             corrected = labels_from_edits(start, opened[0], edits, instances, progress)
-            marks = [*(scribbles or ()), corrected]
+            flags["scribbles"] = [*scribbles, corrected]
         elif instances is not None:
             raise InputError(
                 "--instances names the objects of --edits. Add those, or leave it out."
             )
         if reference:
             start = start.combine(*map(load_model, reference))
-        adapted = start.adapt(
-            opened,
-            clicks,
-            scribbles=marks,
-            sharing=sharing,
-            threshold=threshold,
-            polarity=polarity,
-            scale=scale,
-            field_of_view=field_of_view,
-            weighting=weighting or references,
-            learn=learn,
-            steps=steps,
-            device=device,
-            seed=seed,
-            progress=progress,
-        )
+        adapted = start.adapt(opened, progress=progress, **flags)
         adapted.save(output)
     print(f"Wrote {output} ({model_line(adapted.describe())}).")

@@ -25,23 +25,17 @@ def flag(name: str, description: str) -> Any:
     return Option(name, help=description)
 
 
+def taken(flags: dict[str, Any], group: type) -> dict[str, Any]:
+    """Take a group's flags out of a command's."""
+    return {name: flags.pop(name) for name in group.__annotations__}
+
+
 ModelName = Annotated[
     str, Argument(metavar="MODEL", help="A model file, or retina for the built-in one.")
 ]
 ImageNames = Annotated[
     list[str],
     Argument(metavar="IMAGE", help="Images of one acquisition. A folder of slices is one stack."),
-]
-
-Spacing = Annotated[
-    str | None, option("SIZES", "Voxel size along (z,) y and x, such as 40,5,5nm.", "--spacing")
-]
-Axes = Annotated[str | None, option("LETTERS", "The image's axes, such as zyx or tyx.", "--axes")]
-Channel = Annotated[
-    str | None, option("N", "The channel to use: from 0, or red, green or blue.", "--channel")
-]
-Series = Annotated[
-    str | None, option("N", "Number or name of the image in a file of several.", "--series")
 ]
 
 Workers = Annotated[int | None, option("N", "Cores to use; all by default.", "--workers", min=1)]
@@ -56,18 +50,6 @@ Seed = Annotated[int, option("N", "Seed of the random choices.", "--seed", min=0
 Overwrite = Annotated[bool, flag("--overwrite", "Replace outputs that exist.")]
 Json = Annotated[bool, flag("--json", "Print the result as JSON.")]
 
-Clicks = Annotated[
-    Path | None,
-    option("CSV", "Points as image,z,y,x,label; pixels from 0, label 0 = background.", "--clicks"),
-]
-Scribbles = Annotated[
-    list[str] | None,
-    option(
-        "IMAGE",
-        "0 = unlabelled, 1 = background, 2 and up = classes. One per image, or a folder.",
-        "--scribbles",
-    ),
-]
 Classes = Annotated[
     str | None,
     option("NAMES", "Names of the labels' values: mito,er or 3=mito,7=er.", "--classes"),
@@ -88,42 +70,65 @@ Threshold = Annotated[
         "--threshold",
     ),
 ]
-Polarity = Annotated[
-    Literal["dark", "bright"] | None,
-    option("dark|bright", "How the objects stand out; by default from the data.", "--polarity"),
-]
-Scale = Annotated[
-    float | None,
-    option("X", "Image pixels per working pixel; higher suits larger objects.", "--scale"),
-]
-FieldOfView = Annotated[
-    bool | None,
-    flag(
-        "--field-of-view/--no-field-of-view",
-        "Leave out a camera's dark rim, empty resin and info bars, or not.",
-    ),
-]
 Within = Annotated[
     str | None,
     option("REGIONS", "Work only inside a mask, or in each cell of a label image.", "--within"),
 ]
-Learn = Annotated[
-    bool, flag("--learn", "Also train a small network, for a better mask. It takes minutes.")
-]
-Steps = Annotated[
-    int | None, option("N", "Steps of learning; the recipe's by default.", "--steps", min=1)
-]
-Device = Annotated[
-    Literal["cpu", "cuda", "mps"] | None,
-    option("cpu|cuda|mps", "Where to learn: the processor (default) or a GPU.", "--device"),
-]
 
 
 class OpeningFlags:
-    spacing: Spacing = None
-    axes: Axes = None
-    channel: Channel = None
-    series: Series = None
+    spacing: Annotated[
+        str | None, option("SIZES", "Voxel size along (z,) y and x, such as 40,5,5nm.")
+    ] = None
+    axes: Annotated[str | None, option("LETTERS", "The image's axes, such as zyx or tyx.")] = None
+    channel: Annotated[
+        str | None, option("N", "The channel to use: from 0, or red, green or blue.")
+    ] = None
+    series: Annotated[
+        str | None, option("N", "Number or name of the image in a file of several.")
+    ] = None
+
+
+class ImageFlags:
+    polarity: Annotated[
+        Literal["dark", "bright"] | None,
+        option("dark|bright", "How the objects stand out; by default from the data."),
+    ] = None
+    scale: Annotated[
+        float | None, option("X", "Image pixels per working pixel; higher suits larger objects.")
+    ] = None
+    field_of_view: Annotated[
+        bool | None,
+        flag(
+            "--field-of-view/--no-field-of-view",
+            "Leave out a camera's dark rim, empty resin and info bars, or not.",
+        ),
+    ] = None
+    seed: Seed = 0
+
+
+class FittingFlags(ImageFlags):
+    clicks: Annotated[
+        Path | None,
+        option("CSV", "Points as image,z,y,x,label; pixels from 0, label 0 = background."),
+    ] = None
+    scribbles: Annotated[
+        list[str] | None,
+        option(
+            "IMAGE",
+            "0 = unlabelled, 1 = background, 2 and up = classes. One per image, or a folder.",
+        ),
+    ] = None
+    learn: Annotated[
+        bool, flag("--learn", "Also train a small network, for a better mask. It takes minutes.")
+    ] = False
+    steps: Annotated[
+        int | None, option("N", "Steps of learning; the recipe's by default.", min=1)
+    ] = None
+    device: Annotated[
+        Literal["cpu", "cuda", "mps"] | None,
+        option("cpu|cuda|mps", "Where to learn: the processor (default) or a GPU."),
+    ] = None
 
 
 class ObjectFlags:
@@ -134,13 +139,9 @@ class ObjectFlags:
     split: Annotated[bool, flag("--split", "Part objects that touch.")] = False
 
 
-class ModelFlags:
+class ModelFlags(ImageFlags):
     threshold: Threshold = None
     adapt: Annotated[bool, flag("--adapt", "Adapt to each image first, without clicks.")] = False
-    polarity: Polarity = None
-    scale: Scale = None
-    field_of_view: FieldOfView = None
-    seed: Seed = 0
 
 
 class OutputFlags:

@@ -1,27 +1,26 @@
 """``segtransfer suggest``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+from segtransfer._options import with_keywords
 from segtransfer.cli import options
 from segtransfer.cli.options import option
 from segtransfer.cli.text import questions_line
 
 
+@with_keywords(options.OpeningFlags)
 def suggest(
     model: options.ModelName,
     images: options.ImageNames,
     *,
     output: Annotated[Path, options.output("FILE", "The points, as .csv or as an .html page.")],
     count: Annotated[int, option("N", "How many points.", "-n", "--count")] = 10,
-    spacing: options.Spacing = None,
-    axes: options.Axes = None,
-    channel: options.Channel = None,
-    series: options.Series = None,
     workers: options.Workers = None,
     memory: options.Memory = None,
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
+    **flags: Any,
 ) -> None:
     """List the points most worth labelling next.
 
@@ -35,16 +34,6 @@ def suggest(
     with session(workers, memory) as progress:
         loaded = load_model(model)
         check_destination(output, inputs=[model], overwrite=True)
-        points = loaded.suggest(
-            images,
-            count,
-            output=output,
-            overwrite=overwrite,
-            seed=seed,
-            progress=progress,
-            spacing=spacing,
-            axes=axes,
-            channel=channel,
-            series=series,
-        )
+        flags |= {"output": output, "overwrite": overwrite, "seed": seed}
+        points = loaded.suggest(images, count, progress=progress, **flags)
     print(questions_line(len(points), output, loaded.class_names, "adapt as --clicks"))

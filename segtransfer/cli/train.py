@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from segtransfer._errors import InputError
+from segtransfer._options import with_keywords
 from segtransfer.cli import options
 from segtransfer.cli.options import flag, option
 from segtransfer.cli.text import model_line
@@ -13,6 +14,7 @@ from segtransfer.cli.text import model_line
 _RECIPES = "mitochondria, ridges, paper-mitochondria, paper-ridges, or a TOML file"
 
 
+@with_keywords(options.FittingFlags, options.OpeningFlags)
 def train(
     images: Annotated[
         list[str] | None,
@@ -33,8 +35,6 @@ def train(
         option("MASK", "Where the labels count. One per image, or a folder.", "--mask"),
     ] = None,
     recipe: Annotated[str | None, option("NAME|FILE", f"One of {_RECIPES}.", "--recipe")] = None,
-    clicks: options.Clicks = None,
-    scribbles: options.Scribbles = None,
     classes: options.Classes = None,
     domain_per_image: Annotated[
         bool, flag("--domain-per-image", "Make each image a reference of its own.")
@@ -42,20 +42,10 @@ def train(
     manifest: options.Manifest = None,
     data: options.Data = None,
     split: options.Split = None,
-    learn: options.Learn = False,
-    steps: options.Steps = None,
-    device: options.Device = None,
-    polarity: options.Polarity = None,
-    scale: options.Scale = None,
-    field_of_view: options.FieldOfView = None,
-    spacing: options.Spacing = None,
-    axes: options.Axes = None,
-    channel: options.Channel = None,
-    series: options.Series = None,
     workers: options.Workers = None,
     memory: options.Memory = None,
-    seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
+    **flags: Any,
 ) -> None:
     """Train a model on labelled images, clicks or scribbles.
 
@@ -66,7 +56,7 @@ def train(
             raise InputError("--data and --split go with a manifest. Add --manifest FILE.")
         if not images:
             raise InputError("No image was given. Give IMAGE --labels LABELS, or --manifest FILE.")
-        if not (labels or clicks or scribbles):
+        if not (labels or flags["clicks"] or flags["scribbles"]):
             raise InputError("No labels were given. Add --labels, --clicks or --scribbles.")
         if mask and not labels:
             raise InputError("--mask says where dense labels count. Add --labels, or leave it out.")
@@ -81,28 +71,12 @@ def train(
     from segtransfer.model import training
     from segtransfer.model.inputs import open_images
 
-    opening: dict[str, Any] = {
-        "spacing": spacing,
-        "axes": axes,
-        "channel": channel,
-        "series": series,
-    }
+    opening = options.taken(flags, options.OpeningFlags)
     with session(workers, memory) as progress:
-        settings: dict[str, Any] = {
-            "clicks": clicks,
-            "scribbles": scribbles,
-            "classes": classes,
-            "domain_per_image": domain_per_image,
-            "polarity": polarity,
-            "scale": scale,
-            "field_of_view": field_of_view,
-            "learn": learn,
-            "steps": steps,
-            "device": device,
-            "seed": seed,
-            "progress": progress,
-        }
-        inputs: list[Any] = [recipe, manifest, clicks, *(scribbles or ())]
+        settings: dict[str, Any] = dict(
+            flags, classes=classes, domain_per_image=domain_per_image, progress=progress
+        )
+        inputs: list[Any] = [recipe, manifest, flags["clicks"], *(flags["scribbles"] or ())]
         if manifest is None:
             opened = open_images(images or [], **opening)
             inputs += [*opened, *(labels or ()), *(mask or ())]

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from segtransfer._options import LearningOptions
 from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.model.state import ModelState
 from segtransfer.predictors.classifier.fitting import FitSettings, fit_classifier
 from segtransfer.predictors.network.student import carried_over, following
-from segtransfer.predictors.network.teaching import Learning, teach
+from segtransfer.predictors.network.teaching import teach
 from segtransfer.predictors.predictor import Predictor
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.fields import changed
@@ -56,7 +57,9 @@ def adapted(
     return replace(model, student=student)
 
 
-def with_new_student(model: ModelState, builder: DomainBuilder, learning: Learning) -> ModelState:
+def with_new_student(
+    model: ModelState, builder: DomainBuilder, learning: LearningOptions
+) -> ModelState:
     """Return the model with a network that has just learnt, or as it was if that does worse."""
 
     def teachers_for(domains: Sequence[Domain]) -> list[Predictor]:

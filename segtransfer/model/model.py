@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._options import JOB_OPTIONS, ModelOptions, picked, with_keywords
+from segtransfer._options import (
+    JOB_OPTIONS,
+    ImageChoices,
+    LearningOptions,
+    ModelOptions,
+    picked,
+    with_keywords,
+)
 from segtransfer._types import PathLike, Progress, no_progress
 from segtransfer._wording import html_table
 from segtransfer.io.annotations.clicks import Clicks, ClicksSource, image_keys
@@ -26,8 +33,7 @@ from segtransfer.model.segmenter import Segmenter, segmenter_for
 from segtransfer.model.state import ModelState
 from segtransfer.model.suggesting import suggest_points
 from segtransfer.model.summary import model_rows, model_summary, note_assumptions, note_choices
-from segtransfer.predictors.network.teaching import learning_asked
-from segtransfer.preprocess.calibration import Polarity
+from segtransfer.predictors.network.teaching import check_learning
 from segtransfer.recipes.fields import changed
 from segtransfer.samples.building import DomainBuilder
 from segtransfer.samples.domain import CLICK
@@ -63,6 +69,7 @@ class Model(ModelState):
     def _repr_html_(self) -> str:
         return html_table(model_rows(self.describe()))
 
+    @with_keywords(ImageChoices, LearningOptions, Opening)
     def adapt(
         self,
         image: Images,
@@ -71,17 +78,10 @@ class Model(ModelState):
         scribbles: Images | Clicks | None = None,
         sharing: float | None = None,
         threshold: float | None = None,
-        polarity: Polarity | None = None,
-        scale: float | None = None,
-        field_of_view: bool | None = None,
         weighting: Literal["marginal", "pooled"] | None = None,
         references: Literal["marginal", "pooled"] | None = None,
-        learn: bool = False,
-        steps: int | None = None,
-        device: str | None = None,
-        seed: int = 0,
         progress: Progress = no_progress,
-        **opening: Unpack[Opening],
+        **options: Any,
     ) -> Model:
         """Fit the model to an image, or to a list of images of one acquisition.
 
@@ -103,23 +103,11 @@ class Model(ModelState):
             From 0, the clicks alone, to 1, the references' samples pooled with them.
         threshold
             The probability above which a voxel is foreground. Raising it shrinks the mask.
-        polarity
-            Whether the objects are darker or brighter than what is around them.
-        scale
-            How much the image is shrunk before it is filtered. Raising it suits larger objects.
-        field_of_view
-            False keeps parts from being left out as a camera's dark rim, resin or an info bar.
         weighting
             Weigh several references by how they resemble the image, or (the default) all alike.
         references
             Another name for ``weighting``.
-        learn
-            Then train a network on the images, which takes minutes and needs PyTorch. If it does
-            worse than the model without it, that model is returned, with a warning.
-        steps, device
-            For learning: more steps than the recipe's, and "cuda" or "mps" in place of "cpu".
-        seed
-            Seeds the random choices.
+        **options
 
         Returns
         -------
@@ -133,22 +121,24 @@ class Model(ModelState):
         >>> len(model.clicks(picture))
         20
         """
-        learning = learning_asked(self.recipe, learn, steps, device)
-        images = open_images(image, **opening)
+        chosen, learning = ImageChoices.of(options), LearningOptions.of(options)
+        check_learning(self.recipe, learning)
+        images = open_images(image, **picked(options, Opening))
         points, names = read_points(
             clicks, scribbles, images, self.class_names, self.extractors.count
         )
         images = points.as_hints(self.with_hints(images))
-        builder = DomainBuilder(images, self.recipe, self.extractors, points, (), seed, progress)
-        choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
+        builder = DomainBuilder(
+            images, self.recipe, self.extractors, points, (), chosen.seed, progress
+        )
         settings = {
             "sharing": sharing,
             "threshold": threshold,
             "references": weighting or references,
         }
-        model = adapted(self, builder, names, choices, settings)
+        model = adapted(self, builder, names, chosen.calibration, settings)
         note_choices(model, images)
-        if learning is not None:
+        if learning.learn:
             # A threshold that is given now is for the result, and must not act on the teacher too.
             unset = replace(model, settings=replace(model.settings, threshold=None))
             model = with_new_student(unset if threshold else model, builder, learning)

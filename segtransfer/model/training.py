@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Unpack
+from typing import Any
 
 from segtransfer._errors import InputError
+from segtransfer._options import ImageChoices, LearningOptions, picked, with_keywords
 from segtransfer._types import Array, Progress, no_progress
 from segtransfer._wording import Option
 from segtransfer.features.extractor import Extractors
@@ -22,7 +23,7 @@ from segtransfer.model.label_checks import check_labels
 from segtransfer.model.model import Model, as_model
 from segtransfer.model.summary import note_choices
 from segtransfer.predictors.classifier.fitting import FitSettings, fit_classifier
-from segtransfer.predictors.network.teaching import learning_asked
+from segtransfer.predictors.network.teaching import check_learning
 from segtransfer.preprocess.calibration import calibrate
 from segtransfer.recipes.recipe import Recipe, RecipeSource, load_recipe
 from segtransfer.samples.building import DomainBuilder
@@ -30,6 +31,7 @@ from segtransfer.samples.dense import Annotated
 from segtransfer.samples.patches import pixel_patches, sampled_frames
 
 
+@with_keywords(ImageChoices, LearningOptions, Opening)
 def train(
     image: Images,
     labels: Images | Labels | None = None,
@@ -40,16 +42,9 @@ def train(
     scribbles: Images | Clicks | None = None,
     classes: ClassesSource | None = None,
     domain_per_image: bool = False,
-    polarity: Literal["dark", "bright"] | None = None,
-    scale: float | None = None,
-    field_of_view: bool | None = None,
     credit: Mapping[str, str] | None = None,
-    learn: bool = False,
-    steps: int | None = None,
-    device: str | None = None,
-    seed: int = 0,
     progress: Progress = no_progress,
-    **opening: Unpack[Opening],
+    **options: Any,
 ) -> Model:
     """Train a model on an image, or on a list of images of one acquisition.
 
@@ -69,16 +64,11 @@ def train(
         Names for the labels' non-zero values. Without them, all are one class.
     domain_per_image
         Make each image a domain of its own, for a new image to be compared with.
-    polarity, scale, field_of_view, learn, steps, device
-        As in ``Model.adapt``.
     credit
         Text about the data's source and terms, which the model and those made from it keep.
-    seed
-        Seeds the random choices.
     progress
         Called with a stage's name, the units done and their total.
-    **opening
-        Keywords of ``open_image``, such as ``spacing``.
+    **options
 
     Returns
     -------
@@ -93,20 +83,20 @@ def train(
     """
     if labels is None and clicks is None and scribbles is None:
         raise InputError("Training needs labels, clicks or scribbles, but none were given.")
-    loaded, images = load_recipe(recipe), open_images(image, **opening)
-    learning = learning_asked(loaded, learn, steps, device)
+    loaded, images = load_recipe(recipe), open_images(image, **picked(options, Opening))
+    chosen, learning = ImageChoices.of(options), LearningOptions.of(options)
+    check_learning(loaded, learning)
     annotations = [] if labels is None else _annotations(images, labels, mask, classes)
     names = annotations[0].labels.class_names if annotations else parse_classes(classes)[0]
-    choices = {"polarity": polarity, "scale": scale, "field_of_view": field_of_view}
-    patches = partial(_patches, images, loaded, choices)
+    patches = partial(_patches, images, loaded, chosen.calibration)
     extractors = Extractors(tuple(one.fit(patches) for one in loaded.extractors()))
     points, names = read_points(clicks, scribbles, images, names, extractors.count)
     images = points.as_hints(images)
-    whole = DomainBuilder(images, loaded, extractors, points, annotations, seed, progress)
+    whole = DomainBuilder(images, loaded, extractors, points, annotations, chosen.seed, progress)
     builders = [whole]
     if domain_per_image:
         builders = [_for_one_image(whole, number) for number in range(len(images))]
-    domains = [builder.new(None, **choices) for builder in builders]
+    domains = [builder.new(None, **chosen.calibration) for builder in builders]
     domains = [domain for domain in domains if len(domain.labelled)]
     if not domains:
         raise InputError("No click or scribble has a label on the image's content. Add some.")
@@ -116,7 +106,7 @@ def train(
     note_choices(model, images)
     if annotations:
         check_labels(model, images, annotations)
-    return model if learning is None else as_model(with_new_student(model, whole, learning))
+    return as_model(with_new_student(model, whole, learning)) if learning.learn else model
 
 
 def train_from_manifest(

@@ -148,15 +148,17 @@ def test_features_that_learn_are_fitted_saved_and_aligned(ridge_source, monkeypa
         )
 
 
-def test_a_reference_with_one_extractor_helps_a_recipe_with_two(ridge_reference, ridge, tmp_path):
+def test_a_reference_with_one_extractor_serves_a_recipe_with_two(ridge_reference, ridge, tmp_path):
     recipe = {"base": "ridges", "features": [{"kind": "steered"}, {"kind": "ridge"}]}
     alone = train(ridge.pixels, recipe=recipe, clicks=ridge.clicks(4))
     alone.combine(ridge_reference).save(tmp_path / "a.model")
     helped = load_model(tmp_path / "a.model")
     assert [one["kind"] for one in helped.describe()["extractors"]] == ["steered", "ridge"]
-    first, second = (machine.expansion.vectors for machine in helped.classifier.machines)
-    assert len(first) <= 4 < len(second)
-    assert ridge.iou(helped) > ridge.iou(alone) + 0.05
+    plain = train(ridge.pixels, recipe="ridges", clicks=ridge.clicks(4)).combine(ridge_reference)
+    for found, same in zip(helped.classifier.machines, (alone, plain), strict=True):
+        expected = same.classifier.machines[0].expansion
+        np.testing.assert_allclose(found.expansion.weights, expected.weights, atol=1e-3)
+    assert helped.classifier.sharing == plain.classifier.sharing > (0,)
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid
+from segtransfer._options import LearningOptions
 from segtransfer._types import Array
 from segtransfer._wording import Option, counted
 from segtransfer.filters.resample import resample
@@ -38,28 +39,14 @@ _SQUARE = (1, 48, 48)
 _LEAST_OVERLAP = 0.75  # with the teacher, as Dice
 
 
-@dataclass(frozen=True)
-class Learning:
-    """The user's choices for one run of ``--learn``."""
-
-    steps: int | None
-    device: str
-
-
-def learning_asked(
-    recipe: Recipe, learn: bool, steps: int | None, device: str | None
-) -> Learning | None:
-    """Refuse what cannot be done before any work is; return None if no learning is wanted."""
-    if not learn:
-        if steps is not None or device is not None:
-            raise InputError(
-                "%s and %s are for learning. Add %s, or leave them out.",
-                Option("steps"),
-                Option("device"),
-                Option("learn", True),
-            )
-        return None
-    changed(recipe.network, steps=steps)
+def check_learning(recipe: Recipe, learning: LearningOptions) -> None:
+    """Refuse what cannot be done before any work is."""
+    if not learning.learn:
+        if learning != LearningOptions():
+            options = (Option("steps"), Option("device"), Option("learn", True))
+            raise InputError("%s and %s are for learning. Add %s, or leave them out.", *options)
+        return
+    changed(recipe.network, steps=learning.steps)
     if recipe.samples.target != "object":
         raise InputError(
             "A network learns whole objects, but the recipe %s has the target %r. Use another "
@@ -75,8 +62,7 @@ def learning_asked(
         )
     from segtransfer.predictors.network.training import check_device
 
-    check_device(device or "cpu")
-    return Learning(steps, device or "cpu")
+    check_device(learning.device or "cpu")
 
 
 def teach(
@@ -84,7 +70,7 @@ def teach(
     domains: Sequence[Domain],
     teachers_for: Callable[[Sequence[Domain]], list[Predictor]],
     start: Student | None,
-    learning: Learning,
+    learning: LearningOptions,
 ) -> Student | None:
     """Return a new student of the builder's images, or None if it does worse than its teacher.
 
@@ -113,7 +99,7 @@ def teach(
         Architecture.of(recipe, teachers[0].class_count),
         changed(recipe.network, steps=learning.steps),
         start=start.network.unet.weights if start else {},
-        device=learning.device,
+        device=learning.device or "cpu",
         seed=builder.seed,
         progress=progress,
     )
