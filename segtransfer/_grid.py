@@ -47,13 +47,7 @@ class TileGrid:
 
     def position(self, index: int) -> Shape:
         """Return where a tile is in the grid, counted in tiles."""
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"tile {index} of {len(self)}")
-        position = []
-        for count in reversed(self.counts):
-            index, place = divmod(index, count)
-            position.append(place)
-        return tuple(reversed(position))
+        return tuple(map(int, np.unravel_index(range(len(self))[index], self.counts)))
 
     def region(self, position: Sequence[int]) -> Region:
         """Return the tile at a position in the grid."""

@@ -76,7 +76,7 @@ class AdaptivePoolingMED(DomainClassifier):
 
         if self.alpha == "auto":
             table = (gram, labels, domain, Kernel("precomputed"))
-            self.alpha_ = cross_validate(_ALPHAS, trial, *table, self.random_state) or _ALPHAS[0]
+            self.alpha_ = cross_validate(_ALPHAS, trial, *table, self.random_state)
         else:
             self.alpha_ = self.alpha
         fits, switches = [], []

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
@@ -112,12 +112,10 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         -------
         self
         """
-        return self._fit(X, y, domain, self._solve)
+        return self._fit(X, y, domain)
 
-    def _fit(
-        self, X: Any, y: Any, domain: Any, solve: Callable[..., list[BinaryFit]], **per_row: Array
-    ) -> Self:
-        """``per_row`` arrays reach ``solve`` in the order of its samples."""
+    def _fit(self, X: Any, y: Any, domain: Any, **per_row: Array) -> Self:
+        """``per_row`` arrays reach ``_solve`` in the order of its samples."""
         require_positive(self, "sigma", besides=[None])
         X, y = validate_data(self, X, y, dtype=np.float64)
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
@@ -134,7 +132,7 @@ class DomainClassifier(ClassifierMixin, BaseEstimator):
         ordered = X[np.ix_(order, order)] if self.kernel == "precomputed" else X[order]
         problems = one_against_rest(labels[order], len(self.classes_))
         in_order = {name: values[order] for name, values in per_row.items()}
-        fits = solve(ordered, labels[order], problems, index[order], **in_order)
+        fits = self._solve(ordered, labels[order], problems, index[order], **in_order)
 
         weights = np.stack([fit.weights for fit in fits], axis=-1)[:, np.argsort(order)]
         self.support_ = np.flatnonzero(weights.any(axis=(0, 2)))

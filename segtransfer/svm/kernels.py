@@ -63,12 +63,6 @@ class Kernel:
             sums[start : start + step] = self(X[start : start + step], vectors) @ weights
         return sums
 
-    def expand_within(self, X: Array, rows: Array, weights: Array) -> Array:
-        """Return ``k(X[rows], X) @ weights`` for training samples, skipping zero weights."""
-        used = np.flatnonzero(weights)
-        samples = X[np.ix_(rows, used)] if self.name == "precomputed" else X[rows]
-        return self.expand(samples, X[used], weights[used])
-
 
 def squared_distances(X: Array, vectors: Array) -> Array:
     """Return the (n, m) squared Euclidean distances between two sets of rows."""

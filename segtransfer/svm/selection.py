@@ -44,7 +44,7 @@ def winning_class(scores: Array) -> Array:
 
 
 def select_paper_parameters(
-    X: Array, y: Array, domain: Array, seed: int = 0, *, progress: Progress = no_progress
+    X: Array, y: Array, domain: Array, seed: int = 0
 ) -> tuple[float, float, float]:
     """Return ``(C, lambda2, sigma)`` for the RBF kernel and ``lambda1 = 1``.
 
@@ -53,8 +53,8 @@ def select_paper_parameters(
     """
     X, y, domain = np.asarray(X, np.float64), np.asarray(y), np.asarray(domain)
     kernel = Kernel("rbf", mean_distance(X))
-    C = select_cost(X, y, domain, kernel, seed, progress=progress)
-    return C, select_lambda2(X, y, domain, kernel, C, seed, progress=progress), kernel.sigma
+    C = select_cost(X, y, domain, kernel, seed)
+    return C, select_lambda2(X, y, domain, kernel, C, seed), kernel.sigma
 
 
 def select_cost(
@@ -71,8 +71,7 @@ def select_cost(
     ) -> tuple[Array, DualSolution]:
         return coupling, solve(X, signs, single, coupling, C * kept, alpha=alpha)
 
-    chosen = cross_validate(COSTS, trial, X, y[rows], single, kernel, seed, progress)
-    return 1.0 if chosen is None else chosen
+    return cross_validate(COSTS, trial, X, y[rows], single, kernel, seed, progress)
 
 
 def select_lambda2(
@@ -85,7 +84,6 @@ def select_lambda2(
     *,
     lambda1: float = 1.0,
     bias: Bias = "domain",
-    progress: Progress = no_progress,
 ) -> float:
     """Cross-validate on the target, with all of the references in every fold."""
     if domain.all() or not domain.any():
@@ -101,8 +99,7 @@ def select_lambda2(
         coupling = shared_coupling(index.max() + 1, lambda1, lambda2)
         return coupling, solve(X, signs, index, coupling, upper * kept, alpha=alpha)
 
-    chosen = cross_validate(LAMBDA2S, trial, X, y, index, kernel, seed, progress)
-    return LAMBDA2S[0] if chosen is None else chosen
+    return cross_validate(LAMBDA2S, trial, X, y, index, kernel, seed)
 
 
 def cross_validate(
@@ -114,16 +111,16 @@ def cross_validate(
     kernel: Kernel,
     seed: int,
     progress: Progress = no_progress,
-) -> float | None:
+) -> float:
     """Return the candidate with the least class-balanced error on domain 0; the first of equals.
 
     Held-out rows stay in the problem with no cost, so one kernel cache serves every fold. Returns
-    None if domain 0 is too small to hold anything out.
+    1 if domain 0 is too small to hold anything out.
     """
     classes, labels = np.unique(y, return_inverse=True)
     folds = _stratified_folds(labels, np.flatnonzero(domain == 0), seed)
     if not folds:
-        return None
+        return 1.0
     weight = 1 / np.maximum(np.bincount(labels[domain == 0], minlength=len(classes)), 1)
     problems = one_against_rest(labels, len(classes))
     errors = np.zeros(len(candidates))
@@ -135,7 +132,9 @@ def cross_validate(
             for row, candidate in enumerate(candidates):
                 coupling, (alpha, biases, _, _) = trial(candidate, signs, kept, alpha)
                 weights = alpha * signs * coupling[0, domain]
-                scores[row, :, column] = kernel.expand_within(X, held, weights) + biases[0]
+                used = np.flatnonzero(weights)
+                samples = X[np.ix_(held, used)] if kernel.name == "precomputed" else X[held]
+                scores[row, :, column] = kernel.expand(samples, X[used], weights[used]) + biases[0]
         errors += [(winning_class(s) != labels[held]) @ weight[labels[held]] for s in scores]
         progress("Selecting parameters", done + 1, len(folds))
     return candidates[int(np.argmin(errors.round(9)))]

@@ -159,7 +159,7 @@ class SharedSVC(DomainClassifier):
             raise InputError("cost has a negative value; give 0 or more.")
         if offset is not None and len(np.unique(y)) > 2:
             raise InputError("offset is for two classes; fit each class against the rest yourself.")
-        return self._fit(X, y, domain, self._solve, **per_row)
+        return self._fit(X, y, domain, **per_row)
 
     @property
     def _bias(self) -> Bias:
@@ -201,30 +201,21 @@ class SharedSVC(DomainClassifier):
         coupling = self._coupling_of(domain)
         upper = split_cost(self.C_, domain) if cost is None else cost
 
-        starts: dict[int, Array] = {}
-        cache = KernelCache()
-        if self.warm_start:
-            starts, cache = getattr(self, "_warm", None) or (starts, cache)
+        warm = getattr(self, "_warm", None) if self.warm_start else None
+        alphas, cache = warm or (dict[int, Array](), KernelCache())
         cache.megabytes = self.cache_mb
-        solve = self._solver(cache)
-        duals = [
-            solve(X, signs, domain, coupling, upper, alpha=starts.get(number), offset=offset)
-            for number, signs in enumerate(problems)
-        ]
-        alphas = {number: dual.alpha for number, dual in enumerate(duals)}
-        self._warm = (alphas, cache) if self.warm_start else None
-        return [
-            BinaryFit.from_dual(dual, signs, domain, coupling)
-            for dual, signs in zip(duals, problems, strict=True)
-        ]
-
-    def _solver(self, cache: KernelCache) -> Callable[..., DualSolution]:
-        options: dict[str, Any] = {"tol": self.tol, "max_iter": self.max_iter, "bias": self._bias}
-        if self.solver == "smo":
-            return partial(solve_dual, kernel=self.kernel_, cache=cache, **options)
-        from segtransfer.svm.quadratic import solve_dual_osqp
-
-        return partial(solve_dual_osqp, kernel=self.kernel_, **options)
+        solve: Callable[..., DualSolution] = partial(solve_dual, cache=cache)
+        if self.solver == "osqp":
+            from segtransfer.svm.quadratic import solve_dual_osqp as solve
+        options = {"tol": self.tol, "max_iter": self.max_iter, "bias": self._bias}
+        solve = partial(solve, kernel=self.kernel_, **options)
+        fits, solved = [], {}
+        for number, signs in enumerate(problems):
+            dual = solve(X, signs, domain, coupling, upper, alpha=alphas.get(number), offset=offset)
+            fits.append(BinaryFit.from_dual(dual, signs, domain, coupling))
+            solved[number] = dual.alpha
+        self._warm = (solved, cache) if self.warm_start else None
+        return fits
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
