@@ -3,10 +3,11 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -15,7 +16,10 @@ from segtransfer._errors import InputError
 
 # Neuroglancer names the format before the URL, and a Path keeps only one of the slashes.
 _URL = re.compile(r"(?:(?:precomputed|n5|zarr[23]?):/+)?(https?|s3|gs):/+(.*)", re.IGNORECASE)
-_RETRIES = {"max_retries": 6, "initial_delay": "100ms", "max_delay": "3s"}
+_RETRIES: dict[str, Any] = {"max_retries": 6, "initial_delay": "100ms", "max_delay": "3000ms"}
+_NO_RANGE = "Requested byte range"
+# Cloudflare's codes for a server that did not answer it in time, which TensorStore does not retry.
+_GATEWAY_FAULT = re.compile(r"(HTTP code |http_response_code=')52\d")
 _PARALLEL_REQUESTS = 32
 CHUNK_CACHE_BYTES = 2**28
 _STALLED_SECONDS = "60"
@@ -107,7 +111,7 @@ class Address:
             for name, asked in [(name, store.read(name)) for name in names]:
                 if (error := asked.exception()) and "PERMISSION_DENIED" in str(error):
                     refusals.append(error)
-                elif (result := asked.result()).state == "value":
+                elif (result := awaited(partial(store.read, name), asked)).state == "value":
                     found[name] = json.loads(result.value)
                     stamp += repr((result.value, result.stamp.generation))
             if refusals and not found:
@@ -122,14 +126,38 @@ class Address:
         except InputError:
             raise
         except (ValueError, OSError, KeyError, TypeError, IndexError) as error:
-            reason = re.sub(r"\w+://\S+", "", str(error).partition(" [")[0])
-            for secret in filter(None, re.split("[:&=]", "&".join(self.secrets))):
-                reason = reason.replace(secret, "") if len(secret) > 3 else reason
             advice = "If it is damaged or only partly copied, copy it again."
             if self.is_remote:
                 advice = "Check the address, the connection and your credentials, and run again."
-            reason = " ".join(reason.split())[:240]
-            raise InputError(f"Cannot {verb} {self} ({reason}). {advice}") from None
+            if self.is_remote and _NO_RANGE in str(error):
+                advice = (
+                    "Its chunks lie in shards, but the server ignores Range requests for parts of "
+                    "a file. Use a server that honours them, or download the store."
+                )
+            raise InputError(f"Cannot {verb} {self} ({self.reason(error)}). {advice}") from None
+
+    def reason(self, error: Exception) -> str:
+        """Return the start of a library's message, without any URL or secret."""
+        reason = re.sub(r"\w+://\S+", "", str(error).partition(" [")[0])
+        for secret in filter(None, re.split("[:&=]", "&".join(self.secrets))):
+            reason = reason.replace(secret, "") if len(secret) > 3 else reason
+        if status := re.search(r"(?:HTTP code |http_response_code=')([45]\d\d)", str(error)):
+            reason = f"HTTP {status[1]}: {reason}"
+        return " ".join(reason.split())[:240]
+
+
+def awaited(ask: Callable[[], Any], asked: Any = None) -> Any:
+    """Return the result of a TensorStore request, and ``ask`` again after a gateway's fault."""
+    delay, longest = (
+        int(_RETRIES[f"{key}_delay"].removesuffix("ms")) for key in ("initial", "max")
+    )
+    for _ in range(_RETRIES["max_retries"]):
+        asked = ask() if asked is None else asked
+        if not _GATEWAY_FAULT.search(str(asked.exception())):
+            return asked.result()
+        time.sleep(delay / 1000)
+        asked, delay = None, min(2 * delay, longest)
+    return ask().result()
 
 
 @cache

@@ -32,6 +32,13 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         ) from error
 
 
+def unsupported(path: object, what: str) -> InputError:
+    """Return the refusal of a sound file that uses something which cannot be read here."""
+    return InputError(
+        f"{path} uses {what}, which segtransfer cannot read. Export it as a plain TIFF or OME-Zarr."
+    )
+
+
 def check_decodable(path: Path, shape: Shape, dtype: Any) -> None:
     """Refuse a piece too large to decode whole, before anything is allocated for it."""
     if prod(shape) * np.dtype(dtype).itemsize > limits.MAX_DECODED_BYTES:

@@ -17,7 +17,7 @@ from segtransfer.io.annotations.click_table import Row
 from segtransfer.io.faults import reading, shape_text
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.names import folded
-from segtransfer.io.images.registry import optional_library, reader_name
+from segtransfer.io.images.registry import optional_library
 
 logger = logging.getLogger(__name__)
 
@@ -161,9 +161,10 @@ def _fiji_outlines(path: Path, image: Image, names: Sequence[str]) -> Iterator[O
 
 
 def _imod_outlines(path: Path, image: Image) -> Iterator[Outline]:
-    """An IMOD object is a class. IMOD counts rows from the bottom, as only MRC stores them."""
+    """An IMOD object is a class. IMOD counts rows from the bottom, as most MRC files do."""
     model = optional_library("imodmodel", path).ImodModel.from_file(path)
-    is_mrc = image.path is None or reader_name(image.path) == "mrc"
+    placing = image.stored.geometry.mrc
+    is_from_bottom = placing.mirror is None if placing else image.path is None
     for group, item in enumerate(model.objects, 1):
         if item.header.flags.open or item.header.flags.scattered:
             logger.info("%s: object %d is of lines or points, and is left out.", path.name, group)
@@ -171,6 +172,6 @@ def _imod_outlines(path: Path, image: Image) -> Iterator[Outline]:
         by_slice = defaultdict(list)
         for contour in (contour for contour in item.contours if len(contour.points) > 2):
             x, y, z = np.asarray(contour.points, float).T
-            rows = y if is_mrc else image.spatial_shape[1] - y
+            rows = y if is_from_bottom else image.spatial_shape[1] - y
             by_slice[round(np.median(z))].append(np.column_stack([rows, x]))
         yield from (Outline(0, z, rings, group) for z, rings in by_slice.items())

@@ -3,9 +3,9 @@
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,7 @@ _NANOMETRES = {
 _SECONDS = {
     spelling: size
     for size, spellings in {
+        1e-9: "ns nsec nanosecond",
         1e-6: "us usec microsecond",
         1e-3: "ms msec millisecond",
         1.0: "s sec second",
@@ -37,8 +38,29 @@ _SECONDS = {
     }.items()
     for spelling in spellings.split()
 }
+_NO_UNITS = ("", "none", "unknown", "px", "pixel", "pixels", "voxel", "voxels", "frame", "frames")
 _FINEST_PRINT_NM = 5000  # 4800 dpi; anything coarser in a resolution tag is a print setting
 _SIZE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([^\d\s.]*)", re.IGNORECASE)
+
+
+class MrcPlacing(NamedTuple):
+    """What an MRC mask must repeat of its image's header, for viewers to lay it over that image.
+
+    Attributes
+    ----------
+    start
+        The header's first index by axis; ``start_is_origin`` if it states no other origin.
+    mirror
+        Where IMOD reverses the rows: the sum of a row's position here and in IMOD, in voxels.
+    version
+        20140, or 0 if IMOD gives the origin the opposite sign from other programs.
+    """
+
+    start: dict[str, int]
+    start_is_origin: bool = False
+    mirror: float | None = None
+    version: int = 20140
+    is_by_imod: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +77,8 @@ class Geometry:
         The time from one frame to the next.
     affine
         NIfTI's matrix from x, y and z to its world, and that world's unit.
+    unknown_units
+        The units that the file states, and that are no known length or time.
     """
 
     sizes: dict[str, float] = field(default_factory=dict)
@@ -62,6 +86,8 @@ class Geometry:
     origin: dict[str, float] = field(default_factory=dict)
     frame_seconds: float | None = None
     affine: tuple[tuple[tuple[float, ...], ...], str] | None = None
+    mrc: MrcPlacing | None = field(default=None, compare=False)
+    unknown_units: tuple[str, ...] = field(default=(), compare=False)
 
     def size(self, axis: str) -> float:
         """A size that the file leaves out is taken to be that along x."""
@@ -73,6 +99,15 @@ class Geometry:
         is_timed = frame_seconds is not None and 0 < frame_seconds < math.inf
         seconds = _tidy(frame_seconds) if is_timed else None
         return replace(self, origin=origin, frame_seconds=seconds)
+
+    def timed(self, step: Any, unit: object) -> "Geometry":
+        """Add the time from one frame to the next, if the file states one."""
+        if step is None:
+            return self
+        name = unicodedata.normalize("NFKC", str(unit)).strip().lower().replace("μ", "u")
+        if (factor := _SECONDS.get(name) or _SECONDS.get(name.removesuffix("s"))) is None:
+            return replace(self, unknown_units=(*self.unknown_units, *_named([unit])))
+        return self.placed(self.origin, float(step) * factor)
 
     def resized(self, given: "Geometry") -> "Geometry":
         """Take the voxel size that a user gave."""
@@ -91,9 +126,10 @@ class Geometry:
         return replace(moved, affine=(tuple(map(tuple, matrix.tolist())), self.affine[1]))
 
 
-def in_seconds(amount: Any, unit: object) -> float | None:
-    factor = _SECONDS.get(str(unit).strip().lower().replace("µ", "u").replace("seconds", "second"))
-    return None if amount is None or factor is None else float(amount) * factor
+def _named(units: Iterable[object]) -> tuple[str, ...]:
+    return tuple(
+        sorted({str(unit) for unit in units if str(unit).strip().lower() not in _NO_UNITS})
+    )
 
 
 def unit_nm(unit: object) -> float | None:
@@ -111,12 +147,12 @@ def stated_spacing(sizes: Mapping[str, tuple[Any, object]]) -> Geometry:
         if axis in ("z", "y", "x") and size is not None and 0 < float(size) < math.inf
     }
     physical = {axis: _tidy(size * unit) for axis, (size, unit) in valid.items() if unit}
+    unknown = _named(sizes[axis][1] for axis in valid.keys() - physical.keys())
     if {"y", "x"} <= physical.keys():
-        return Geometry(physical, physical=True)
+        return Geometry(physical, physical=True, unknown_units=unknown)
     relative = {axis: _tidy(size) for axis, (size, _) in valid.items()}
-    if {"y", "x"} <= relative.keys() and len(set(relative.values())) > 1 and not physical:
-        return Geometry(relative)
-    return Geometry()
+    is_aspect = {"y", "x"} <= relative.keys() and len(set(relative.values())) > 1 and not physical
+    return Geometry(relative if is_aspect else {}, unknown_units=unknown)
 
 
 def grid_geometry(axes: str, steps: Any, units: Any, offsets: Any = ()) -> Geometry:

@@ -19,6 +19,11 @@ from segtransfer.io.images.regions import block_shape, sample_regions
 from segtransfer.io.images.stamps import array_stamp, backing_path, files_stamp
 from segtransfer.io.images.stored import Stored
 
+NO_CHUNKS = (
+    "%s has metadata, but no chunk of pixels can be found in it. If it is unfinished or only "
+    "partly copied, complete it; if its chunks were renamed or packed, export it again."
+)
+
 
 class Image:
     """A lazy, thread-safe and picklable image. Make one with ``open_image``.
@@ -63,6 +68,8 @@ class Image:
         self.frames, self.stored_channels = self._along("tc", self.shape)
         self.is_3d = self.spatial_shape[0] > 1
         self.chunks = stored.array.chunks and self._along("zyx", stored.array.chunks)
+        # Our own outputs leave out empty chunks, and so may rightly have none.
+        self.may_lack_chunks = stored.provenance is not None
         self.hints: tuple[tuple[int, Region], ...] = ()
         self.spacing_nm: dict[str, float] | None = None
         self.aspect: tuple[float, ...] | None = None
@@ -112,7 +119,7 @@ class Image:
         """Return a region as (c, z, y, x) with the values as stored: indices and alpha too."""
         if not 0 <= frame < self.frames:
             raise IndexError(f"frame {frame} of {self.frames}")
-        values = self.stored.array[self._box(region, frame, channels)]
+        values = self._checked(self.stored.array[self._box(region, frame, channels)])
         absent = [axis for axis in "tczyx" if axis not in self.axes]
         order = [*absent, *self.axes]
         values = values[(None,) * len(absent)].transpose([order.index(axis) for axis in "tczyx"])
@@ -220,7 +227,7 @@ class Image:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         try:
-            return np.asarray(self.stored.array.read(whole(self.shape)), dtype=dtype)
+            return np.asarray(self._checked(self.stored.array.read(whole(self.shape))), dtype=dtype)
         except MemoryError:
             raise InputError(f"{self!r} does not fit in memory. Use its to_dask().") from None
 
@@ -239,6 +246,15 @@ class Image:
     def _callers_array(self) -> Any:
         array = self.stored.array
         return array.array if isinstance(array, ForeignArray) else None
+
+    def _checked(self, values: Array) -> Array:
+        """Stores read a missing chunk as one value. If the first read is so, look for any chunk."""
+        if not self.may_lack_chunks and values.size:
+            is_varied = values.min() < values.max()
+            if not is_varied and self.stored.array.has_no_chunks():
+                raise InputError(NO_CHUNKS, self.name or "A level of the pyramid")
+            self.may_lack_chunks = True
+        return values
 
     def _box(self, region: Region, frame: int, channels: slice) -> Region:
         parts = dict(zip("tczyx", (slice(frame, frame + 1), channels, *region), strict=True))

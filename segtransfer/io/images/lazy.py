@@ -3,7 +3,7 @@
 import operator
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,10 @@ class LazyArray(ABC):
 
     def is_unstored(self, box: Region) -> bool:
         """Whether a box is known to have no stored chunk, and so has one value throughout."""
+        return False
+
+    def has_no_chunks(self) -> bool:
+        """Whether a store is known to hold no chunk at all under the names that it is read by."""
         return False
 
     def prefetch(self, box: Region) -> None:  # noqa: B027 (most arrays have nothing to wait for)
@@ -103,6 +107,44 @@ class Stacked(LazyArray):
         for out, array in zip(values, self.parts[box[0]], strict=True):
             out[...] = array.read((*whole(array.shape[: -out.ndim]), *box[1:]))
         return values
+
+
+class Turned(LazyArray):
+    """Another array, with its axes in another ``order`` and some of the new ones reversed."""
+
+    def __init__(self, array: LazyArray, order: Sequence[int], flipped: Sequence[bool]) -> None:
+        super().__init__(tuple(array.shape[axis] for axis in order), array.dtype)
+        self.array, self.order, self.flipped = array, list(order), list(flipped)
+
+    def read(self, box: Region) -> Array:
+        along = zip(box, self.shape, self.flipped, strict=True)
+        own = [slice(n - s.stop, n - s.start) if flip else s for s, n, flip in along]
+        values = self.array.read(tuple(own[at] for at in np.argsort(self.order)))
+        flipped = tuple(axis for axis, flip in enumerate(self.flipped) if flip)
+        return np.flip(values.transpose(self.order), flipped).copy()
+
+
+class Picked(LazyArray):
+    """Another array at one index along some of its axes, which are dropped."""
+
+    def __init__(self, array: LazyArray, indices: Mapping[int, int]) -> None:
+        kept = [axis for axis in range(array.ndim) if axis not in indices]
+        chunks = array.chunks and tuple(array.chunks[axis] for axis in kept)
+        super().__init__(tuple(array.shape[axis] for axis in kept), array.dtype, chunks)
+        self.array, self.indices = array, sorted(indices.items())
+
+    def read(self, box: Region) -> Array:
+        inner = list(box)
+        for axis, index in self.indices:
+            inner.insert(axis, slice(index, index + 1))
+        return self.array.read(tuple(inner)).reshape(shape_of(box))
+
+
+def picked(array: LazyArray, axes: str, place: Mapping[str, int]) -> tuple[LazyArray, str]:
+    """Return the part of an array at a place along some of its axes, and the axes that remain."""
+    indices = {axes.index(axis): index for axis, index in place.items()}
+    rest = "".join(axis for axis in axes if axis not in place)
+    return Picked(array, indices) if place else array, rest
 
 
 class ChunkFiles(LazyArray):

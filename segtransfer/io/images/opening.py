@@ -16,14 +16,15 @@ from segtransfer._types import PathLike, Sliceable
 from segtransfer._wording import Option
 from segtransfer.io import limits
 from segtransfer.io.address import Address, is_url
-from segtransfer.io.faults import shape_text
+from segtransfer.io.faults import listed, shape_text
 from segtransfer.io.images.formats.arrays import read_array
 from segtransfer.io.images.geometry import Geometry, parse_spacing
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.names import files_in, is_stray
 from segtransfer.io.images.registry import is_store, is_zarr, read_file, reader_name
+from segtransfer.io.images.series import Series
 from segtransfer.io.images.slices import read_slices
-from segtransfer.io.images.stored import Series, Stored
+from segtransfer.io.images.stored import Stored
 
 logger = logging.getLogger(__name__)
 
@@ -102,6 +103,14 @@ def open_image(
     if spacing is not None:
         given = parse_spacing(spacing, "zyx" if image.is_3d else "yx")
         stored = replace(stored, geometry=stored.geometry.resized(given))
+    elif stored.geometry.unknown_units and not isinstance(source, Image):
+        logger.warning(
+            "%s states steps in %s, which is not a known unit, so they are not taken as sizes or "
+            "times. Give a voxel size with %s.",
+            title,
+            listed(map(repr, stored.geometry.unknown_units)),
+            Option("spacing"),
+        )
     elif image.is_3d and image.spacing_nm and "z" not in stored.geometry.sizes:
         logger.warning(
             "%s gives no z step, so its pixel size of %g nm is assumed. Set it with %s.",
@@ -192,6 +201,13 @@ def _guess_axes(stored: Stored, title: str) -> Stored:
                 Option("axes", "zyx"),
             )
         return stored
+    if stored.unknown_axes:
+        raise InputError(
+            "%s has the axis %s, which is not space, time or channel. Say how to read it with %s.",
+            title,
+            listed(map(repr, stored.unknown_axes)),
+            Option("axes", stored.axes.replace("?", "z" if "t" in stored.axes else "t")),
+        )
     shape, letters, colour = stored.array.shape, stored.axes, stored.colour
     if set(letters) == {"?"} and len(shape) > 2:
         # With no metadata at all, an image is not taken to be a few pixels wide.

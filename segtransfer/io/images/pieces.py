@@ -24,7 +24,6 @@ from segtransfer.io import limits
 from segtransfer.io.faults import check_decodable, reading
 from segtransfer.io.images.lazy import LazyArray
 from segtransfer.io.images.raw import ScratchFile
-from segtransfer.io.images.stored import known_axes
 
 _MOST_REMEMBERED = 200_000
 _TILE_EDGE = 512
@@ -126,8 +125,6 @@ class Planes(PiecewiseArray):
         chunks = tuple(length if name in inner else 1 for name, length in sizes.items())
         super().__init__(path, tuple(sizes.values()), dtype, chunks)
         self.names, self.inner, self.read_plane = list(sizes), inner, read_plane
-        # Colour samples and wavelengths are channels.
-        self.axes = known_axes(["c" if name in "SλΛ" else name for name in sizes])
 
     def decode(self, piece: Region) -> Array:
         along = zip(self.names, piece, strict=True)

@@ -7,7 +7,8 @@ from typing import Any
 
 from segtransfer._errors import InputError
 from segtransfer.io.faults import reading
-from segtransfer.io.images.stored import Series, Stored, with_true_names
+from segtransfer.io.images.series import Series
+from segtransfer.io.images.stored import Stored, with_true_names
 
 _READERS = {
     suffix: reader
@@ -18,7 +19,8 @@ _READERS = {
         "hdf5": ".h5 .hdf5 .hdf .he5 .ims .emd",
         "gatan": ".dm3 .dm4",
         "dicom": ".dcm .dicom",
-        "microscopes": ".lif .czi .nd2",
+        "leica_nikon": ".lif .nd2",
+        "zeiss": ".czi",
         "mrc": ".mrc .mrcs .map .rec .st .ali .mrc.gz .map.gz",
         "nifti": ".nii .nii.gz",
         "arrays": ".npy",

@@ -1,22 +1,32 @@
 """What a format's reader finds in a file, before the user's overrides."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from segtransfer._errors import InputError
 from segtransfer._types import Array, Shape
-from segtransfer._wording import Option
-from segtransfer.io.faults import listed, shape_text
 from segtransfer.io.images.geometry import Geometry
 from segtransfer.io.images.lazy import LazyArray
+from segtransfer.io.images.series import CHANNEL_AXES
 
-Series = int | str | None
 PROVENANCE_KEY = "segtransfer"
 ORDER_KEY = "spatial_axes"
+_SYNONYMS = {
+    name: axis
+    for axis, names in {
+        "t": "t time frame frames timepoint",
+        "c": "c c' c^ channel channels ch band rgb s",
+        "z": "z plane pln slice slices section depth",
+        "y": "y row height",
+        "x": "x col column width",
+    }.items()
+    for name in names.split()
+}
+_NAMELESS = re.compile(r"(none|\?|(phony_)?(d|dim|axis)[-_]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,8 @@ class Stored:
     ----------
     axes
         One of ``tczyx`` per dimension, or ``?`` where the file does not say.
+    unknown_axes
+        What the file calls those of the ``?`` axes that it does name.
     colour
         The channels are red, green and blue, or grey, with or without alpha after them.
     palette
@@ -44,7 +56,7 @@ class Stored:
     transparent
         The palette's index that shows nothing.
     as_released
-        The values as release a04305d read them, by which users' models and marks know the image.
+        The values as an earlier release read them, by which users' models and marks know the image.
     address, stamp
         Of a remote store: its URL with no credentials, and a text that changes with its metadata.
     has_mean_levels
@@ -70,38 +82,28 @@ class Stored:
     address: str | None = None
     stamp: str = ""
     has_mean_levels: bool = True
+    unknown_axes: tuple[str, ...] = ()
 
 
-def known_axes(names: Sequence[str]) -> str:
+def known_axes(names: Sequence[object]) -> str:
     """Spell a file's axis names with our letters, and ``?`` for any other."""
-    return "".join(n.lower() if n.lower() in set("tczyx") else "?" for n in names)
+    return "".join(_SYNONYMS.get(str(name).lower(), "?") for name in names)
 
 
-def pick_series(path: Path | str, images: Sequence[tuple[str, Shape]], series: Series) -> int:
-    """Return the position of the image that ``series`` names or numbers; never guess."""
-    names = [name for name, _ in images]
-    if not images:
-        raise InputError(f"{path} holds no image: an array of two or more dimensions is needed.")
-    if series is None and len(images) == 1:
-        return 0
-    wanted = str(series).strip("/")
-    if isinstance(series, str) and wanted in names:
-        return names.index(wanted)
-    if wanted.isdecimal() and int(wanted) < len(images):
-        return int(wanted)
-    choices = listed(
-        (f"{i}: {name} ({shape_text(shape)})" for i, (name, shape) in enumerate(images)), 40
+def lettered_axes(letters: Iterable[str]) -> str:
+    """Spell the axes of a format's library, to which colours and wavelengths are channels too."""
+    return known_axes(["c" if letter in CHANNEL_AXES else letter for letter in letters])
+
+
+def unknown_axes(names: Sequence[object], shape: Shape) -> tuple[str, ...]:
+    """Return the names of long axes, such as "angle", that stand beside a known y and x."""
+    letters = known_axes(names)
+    if len(letters) != len(shape) or not {"y", "x"} <= set(letters):
+        return ()
+    unknown = (
+        str(n) for n, a, size in zip(names, letters, shape, strict=True) if a == "?" and size > 1
     )
-    problem = "holds several images" if series is None else f"has no image {series!r}"
-    raise InputError(
-        "%s %s: %s. Pick one with %s or as %s/%s.",
-        path,
-        problem,
-        choices,
-        Option("series"),
-        Path(path).name,
-        names[0],
-    )
+    return tuple(name for name in unknown if not _NAMELESS.fullmatch(name.lower()))
 
 
 def provenance_in(text: Any, key: str | None = PROVENANCE_KEY) -> dict[str, object] | None:

@@ -1,17 +1,21 @@
 """Summarise an image for ``info``."""
 
+import copy
+import logging
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from segtransfer.io.images.image import Image
+from segtransfer.io.images.image import NO_CHUNKS, Image
 
 _MOST_SCANNED = 2**27
 
 
 def image_summary(image: Image) -> dict[str, Any]:
     """Return what JSON can hold about an image; the range of a large one comes from a sample."""
+    image = copy.copy(image)
+    image.may_lack_chunks = True  # its metadata is still worth showing
     sampled = prod(image.shape) > _MOST_SCANNED
     regions = image.sample_regions() if sampled else image.regions()
     extremes = []
@@ -21,6 +25,9 @@ def image_summary(image: Image) -> dict[str, Any]:
             values = values[np.isfinite(values)]
         if values.size:
             extremes += [values.min().item() + 0, values.max().item() + 0]  # + 0: bool to int
+    is_blank = len(set(extremes)) <= 1 and image.stored.provenance is None
+    if is_blank and image.stored.array.has_no_chunks():
+        logging.getLogger(__name__).warning(NO_CHUNKS, image.name)
     stated = image.stored.geometry.sizes
     return {
         "name": image.name,

@@ -14,6 +14,7 @@ from segtransfer._grid import TileGrid
 from segtransfer._types import Array
 from segtransfer.io import limits
 from segtransfer.io.images.formats.mrc import IMOD_STAMP
+from segtransfer.io.images.geometry import MrcPlacing
 from segtransfer.io.images.regions import block_shape
 from segtransfer.io.images.stored import PROVENANCE_KEY
 from segtransfer.io.outputs.raster import WriteJob
@@ -41,19 +42,26 @@ def _write_mrc(path: Path, job: WriteJob) -> None:
             raise InputError(f"{job.name} cannot hold such high numbers. End the name in .tif.")
         lengths = dict(zip("zyx", raster.shape, strict=True))
         lengths["z"] *= raster.frames
+        placing = geometry.mrc or MrcPlacing(start={})
+        origin = {axis: geometry.origin.get(axis, 0.0) for axis in lengths}
+        if placing.mirror is not None:  # to IMOD, the last row is the first
+            origin["y"] = placing.mirror - (origin["y"] + lengths["y"] - 1)
         for axis, length in lengths.items():
             angstroms = 10 * geometry.size(axis) if geometry.physical else 1.0
             header[f"n{axis}"] = header[f"m{axis}"] = length
             header["cella"][axis] = length * angstroms
-            header["origin"][axis] = geometry.origin.get(axis, 0) * angstroms
-        # IMOD's stamp, with no flag after it, says that bytes are unsigned.
-        extra = bytes(40) + np.array([IMOD_STAMP, 0], "<i4").tobytes()
-        header["extra2"], header["mode"] = extra.ljust(84, b"\0"), _MRC_MODES[dtype.name]
+            header[f"n{axis}start"] = start = placing.start.get(axis, 0)
+            header["origin"][axis] = (origin[axis] - start * placing.start_is_origin) * angstroms
+        if placing.mirror is None:  # IMOD's stamp, with no flag after it, says bytes are unsigned
+            header["extra2"] = (bytes(40) + IMOD_STAMP.to_bytes(4, "little")).ljust(84, b"\0")
+        else:  # without its stamp, IMOD reverses these rows as it does the image's
+            header["exttyp"] = b"FEI1"
+        header["mode"], header["nversion"] = _MRC_MODES[dtype.name], placing.version
         header["mapc"], header["mapr"], header["maps"] = 1, 2, 3
         header["cellb"], header["ispg"] = (90, 90, 90), raster.shape[0] > 1
         header["dmin"], header["dmax"], header["rms"] = low, high, -1
         header["dmean"] = total / np.prod(list(lengths.values()))
-        header["nversion"], header["map"], header["machst"] = 20140, b"MAP ", (0x44, 0x44, 0, 0)
+        header["map"], header["machst"] = b"MAP ", (0x44, 0x44, 0, 0)
         record = {key: job.notes[key] for key in ("kind", "class_names") if key in job.notes}
         text = json.dumps({PROVENANCE_KEY: record}).encode()
         lines = [text[at : at + 80] for at in range(0, len(text), 80)] if len(text) <= 800 else []

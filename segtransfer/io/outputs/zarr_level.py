@@ -12,7 +12,7 @@ from zarr.codecs import ZstdCodec
 
 from segtransfer._grid import TileGrid, relative, shape_of
 from segtransfer._types import Array, Region, Shape
-from segtransfer.io.images.formats.stores import ZarrArray
+from segtransfer.io.images.formats.store_arrays import ZarrArray
 from segtransfer.io.outputs.raster import WriteJob
 
 Shard: TypeAlias = tuple[int, int]

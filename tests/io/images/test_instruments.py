@@ -53,7 +53,7 @@ def precomputed(path):
     tensorstore.open(spec, create=True).result().write(STACK.T[..., None]).result()
 
 
-def gatan(path):
+def gatan(path, pixels=STACK, kind=10):
     size = "q" if path.suffix == ".dm4" else "i"
 
     def value(item):
@@ -77,10 +77,15 @@ def gatan(path):
         return data
 
     along = [{"Origin": 0, "Scale": step, "Units": "nm"} for step in (4, 8, 40)]
-    image = {"Data": STACK, "DataType": 10, "Dimensions": list(STACK.T.shape)}
+    image = {
+        "Data": pixels.ravel().view("u2"),
+        "DataType": kind,
+        "Dimensions": list(pixels.T.shape),
+    }
     thumbnail = {"Data": STACK[0], "DataType": 23, "Dimensions": [5, 5]}
     images = [thumbnail, image | {"Calibrations": {"Dimension": along}}]
-    body = group({"ImageList": [{"ImageData": one} for one in images]})
+    listed = [{"ImageData": one} for one in images]
+    body = group({"ImageList": listed, "Thumbnails": [{"ImageIndex": 0}]})
     path.write_bytes(struct.pack(f">i{size}i", int(path.suffix[-1]), len(body), 1) + body)
 
 
@@ -117,6 +122,21 @@ def test_a_format_gives_its_pixels_and_their_size(tmp_path, name):
     assert (image.axes, image.spacing_nm) == ("zyx", pytest.approx(SPACING))
     assert_array_equal(image, STACK)
     assert_array_equal(image.read(np.s_[1:3, 5:20, 25:41])[0], STACK[1:3, 5:20, 25:41])
+
+
+@pytest.mark.parametrize("kind", [8, 23])
+def test_gatans_colours_are_stored_blue_first(tmp_path, kind):
+    red, green, blue = (STACK[:3] % 256).astype(np.uint32)
+    gatan(tmp_path / "a.dm4", red << 16 | green << 8 | blue, kind)
+    image = open_image(tmp_path / "a.dm4")
+    assert image.is_rgb
+    assert_array_equal(image.read(np.s_[0:1, 0:37, 0:50])[:, 0], [red, green, blue])
+
+
+def test_a_data_type_of_gatans_that_is_not_read_is_named(tmp_path):
+    gatan(tmp_path / "a.dm4", kind=3)
+    with pytest.raises(InputError, match="uses complex values"):
+        open_image(tmp_path / "a.dm4")
 
 
 def test_a_position_of_an_nd2_file_is_picked_from_its_frames(tmp_path, monkeypatch):

@@ -1,30 +1,29 @@
 """NumPy's ``.npy`` files, and the arrays that callers pass in Python."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from segtransfer._errors import InputError
+from segtransfer._wording import Option
 from segtransfer.io.images.geometry import stated_spacing
 from segtransfer.io.images.lazy import ForeignArray
 from segtransfer.io.images.raw import RawArray
-from segtransfer.io.images.stored import Series, Stored, known_axes, pick_series
+from segtransfer.io.images.series import Series, pick_series
+from segtransfer.io.images.stored import Stored, known_axes, unknown_axes
 
-_SYNONYMS = {
-    name: axis
-    for axis, names in {
-        "t": "time frame",
-        "c": "channel channels ch band rgb s",
-        "z": "plane pln slice depth",
-        "y": "row height",
-        "x": "col column width",
-    }.items()
-    for name in names.split()
-}
+logger = logging.getLogger(__name__)
 
 
 def read(path: Path, series: Series) -> Stored:
+    with path.open("rb") as file:
+        if b"'descr': '|O'" in file.read(128):  # loading a pickle could run any code
+            raise InputError(
+                f"{path} holds Python objects, as Cellpose's _seg.npy does, and not an image. "
+                "Export the masks as TIFF or PNG, and give that file."
+            )
     mapped = np.lib.format.open_memmap(path, mode="r")
     pick_series(path, [("0", mapped.shape)], series)
     fortran = not mapped.flags.c_contiguous
@@ -43,8 +42,11 @@ def read_array(source: Any) -> Stored:
 
 
 def _xarray(array: Any) -> Stored:
-    names = [str(dimension).lower() for dimension in array.dims]
-    axes = known_axes([_SYNONYMS.get(name, name) for name in names])
+    axes = known_axes(array.dims)
+    for name in unknown_axes(array.dims, array.shape):
+        logger.warning(
+            "The array's axis %r is not known. Say what it is with %s.", name, Option("axes")
+        )
     sizes = {
         axis: _step(array, dimension) for axis, dimension in zip(axes, array.dims, strict=True)
     }

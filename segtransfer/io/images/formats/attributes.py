@@ -1,4 +1,4 @@
-"""Axes and voxel size from the attributes of HDF5, Zarr, OME-Zarr and N5."""
+"""Axes and voxel size from the attributes of an array in HDF5, Zarr or N5."""
 
 import json
 from collections.abc import Mapping
@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from segtransfer.io.images.geometry import Geometry, grid_geometry, in_seconds
+from segtransfer.io.images.geometry import Geometry, grid_geometry
 from segtransfer.io.images.lazy import LazyArray
-from segtransfer.io.images.stored import PROVENANCE_KEY, Stored, known_axes
+from segtransfer.io.images.stored import Stored, known_axes, unknown_axes
 
 ZARR_DOCUMENTS = ("zarr.json", ".zattrs", ".zarray")
-_BY_TYPE = {"time": "t", "channel": "c"}
-_PRIMARIES = ["FF0000", "00FF00", "0000FF"]
+_FIJI_COUNTS = {"t": "numFrames", "z": "numSlices", "c": "numChannels"}
 
 
 def zarr_attributes(documents: Mapping[str, Any]) -> Any:
@@ -29,8 +28,8 @@ def described(array: LazyArray, attributes: Mapping[str, Any], names: Any = None
     names = names or attributes.get("_ARRAY_DIMENSIONS") or ()
     with suppress(KeyError, TypeError, ValueError):
         names = [axis["key"] for axis in json.loads(attributes["axistags"])["axes"]]
-    axes = known_axes([str(name) for name in names])
-    axes, geometry = axes if len(axes) == array.ndim else "?" * array.ndim, Geometry()
+    axes = known_axes(names) if len(names) == array.ndim else "?" * array.ndim
+    geometry, unknown = Geometry(), unknown_axes(names, array.shape)
     with suppress(KeyError, TypeError, ValueError):  # in nanometres, as in CREMI and funlib
         steps = np.ravel(attributes.get("voxel_size", attributes.get("resolution"))).astype(float)
         units, offsets = attributes.get("units", ["nm"] * 3), attributes.get("offset", ())
@@ -39,7 +38,7 @@ def described(array: LazyArray, attributes: Mapping[str, Any], names: Any = None
     with suppress(KeyError, TypeError, ValueError):
         steps = np.ravel(attributes["element_size_um"]).astype(float)
         geometry = grid_geometry("xyz", steps[::-1], "um").placed(geometry.origin)
-    return Stored(array, axes, geometry, unknown=unknown_value(attributes))
+    return Stored(array, axes, geometry, unknown=unknown_value(attributes), unknown_axes=unknown)
 
 
 def unknown_value(*owners: Mapping[str, Any]) -> float | None:
@@ -51,68 +50,41 @@ def unknown_value(*owners: Mapping[str, Any]) -> float | None:
     return None
 
 
-def n5_geometry(about: dict[str, Any], axes: str) -> Geometry:
-    """Follow the conventions of OpenOrganelle, N5 Viewer, Paintera and Neuroglancer."""
-    axes = "tczyx"[-len(axes) :] if "?" in axes else axes
-    if transform := about.get("transform"):
-        scale, units = transform["scale"], transform["units"]
-        return grid_geometry(axes, scale, units, transform.get("translate", ()))
+def n5_described(levels: list[LazyArray], about: Mapping[str, Any]) -> Stored:
+    """Follow the conventions of OpenOrganelle, Fiji, N5 Viewer, Paintera and Neuroglancer.
+
+    N5 lists the fastest axis first, so most of its lists run against the array's axes.
+    """
+    shape, transform = levels[0].shape, about.get("transform") or {}
+    order = slice(None, None, -1 if transform.get("ordering") == "F" else 1)
+    names = transform.get("axes", [])[order] or about.get("axes", [])[::-1]
+    # Fiji leaves out those of its axes that have length 1.
+    counts = {axis: about.get(key, 1) for axis, key in _FIJI_COUNTS.items()}
+    names = names or [*(axis for axis, count in counts.items() if count > 1), "y", "x"]
+    axes = known_axes(names) if len(names) == len(shape) else "?" * len(shape)
+    along = "tczyx"[-len(axes) :] if "?" in axes else axes
+    if "scale" in transform:
+        scale, units, shift = (
+            transform.get(key, ())[order] for key in ("scale", "units", "translate")
+        )
+        geometry = grid_geometry(along, scale, units or None, shift)
+    elif "pixelWidth" in about:
+        steps = [about.get(f"pixel{side}", 0) for side in ("Width", "Height", "Depth")]
+        geometry = grid_geometry("xyz", steps, about.get("pixelUnit", about.get("unit")))
+        geometry = geometry.placed({axis: -about.get(f"{axis}Origin", 0) for axis in "zyx"})
+        geometry = geometry.timed(about.get("frameInterval"), "s")
+    else:
+        geometry = _n5_resolution(about, along[::-1])
+    unknown = unknown_axes(names, shape)
+    return Stored(levels[0], axes, geometry, coarser=tuple(levels[1:]), unknown_axes=unknown)
+
+
+def _n5_resolution(about: Mapping[str, Any], axes: str) -> Geometry:
+    """Paintera's ``resolution`` is in nanometres, but a bare ``pixelResolution`` has no unit."""
     resolution = about.get("pixelResolution") or about.get("resolution") or []
-    units = about.get("units") or "nm"
+    units = about.get("units") or (None if "pixelResolution" in about else "nm")
     if isinstance(resolution, dict):
         resolution, units = resolution["dimensions"], resolution.get("unit")
     steps = np.multiply(resolution, about.get("downsamplingFactors", 1) if len(resolution) else 1)
     finest = steps.reshape(-1, len(resolution) or 1)[:1].ravel()  # a group may list every level's
-    return grid_geometry(axes[::-1], finest, units)
-
-
-def level_paths(attributes: Mapping[str, Any]) -> list[str]:
-    """Return where a group's levels are, finest first; nothing if it is no image."""
-    multiscales = attributes.get("ome", attributes).get("multiscales") or [{"datasets": []}]
-    return [dataset["path"] for dataset in multiscales[0]["datasets"]]
-
-
-def pyramid(
-    attributes: Mapping[str, Any], levels: list[LazyArray], own: Mapping[str, Any], first: int
-) -> Stored:
-    """``levels`` are the arrays from level ``first`` on, and ``own`` that one's attributes."""
-    ome = attributes.get("ome", attributes)
-    multiscale = ome["multiscales"][0]
-    # Before 0.4 the axes were bare names, and before 0.3 always these five.
-    axes = [{"name": a} if isinstance(a, str) else a for a in multiscale.get("axes", "tczyx")]
-    letters = _letters(axes)
-    if len(letters) != levels[0].ndim:
-        raise ValueError(f"it names {len(letters)} axes for {levels[0].ndim} dimensions")
-    scale, shift = np.ones(len(axes)), np.zeros(len(axes))
-    for owner in (multiscale["datasets"][first], multiscale):
-        for transform in owner.get("coordinateTransformations") or []:
-            scale = scale * transform.get("scale", 1)
-            shift = shift * transform.get("scale", 1) + transform.get("translation", 0)
-    units = [axis.get("unit") for axis in axes]
-    geometry = grid_geometry(letters, scale, units, shift)
-    seconds = in_seconds(scale[at], units[at]) if (at := letters.find("t")) >= 0 else None
-    channels = ome.get("omero", {}).get("channels", [])
-    is_tinted = [str(channel.get("color")).upper() for channel in channels] == _PRIMARIES
-    # Three dyes are often shown in these colours too, but then they have names.
-    names = {str(channel.get("label", "")).lower() for channel in channels}
-    is_plain = names <= {"", "r", "g", "b", "red", "green", "blue", "0", "1", "2"}
-    return Stored(
-        levels[0],
-        letters,
-        geometry.placed(geometry.origin, seconds),
-        colour=is_tinted and is_plain and levels[0].dtype == np.uint8,
-        coarser=tuple(levels[1:]),
-        unknown=unknown_value(own, attributes),
-        provenance=attributes.get(PROVENANCE_KEY),
-        has_mean_levels=str(multiscale.get("type")).lower() not in ("nearest", "mode", "stride"),
-    )
-
-
-def _letters(axes: list[dict[str, Any]]) -> str:
-    """Spatial axes with other names are in the order z, y, x."""
-    letters = list(known_axes([_BY_TYPE.get(axis.get("type", ""), axis["name"]) for axis in axes]))
-    spatial = [at for at, axis in enumerate(axes) if axis.get("type") == "space"]
-    if 2 <= len(spatial) <= 3 and any(letters[at] == "?" for at in spatial):
-        for at, letter in zip(spatial, "zyx"[-len(spatial) :], strict=True):
-            letters[at] = letter
-    return "".join(letters)
+    return grid_geometry(axes, finest, units)

@@ -7,7 +7,8 @@ from segtransfer._types import Array
 from segtransfer.io.images.geometry import stated_spacing
 from segtransfer.io.images.pieces import Planes
 from segtransfer.io.images.registry import optional_library
-from segtransfer.io.images.stored import Series, Stored, pick_series
+from segtransfer.io.images.series import Series, pick_series
+from segtransfer.io.images.stored import Stored, lettered_axes
 
 
 def read(path: Path, series: Series) -> Stored:
@@ -31,7 +32,7 @@ def read(path: Path, series: Series) -> Stored:
     array = Planes(path, sizes, "YXS", first.dtype, _plane)
     return Stored(
         array,
-        array.axes,
+        lettered_axes(sizes),
         geometry.placed(origin if geometry.physical else {}, seconds),
         colour="S" in sizes,
         lossy=about.get("LossyImageCompression") == "01",

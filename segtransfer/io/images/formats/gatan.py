@@ -5,20 +5,23 @@ The tree is walked here, since the libraries that read both versions are under t
 
 import struct
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from segtransfer._errors import InputError
+from segtransfer.io.faults import unsupported
 from segtransfer.io.images.geometry import stated_spacing
+from segtransfer.io.images.lazy import Mapped
 from segtransfer.io.images.raw import RawArray
-from segtransfer.io.images.stored import Series, Stored, pick_series
+from segtransfer.io.images.series import Series, pick_series
+from segtransfer.io.images.stored import Stored
 
 _TYPES = {2: "h", 3: "i", 4: "H", 5: "I", 6: "f", 7: "d", 8: "?", 9: "B", 10: "b", 11: "q", 12: "Q"}
 _PIXELS = {1: "h", 2: "f", 6: "B", 7: "i", 9: "b", 10: "H", 11: "I", 12: "d", 14: "B"}
 _STRUCT, _STRING, _ARRAY, _GROUP = 15, 18, 20, 20
-_THUMBNAIL = 23
+_COLOURS = (8, 23)  # blue, green, red and a spare byte
 _LONGEST_TEXT = 512  # bytes
 
 
@@ -26,6 +29,8 @@ class _Tags:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         (version,) = self._read(">i")
+        if 4 < version < 10:
+            raise unsupported(file.name, f"version {version} of DigitalMicrograph's format")
         if version not in (3, 4):
             raise ValueError("it does not start as a DM3 or DM4 file does")
         self._size = "i" if version == 3 else "q"
@@ -65,19 +70,26 @@ class _Tags:
 def read(path: Path, series: Series) -> Stored:
     with path.open("rb") as file:
         tags = _Tags(file)
-        listed = tags.group()["ImageList"].values()
-    images = [one for one in listed if one["ImageData"]["DataType"] != _THUMBNAIL]
+        root = tags.group()
+    listed = list(root["ImageList"].values())
+    thumbnails = {one["ImageIndex"] for one in root.get("Thumbnails", {}).values()}
+    if "Thumbnails" not in root and len(listed) > 1:  # a thumbnail comes first, and in colour
+        thumbnails = {0} if listed[0]["ImageData"]["DataType"] in _COLOURS else set()
+    images = [one for number, one in enumerate(listed) if number not in thumbnails]
     shapes = [tuple(one["ImageData"]["Dimensions"].values())[::-1] for one in images]
     names = [str(one.get("Name", number)) for number, one in enumerate(images)]
     index = pick_series(path, list(zip(names, shapes, strict=True)), series)
     data, shape = images[index]["ImageData"], shapes[index]
-    if data["DataType"] not in _PIXELS:
-        raise InputError(f"{path} holds complex or colour values. Export it as a TIFF.")
+    if (kind := data["DataType"]) not in (*_PIXELS, *_COLOURS):
+        is_complex = kind in (3, 5, 13, 27, 28)
+        raise unsupported(path, "complex values" if is_complex else f"the data type {kind}")
     sizes, origin = {}, {}
     with suppress(KeyError):
         for axis, along in zip("xyz", data["Calibrations"]["Dimension"].values(), strict=False):
             sizes[axis], origin[axis] = (along["Scale"], along["Units"]), -along["Origin"]
-    dtype = np.dtype(tags.order + _PIXELS[data["DataType"]])
-    axes = "?" * (len(shape) - 2) + "yx"
-    array = RawArray(path, data["Data"], shape, dtype)
-    return Stored(array, axes, stated_spacing(sizes).placed(origin))
+    axes, geometry = "?" * (len(shape) - 2) + "yx", stated_spacing(sizes).placed(origin)
+    if kind in _COLOURS:
+        packed = RawArray(path, data["Data"], (*shape, 4), np.uint8)
+        rgb = np.s_[..., 2::-1] if tags.order == "<" else np.s_[..., 1:]
+        return Stored(Mapped(packed, itemgetter(rgb), length=3), axes + "c", geometry, colour=True)
+    return Stored(RawArray(path, data["Data"], shape, tags.order + _PIXELS[kind]), axes, geometry)

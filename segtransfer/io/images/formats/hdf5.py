@@ -20,7 +20,8 @@ from segtransfer.io.images.geometry import Geometry, grid_geometry, stated_spaci
 from segtransfer.io.images.lazy import LazyArray, Mapped, Stacked
 from segtransfer.io.images.pieces import PiecewiseArray
 from segtransfer.io.images.registry import optional_library
-from segtransfer.io.images.stored import Series, Stored, pick_series
+from segtransfer.io.images.series import Series, pick_series
+from segtransfer.io.images.stored import Stored
 
 _BIG_DATA_VIEWER = re.compile(r"t\d+/(s\d+)/(\d+)/cells")
 _VELOX = re.compile(r"Data/Image/\w+/Data")

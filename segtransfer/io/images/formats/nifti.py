@@ -1,6 +1,5 @@
 """NIfTI-1 and NIfTI-2, in voxel order. The orientation goes on to outputs, and aligns labels."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,11 +9,11 @@ import nibabel
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._types import Array, Region
-from segtransfer.io.images.geometry import in_seconds, stated_spacing
-from segtransfer.io.images.lazy import LazyArray, Mapped
+from segtransfer.io.images.geometry import stated_spacing
+from segtransfer.io.images.lazy import LazyArray, Mapped, Turned
 from segtransfer.io.images.raw import RawArray
-from segtransfer.io.images.stored import Series, Stored, pick_series, provenance_in
+from segtransfer.io.images.series import Series, pick_series
+from segtransfer.io.images.stored import Stored, provenance_in
 
 
 def read(path: Path, series: Series) -> Stored:
@@ -31,7 +30,7 @@ def read(path: Path, series: Series) -> Stored:
     is_placeholder = unit == "mm" and {zooms.get(axis, 1) for axis in "xyz"} == {1}
     geometry = stated_spacing({} if is_placeholder else {a: (n, unit) for a, n in zooms.items()})
     origin = dict(zip("xyz", np.linalg.lstsq(affine[:3, :3], affine[:3, 3])[0], strict=True))
-    geometry = geometry.placed(origin, in_seconds(zooms.get("t"), time_unit))
+    geometry = geometry.placed(origin).timed(zooms.get("t"), time_unit)
     records = (provenance_in(extension.get_content()) for extension in header.extensions)
     geometry = replace(geometry, affine=(tuple(map(tuple, affine.tolist())), unit))
     return Stored(array, axes, geometry, provenance=next(filter(None, records), None))
@@ -55,20 +54,5 @@ def as_its_image(labels: Stored, image: Stored, title: str) -> Stored:
             "them onto the image, or save them with its header."
         )
     rest = range(3, labels.array.ndim)
-    array = _Turned(labels.array, [*order, *rest], [*flipped, *(False for _ in rest)])
+    array = Turned(labels.array, [*order, *rest], [*flipped, *(False for _ in rest)])
     return replace(labels, array=array, geometry=image.geometry)
-
-
-class _Turned(LazyArray):
-    """Another array, with its axes in another ``order`` and some of the new ones reversed."""
-
-    def __init__(self, array: LazyArray, order: Sequence[int], flipped: Sequence[bool]) -> None:
-        super().__init__(tuple(array.shape[axis] for axis in order), array.dtype)
-        self.array, self.order, self.flipped = array, list(order), list(flipped)
-
-    def read(self, box: Region) -> Array:
-        along = zip(box, self.shape, self.flipped, strict=True)
-        own = [slice(n - s.stop, n - s.start) if flip else s for s, n, flip in along]
-        values = self.array.read(tuple(own[at] for at in np.argsort(self.order)))
-        flipped = tuple(axis for axis, flip in enumerate(self.flipped) if flip)
-        return np.flip(values.transpose(self.order), flipped).copy()

@@ -18,7 +18,8 @@ from segtransfer.io.faults import note_orientation
 from segtransfer.io.images.geometry import Geometry, resolution_spacing
 from segtransfer.io.images.lazy import LazyArray, Mapped
 from segtransfer.io.images.pieces import Planes
-from segtransfer.io.images.stored import PROVENANCE_KEY, Series, Stored, pick_series, provenance_in
+from segtransfer.io.images.series import Series, pick_series
+from segtransfer.io.images.stored import PROVENANCE_KEY, Stored, provenance_in
 
 _AS_RGB = ("CMYK", "YCbCr", "PA")
 _ORIENTATION = 274

@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from math import prod
+from functools import partial
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -15,18 +15,23 @@ import tifffile
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array
-from segtransfer.io.faults import note_orientation
-from segtransfer.io.images.formats.tiff_pixels import level_array, list_series
-from segtransfer.io.images.formats.tiff_tags import instrument_geometry, picture_rows
+from segtransfer.io.faults import note_orientation, unsupported
+from segtransfer.io.images.formats.tiff_pixels import (
+    level_array,
+    list_series,
+    metadata_file,
+    open_tiff,
+)
+from segtransfer.io.images.formats.tiff_tags import instrument_geometry, picture_rows, sis_page
 from segtransfer.io.images.geometry import (
     Geometry,
-    in_seconds,
     resolution_spacing,
     stated_spacing,
     unit_nm,
 )
-from segtransfer.io.images.lazy import LazyArray, Mapped
-from segtransfer.io.images.stored import Series, Stored, known_axes, pick_series, provenance_in
+from segtransfer.io.images.lazy import LazyArray, Mapped, picked
+from segtransfer.io.images.series import Part, Series, pick_part
+from segtransfer.io.images.stored import Stored, lettered_axes, provenance_in
 
 logger = logging.getLogger(__name__)
 
@@ -34,46 +39,77 @@ _DAMAGE = re.compile(
     "invalid page offset|invalid offset to first|corrupted|missing|failed to read", re.IGNORECASE
 )
 _JPEG = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
+_PHOTOMETRICS = (0, 1, 2, 3, 4, 6, 32803, 34892)  # grey, RGB, palette, mask, YCbCr and raw
+_SEPARATE = {"R": "tile", "M": "tile", "A": "angle", "P": "phase", "H": "lifetime"}
+_SEPARATE |= {"L": "exposure", "V": "event", "J": "column", "K": "row"}
 _PRINT_DPI = (72, 96, 150, 300, 600)
 
 
 def read(path: Path, series: Series) -> Stored:
-    with _refusing_damage(path), tifffile.TiffFile(path) as tiff:
+    with _refusing_damage(path), open_tiff(path) as tiff:
+        if missing := metadata_file(tiff):
+            logger.warning(
+                "%s is one file of a set that %s describes. That is missing, so it is read alone, "
+                "with no voxel size.",
+                path.name,
+                missing.name,
+            )
         found = list_series(tiff)
-        names = [(s.name or str(at), s.shape) for at, s in enumerate(found)]
-        index = pick_series(path, names, series)
-        chosen = found[index]
+        images = [(one.name, _letters(tiff, one.axes), one.shape) for one in found]
+        words = _SEPARATE | ({"P": "position"} if tiff.is_lsm else {})
+        words |= {"R": "position"} if tiff.is_mmstack else {}
+        part = pick_part(
+            path, images, words, series, is_meant=partial(_is_meant, path, tiff, found)
+        )
+        chosen, letters = found[part.image], images[part.image][1]
         page = chosen.keyframe
-        levels = [level_array(path, index, at, level) for at, level in enumerate(chosen.levels)]
+        levels = [level_array(path, part.image, *level) for level in enumerate(chosen.levels)]
+        shown = [_as_shown(path, tiff, page, level, letters) for level in levels]
+        released = None if shown[0] is levels[0] else picked(levels[0], letters, part.place)[0]
+        arrays, axes = zip(*(picked(level, letters, part.place) for level in shown), strict=True)
         record, ome = (tiff.imagej_metadata or {}).get("Info"), None
         with suppress(ElementTree.ParseError, IndexError):
             if tiff.is_ome:
                 xml = ElementTree.fromstring(tiff.ome_metadata or "")
+                # Each of Micro-Manager's positions is an image to OME.
+                index = part.place.get("R", 0) if tiff.is_mmstack else part.image
                 record, ome = xml.findtext(".//{*}Description"), xml.findall(".//{*}Pixels")[index]
         geometry, fiji_unit_nm = _geometry(tiff, page, ome)
         note_orientation(path, page.tags.valueof(274))
-        shown = [_as_shown(path, tiff, page, level, chosen.axes) for level in levels]
         # tifffile calls the samples of a pixel S, whether or not they are colours.
-        colour = "S" in chosen.axes and (
+        colour = "S" in letters and (
             page.photometric in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
             or tuple(page.extrasamples) in ((1,), (2,))
         )
-        if page.photometric == tifffile.PHOTOMETRIC.SEPARATED:
-            raise InputError(f"{path} is CMYK, but grey or RGB is needed. Save it as RGB.")
+        if page.photometric not in _PHOTOMETRICS:
+            kind = getattr(page.photometric, "name", page.photometric)
+            raise unsupported(path, f"the colour space {str(kind).replace('SEPARATED', 'CMYK')}")
         return Stored(
-            shown[0],
-            _axes(tiff, chosen.axes),
+            arrays[0],
+            lettered_axes(axes[0]),
             geometry,
             colour=colour,
             palette=_palette(tiff, page),
             lossy=page.compression in _JPEG,
             other_files=_other_files(path, chosen),
-            coarser=tuple(shown[1:]),
+            coarser=arrays[1:],
             picture_rows=picture_rows(tiff, page),
-            as_released=None if shown[0] is levels[0] else levels[0],
+            as_released=released,
             fiji_unit_nm=fiji_unit_nm,
             provenance=provenance_in(record),
         )
+
+
+def _is_meant(path: Path, tiff: Any, found: list[Any], part: Part) -> bool:
+    """Of a set with a file for each position, the file that was named says which is meant."""
+    series = found[part.image]
+    if sis_page(tiff) == 1 and len(tiff.pages) == 2:  # Olympus adds a smaller preview
+        return series.size > sum(one.size for one in found) / 2
+    if not (tiff.is_ome or tiff.is_mmstack):
+        return False
+    first = np.ravel_multi_index([part.place.get(axis, 0) for axis in series.axes], series.shape)
+    page = series[int(first) // series.keyframe.size]
+    return page is not None and path.samefile(page.parent.filehandle.path)
 
 
 @contextmanager
@@ -140,16 +176,16 @@ def _from_ycbcr(values: Array) -> Array:
 
 
 def _other_files(path: Path, series: Any) -> tuple[Path, ...]:
-    pages = series if series.is_multifile else ()
+    pages = series if series.is_multifile else [series.keyframe]
     files = {Path(page.parent.filehandle.path) for page in pages if page is not None}
     return tuple(sorted(files - {path}))
 
 
-def _axes(tiff: Any, axes: str) -> str:
+def _letters(tiff: Any, axes: str) -> str:
+    """tifffile takes an ImageJ stack that does not name its axis for channels."""
     described = tiff.imagej_metadata or {}
-    if described and not {"channels", "slices", "frames"} & described.keys():
-        axes = axes.replace("C", "?")
-    return known_axes(axes.replace("S", "C"))
+    is_unnamed = described and not {"channels", "slices", "frames"} & described.keys()
+    return axes.replace("C", "?") if is_unnamed else axes
 
 
 def _geometry(tiff: Any, page: Any, ome: Any) -> tuple[Geometry, float | None]:
@@ -158,20 +194,23 @@ def _geometry(tiff: Any, page: Any, ome: Any) -> tuple[Geometry, float | None]:
     # Fiji keeps an instrument's tags when the user calibrates anew, so its own sizes come first.
     if not (geometry.sizes and (tiff.is_imagej or tiff.is_ome)):
         geometry = instrument_geometry(tiff, page) or geometry
+    described = tiff.imagej_metadata or {}
     with suppress(TypeError, ValueError):
-        if described := tiff.imagej_metadata:
+        if described:
             origin = {axis: -float(described.get(f"{axis}origin", 0)) for axis in "zyx"}
-            seconds = in_seconds(described.get("finterval"), described.get("tunit", "s"))
-            geometry = geometry.placed(origin, seconds)
-        elif ome is not None:
+            geometry = geometry.placed(origin)
+        elif ome is not None and geometry.physical:
             plane: Any = next((one.attrib for one in ome.findall("{*}Plane")), {})
             origin = {}
-            for axis in "zyx" if geometry.physical else "":
+            for axis in "zyx":
                 key = f"Position{axis.upper()}"
                 nanometres = float(plane.get(key, 0)) * (unit_nm(plane.get(f"{key}Unit")) or 0)
                 origin[axis] = nanometres / geometry.size(axis)
-            seconds = in_seconds(ome.get("TimeIncrement"), ome.get("TimeIncrementUnit", "s"))
-            geometry = geometry.placed(origin, seconds)
+            geometry = geometry.placed(origin)
+    with suppress(TypeError, ValueError):
+        if ome is not None:
+            geometry = geometry.timed(ome.get("TimeIncrement"), ome.get("TimeIncrementUnit", "s"))
+        geometry = geometry.timed(described.get("finterval"), described.get("tunit", "s"))
     return geometry, fiji_unit_nm
 
 
@@ -180,7 +219,7 @@ def _spacing(tiff: Any, page: Any, ome: Any) -> tuple[Geometry, float | None]:
     if ome is not None:
         keys = {axis: f"PhysicalSize{axis.upper()}" for axis in "zyx"}
         sizes = {axis: (ome.get(key), ome.get(f"{key}Unit", "um")) for axis, key in keys.items()}
-        if (spacing := stated_spacing(sizes)).sizes:
+        if (spacing := stated_spacing(sizes)).sizes or spacing.unknown_units:
             return spacing, 1e3 if spacing.physical else None
     x, y = page.resolution
     tag_unit = {2: "inch", 3: "cm", 4: "mm", 5: "um"}.get(int(page.resolutionunit), "")
@@ -191,19 +230,20 @@ def _spacing(tiff: Any, page: Any, ome: Any) -> tuple[Geometry, float | None]:
     if not described or (not unit and tag_unit) or printed or min(x, y) <= 0:
         spacing = resolution_spacing(y, x, tag_unit)
         return spacing, unit_nm(tag_unit) if spacing.sizes else None
-    sizes = {"y": (1 / y, described.get("yunit", unit)), "x": (1 / x, unit)}
-    if length and tag_unit == "cm":  # the tag's own unit counts, whatever unit is shown
-        sizes = {"y": (1 / y, tag_unit), "x": (1 / x, tag_unit)}
+    # Where the tag is in centimetres, that counts, whatever unit ImageJ shows for both axes.
+    x_unit, y_unit = "cm" if length and tag_unit == "cm" else unit, described.get("yunit", unit)
+    sizes = {"y": (1 / y, x_unit if unit_nm(y_unit) == length else y_unit), "x": (1 / x, x_unit)}
     if "spacing" in described or described.get("slices", 1) > 1:  # ImageJ leaves out a step of 1
         sizes["z"] = (abs(float(described.get("spacing", 1))), described.get("zunit", unit))
     return stated_spacing(sizes), length or None
 
 
 def _palette(tiff: Any, page: Any) -> Array | None:
-    # In ImageJ and OME files a colour table only tints the display of measured values.
-    if page.photometric != tifffile.PHOTOMETRIC.PALETTE or tiff.is_imagej or tiff.is_ome:
+    # In a microscope's file, or on more than 8 bits, a colour table only tints measured values.
+    is_measured = tiff.is_imagej or tiff.is_ome or tiff.is_lsm or tiff.is_stk
+    if page.photometric != tifffile.PHOTOMETRIC.PALETTE or is_measured or page.dtype.itemsize > 1:
         return None
     colours = page.colormap
-    if colours is None or prod(colours.shape) > 3 * 256:
+    if colours is None:
         return None
     return (colours >> 8 if colours.max() > 255 else colours).T.astype(np.uint8)

@@ -3,8 +3,9 @@
 import threading
 from functools import lru_cache
 from math import prod
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import IO, Any
+from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
@@ -12,12 +13,33 @@ import tifffile
 from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid, shape_of, whole
 from segtransfer._types import Array, Region
+from segtransfer.io.faults import unsupported
 from segtransfer.io.images.lazy import LazyArray
 from segtransfer.io.images.pieces import PiecewiseArray
 from segtransfer.io.images.raw import RawArray, read_box
 
 _PIECE_BYTES = 2**18  # thin strips are decoded and cached in groups of about this size
 _parsing = threading.Lock()
+
+
+def open_tiff(path: Path) -> Any:
+    """Open a TIFF. One of an OME set may leave its metadata to a companion file, or to another."""
+    tiff = tifffile.TiffFile(path)
+    if (other := metadata_file(tiff)) is None or not other.is_file():
+        return tiff
+    tiff.close()
+    if other.name.lower().endswith((".ome", ".xml")):
+        return tifffile.TiffFile(path, omexml=other.read_text("utf-8-sig"), is_ome=True)
+    return tifffile.TiffFile(other)
+
+
+def metadata_file(tiff: Any) -> Path | None:
+    """Return the file beside it to which an OME-TIFF refers for its metadata, if it does."""
+    if "BinaryOnly" not in (tiff.ome_metadata or ""):
+        return None
+    reference = ElementTree.fromstring(tiff.ome_metadata).find("{*}BinaryOnly")
+    name = "" if reference is None else PureWindowsPath(reference.get("MetadataFile", "")).name
+    return Path(tiff.filehandle.dirname, name) if name else None
 
 
 def list_series(tiff: Any) -> list[Any]:
@@ -34,9 +56,19 @@ def list_series(tiff: Any) -> list[Any]:
 def level_array(path: Path, index: int, level: int, series: Any) -> LazyArray:
     """Return the pixels of one pyramid level of one series."""
     page = series.keyframe
+    if page.dtype is None:
+        raise unsupported(
+            path, f"samples of {page.bitspersample} bits in format {page.sampleformat}"
+        )
     if series.dataoffset is not None and page.is_final and series.dtype != bool:
         dtype = series.dtype.newbyteorder(page.parent.byteorder)
         return RawArray(Path(page.parent.filehandle.path), series.dataoffset, series.shape, dtype)
+    if page.compression not in tifffile.TIFF.DECOMPRESSORS:
+        raise unsupported(
+            path, f"TIFF's compression {getattr(page.compression, 'name', page.compression)}"
+        )
+    if page.predictor not in tifffile.TIFF.UNPREDICTORS:
+        raise unsupported(path, f"TIFF's predictor {page.predictor}")
     last = series[len(series) - 1]
     if last is not None:
         ends = (at + n for at, n in zip(last.dataoffsets, last.databytecounts, strict=True))
@@ -124,5 +156,5 @@ class _Pages(PiecewiseArray):
 
 @lru_cache(maxsize=512)
 def _parsed(path: Path, token: str, index: int, level: int) -> Any:
-    with tifffile.TiffFile(path) as tiff:
+    with open_tiff(path) as tiff:
         return list_series(tiff)[index].levels[level]

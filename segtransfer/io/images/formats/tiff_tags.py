@@ -2,10 +2,12 @@
 
 import re
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from segtransfer.io.images.geometry import Geometry, stated_spacing
 
+_OLYMPUS_SIS = 33560
 _Sizes = dict[str, tuple[Any, object]]
 
 
@@ -60,8 +62,15 @@ def _jeol(tiff: Any, page: Any) -> _Sizes:
     return {a: (1 / r / magnification, unit) for a, r in zip("xy", page.resolution, strict=True)}
 
 
+def sis_page(tiff: Any) -> int | None:
+    """Return the page that has Olympus's tag: the first, or a preview after it."""
+    pages = (page.aspage() for page in islice(tiff.pages, 2))
+    return next((at for at, page in enumerate(pages) if _OLYMPUS_SIS in page.tags), None)
+
+
 def _olympus(tiff: Any, page: Any) -> _Sizes:
-    return {axis: (tiff.sis_metadata[f"pixelsize{axis}"], "m") for axis in "yx"}
+    about = tiff.pages[sis_page(tiff)].aspage().tags.valueof(_OLYMPUS_SIS)
+    return {axis: (about[f"pixelsize{axis}"], "m") for axis in "yx" if page.index == 0}
 
 
 def _lsm(tiff: Any, page: Any) -> _Sizes:
