@@ -19,6 +19,7 @@ MOVED = {
     "io.clicks": "io.annotations.clicks",
     "io.labels": "io.annotations.labels",
     "io.manifest": "io.annotations.manifest",
+    "io.writers": "io.outputs.writers",
     "report.overlay": "quality.overlay",
     "workflow.batch": "_released.a04305d",
     "workflow.batch_inputs": "studies.image_list",

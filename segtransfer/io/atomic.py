@@ -62,7 +62,13 @@ def move_into_place(finished: Path, target: Path) -> None:
             raise
         remove(older)
     else:
-        finished.replace(target)
+        try:
+            finished.replace(target)
+        except PermissionError as error:  # as on Windows, where an open file cannot be replaced
+            raise InputError(
+                f"Cannot replace {target}. If it is open in another program, such as Excel, close "
+                "it there; else check its rights. Then run again."
+            ) from error
     _sync_folder(target.parent)
 
 

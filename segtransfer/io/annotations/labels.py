@@ -168,6 +168,10 @@ def _open_beside(source: Any, image: Image | None, title: str) -> Image:
             from segtransfer.io.images.formats.nifti import as_its_image
 
             stored = as_its_image(stored, image.stored, f"{title} {name}")
+        if image is not None and stored.geometry.mrc is not None:
+            from segtransfer.io.images.formats.mrc import rows_as_its_image
+
+            stored = rows_as_its_image(stored, image.stored)
         _note_rows_of_mrc(path, image, stored.provenance)
         shape, axes = stored.array.shape, None
         if image is not None and not stored.colour:

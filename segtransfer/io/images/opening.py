@@ -100,10 +100,7 @@ def open_image(
     title = name or "The array"
     stored = settle_axes(stored, axes, title)
     image = Image(stored, path=path, name=name)
-    if spacing is not None:
-        given = parse_spacing(spacing, "zyx" if image.is_3d else "yx")
-        stored = replace(stored, geometry=stored.geometry.resized(given))
-    elif stored.geometry.unknown_units and not isinstance(source, Image):
+    if stored.geometry.unknown_units and spacing is None and not isinstance(source, Image):
         logger.warning(
             "%s states steps in %s, which is not a known unit, so they are not taken as sizes or "
             "times. Give a voxel size with %s.",
@@ -111,6 +108,9 @@ def open_image(
             listed(map(repr, stored.geometry.unknown_units)),
             Option("spacing"),
         )
+    if spacing is not None:
+        given = parse_spacing(spacing, "zyx" if image.is_3d else "yx")
+        stored = replace(stored, geometry=stored.geometry.resized(given))
     elif image.is_3d and image.spacing_nm and "z" not in stored.geometry.sizes:
         logger.warning(
             "%s gives no z step, so its pixel size of %g nm is assumed. Set it with %s.",

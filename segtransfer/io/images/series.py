@@ -74,7 +74,10 @@ def pick_part(
     is_meant
         Without ``series``, take a part if this holds for it alone.
     """
-    split = [_parts(number, *image, words) for number, image in enumerate(images)]
+    split = [
+        _parts(number, name or (str(number) if len(images) > 1 else ""), axes, shape, words)
+        for number, (name, axes, shape) in enumerate(images)
+    ]
     # Each image keeps its number in the file, so further parts are numbered after all images.
     parts = [own[0] for own in split] + [part for own in split for part in own[1:]]
     if series is None and len(parts) > 1:

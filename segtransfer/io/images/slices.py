@@ -63,7 +63,7 @@ def read_slices(source: Path, files: list[Path]) -> Stored:
         array = Stacked([_Colours(stored) for stored in slices])
         stack = replace(stack, axes="zyxc", colour=True, palette=None)
     if not first.geometry.physical and "z" not in first.geometry.sizes:
-        stack = replace(stack, geometry=Geometry())
+        stack = replace(stack, geometry=Geometry(unknown_units=first.geometry.unknown_units))
     return replace(stack, array=array, as_released=released)
 
 

@@ -38,11 +38,24 @@ def check_destination(
             raise InputError(
                 "%s exists. Choose another name, or pass %s.", path, Option("overwrite", True)
             )
+        _check_unlocked(target, path)
         folder = next(parent for parent in target.parents if parent.exists())
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another name.") from error
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write {path}: {folder} is not a writable folder. Choose another.")
+
+
+def _check_unlocked(target: Path, path: object) -> None:
+    """On Windows, a file that Excel has open cannot be replaced. Say so before the work."""
+    if target.is_file() and os.access(target, os.W_OK):
+        try:
+            target.open("r+b").close()
+        except PermissionError:
+            raise InputError(
+                f"{path} is open in another program, such as Excel. Close it there, or choose "
+                "another name."
+            ) from None
 
 
 def _files_of(given: Any, target: Path) -> list[Path]:

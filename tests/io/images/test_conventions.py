@@ -25,6 +25,7 @@ from pylibCZIrw import czi
 
 from segtransfer import InputError, open_image
 from segtransfer._grid import whole
+from segtransfer.io.annotations.labels import open_labels
 from segtransfer.io.images.summary import image_summary
 from segtransfer.io.outputs.raster import Raster
 from segtransfer.io.outputs.writers import write_image
@@ -96,6 +97,24 @@ def test_stage_positions_of_an_lsm_are_series(tmp_path):
     assert open_image(path, series=3).axes == "yx"
     assert_array_equal(received(path, series=3)[0, 0, 0], STACK[3])
     assert_array_equal(received(path / "position4")[0, 0, 0], STACK[4])
+
+
+def test_metamorphs_stack(tmp_path):
+    """One page is followed by the other planes. Two tags point at the calibration."""
+    tags = [(33628, "I", 4, [0] * 4), (33629, "2I", 5, [0] * 10)]
+    tifffile.imwrite(path := tmp_path / "a.stk", STACK[0], metadata=None, extratags=tags)
+    data = bytearray(path.read_bytes() + STACK[1:].tobytes())
+    sizes = len(data)
+    data += struct.pack("<5I3s", 4, 1, 8, 1, 3, b"nm")
+    calibration = struct.pack("<8I", 3, 1, 4, sizes, 5, sizes + 8, 6, sizes + 16)
+    planes = struct.pack("<6I", 40, 1, 2460000, 0, 2460000, 0) * 5
+    for entry, content in (((33628, 4, 4), calibration), ((33629, 5, 5), planes)):
+        struct.pack_into("<I", data, data.index(struct.pack("<HHI", *entry)) + 8, len(data))
+        data += content
+    path.write_bytes(data)
+    assert_array_equal(tifffile.imread(path), STACK)
+    assert_array_equal(received(path)[0, 0], STACK)
+    assert open_image(path).spacing_nm == SPACING
 
 
 @pytest.mark.parametrize("compression", [None, "zlib"])
@@ -601,6 +620,15 @@ def test_an_mrc_mask_lies_on_its_image_in_imod(tmp_path, header):
         assert_array_equal(mrcfile.read(tmp_path / "b.mrc"), STACK[box] % 2)
 
 
+def test_labels_that_imod_drew_on_a_thermo_fisher_file_lie_on_it(tmp_path):
+    mrc(tmp_path / "a.mrc", "thermo")
+    image, labels = open_image(tmp_path / "a.mrc"), STACK % 2
+    mrc(tmp_path / "imod.mrc", "new_imod", in_imod(tmp_path / "a.mrc")[0] % 2)
+    mrc(tmp_path / "python.mrc", "standard", labels)
+    for name in ("imod.mrc", "python.mrc"):
+        assert_array_equal(open_labels(tmp_path / name, image).read(whole(STACK.shape)), labels)
+
+
 def test_the_origin_of_an_mrc_has_one_sign(tmp_path):
     expected = {"standard": (10, 2, 2), "old_imod": (-10, -2, -2), "start": (-25, -18, 4)}
     for header, origin in (expected | {"before_2000": (-10, -2, -2)}).items():
@@ -633,6 +661,17 @@ def test_real_tiffs_agree_with_tifffile():
         assert (image.axes, image.stored.geometry.frame_seconds) == ("tyx", 5)
         expected = tifffile.imread(path, series=position, is_mmstack=False)
         assert_array_equal(received(image)[:, 0, 0], expected)
+
+
+@real
+@pytest.mark.real_data
+def test_a_file_of_micro_managers_without_the_rest_of_its_set(tmp_path, caplog):
+    (path,) = (DATA / "misread").glob("*MMStack*")
+    (tmp_path / path.name).write_bytes(
+        path.read_bytes().replace(b'"Positions":2', b'"Positions":3')
+    )
+    assert_array_equal(received(tmp_path / path.name, series=1), received(path, series=1))
+    assert "without the other files of its set" in caplog.text
 
 
 @real

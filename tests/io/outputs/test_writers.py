@@ -20,6 +20,7 @@ from segtransfer.io import limits
 from segtransfer.io.annotations.labels import open_labels
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.outputs import tiff
+from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.outputs.writers import check_output, write_image
 from segtransfer.io.tables import write_table
 
@@ -191,3 +192,27 @@ def test_atomic_path_makes_missing_folders(tmp_path):
 def test_text_stays_text_in_tables(tmp_path):
     write_table(tmp_path / "a.csv", ["@a", "b"], [["=1+1", -2], ["é,", None]])
     assert (tmp_path / "a.csv").read_text("utf-8") == "'@a,b\n'=1+1,-2\n\"é,\",\n"
+
+
+def test_a_table_that_excel_holds_open_is_refused_before_the_work(tmp_path, monkeypatch):
+    """Windows denies writing to it, although its rights allow that."""
+
+    def denied(*_):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    (tmp_path / "a.csv").touch()
+    check_destination(tmp_path / "a.csv", overwrite=True)
+    monkeypatch.setattr(type(tmp_path), "open", denied)
+    with pytest.raises(InputError, match="open in another program, such as Excel"):
+        check_destination(tmp_path / "a.csv", overwrite=True)
+
+
+def test_a_table_that_is_opened_during_the_work_is_kept(tmp_path, monkeypatch):
+    def denied(*_):
+        raise PermissionError(errno.EACCES, "Access is denied")
+
+    (tmp_path / "a.csv").write_text("older")
+    monkeypatch.setattr(type(tmp_path), "replace", denied)
+    with pytest.raises(InputError, match="such as Excel"):
+        write_table(tmp_path / "a.csv", ["a"], [])
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["older"]

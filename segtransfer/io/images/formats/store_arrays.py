@@ -145,7 +145,7 @@ class ZarrArray(ChunkFiles, PiecewiseArray):
             self.array = array = zarr.open_array(folder, mode=mode)
         except (FileNotFoundError, json.JSONDecodeError):
             raise
-        except (ValueError, TypeError, NotImplementedError) as error:  # an unknown codec or type
+        except (ValueError, TypeError, KeyError) as error:  # an unknown codec, type or version
             raise unsupported(folder, f"a setting ({' '.join(str(error).split())[:200]})") from None
         super().__init__(folder, array.shape, array.dtype, array.chunks or None, any_box=True)
 

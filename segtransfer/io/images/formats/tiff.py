@@ -130,7 +130,11 @@ def _refusing_damage(path: Path) -> Iterator[None]:
     finally:
         logging.getLogger("tifffile").removeFilter(collect)
         for complaint in complaints:
-            if _DAMAGE.search(complaint) and "TiffTag" not in complaint:
+            if "MMStack series is missing files" in complaint:
+                logger.warning(
+                    "%s is read without the other files of its set, which are missing.", path.name
+                )
+            elif _DAMAGE.search(complaint) and "TiffTag" not in complaint:
                 reason = " ".join(complaint.split("> ", 1)[-1].split())
                 raise InputError(f"{path} is incomplete ({reason}). Copy or export it again.")
 
@@ -230,9 +234,11 @@ def _spacing(tiff: Any, page: Any, ome: Any) -> tuple[Geometry, float | None]:
     if not described or (not unit and tag_unit) or printed or min(x, y) <= 0:
         spacing = resolution_spacing(y, x, tag_unit)
         return spacing, unit_nm(tag_unit) if spacing.sizes else None
-    # Where the tag is in centimetres, that counts, whatever unit ImageJ shows for both axes.
-    x_unit, y_unit = "cm" if length and tag_unit == "cm" else unit, described.get("yunit", unit)
-    sizes = {"y": (1 / y, x_unit if unit_nm(y_unit) == length else y_unit), "x": (1 / x, x_unit)}
+    x_unit, y_unit = unit, described.get("yunit", unit)
+    # A tag in centimetres counts whatever unit ImageJ shows, unless y has a unit of its own.
+    if length and tag_unit == "cm" and unit_nm(y_unit) == length:
+        x_unit = y_unit = "cm"
+    sizes = {"y": (1 / y, y_unit), "x": (1 / x, x_unit)}
     if "spacing" in described or described.get("slices", 1) > 1:  # ImageJ leaves out a step of 1
         sizes["z"] = (abs(float(described.get("spacing", 1))), described.get("zunit", unit))
     return stated_spacing(sizes), length or None

@@ -34,11 +34,11 @@ def read(path: Path, series: Series) -> Stored:
     groups = [scenes[number] for number in sorted(scenes)]
     indices = [_indices(blocks) for blocks in groups]
     images = []
-    for number, (blocks, apart) in enumerate(zip(groups, indices, strict=True)):
+    for blocks, apart in zip(groups, indices, strict=True):
         scene = _Scene(path, blocks)
         sizes = dict(zip(scene.axes, scene.shape, strict=True))
         sizes = sizes | {axis: len(found) for axis, found in apart.items() if len(found) > 1}
-        images.append((f"{number}" * (len(groups) > 1), "".join(sizes), tuple(sizes.values())))
+        images.append(("", "".join(sizes), tuple(sizes.values())))
     part = pick_part(path, images, _SEPARATE, series)
     wanted = {axis: indices[part.image][axis][at] for axis, at in part.place.items()}
     blocks = [block for block in groups[part.image] if wanted.items() <= _start(block).items()]
