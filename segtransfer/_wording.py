@@ -1,10 +1,14 @@
-"""Shared wording: counts, tables for notebooks, and each shell's own word for an option."""
+"""Shared wording: counts, notebook tables, install commands, and a shell's word for an option."""
 
 import html
+import platform
+import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import TypeAlias
 
 
@@ -86,3 +90,34 @@ def html_table(rows: Iterable[Sequence[object]]) -> str:
 
     body = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in rows if row[-1] is not None)
     return f"<table>{body}</table>"
+
+
+def install_advice(extra: str) -> str:
+    """Say how to install an extra into this Python.
+
+    The command names the extra's packages and not ours, so that it needs no checkout.
+    """
+    from importlib import metadata
+
+    if extra == "learn" and (sys.platform, platform.machine()) == ("darwin", "x86_64"):
+        return (
+            "There is no recent PyTorch for Macs with Intel processors, so learn on another "
+            "computer. The learnt model then runs here."
+        )
+    in_checkout, requirements = f'pip install ".[{extra}]"', []
+    with suppress(metadata.PackageNotFoundError):
+        requirements = metadata.requires("segtransfer") or []
+    own = (line for line in requirements if re.search(rf"extra == .{extra}\b", line))
+    if not (packages := " ".join(f'"{line.partition(";")[0].strip()}"' for line in own)):
+        return f"In a checkout, run: {in_checkout}"
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    # uv makes environments without pip.
+    installer = f"{python} -m pip install" if find_spec("pip") else f"uv pip install -p {python}"
+    advice = (
+        f"Install it with {in_checkout} in a checkout, or anywhere with: {installer} {packages}"
+    )
+    if extra == "learn" and sys.platform == "linux":
+        return (
+            f"With no GPU, the CPU build from pytorch.org is much smaller than the usual. {advice}"
+        )
+    return advice

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 from segtransfer._errors import InputError
+from segtransfer._wording import install_advice
 from segtransfer.cli.options import option
 
 
@@ -18,9 +19,7 @@ def gui(
 ) -> None:
     """Open napari, to click, learn, correct objects and audit them."""
     if find_spec("napari") is None:
-        raise InputError(
-            'The viewer needs napari, which is missing. In a checkout, run: pip install ".[napari]"'
-        )
+        raise InputError(f"The viewer needs napari, which is missing. {install_advice('napari')}")
     from segtransfer.plugin.launch import launch
 
     launch(images or [], model)

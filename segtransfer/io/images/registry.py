@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from segtransfer._errors import InputError
+from segtransfer._wording import install_advice
 from segtransfer.io.faults import reading
 from segtransfer.io.images.series import Series
 from segtransfer.io.images.stored import Stored, with_true_names
@@ -57,10 +58,8 @@ def is_store(path: Path) -> bool:
 def optional_library(name: str, path: Path) -> Any:
     """Import a library of the extra ``formats``."""
     if find_spec(name) is None:
-        raise InputError(
-            f"Reading {path.name} needs the package {name}, which is missing. In a checkout, "
-            'run: pip install ".[formats]"'
-        )
+        advice = install_advice("formats")
+        raise InputError(f"Reading {path.name} needs {name}, which is missing. {advice}")
     return import_module(name)
 
 

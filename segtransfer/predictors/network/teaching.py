@@ -11,7 +11,7 @@ from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid
 from segtransfer._options import LearningOptions
 from segtransfer._types import Array
-from segtransfer._wording import Option, counted
+from segtransfer._wording import Option, counted, install_advice
 from segtransfer.filters.resample import resample
 from segtransfer.predictors.cleanup import dice, result_layers
 from segtransfer.predictors.network.architecture import Architecture
@@ -56,10 +56,7 @@ def check_learning(recipe: Recipe, learning: LearningOptions) -> None:
             Option("learn", True),
         )
     if find_spec("torch") is None:
-        raise InputError(
-            'Learning needs PyTorch, which is missing. In a checkout, run: pip install ".[learn]". '
-            "On Linux with no GPU, docs/learning.md shows how to get its much smaller CPU build."
-        )
+        raise InputError(f"Learning needs PyTorch, which is missing. {install_advice('learn')}")
     from segtransfer.predictors.network.training import check_device
 
     check_device(learning.device or "cpu")
