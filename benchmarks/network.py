@@ -26,9 +26,9 @@ def operations(architecture, points):
 
 
 def measure() -> list[dict]:
-    network = load_model(learnt_model()).segmenter(np.zeros((2, 64, 64), "u1")).extractor
+    network = load_model(learnt_model()).student.network.unet
     side = SIDE * network.architecture.pool
-    pixels = np.random.default_rng(0).standard_normal((SLICES, side, side), np.float32)
+    pixels = np.random.default_rng(0).standard_normal((1, SLICES, side, side), np.float32)
     inner = (slice(0, SLICES), slice(0, SIDE), slice(0, SIDE))
     square, count = (
         np.ones((1500, 1500), np.float32),

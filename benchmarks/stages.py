@@ -18,7 +18,7 @@ STAGES = {
     "features": (None, "extract"),
     "projection": ("projection.py", "planes"),
     "scoring": ("classifier.py", "score"),
-    "clean-up": ("cleanup.py", "log_odds"),
+    "clean-up": ("cleanup.py", "cleaned_log_odds"),
     "full resolution": ("segmenter.py", "_at_full_resolution"),
 }
 
@@ -59,8 +59,13 @@ def main():
             model = adapted(part(source), part(target))
             grid_points, times, total = profile(model, part(target).entries[0].image)
             shares = ", ".join(f"{stage} {taken / total:.0%}" for stage, taken in times.items())
-            flops = 2 * grid_points * model.classifier.expansion.vectors.size / times["scoring"]
-            written = 4 * grid_points * model.recipe.kind.count / times["features"]
+            flops = (
+                2
+                * grid_points
+                * model.classifier.machines[0].expansion.vectors.size
+                / times["scoring"]
+            )
+            written = 4 * grid_points * model.extractors.count / times["features"]
             print(f"{model.recipe.name}, {total:.2f} s: {shares}")
             print(f"  scoring: {flops / gemm:.0%} of the GEMM rate")
             print(f"  features: their table comes at {written / bandwidth:.0%} of the bandwidth")

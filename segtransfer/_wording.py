@@ -99,7 +99,7 @@ def install_advice(extra: str) -> str:
     """
     from importlib import metadata
 
-    if extra == "learn" and (sys.platform, platform.machine()) == ("darwin", "x86_64"):
+    if extra in ("learn", "encoder") and (sys.platform, platform.machine()) == ("darwin", "x86_64"):
         return (
             "There is no recent PyTorch for Macs with Intel processors, so learn on another "
             "computer. The learnt model then runs here."
@@ -116,7 +116,7 @@ def install_advice(extra: str) -> str:
     advice = (
         f"Install it with {in_checkout} in a checkout, or anywhere with: {installer} {packages}"
     )
-    if extra == "learn" and sys.platform == "linux":
+    if extra in ("learn", "encoder") and sys.platform == "linux":
         return (
             f"With no GPU, the CPU build from pytorch.org is much smaller than the usual. {advice}"
         )

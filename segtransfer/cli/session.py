@@ -73,6 +73,9 @@ class _NoteHandler(logging.Handler):
             else:
                 self._first_unsaid.setdefault(kind, line)
 
+        if getattr(record, "at_once", False):  # such as the notice before a download
+            self._say_held()
+
     def say(self, line: str) -> None:
         with self._guard:
             if self._held is None:
