@@ -92,10 +92,28 @@ class ObjectOptions(_Record):
         ``"0.01um3"``, ``"500vx"``, or a number in the table's unit.
     split
         Part touching objects in ``instances`` and ``table``.
+    fill_holes
+        Fill the gaps that an object encloses: all with True, or those up to a size.
+    exclude_border
+        Leave out the objects that the border cuts. Fractions and densities still count them.
+    contact
+        A distance, such as ``"30nm"``. Each object gets its distance from every other class, and
+        the area of its surface that is this near to it.
+    sheath
+        A class such as myelin, which is shared out among the objects that it surrounds. They get
+        its thickness, the fibre's diameter and the g-ratio.
+    prune, max_order
+        For ridges: drop twigs that are shorter than a length, and branches above an order.
     """
 
     min_size: str | float | None = None
     split: bool = False
+    fill_holes: bool | str | float = False
+    exclude_border: bool = False
+    contact: str | float | None = None
+    sheath: str | None = None
+    prune: str | float | None = None
+    max_order: int | None = None
 
     def given(self) -> dict[str, Any]:
         """Return the options that are not at their defaults."""
@@ -108,8 +126,8 @@ class ObjectOptions(_Record):
 
     def recorded(self, min_voxels: int) -> dict[str, Any]:
         """Return what an output records of these options."""
-        others = {name: value for name, value in vars(self).items() if name != "min_size"}
-        return {"min_voxels": min_voxels, **others}
+        others = {name: value for name, value in self.given().items() if name != "min_size"}
+        return {"min_voxels": min_voxels, "split": self.split, **others}
 
     def refuse(self) -> None:
         """Refuse any that were given, for a job that numbers no objects."""

@@ -25,6 +25,7 @@ from segtransfer.cli import (
     suggest,
     train,
 )
+from segtransfer.cli.options import with_optional_values
 
 MISTAKE = 2
 INTERRUPTED = 130
@@ -89,10 +90,11 @@ def main(args: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the console's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    words = with_optional_values(sys.argv[1:] if args is None else args)
     try:
         # A quoted glob is one stack, so Windows must not expand it either.
         code = typer.main.get_command(app).main(
-            args, "segtransfer", standalone_mode=False, windows_expand_args=False
+            words, "segtransfer", standalone_mode=False, windows_expand_args=False
         )
     except typer.TyperException as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "segtransfer")

@@ -22,7 +22,8 @@ class _Flags:
     ridges: Annotated[bool, flag("--ridges", "Measure as vessels or neurites.")] = False
     classes: options.Classes = None
     root: Annotated[
-        str | None, option("Z,Y,X", "Only the tree under this voxel goes to --swc.")
+        str | None,
+        option("Z,Y,X", "Branch orders count from here, and only this tree goes to --swc."),
     ] = None
 
 

@@ -4,10 +4,27 @@ A class is a group of flags, which a command under ``with_keywords`` receives as
 passes on whole. The names are those of the Python call's keywords.
 """
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
+
+_ANY_SIZE = "any"
+_SIZE = re.compile(rf"{_ANY_SIZE}|-?[\d.]+(e[+-]?\d+)? ?([^\W\d_]+(\^|\*\*)?[\d²³]?)?")
+
+
+def with_optional_values(words: Sequence[str]) -> list[str]:
+    """Give a bare ``--fill-holes`` its value, since Typer has no option whose value is optional."""
+
+    def is_size(word: str) -> bool:
+        return bool(_SIZE.fullmatch(word)) and not Path(word).exists()
+
+    return [
+        f"{word}={_ANY_SIZE}" if word == "--fill-holes" and not is_size(following) else word
+        for word, following in zip(words, [*words[1:], ""], strict=False)
+    ]
 
 
 def option(metavar: str, description: str, *names: str, **settings: Any) -> Any:
@@ -137,6 +154,30 @@ class ObjectFlags:
         option("SIZE", "Leave smaller objects out of instances and table: 0.01um3, 500vx."),
     ] = None
     split: Annotated[bool, flag("--split", "Part objects that touch.")] = False
+    fill_holes: Annotated[
+        str | None,
+        option(
+            "[SIZE]",
+            "Fill the gaps that an object encloses; with a size, only those up to it.",
+            callback=lambda size: size == _ANY_SIZE or size or False,
+        ),
+    ] = None
+    exclude_border: Annotated[
+        bool, flag("--exclude-border", "Leave out objects that the border cuts.")
+    ] = False
+    contact: Annotated[
+        str | None,
+        option("DISTANCE", "Measure distances between classes, and contact within this: 30nm."),
+    ] = None
+    sheath: Annotated[
+        str | None, option("CLASS", "Measure this class as the sheath of others, with g-ratios.")
+    ] = None
+    prune: Annotated[
+        str | None, option("LENGTH", "Drop the twigs of ridges that are shorter: 2um, 10px.")
+    ] = None
+    max_order: Annotated[
+        int | None, option("N", "Drop the branches of ridges above this order.", min=1)
+    ] = None
 
 
 class ModelFlags(ImageFlags):

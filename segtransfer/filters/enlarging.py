@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from segtransfer._jit import jit
-from segtransfer._types import Array
+from segtransfer._types import Array, Shape
 from segtransfer.filters.resample import Taps
+from segtransfer.filters.runs import Runs, run_place
 
 _BELOW, _ABOVE = 1, 2
 _SPAN = 16  # output columns that are ruled in or out together
@@ -18,15 +19,30 @@ def is_enlargement(taps: Sequence[Taps]) -> bool:
     return all(along.indices.shape[1] <= 2 for along in taps)
 
 
-def enlarged_at(block: Array, taps: Sequence[Taps], z: int, y: Array, x: Array) -> Array:
-    """Return the block's interpolated values at some voxels of one slice."""
-    (_, slices, z_weights), (_, rows, y_weights), (_, columns, x_weights) = taps
-    plane = np.tensordot(z_weights[z], block[slices[z]], 1)
-    lines = np.einsum("yj,yjx->yx", y_weights, plane[rows]).ravel()
-    starts = y * block.shape[2]
-    values = np.zeros(len(y), np.float32)
-    for sources, weights in zip(columns.T.astype(np.int64), x_weights.T, strict=True):
-        values += weights[x] * lines[starts + sources[x]]
+def enlarged_at(block: Array, taps: Sequence[Taps], runs: Runs) -> Array:
+    """Return the block's interpolated values at the voxels of some runs."""
+    shape = tuple(len(along.indices) for along in taps)
+    return _interpolate(block, tuple(array for along in taps for array in along[1:]), runs, shape)
+
+
+@jit()
+def _interpolate(block: Array, taps: tuple[Array, ...], runs: Runs, shape: Shape) -> Array:
+    slices, z_weights, rows, y_weights, columns, x_weights = taps
+    values = np.zeros((runs.stops - runs.starts).sum(), np.float32)
+    line, voxel = np.empty(block.shape[2], np.float32), 0
+    for run in range(len(runs.starts)):
+        z, y, left, last = run_place(runs, run, shape)
+        for column in range(int(columns[left].min()), int(columns[last].max()) + 1):
+            line[column] = 0
+            for j in range(rows.shape[1]):
+                across = np.float32(0)
+                for i in range(slices.shape[1]):
+                    across += z_weights[z, i] * block[slices[z, i], rows[y, j], column]
+                line[column] += y_weights[y, j] * across
+        for x in range(left, last + 1):
+            for k in range(columns.shape[1]):
+                values[voxel] += x_weights[x, k] * line[columns[x, k]]
+            voxel += 1
     return values
 
 

@@ -49,6 +49,13 @@ def write_table(
         writer.writerows(map(_as_text, row) for row in rows)
 
 
+def write_lines(path: Path, lines: Iterable[str], is_ascii: bool) -> None:
+    """Stream the lines of a CSV file. Excel needs a byte order mark to show what is not ASCII."""
+    encoding = "utf-8" if is_ascii else "utf-8-sig"
+    with atomic_path(path) as temporary, temporary.open("w", encoding=encoding, newline="") as file:
+        file.writelines(f"{line}\r\n" for line in lines)
+
+
 def csv_line(row: Sequence[object]) -> str:
     """Return a row as ``write_table`` writes it, without the end of the line."""
     csv.writer(buffer := io.StringIO()).writerow(map(_as_text, row))

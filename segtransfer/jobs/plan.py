@@ -13,8 +13,9 @@ import numpy as np
 
 from segtransfer._grid import TileGrid, bounding_box, intersect, relative, shape_of, shifted, whole
 from segtransfer._types import Region
+from segtransfer.filters.runs import runs_of
 from segtransfer.io.annotations.labels import Regions
-from segtransfer.tiles.source import TileSource, compute_part
+from segtransfer.tiles.source import OWN_SCORES, TileSource, as_blocks, compute_part
 from segtransfer.tiles.store import TileStore, packed_size
 from segtransfer.tiles.workers import Runner, single_threaded_blas
 
@@ -105,13 +106,15 @@ def _compute_and_save(
     content = box and source.content(frame, box)
     results = compute_part(source, frame, tile, content) if content else {}
     if inside is not None:
-        results = {name: values * inside for name, values in results.items()}
+        results = {name: values * inside for name, values in as_blocks(results).items()}
     if results:  # they are 0 outside the part that is wanted
         notes["foreground"] = int(np.count_nonzero(results["mask"]))
         if "uncertainty" in results:
             notes["uncertainty"] = float(results["uncertainty"].sum(dtype=np.float64))
+    runs = runs_of(results["mask"]) if results else None
     for name, store in stores.items():
-        store.write(frame, tile, results.get(name), notes)
+        block = runs if name == "mask" else results.get(name)
+        store.write(frame, tile, block, notes, support=runs if name == OWN_SCORES else None)
     return notes
 
 

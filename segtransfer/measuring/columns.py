@@ -17,7 +17,7 @@ def object_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:
     centroids = (rows["position_sum"] / rows["voxels"][:, None] + mask.origin) * mask.steps
     axes = list(enumerate("zyx"))[-dims:]
 
-    columns = {"id": rows["number"], "class": _class_names(mask, rows["label"])}
+    columns = {"id": _ids(rows["number"]), "class": _class_names(mask, rows["label"])}
     columns["voxels" if dims == 3 else "pixels"] = rows["voxels"]
     columns[f"volume_{unit}3" if dims == 3 else f"area_{unit}2"] = size
     columns[f"surface_{unit}2" if dims == 3 else f"perimeter_{unit}"] = surface
@@ -26,12 +26,13 @@ def object_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:
         columns[f"bbox_{axis}_start"] = rows["first"][:, i] + mask.origin[i]
         columns[f"bbox_{axis}_stop"] = rows["last"][:, i] + mask.origin[i] + 1
     if mask.scores:
-        columns["mean_score"] = rows["score_sum"] / rows["voxels"]
-    columns["touches_border"] = found.borders.sum(axis=1) > 0
+        columns["mean_score"] = rows["score_sum"] / np.maximum(rows["scored_voxels"], 1)
+    columns["touches_border"] = found.is_cut
     columns[f"length_{unit}"] = found.lengths
-    if found.vessels:
-        columns[f"mean_width_{unit}"] = mean_width(found.tubes, found.lengths, dims)
-        columns["branch_points"] = found.branch_points
+    if vessels := found.vessels:
+        tubes = found.by_object(vessels.segments["owner"], vessels.segments["size"])
+        columns[f"mean_width_{unit}"] = mean_width(tubes, found.lengths, dims)
+        columns["branch_points"] = found.by_object(vessels.branch_owners)
         extents = [found.extents[region] * mask.voxel_size for region in found.regions.tolist()]
         columns[f"length_density_per_{unit}{2 if dims == 3 else ''}"] = found.lengths / extents
     # A few voxels have less surface than any real shape of their size.
@@ -43,14 +44,48 @@ def object_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:
     lengths = np.sqrt((20 if dims == 3 else 16) * principal_axes(rows, mask.steps))
     names = ("major", "middle", "minor") if dims == 3 else ("major", "minor")
     columns |= {f"axis_{name}_{unit}": lengths[:, i] for i, name in enumerate(names)}
-    if mask.greys:
-        columns["mean_grey"] = rows["grey_sum"] / rows["voxels"]
+    intensities = _intensity_columns(mask, found)
+    if intensities:
+        columns["mean_grey"] = intensities["mean_grey"]
     columns[f"nearest_{unit}"] = _nearest(centroids, rows["label"], found.regions)
     if mask.regions:
         columns["region"] = found.regions
     if origin := mask.image.stored.geometry.origin:
         shift = mask.steps * [origin.get(axis, 0) for axis in "zyx"]
         columns |= {f"position_{axis}_{unit}": centroids[:, i] + shift[i] for i, axis in axes}
+    # Rounding leaves a flat object a minor axis that is not quite 0.
+    minor = np.where(lengths[:, dims - 1] > 1e-3 * mask.steps.min(), lengths[:, dims - 1], np.nan)
+    columns |= {"aspect_ratio": lengths[:, 0] / minor, "solidity": found.solidities}
+    columns |= {"pieces": found.pieces, "border_weight": found.border_weights(dims)}
+    if vessels:
+        columns["tips"] = found.by_object(vessels.tip_owners)
+    columns |= intensities | _relation_columns(mask, found)
+    return {name: values[found.is_listed] for name, values in columns.items()}
+
+
+def _intensity_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:
+    columns, voxels = {}, found.sums.rows["voxels"]
+    for channel, name in enumerate(mask.intensity_names):
+        total, squares, least, most = found.sums.intensities[:, channel].T
+        with np.errstate(invalid="ignore"):  # an image may hold infinities
+            spread = np.sqrt(np.maximum(squares / voxels - (total / voxels) ** 2, 0))
+        columns[f"mean_{name}"], columns[f"std_{name}"] = total / voxels, spread * (least != most)
+        columns[f"min_{name}"] = np.where(np.isnan(total), np.nan, least)
+        columns[f"max_{name}"] = np.where(np.isnan(total), np.nan, most)
+    return columns
+
+
+def _relation_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:
+    columns, unit = {}, mask.unit
+    if found.distances is not None and found.contacts is not None:
+        area_unit = f"{unit}2" if mask.dims == 3 else unit
+        for label, name in enumerate(mask.class_names):
+            columns[f"distance_to_{name}_{unit}"] = found.distances[:, label]
+            columns[f"contact_{name}_{area_unit}"] = found.contacts[:, label]
+    if found.sheaths is not None:
+        columns[f"sheath_thickness_{unit}"] = found.sheaths.thicknesses
+        columns[f"fibre_diameter_{unit}"] = found.sheaths.diameters
+        columns["g_ratio"] = found.sheaths.g_ratios
     return columns
 
 
@@ -60,7 +95,7 @@ def segment_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:
     owners = found.index_of(segments["owner"])
     columns = {
         "segment": np.arange(1, len(segments) + 1),
-        "object": segments["owner"],
+        "object": _ids(segments["owner"]),
         "class": _class_names(mask, found.sums.rows["label"][owners]),
         f"length_{unit}": segments["length"],
         f"chord_{unit}": segments["chord"],
@@ -74,7 +109,13 @@ def segment_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:
         columns |= {f"{name}_{axis}_{unit}": ends[:, end, i] for i, axis in axes}
     if mask.regions:
         columns["region"] = found.regions[owners]
-    return columns
+    columns["branch_order"] = segments["order"]
+    return {name: values[found.is_listed[owners]] for name, values in columns.items()}
+
+
+def _ids(numbers: Array) -> Array:
+    """An id from 2**63 up is negative until here."""
+    return numbers.astype(np.uint64) if (numbers < 0).any() else numbers
 
 
 def _class_names(mask: Mask, labels: Array) -> Array:
@@ -83,8 +124,10 @@ def _class_names(mask: Mask, labels: Array) -> Array:
 
 def _nearest(centroids: Array, labels: Array, regions: Array) -> Array:
     """Return the distance to the nearest centre of the same class and region, or NaN."""
-    groups = np.unique(np.column_stack([labels, regions]), axis=0, return_inverse=True)[1].ravel()
+    groups = np.unique(regions, return_inverse=True)[1] * (labels.max(initial=0) + 1) + labels
     reach = 2 * np.abs(centroids).sum(axis=1).max(initial=0) + 1
     apart = np.column_stack([centroids, 2 * reach * groups])
-    distances = KDTree(apart).query(apart, k=[2], distance_upper_bound=reach)[0][:, 0]
+    distances = KDTree(apart, balanced_tree=False).query(apart, k=[2], distance_upper_bound=reach)[
+        0
+    ][:, 0]
     return np.where(np.isfinite(distances), distances, np.nan)

@@ -1,4 +1,4 @@
-"""Hand each object to a function as one array, which is coarser if the object is huge."""
+"""Hand whole objects to a function, in batches that share one reading. A huge one is coarser."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,84 +7,120 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from segtransfer._grid import TileGrid, intersect, relative, shape_of
-from segtransfer._types import Array, Region
-from segtransfer.filters.resample import pooled, pooling_factors
+from segtransfer._grid import TileGrid, intersect, shape_of
+from segtransfer._types import Array, Region, Shape
+from segtransfer.filters.resample import pooling_factors
+from segtransfer.filters.runs import Runs, pooled_counts, runs_of
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner
 
 _Result = TypeVar("_Result")
 
 _MOST_VOXELS = 2**24
-_MOST_AT_ONCE = 2000
+_MOST_AT_ONCE = 4000
 
 
 class Crop(NamedTuple):
-    """One object, as the share of each voxel of its box that it fills.
+    """One object in its own box.
 
     ``corner`` is the first voxel's centre and ``steps`` a voxel's size, in the unit of the results.
+    A coarse copy has the share of each of its voxels that the object fills.
     """
 
-    shares: Array
+    runs: Runs
+    shape: Shape
     corner: Array
     steps: Array
+    coarse_shares: Array | None
+
+    def shares(self) -> Array:
+        if self.coarse_shares is not None:
+            return self.coarse_shares
+        return self.runs.painted(self.shape, np.float32)
+
+
+class Crops(NamedTuple):
+    """Several objects in one box. The runs of object i go from ``ends[i]`` to ``ends[i + 1]``.
+
+    ``firsts`` and ``sides`` give each one's own box within the common one.
+    """
+
+    common: Crop
+    ends: Array
+    firsts: Array
+    sides: Array
+
+    def one(self, index: int) -> Crop:
+        runs, shape, corner, steps, coarse_shares = self.common
+        own = Runs(*(array[self.ends[index] : self.ends[index + 1]] for array in runs))
+        first, sides = self.firsts[index], tuple(self.sides[index].tolist())
+        own = own.placed(shape, -first, sides)
+        return Crop(own, sides, corner + first * steps, steps, coarse_shares)
 
 
 def map_objects(
-    function: Callable[[Crop], _Result],
+    function: Callable[[Crops], _Result],
     rows: Array,
     instances: TileStore,
     frame: int,
     steps: Array,
     runner: Runner,
     stage: str,
-) -> Iterator[tuple[int, _Result]]:
-    """Yield each row's index with its result. Objects within one tile share one reading of it."""
-    tile_shape = instances.grid.tile_shape
-    first, last = rows["first"] // tile_shape, rows["last"] // tile_shape
-    tile = np.ravel_multi_index(tuple(first.T), instances.grid.counts)
-    groups = np.where((first == last).all(axis=1), tile, -1 - np.arange(len(rows)))
+) -> Iterator[tuple[Array, _Result]]:
+    """Yield the indices of each batch of rows with its result."""
+    tile_shape, sides = instances.grid.tile_shape, rows["last"] - rows["first"] + 1
+    tile = np.ravel_multi_index(tuple((rows["first"] // tile_shape).T), instances.grid.counts)
+    groups = np.where((sides <= tile_shape).all(axis=1), tile, -1 - np.arange(len(rows)))
     order = np.argsort(groups, kind="stable")
     starts = np.flatnonzero(np.diff(groups[order], prepend=-len(rows) - 1))
     batches = np.split(order, np.union1d(starts, np.arange(0, len(rows), _MOST_AT_ONCE)))[1:]
     work = partial(_map_batch, function, instances, frame, steps)
-    tasks = ((batch, rows[batch]) for batch in batches)
-    for results in runner.map(stage, work, tasks, len(batches)):
-        yield from results
+    tasks = ((rows["number"][batch], rows["first"][batch], sides[batch]) for batch in batches)
+    results = runner.map(stage, work, tasks, len(batches))
+    return ((batches[number], result) for number, result in enumerate(results))
+
+
+def factors_within(shape: Shape, steps: Array, pitch: float, most_cells: int) -> Array:
+    """Return the voxels in a cell of about ``pitch``, or of more if there are too many cells."""
+    while True:
+        factors = np.minimum(pooling_factors(steps, pitch), shape)
+        if np.ceil(shape / factors).prod() <= most_cells:
+            return factors
+        pitch *= 1.2
 
 
 def _map_batch(
-    function: Callable[[Crop], _Result],
+    function: Callable[[Crops], _Result],
     instances: TileStore,
     frame: int,
     steps: Array,
-    task: tuple[Array, Array],
-) -> list[tuple[int, _Result]]:
-    indices, rows = task
-    box = tuple(map(slice, rows["first"].min(axis=0).tolist(), rows["last"].max(axis=0) + 1))
-    if len(rows) == 1 and math.prod(shape_of(box)) > _MOST_VOXELS:
-        crop = _coarse_crop(instances, frame, box, rows["number"][0], steps)
-        return [(indices[0], function(crop))]
-    block, results = instances.read(box, frame), []
-    for index, row in zip(indices.tolist(), rows, strict=True):
-        own = relative(tuple(map(slice, row["first"], row["last"] + 1)), box)
-        crop = Crop(block[own] == row["number"], row["first"] * steps, steps)
-        results.append((index, function(crop)))
-    return results
+    task: tuple[Array, Array, Array],
+) -> _Result:
+    numbers, firsts, sides = task
+    corner = firsts.min(axis=0)
+    box = tuple(map(slice, corner.tolist(), (firsts + sides).max(axis=0).tolist()))
+    if len(numbers) == 1 and math.prod(shape_of(box)) > _MOST_VOXELS:
+        crop = _coarse_crop(instances, frame, box, numbers[0], steps)
+        ends = np.array([0, len(crop.runs.starts)])
+        return function(Crops(crop, ends, firsts - corner, np.array([crop.shape])))
+    runs = instances.read_runs(box, frame)
+    runs = runs.where(np.isin(runs.values, numbers))
+    runs = runs.where(np.argsort(runs.values, kind="stable"))
+    ends = np.append(np.searchsorted(runs.values, numbers), len(runs.values))
+    runs = runs._replace(values=np.ones_like(runs.values))
+    common = Crop(runs, shape_of(box), corner * steps, steps, None)
+    return function(Crops(common, ends, firsts - corner, sides))
 
 
 def _coarse_crop(instances: TileStore, frame: int, box: Region, number: int, steps: Array) -> Crop:
-    pitch, factors = steps.min(), np.ones(3, np.int64)
-    while np.ceil(shape_of(box) / factors).prod() > _MOST_VOXELS:
-        pitch *= 1.2
-        factors = np.minimum(pooling_factors(steps, pitch), shape_of(box))
+    factors = factors_within(shape_of(box), steps, steps.min(), _MOST_VOXELS)
     shares = np.zeros(-(-np.array(shape_of(box)) // factors), np.float32)
     tile_shape = tuple(np.maximum(instances.grid.tile_shape // factors, 1).tolist())
     for part in TileGrid(shares.shape, tile_shape):
-        fine = (
-            slice(b.start + p.start * f, b.start + p.stop * f)
-            for b, p, f in zip(box, part, factors, strict=True)
-        )
-        shares[part] = pooled(instances.read(intersect(tuple(fine), box), frame) == number, factors)
+        along = zip(box, part, factors.tolist(), strict=True)
+        fine = tuple(slice(b.start + p.start * f, b.start + p.stop * f) for b, p, f in along)
+        runs = instances.read_runs(fine := intersect(fine, box), frame)
+        if len((own := runs.where(runs.values == number)).starts):
+            shares[part] = pooled_counts(own, shape_of(fine), factors)[0] / factors.prod()
     corner = np.array([part.start for part in box]) + (factors - 1) / 2
-    return Crop(shares, corner * steps, steps * factors)
+    return Crop(runs_of(shares > 0), shares.shape, corner * steps, steps * factors, shares)

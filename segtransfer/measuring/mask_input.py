@@ -2,21 +2,26 @@
 
 import logging
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
+from segtransfer._errors import InputError
 from segtransfer._grid import whole
+from segtransfer._types import Region
 from segtransfer._wording import Option
 from segtransfer.io.annotations.click_labels import UNNAMED
-from segtransfer.io.annotations.labels import open_classes, open_regions
-from segtransfer.io.images.geometry import Geometry
+from segtransfer.io.annotations.label_values import PaintedLabels
+from segtransfer.io.annotations.labels import Labels, open_classes, open_regions
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.names import is_drawing
 from segtransfer.io.images.opening import Opening, open_image
-from segtransfer.objects.mask import Mask, read_greys
+from segtransfer.objects.mask import Mask
 from segtransfer.preprocess.field_of_view import field_of_view_of
 
 logger = logging.getLogger(__name__)
+_NO_Z_STEP = "The mask gives no z step, so its pixel size of %g nm is assumed. Set it with %s."
 
 
 def open_mask(
@@ -26,9 +31,11 @@ def open_mask(
     picture = None if image is None else open_image(image, **opening)
     if picture is None and not is_drawing(source):
         source = open_image(source, **opening)
-    labels = open_classes(source, picture, classes)
+    labels = _open_for_all_frames(source, picture, classes)
     own: Image | None = getattr(labels, "image", None)
     like = _with_spacing(own, picture, is_given=opening.get("spacing") is not None)
+    if picture is not None and labels.frames < picture.frames:
+        like = open_image(picture, spacing=like.stored.geometry) if like.aspect else picture
     regions = None if within is None else open_regions(within, like)
     names = labels.class_names
     record: Any = (own.stored.provenance if own else None) or {}
@@ -36,7 +43,10 @@ def open_mask(
         names = (str(record["class_names"][0]),)
     elif names == (UNNAMED,) and record.get("kind") == "instances":
         logger.info("Numbered objects do not record their classes. To get those, measure the mask.")
-    has_ids = getattr(labels, "has_object_ids", False) or record.get("kind") == "instances"
+    if isinstance(labels, PaintedLabels):
+        has_ids = record.get("kind") == "instances" or labels.sample_has_ids
+    else:
+        has_ids = getattr(labels, "has_object_ids", False)
     if ridges and regions is None and not like.is_3d:
         in_view = _in_view(picture) or record.get("in_view")
         if picture is None and in_view is None:
@@ -47,36 +57,72 @@ def open_mask(
             )
     else:
         in_view = None
+
+    def reader(name: str) -> Any:
+        read = getattr(labels, name)
+        return read if labels.frames == like.frames else partial(_first_frame, read)
+
     mask = Mask(
         like,
         whole(like.spatial_shape),
         names,
-        labels.read,
-        ids=labels.read_ids if has_ids else None,  # type: ignore[attr-defined]
+        reader("read"),
+        ids=None if has_ids is False else reader("read_ids"),
         regions=regions.read if regions else None,
-        greys=partial(read_greys, picture) if picture else None,
+        picture=picture,
         in_view=in_view,
+        has_ridges=ridges,
+        some_values=reader("some_values") if has_ids is None else None,
     )
     return mask, picture, [own or source, picture, regions and regions.image]
 
 
+def _open_for_all_frames(source: Any, picture: Image | None, classes: Any) -> Labels:
+    """Open labels of the image's shape, or of the shape of one frame of a movie."""
+    try:
+        return open_classes(source, picture, classes)
+    except InputError:
+        if picture is None or picture.frames == 1 or is_drawing(source):
+            raise
+        labels = open_classes(source, None, classes)
+        if labels.frames > 1 or labels.spatial_shape != picture.spatial_shape:
+            raise
+    logger.info("The mask has one frame, which applies to all %d of the image.", picture.frames)
+    return labels
+
+
+def _first_frame(read: Callable[[Region, int], Any], region: Region, frame: int) -> Any:
+    return read(region, 0)
+
+
 def _with_spacing(own: Image | None, picture: Image | None, is_given: bool) -> Image:
-    """Return the mask, with the image's voxel size if that was given or the mask has none."""
+    """Return the mask, with the image's voxel size if that was given or the mask lacks it."""
     if own is None or picture is None:
         like = own or picture
         assert like is not None
         return like
-    spacing: Geometry = picture.stored.geometry
-    if spacing.sizes and (is_given or not own.spacing_nm):
-        return open_image(own, spacing=spacing)
-    if own.spacing_nm and picture.spacing_nm:
-        sizes = [
-            list(image.spacing_nm.values())[-1] for image in (own, picture) if image.spacing_nm
-        ]
-        if not math.isclose(*sizes, rel_tol=0.01):
-            note = "The mask has pixels of %g nm and the image of %g nm. The mask's are used; "
-            logger.warning(note + "%s overrides them.", *sizes, Option("spacing"))
-    return own
+    ours, theirs = own.stored.geometry, picture.stored.geometry
+    if theirs.sizes and (is_given or not ours.sizes or theirs.physical > ours.physical):
+        return open_image(own, spacing=theirs)
+    if not (ours.physical and theirs.physical):
+        if ours.physical and own.is_3d and "z" not in ours.sizes:
+            logger.warning(_NO_Z_STEP, ours.sizes["x"], Option("spacing"))
+        return own
+    sizes = ours.sizes
+    if own.is_3d and "z" not in sizes and "z" in theirs.sizes:
+        sizes = {"z": theirs.sizes["z"], **sizes}
+        logger.info("The mask gives no z step, so the image's %g nm is used.", sizes["z"])
+    merged = replace(ours, sizes=sizes)
+    axes = [axis for axis in "zyx"[1 - own.is_3d :] if axis in theirs.sizes]
+    if not all(math.isclose(merged.size(a), theirs.size(a), rel_tol=0.01) for a in axes):
+        logger.warning(
+            "Along %s, the mask has voxels of %s nm and the image of %s nm. The mask's are used; "
+            "%s overrides them.",
+            ", ".join(axes),
+            *(" x ".join(f"{one.size(axis):g}" for axis in axes) for one in (merged, theirs)),
+            Option("spacing"),
+        )
+    return own if sizes is ours.sizes else open_image(own, spacing=merged)
 
 
 def _in_view(image: Image | None) -> list[float] | None:

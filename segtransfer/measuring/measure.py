@@ -1,6 +1,7 @@
 """``measure``: the objects of any mask, and the files that show them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from segtransfer._errors import InputError
@@ -15,9 +16,9 @@ from segtransfer.jobs.staging import Output, Staging
 from segtransfer.measuring.mask_input import open_mask
 from segtransfer.measuring.meshes import write_meshes
 from segtransfer.measuring.pictures import write_overlay, write_picture
-from segtransfer.measuring.results import Measurements, find_objects, measure_objects
+from segtransfer.measuring.results import Measurements, find_objects, measurements_of
+from segtransfer.measuring.rules import Rules
 from segtransfer.measuring.tracing import root_place, write_tracing
-from segtransfer.objects.mask import parse_min_size
 from segtransfer.tiles.scheduling import open_runner
 from segtransfer.tiles.sweep import SWEEP_BYTES
 
@@ -61,7 +62,8 @@ def measure(
     table, segments
         CSV files with one row per object, and one per stretch of a vessel.
     swc, root
-        A file for the centrelines as trees; with a voxel ``([z,] y, x)``, only the tree under it.
+        A file for the centrelines as trees; with a voxel ``([z,] y, x)``, only the tree under it,
+        whose branch orders are then counted from there.
     meshes
         An ``.obj`` or ``.ply`` file for the objects' surfaces, in the table's unit.
     picture
@@ -98,12 +100,13 @@ def measure(
     ridges = ridges or segments is not None or swc is not None
     opening = picked(options, Opening)
     opened, shown, inputs = open_mask(mask, image, within, classes, ridges, **opening)
-    frames, min_voxels = opened.image.frames, parse_min_size(chosen.min_size, opened.image)
+    frames, rules = opened.image.frames, Rules.of(chosen, opened.image, opened.class_names, ridges)
     check_outputs(outputs, inputs, overwrite=writing.overwrite, shape=(frames, *opened.shape))
-    _check_choices(outputs, frames, opened.dims, root)
-    place = None if root is None else root_place(root, opened)
+    _check_choices(outputs, frames, opened.dims, root is not None and chosen.max_order is None)
+    if root is not None:
+        rules = replace(rules, root=root_place(root, opened))
     held = opened.image.stored.array.cache_bytes
-    work = digest(["measure", opened.image.name, chosen.key(min_voxels)])
+    work = digest(["measure", opened.image.name, chosen.key(rules.min_voxels)])
 
     with (
         Staging(outputs, work, writing.overwrite).open(
@@ -111,14 +114,14 @@ def measure(
         ) as staging,
         open_runner(resources, staging.scratch, SWEEP_BYTES, progress, held) as runner,
     ):
-        objects = find_objects(opened, chosen, staging.scratch, runner)
-        result, (first, *_) = measure_objects(opened, objects, chosen, runner, ridges)
-        paths = staging.staged
+        opened = opened.settled(runner)
+        objects, found = find_objects(opened, rules, staging.scratch, runner, measured=True)
+        result, first, paths = measurements_of(opened, found), found[0], staging.staged
         if "instances" in paths:
             record = {
                 "class_names": list(opened.class_names),
                 "mask": opened.image.name,
-                **chosen.recorded(min_voxels),
+                **chosen.recorded(rules.min_voxels),
                 "in_view": opened.in_view,
             }
             write_layer(
@@ -136,7 +139,7 @@ def measure(
         if "segments" in paths and result.segments is not None:
             result.segments.write(paths["segments"])
         if "swc" in paths:
-            write_tracing(paths["swc"], opened, first, place)
+            write_tracing(paths["swc"], opened, first, only_first=root is not None)
         if "meshes" in paths:
             write_meshes(paths["meshes"], opened, objects.store, first, runner)
         if "picture" in paths:
@@ -147,7 +150,7 @@ def measure(
     return result
 
 
-def _check_choices(outputs: dict[str, Output], frames: int, dims: int, root: Any) -> None:
+def _check_choices(outputs: dict[str, Output], frames: int, dims: int, has_root: bool) -> None:
     if frames > 1 and (asked := sorted(outputs.keys() & {"swc", "meshes"})):
         raise InputError(
             "%s can hold one frame, but the mask has %s. Measure one frame, or if they are slices, "
@@ -158,7 +161,7 @@ def _check_choices(outputs: dict[str, Output], frames: int, dims: int, root: Any
         )
     if "meshes" in outputs and dims == 2:
         raise InputError("Meshes need a stack, but the mask is 2D. Leave out %s.", Option("meshes"))
-    if root is not None and "swc" not in outputs:
+    if has_root and not outputs.keys() & {"swc", "segments"}:
         raise InputError(
             "%s picks the tree of a tracing. Add %s, or leave it out.",
             Option("root"),

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from segtransfer._types import Array
 from segtransfer.io.outputs.display import colours_of
-from segtransfer.measuring.crops import Crop, map_objects
+from segtransfer.measuring.crops import Crop, Crops, map_objects
 from segtransfer.measuring.properties import FrameMeasures
 from segtransfer.objects.mask import Mask
 from segtransfer.tiles.store import TileStore
@@ -46,25 +46,31 @@ class _Mesh(NamedTuple):
 def write_meshes(
     path: Path, mask: Mask, instances: TileStore, found: FrameMeasures, runner: Runner
 ) -> None:
-    rows = found.sums.rows
+    rows = found.sums.rows[found.is_listed]
 
     def meshes() -> Iterator[_Mesh]:
         count = 0
-        for row, (vertices, faces) in map_objects(
-            _surface, rows, instances, 0, mask.steps, runner, "Making meshes"
+        for batch, surfaces in map_objects(
+            _surfaces, rows, instances, 0, mask.steps, runner, "Making meshes"
         ):
-            yield _Mesh(int(rows["number"][row]), vertices, faces + count)
-            count += len(vertices)
+            numbers = rows["number"][batch].astype(np.uint64).tolist()
+            for number, (vertices, faces) in zip(numbers, surfaces, strict=True):
+                yield _Mesh(number, vertices, faces + count)
+                count += len(vertices)
 
     unit = "micrometres" if mask.unit == "um" else "pixels"
     (_write_obj if path.suffix.lower() == ".obj" else _write_ply)(path, meshes(), unit)
+
+
+def _surfaces(crops: Crops) -> list[tuple[Array, Array]]:
+    return [_surface(crops.one(index)) for index in range(len(crops.sides))]
 
 
 def _surface(crop: Crop) -> tuple[Array, Array]:
     """The level is chosen to keep the object's volume, so that thin parts do not melt away."""
     from skimage.measure import marching_cubes
 
-    shares = np.pad(crop.shares.astype(np.float32), _MARGIN)
+    shares = np.pad(crop.shares(), _MARGIN)
     field = ndimage.gaussian_filter(shares, _SMOOTHING) + shares / 4
     count = max(round(float(shares.sum(dtype=float))), 1)
     level = np.partition(field[field > 0], (-count - 1, -count))[[-count - 1, -count]].mean()

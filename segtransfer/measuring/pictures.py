@@ -11,11 +11,12 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from segtransfer._grid import grow, relative, shape_of
+from segtransfer._grid import block_around, grow, relative, shape_of
 from segtransfer._types import Array, Progress, Region, Shape
 from segtransfer._wording import counted
+from segtransfer.filters.runs import Runs
 from segtransfer.io.images.image import Image
-from segtransfer.io.outputs.display import Display, central_slice, colours_of, painted, reduced
+from segtransfer.io.outputs.display import Display, colours_of, painted, reduced
 from segtransfer.io.outputs.raster import Raster
 from segtransfer.io.outputs.writers import write_image
 from segtransfer.measuring.properties import FrameMeasures
@@ -24,7 +25,7 @@ from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.sweep import sweep_grid
 from segtransfer.tiles.workers import Runner
 
-_SLICE_SIDE = 1400
+_SLICE_SIDE, _WIDEST_WINDOW, _MOST_NUMBERS = 1400, 4096, 150
 _VIEW_CELLS, _VIEW_SIDE = 12_000_000, 520
 _TURN, _TILT = math.radians(25), math.radians(50)
 _LIGHT = np.array([-0.8, -0.45, -0.4])  # away from the viewer, down, right
@@ -54,14 +55,10 @@ def write_picture(
     found: FrameMeasures,
     runner: Runner,
 ) -> None:
-    """Show the first frame: the slice that cuts most objects, and beside it a stack in 3D."""
+    """Show the first frame: its fullest slice with the objects' numbers, and a stack in 3D too."""
     from matplotlib.figure import Figure
 
-    rows, steps = found.sums.rows, mask.steps
-    areas = np.zeros(mask.shape[0] + 1)
-    for ends, sign in ((rows["first"][:, 0], 1), (rows["last"][:, 0] + 1, -1)):
-        np.add.at(areas, ends, sign * rows["voxels"] / (rows["last"] - rows["first"] + 1)[:, 0])
-    region = central_slice(mask.shape, int(np.cumsum(areas)[:-1].argmax()))
+    steps, region = mask.steps, _fullest_window(instances, runner)
     shown = _painted(Display.of(image) if image else None, instances, region, 0)[0]
     height, width = shape_of(region)[1:] * steps[1:]
 
@@ -69,8 +66,9 @@ def write_picture(
     panels = figure.subplots(1, mask.dims - 1, squeeze=False)[0]
     shown = reduced(shown, math.ceil(max(shown.shape) / _SLICE_SIDE))
     panels[0].imshow(shown, extent=(0, width, height, 0))
-    objects = counted(len(rows), "object")
+    objects = counted(int(found.is_listed.sum()), "object")
     panels[0].set_title(f"Slice {region[0].start}" if mask.dims == 3 else objects)
+    _add_numbers(panels[0], instances.read_runs(region), shape_of(region), steps)
     _add_scale_bar(panels[0], width, mask.unit)
     if mask.dims == 3:
         _draw_in_3d(panels[1], mask, instances, runner)
@@ -78,6 +76,45 @@ def write_picture(
     for panel in panels:
         panel.set_axis_off()
     figure.savefig(path, dpi=150, bbox_inches="tight")
+
+
+def _fullest_window(instances: TileStore, runner: Runner) -> Region:
+    """Return the slice with most of the objects; of a huge one, the part about its fullest tile."""
+    grid = instances.grid
+    areas = np.zeros((grid.shape[0], *grid.counts[1:]), np.int64)
+    found = runner.map("Choosing a slice", partial(_slice_areas, instances), grid, len(grid))
+    for index, tile_areas in enumerate(found):
+        _, row, column = grid.position(index)
+        areas[grid[index][0], row, column] = tile_areas
+    z = int(areas.sum(axis=(1, 2)).argmax())
+    tile = np.unravel_index(areas[z].argmax(), areas[z].shape)
+    centre = np.r_[z, (np.array(tile) + 0.5) * grid.tile_shape[1:]]
+    return block_around(centre, (1, _WIDEST_WINDOW, _WIDEST_WINDOW), grid.shape)
+
+
+def _slice_areas(instances: TileStore, tile: Region) -> Array:
+    (starts, stops, _), (depth, height, width) = instances.read_runs(tile), shape_of(tile)
+    return np.bincount(starts // (height * width), stops - starts, depth)
+
+
+def _add_numbers(panel: Any, runs: Runs, shape: Shape, steps: Array) -> None:
+    """Write the numbers of the largest objects in a slice, each on its run nearest its middle."""
+    from matplotlib.patheffects import withStroke
+
+    small, numbers = runs.compacted()
+    sizes, lengths = small.sizes(), runs.stops - runs.starts
+    middles = np.column_stack([runs.starts % shape[2] + lengths / 2, runs.starts // shape[2] + 0.5])
+    style = {"color": "white", "fontsize": 6, "ha": "center", "va": "center", "clip_on": True}
+    for index in np.argsort(-sizes[1:], kind="stable")[:_MOST_NUMBERS] + 1:
+        own, weights = middles[small.values == index], lengths[small.values == index]
+        place = own[np.linalg.norm(own - np.average(own, 0, weights), axis=1).argmin()]
+        text = panel.text(*place * steps[:0:-1], str(numbers[index].astype(np.uint64)), **style)
+        text.set_path_effects([withStroke(linewidth=1.5, foreground="black")])
+
+
+def _positive(instances: TileStore, region: Region) -> Array:
+    numbers = instances.read(region)
+    return np.abs(numbers, out=numbers)
 
 
 def _painted(display: Display | None, instances: TileStore, region: Region, frame: int) -> Array:
@@ -104,7 +141,9 @@ def _draw_in_3d(panel: Any, mask: Mask, instances: TileStore, runner: Runner) ->
     """Project the surface voxels of a coarse copy, nearest in front, and light them."""
     size = mask.steps * mask.shape
     pitch = max(np.cbrt(size.prod() / _VIEW_CELLS), size.max() / _VIEW_SIDE)
-    numbers = np.pad(coarse_copy(instances.read, mask.shape, pitch / mask.steps, runner), 1)
+    numbers = np.pad(
+        coarse_copy(partial(_positive, instances), mask.shape, pitch / mask.steps, runner), 1
+    )
     inside = numbers != 0
     points = np.argwhere(inside & ~ndimage.binary_erosion(inside))
     smooth = ndimage.gaussian_filter(inside.astype(np.float32), max(mask.steps[0] / pitch / 2, 1.5))

@@ -1,21 +1,29 @@
-"""Gather the properties of one frame's numbered objects, of which the tables are made."""
+"""Gather the properties of the numbered objects, frame by frame. The tables are made of them."""
 
+import logging
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from segtransfer._types import Array
+from segtransfer._wording import Option, counted
 from segtransfer.measuring.crops import map_objects
-from segtransfer.measuring.shapes import diameter_and_length
+from segtransfer.measuring.rules import Rules
+from segtransfer.measuring.shapes import shape_measures
+from segtransfer.measuring.sheaths import Sheaths, measure_sheaths
 from segtransfer.measuring.voxel_sums import Sums, sum_measures
 from segtransfer.objects.mask import Mask
+from segtransfer.objects.numbering import Instances
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner
 
 if TYPE_CHECKING:
     from segtransfer.measuring.ridges.vessels import Vessels
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -24,58 +32,127 @@ class FrameMeasures:
 
     Attributes
     ----------
-    borders
-        Along each axis, how many of the two borders an object touches.
+    counts
+        What each object adds to the unbiased count: less than 1 if it is cut.
+    is_listed
+        Whether it is in the tables and files. Densities and distances also know the others.
     extents
         The voxels of each region that densities refer to: those in view.
-    tubes
-        For ridges: the size without the rounded ends, from which the width follows.
+    distances, contacts
+        With a column for each class.
     dimensions
         For ridges: the fractal dimension of all, and of each class.
     """
 
     sums: Sums
     regions: Array
-    borders: Array
+    counts: Array
+    is_cut: Array
+    is_listed: Array
     extents: dict[int, float]
+    pieces: Array
     diameters: Array
+    solidities: Array
     lengths: Array
-    branch_points: Array
-    tubes: Array
+    distances: Array | None = None
+    contacts: Array | None = None
+    sheaths: Sheaths | None = None
     vessels: "Vessels | None" = None
     dimensions: Array | None = None
 
     def index_of(self, numbers: Array) -> Array:
         return np.searchsorted(self.sums.rows["number"], numbers)
 
+    def by_object(self, numbers: Array, values: Array | None = None) -> Array:
+        """Sum some values, or count them, by the objects to which they belong."""
+        return np.bincount(self.index_of(numbers), values, len(self.sums.rows))
 
-def measure_frame(
-    mask: Mask, instances: TileStore, frame: int, runner: Runner, ridges: bool
+    def border_weights(self, dims: int) -> Array:
+        """Miles and Lantuejoul's weights: one over the chance that each object's box is not cut."""
+        rows, regions = self.sums.rows, self.sums.regions
+        window = regions[np.searchsorted(regions["number"], self.regions)]
+        room, sides = ((box["last"] - box["first"] + 1)[:, -dims:] for box in (window, rows))
+        return (room / np.maximum(room - sides - 1, 1)).prod(axis=1) * ~self.is_cut
+
+
+def measure_objects(
+    mask: Mask, instances: Instances, rules: Rules, folder: Path, runner: Runner
+) -> tuple[Instances, list[FrameMeasures]]:
+    """Return the objects that are listed, and the measures of each frame."""
+    frames = [
+        _measure_frame(mask, instances, frame, rules, folder / f"surfaces-{frame}", runner)
+        for frame in range(mask.image.frames)
+    ]
+    if scattered := sum(map(len, instances.pieces.values())):
+        logger.info(
+            "%s on several separate pieces, which are measured as one object; see the column "
+            "'pieces'. %s parts them, and if the values are classes, name them with %s.",
+            f"{counted(scattered, 'id')} {'is' if scattered == 1 else 'are'}",
+            Option("split", True),
+            Option("classes"),
+        )
+    if rules.exclude_border:
+        kept = [found.sums.rows["number"][found.is_listed] for found in frames]
+        instances = instances.keeping(kept, folder / "whole", runner)
+    return instances, frames
+
+
+def _measure_frame(
+    mask: Mask, instances: Instances, frame: int, rules: Rules, folder: Path, runner: Runner
 ) -> FrameMeasures:
-    sums = sum_measures(mask, instances, frame, runner)
-    rows = sums.rows
-    borders = (rows["first"] == 0).astype(int) + (rows["last"] + 1 == mask.shape)
-    extents: dict[int, float] = dict(sums.region_voxels)
+    store = instances.store
+    sums = sum_measures(mask, store, frame, runner)
+    rows, counts = sums.rows, _unbiased_counts(sums.rows, mask)
+    extents = dict(zip(*(sums.regions[key].tolist() for key in ("number", "voxels")), strict=True))
     if mask.in_view and mask.regions is None:
         extents[1] = mask.in_view[frame]
-    shapes, measure = np.zeros((2, len(rows))), partial(diameter_and_length, mask.dims, not ridges)
-    for row, shape in map_objects(
-        measure, rows, instances, frame, mask.steps, runner, "Measuring shapes"
+    pieces, scattered = np.ones(len(rows), np.int64), instances.pieces[frame]
+    pieces[np.searchsorted(rows["number"], list(scattered))] = list(scattered.values())
+    shapes = np.zeros((len(rows), 3))
+    measure = partial(shape_measures, mask.dims, not mask.has_ridges)
+    for batch, values in map_objects(
+        measure, rows, store, frame, mask.steps, runner, "Measuring shapes"
     ):
-        shapes[:, row] = shape
-    branch_points = np.zeros(len(rows), np.int64)
-    borders, tubes = borders[:, -mask.dims :], np.zeros(len(rows))
+        shapes[batch] = values
+    is_cut, is_listed = counts < 1, np.ones(len(rows), bool)
     found = FrameMeasures(
-        sums, sums.regions, borders, extents, shapes[0], shapes[1], branch_points, tubes
+        sums, sums.main_regions(), counts, is_cut, is_listed, extents, pieces, *shapes.T
     )
-    if ridges:
-        from segtransfer.measuring.ridges.fractal import fractal_dimensions
-        from segtransfer.measuring.ridges.vessels import trace_vessels
+    if rules.contact is not None:
+        from segtransfer.measuring.contacts import measure_contacts
 
-        found.vessels = vessels = trace_vessels(mask, instances, frame, runner)
-        owners = found.index_of(vessels.skeleton.owners)
-        found.lengths = np.bincount(owners, vessels.lengths, len(rows)).astype(float)
-        np.add.at(tubes, found.index_of(vessels.segments["owner"]), vessels.segments["size"])
-        np.add.at(branch_points, found.index_of(vessels.branch_owners), 1)
-        found.dimensions = fractal_dimensions(mask, instances, frame, runner)
+        found.distances, found.contacts = measure_contacts(
+            mask, store, frame, rows, found.regions, rules.contact, folder, runner
+        )
+    if rules.sheath is not None:
+        found.sheaths = measure_sheaths(mask, store, frame, rows, rules.sheath, runner)
+        found.is_cut |= found.sheaths.is_cut
+    if rules.exclude_border:
+        found.is_listed = ~found.is_cut
+    if mask.has_ridges:
+        _add_ridges(found, mask, store, frame, rules, runner)
     return found
+
+
+def _unbiased_counts(rows: Array, mask: Mask) -> Array:
+    """The mean of the unbiased counting frame over its placings: each border halves an object.
+
+    A region's edge counts as the image's does where it runs along the axes, and else as one border.
+    """
+    first, last, before, after = (rows[key] for key in ("first", "last", "cut_before", "cut_after"))
+    is_oblique = ((before > first) | (after < last)).max(axis=1, keepdims=True)
+    low = (first == 0) | ((before == first) & ~is_oblique)
+    high = (last + 1 == mask.shape) | ((after == last) & ~is_oblique)
+    return (1 - low / 2 - high / 2)[:, -mask.dims :].prod(axis=1) / (1 + is_oblique[:, 0])
+
+
+def _add_ridges(
+    found: FrameMeasures, mask: Mask, instances: TileStore, frame: int, rules: Rules, runner: Runner
+) -> None:
+    from segtransfer.measuring.ridges.fractal import fractal_dimensions
+    from segtransfer.measuring.ridges.vessels import trace_vessels
+
+    rows = found.sums.rows
+    found.vessels = vessels = trace_vessels(mask, instances, frame, rows, rules, runner)
+    found.lengths = found.by_object(vessels.segments["owner"], vessels.segments["length"]) * 1.0
+    found.dimensions = fractal_dimensions(mask, instances, frame, rows, runner)

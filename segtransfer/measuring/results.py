@@ -3,16 +3,17 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from segtransfer._options import ObjectOptions
 from segtransfer._types import Array
 from segtransfer._wording import counted, html_table
-from segtransfer.io.tables import write_table
-from segtransfer.objects.mask import Mask, parse_min_size
+from segtransfer.io.tables import csv_line, write_lines
+from segtransfer.measuring.rules import Rules
+from segtransfer.objects.mask import Mask
 from segtransfer.tiles.workers import Runner
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ RIDGE_TOTALS = (
 )
 _ROWS_AT_ONCE = 10_000
 _ROWS_SHOWN = 20
+_PLAIN_BELOW = 9e8  # above this, nine digits need an exponent where Python spells a float without
 
 
 class ResultTable(dict[str, Array]):
@@ -44,12 +46,17 @@ class ResultTable(dict[str, Array]):
         return table
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
-        for start in range(0, len(self["class"]), _ROWS_AT_ONCE):
-            parts = (column[start : start + _ROWS_AT_ONCE] for column in self.values())
-            yield from zip(*map(_cells, parts), strict=True)
+        return zip(*map(_cells, self.values()), strict=True)
 
     def write(self, path: Path) -> None:
-        write_table(path, list(self), self.rows())
+        """Write the table as CSV. Each column is spelled at once, which is far quicker."""
+        names = [*self, *set(self["class"].tolist())]
+        write_lines(path, chain([csv_line(list(self))], self._lines()), "".join(names).isascii())
+
+    def _lines(self) -> Iterator[str]:
+        for start in range(0, len(self["class"]), _ROWS_AT_ONCE):
+            parts = (column[start : start + _ROWS_AT_ONCE] for column in self.values())
+            yield from map(",".join, zip(*map(_spelled, parts), strict=True))
 
     def _repr_html_(self) -> str:
         shown = ResultTable({name: column[:_ROWS_SHOWN] for name, column in self.items()})
@@ -95,23 +102,22 @@ class Measurements:
         return html_table(total_rows(self.totals)) + self.table._repr_html_()
 
 
-def find_objects(mask: Mask, options: ObjectOptions, scratch: Path, runner: Runner) -> "Instances":
-    """Number a mask's objects. ``segment``, ``batch`` and ``measure`` all come through here."""
+def find_objects(
+    mask: Mask, rules: Rules, scratch: Path, runner: Runner, *, measured: bool
+) -> tuple["Instances", list["FrameMeasures"]]:
+    """Number a mask's objects and, if they are to be ``measured``, give each frame's measures.
+
+    ``segment``, ``batch`` and ``measure`` all come through here.
+    """
     from segtransfer.objects.numbering import identify
 
-    min_voxels = parse_min_size(options.min_size, mask.image)
-    return identify(mask, scratch, runner, min_voxels=min_voxels, split=options.split)
+    sizes = {"min_voxels": rules.min_voxels, "hole_voxels": rules.hole_voxels}
+    instances = identify(mask, scratch, runner, split=rules.split, **sizes)
+    if not (measured or rules.exclude_border):
+        return instances, []
+    from segtransfer.measuring.properties import measure_objects
 
-
-def measure_objects(
-    mask: Mask, objects: "Instances", options: ObjectOptions, runner: Runner, ridges: bool
-) -> tuple[Measurements, list["FrameMeasures"]]:
-    """Measure numbered objects, for all three commands. Each frame's raw measures come too."""
-    from segtransfer.measuring.properties import measure_frame
-
-    frames = range(mask.image.frames)
-    found = [measure_frame(mask, objects.store, frame, runner, ridges) for frame in frames]
-    return measurements_of(mask, found), found
+    return measure_objects(mask, instances, rules, scratch, runner)
 
 
 def measurements_of(mask: Mask, frames: Sequence["FrameMeasures"]) -> Measurements:
@@ -141,6 +147,7 @@ def total_rows(totals: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "length", f"{totals['length']:,.1f} {unit}"
         yield "mean width", f"{totals['mean_width'] or 0:.3g} {unit}"
         yield "branch points", f"{totals['branch_points']:,}"
+        yield "tips", f"{totals['tips']:,}"
         for key in ("tortuosity", "fractal_dimension"):
             if totals[key] is not None:
                 yield key.replace("_", " "), f"{totals[key]:.3f}"
@@ -149,6 +156,11 @@ def total_rows(totals: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield f"{extent} fraction", f"{totals['volume_fraction']:.2%}"
         corrected = f"{totals['unbiased_count']:,.1f} objects when corrected for the border"
         yield f"number per {size_unit}", f"{totals['number_per_volume']:.3g}, from {corrected}"
+        if (mean := totals["corrected_mean_volume"]) is not None:
+            yield f"mean {extent}", f"{mean:.3g} {size_unit}, corrected for the border"
+    if totals.get("fibres"):
+        fibres = counted(totals["fibres"], "whole fibre")
+        yield "g-ratio", f"{totals['mean_g_ratio']:.3f}, the mean of {fibres}"
     classes = totals["classes"] if len(totals["classes"]) > 1 else {}
     regions = totals.get("regions", {})
     regions = {f"region {name}": group for name, group in regions.items() if 1 < len(regions) <= 20}
@@ -160,3 +172,17 @@ def _cells(column: Array) -> list[object]:
     if column.dtype.kind != "f":
         return column.tolist()
     return [None if math.isnan(value) else float(f"{value:.9g}") for value in column.tolist()]
+
+
+def _spelled(column: Array) -> list[str]:
+    if column.dtype == object:
+        texts = {name: csv_line([name]) for name in set(column.tolist())}
+        return [texts[name] for name in column.tolist()]
+    values, index = np.unique(column, return_inverse=True)
+    if column.dtype.kind == "f" and not (np.abs(values) >= _PLAIN_BELOW).any():
+        digits = ("%.9g " * len(values) % tuple(values.tolist())).split()
+        cells = [text if "." in text or "e" in text else f"{text}.0" for text in digits]
+        cells[-1] = cells[-1].removeprefix("nan.0")
+    else:
+        cells = ["" if cell is None else str(cell) for cell in _cells(values)]
+    return np.array(cells, object)[index].tolist()

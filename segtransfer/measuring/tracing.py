@@ -3,9 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-import networkx as nx
 import numpy as np
 from scipy import ndimage
 
@@ -14,15 +12,15 @@ from segtransfer._types import Array
 from segtransfer.io.annotations.swc import write_swc
 from segtransfer.io.faults import shape_text
 from segtransfer.measuring.properties import FrameMeasures
+from segtransfer.measuring.ridges.graph import Edge
 from segtransfer.measuring.ridges.vessels import Vessels
-from segtransfer.objects.curves import arc_positions, mean_width, smoothed_path
+from segtransfer.objects.curves import arc_positions, mean_width
 from segtransfer.objects.mask import Mask
 
 _NODE_SPACING = 3.0  # pixels
-_FARTHEST_ROOT = 10  # pixels outside the outline
 
 
-def root_place(root: str | Sequence[float], mask: Mask) -> Array:
+def root_place(root: str | Sequence[float], mask: Mask) -> tuple[float, ...]:
     """Return the place of a voxel that is given as ``([z,] y, x)``."""
     axes, shape = ",".join("zyx"[-mask.dims :]), mask.shape[-mask.dims :]
     try:
@@ -36,70 +34,44 @@ def root_place(root: str | Sequence[float], mask: Mask) -> Array:
             f"The root {root!r} is no voxel of the mask, which is {shape_text(shape)}. Give it as "
             f"{axes}, in pixels from 0."
         )
-    return np.r_[np.zeros(3 - mask.dims), voxel] * mask.steps
+    return tuple(np.r_[np.zeros(3 - mask.dims), voxel] * mask.steps)
 
 
-def write_tracing(path: Path, mask: Mask, found: FrameMeasures, place: Array | None) -> None:
-    vessels, root = found.vessels, None
+def write_tracing(path: Path, mask: Mask, found: FrameMeasures, only_first: bool) -> None:
+    """Write the trees of the listed objects, or only that at the given root."""
+    vessels = found.vessels
     assert vessels is not None
-    if place is not None:
-        root, gap = _nearest(vessels, place) or (None, np.inf)
-        if gap > _FARTHEST_ROOT * mask.steps[2]:
-            raise InputError(
-                "There is no vessel or neurite at the root. Give a voxel on it, with the row "
-                "before the column, in pixels from 0."
-            )
+    roots = np.array(vessels.roots[:1] if only_first else vessels.roots, np.int64)
+    roots = roots[found.is_listed[found.index_of(vessels.skeleton.owners[roots])]]
     # With no voxel size, tracing programs count z in slices.
     unit, scale = ("micrometres", 1.0) if mask.unit == "um" else ("pixels", mask.steps)
-    nodes = ((at / scale, radius, parent) for at, radius, parent in _trees(vessels, root))
-    write_swc(path, nodes, unit)
+    nodes = _tree_nodes(vessels, roots.tolist())
+    write_swc(path, ((at / scale, radius, parent) for at, radius, parent in nodes), unit)
 
 
-def _nearest(vessels: Vessels, place: Array) -> tuple[int, float] | None:
-    """Return the node of the segment nearest to a place, and the gap to that one's outline."""
-    best = None
-    for first, last, edge in vessels.graph.edges(data=True):
-        voxels = edge["voxels"]
-        gaps = np.linalg.norm(vessels.skeleton.voxels[voxels] * vessels.steps - place, axis=1)
-        gaps -= vessels.skeleton.radii[voxels]
-        if best is None or gaps.min() < best[1]:
-            other = last if edge["start"] == first else first
-            best = edge["start"] if 2 * gaps.argmin() < len(gaps) else other, gaps.min()
-    return best
-
-
-def _trees(vessels: Vessels, root: int | None = None) -> Iterator[tuple[Array, float, int]]:
+def _tree_nodes(vessels: Vessels, roots: list[int]) -> Iterator[tuple[Array, float, int]]:
     """Yield each node's place, radius and parent, counted from 1 with -1 for none.
 
-    A tree starts at ``root``, or at its widest free end. A loop is cut, and keeps its length.
+    A loop is cut, and keeps its length.
     """
-    graph, count = vessels.graph, 0
-    parts = nx.connected_components(graph) if root is None else [{root}]
-    for part in parts:
-        start = max(part, key=lambda node: (graph.degree(node) == 1, _width_at(vessels, node)))
+    count = 0
+    for root in roots:
         count += 1
-        numbers = {start: count}
-        yield vessels.skeleton.voxels[start] * vessels.steps, _width_at(vessels, start) / 2, -1
-        for first, last, key in nx.edge_bfs(graph, start):
-            parent = numbers[first]
-            for place, radius in _nodes_along(vessels, graph.edges[first, last, key], first):
+        numbers = {root: count}
+        yield vessels.graph.places[root], vessels.width_at(root) / 2, -1
+        for near, far, edge in vessels.graph.walk(root):
+            parent = numbers[near]
+            for place, radius in _nodes_along(vessels, edge, near):
                 yield place, radius, parent
                 parent = count = count + 1
-            numbers.setdefault(last, count)
+            numbers.setdefault(far, count)
 
 
-def _width_at(vessels: Vessels, node: int) -> float:
-    rows = vessels.segments[[row for _, _, row in vessels.graph.edges(node, data="row")]]
-    return float(mean_width(rows["size"].sum(), rows["length"].sum(), vessels.dims))
-
-
-def _nodes_along(
-    vessels: Vessels, edge: dict[str, Any], first: int
-) -> Iterator[tuple[Array, float]]:
-    voxels = edge["voxels"][:: 1 if edge["start"] == first else -1]
-    path = smoothed_path(vessels.skeleton.voxels[voxels] * vessels.steps, vessels.steps)
-    along, row = arc_positions(path), vessels.segments[edge["row"]]
-    count = max(round(along[-1] / (_NODE_SPACING * vessels.steps.min())), 1)
+def _nodes_along(vessels: Vessels, edge: Edge, first: int) -> Iterator[tuple[Array, float]]:
+    voxels = edge.voxels_from(first)
+    path, row = vessels.graph.path(voxels), vessels.segments[edge.row]
+    along = arc_positions(path)
+    count = max(round(along[-1] / (_NODE_SPACING * vessels.graph.steps.min())), 1)
     shares = np.linspace(0, 1, count + 1)[1:]
     places = np.column_stack([np.interp(shares * along[-1], along, axis) for axis in path.T])
     # Distances to the outline give the taper, and the segment's size the exact mean.

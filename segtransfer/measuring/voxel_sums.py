@@ -1,58 +1,90 @@
-"""The measures that are sums over voxels, gathered tile by tile in one sweep and then merged."""
+"""The measures that are sums over voxels, gathered tile by tile in one sweep and then merged.
+
+They are taken from the objects' runs, so the background costs nothing.
+"""
 
 import functools
 import itertools
-import math
-from collections import Counter
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 
-from segtransfer._grid import shape_of
+from segtransfer._grid import grow, relative, shape_of
 from segtransfer._jit import jit
-from segtransfer._types import Array, Region
-from segtransfer.filters.runs import compact
+from segtransfer._types import Array, Region, Shape
+from segtransfer.filters.runs import Runs, overlaps, run_place, runs_of, touching
 from segtransfer.objects.curves import directions
 from segtransfer.objects.mask import Mask
+from segtransfer.objects.stitching import with_near_halo
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner
 
-MEASURES = np.dtype(
-    [
-        ("number", np.int64),
-        ("label", np.int64),
-        ("voxels", np.int64),
-        ("position_sum", np.int64, 3),
-        ("product_sum", np.float64, (3, 3)),
-        ("first", np.int64, 3),
-        ("last", np.int64, 3),
-        ("surface", np.float64),
-        ("score_sum", np.float64),
-        ("grey_sum", np.float64),
-    ]
-)
-_SUMMED = ("voxels", "position_sum", "product_sum", "surface", "score_sum", "grey_sum")
+_FAR = np.iinfo(np.int64).max
+_FIELDS = [
+    # name, type, shape, how two pieces' values are merged, and the value for no voxel
+    ("number", np.int64, (), np.maximum, -_FAR - 1),
+    ("label", np.int64, (), np.maximum, 1),
+    ("voxels", np.int64, (), np.add, 0),
+    ("position_sum", np.int64, (3,), np.add, 0),
+    ("product_sum", np.float64, (3, 3), np.add, 0),
+    ("first", np.int64, (3,), np.minimum, _FAR),
+    ("last", np.int64, (3,), np.maximum, -1),
+    ("surface", np.float64, (), np.add, 0),
+    ("score_sum", np.float64, (), np.add, 0),
+    ("scored_voxels", np.int64, (), np.add, 0),
+    # Along each axis, the innermost voxels that have a region's edge before and after them.
+    ("cut_before", np.int64, (3,), np.maximum, -1),
+    ("cut_after", np.int64, (3,), np.minimum, _FAR),
+]
+MEASURES = np.dtype([field[:3] for field in _FIELDS])
+_INTENSITIES = ((np.add, 0.0), (np.add, 0.0), (np.minimum, np.inf), (np.maximum, -np.inf))
 
 
-def no_measures(count: int) -> Array:
-    """Return the rows of objects that have no voxel yet."""
-    rows = np.zeros(count, MEASURES)
-    rows["first"] = np.iinfo(np.int64).max
-    return rows
+class Sums(NamedTuple):
+    """Of one frame. A mask without regions has the single region 1.
+
+    Attributes
+    ----------
+    rows
+        ``MEASURES`` for each object, by number.
+    intensities
+        (objects, ``mask.intensity_names``, 4): the sum, the sum of squares, the least and the most.
+    shares
+        Rows of an object's number, a region, and the voxels that they share.
+    regions
+        ``MEASURES`` for each region, by number: its size and its box.
+    """
+
+    rows: Array
+    intensities: Array
+    shares: Array
+    regions: Array
+
+    def main_regions(self) -> Array:
+        """For each object, the region that holds most of it."""
+        ranked = self.shares[np.lexsort((-self.shares[:, 2], self.shares[:, 0]))]
+        return ranked[np.diff(ranked[:, 0], prepend=0) != 0, 1]
 
 
-def merged(rows: Array) -> Array:
-    """Return one row for each object, by number, from the rows of its pieces."""
-    numbers, indices = np.unique(rows["number"], return_inverse=True)
-    totals = no_measures(len(numbers))
-    for name in _SUMMED:
-        np.add.at(totals[name], indices, rows[name])
-    np.minimum.at(totals["first"], indices, rows["first"])
-    for name in ("number", "label", "last"):
-        np.maximum.at(totals[name], indices, rows[name])
-    return totals
+def sum_measures(mask: Mask, instances: TileStore, frame: int, runner: Runner) -> Sums:
+    grid, sum_tile = instances.grid, partial(_sum_tile, mask, instances, frame)
+    tiles = runner.map("Measuring objects", sum_tile, grid, len(grid))
+    rows, intensities, shares, regions = map(np.concatenate, zip(*tiles, strict=True))
+    numbers, index = np.unique(rows["number"], return_inverse=True)
+    totals = _no_intensities(len(numbers), intensities.shape[1])
+    with np.errstate(invalid="ignore"):  # an image may hold NaN
+        for column, (merge, _) in enumerate(_INTENSITIES):
+            merge.at(totals[..., column], index, intensities[..., column])
+    rows = _merged(rows)
+    if mask.regions is None:
+        regions = _no_measures(np.ones(1, np.int64))
+        regions["voxels"], regions["first"] = np.prod(mask.shape), 0
+        regions["last"] = np.subtract(mask.shape, 1)
+        shares = np.column_stack([numbers, np.ones_like(numbers), rows["voxels"]])
+        return Sums(rows, totals, shares, regions)
+    return Sums(rows, totals, _summed_shares(shares), _merged(regions))
 
 
 def principal_axes(rows: Array, steps: Array) -> Array:
@@ -85,93 +117,172 @@ def crofton_weights(spacing: tuple[float, ...], is_3d: bool) -> tuple[Array, Arr
     return steps, np.concatenate([areas, areas[::-1]])
 
 
+def _no_measures(numbers: Array) -> Array:
+    """Return the rows of objects that have no voxel yet."""
+    rows = np.empty(len(numbers), MEASURES)
+    for name, *_, start in _FIELDS:
+        rows[name] = start
+    rows["number"] = numbers
+    return rows
+
+
+def _no_intensities(count: int, channels: int) -> Array:
+    return np.tile([start for _, start in _INTENSITIES], (count, channels, 1))
+
+
+def _merged(rows: Array) -> Array:
+    """Return one row for each object, by number, from the rows of its pieces."""
+    _, firsts, index = np.unique(rows["number"], return_index=True, return_inverse=True)
+    totals, others = rows[firsts], np.delete(np.arange(len(rows)), firsts)
+    for name, _, _, merge, _ in _FIELDS:
+        merge.at(totals[name], index[others], rows[name][others])
+    return totals
+
+
+def _summed_shares(shares: Array) -> Array:
+    shares = shares[np.lexsort((shares[:, 1], shares[:, 0]))]
+    firsts = np.flatnonzero(np.diff(shares[:, :2], axis=0, prepend=0).any(axis=1))
+    return np.column_stack([shares[firsts, :2], np.add.reduceat(shares[:, 2], firsts)])
+
+
+def _corner(region: Region) -> Array:
+    return np.array([part.start for part in region])
+
+
+def _part(runs: Runs, region: Region, part: Region) -> Runs:
+    """Return the runs of a region as those of another."""
+    return runs.placed(shape_of(region), _corner(relative(region, part)).tolist(), shape_of(part))
+
+
+def _sum_tile(mask: Mask, instances: TileStore, frame: int, tile: Region) -> Sums:
+    wider = with_near_halo(tile)
+    around, numbers = instances.read_runs(wider, frame).compacted()
+    runs, rows = _part(around, wider, tile), _no_measures(numbers)
+    _add_moments(runs, shape_of(tile), _corner(tile), rows)
+    steps, areas = crofton_weights(tuple(mask.steps), mask.dims == 3)
+    weights = np.zeros((3, 3, 3))
+    weights[*(steps + 1).T] = areas
+    pairs = touching(around, shape_of(wider), equal=True, corners=True)
+    first_own = _corner(relative(tile, wider))
+    hidden = _hidden_surfaces(around, pairs, shape_of(wider), first_own, weights, len(rows))
+    rows["surface"] = areas.sum() * rows["voxels"] - hidden
+
+    intensities = _no_intensities(len(rows), len(mask.intensity_names))
+    if len(runs.starts):
+        box = tuple(map(slice, rows["first"].min(axis=0).tolist(), rows["last"].max(axis=0) + 1))
+        _add_values(mask, frame, box, _part(runs, tile, box), rows, intensities)
+    shares, regions = np.zeros((0, 3), np.int64), rows[:0]
+    if mask.regions is not None:
+        outer = grow(tile, 1, mask.shape)
+        block = mask.regions(outer, frame)
+        _add_cuts(_part(runs, tile, outer), block, _corner(outer), mask.ids is None, rows)
+        cells, names = runs_of(block[relative(tile, outer)]).compacted()
+        regions = _no_measures(names)
+        _add_moments(cells, shape_of(tile), _corner(tile), regions)
+        objects, places, lengths = overlaps(runs, cells)
+        shares = np.column_stack([numbers[objects], names[places], lengths])[objects != 0]
+    return Sums(rows[1:], intensities[1:], _summed_shares(shares), regions[1:])
+
+
+def _add_values(
+    mask: Mask, frame: int, box: Region, runs: Runs, rows: Array, intensities: Array
+) -> None:
+    """Add the classes, the scores and the image's values under the runs of a box."""
+    if len(mask.class_names) > 1:
+        objects, labels, _ = overlaps(runs, runs_of(mask.classes(box, frame)))
+        np.maximum.at(rows["label"], objects, labels)
+    if mask.scores is not None:
+        _add_scores(runs, mask.scores(box, frame).reshape(-1), rows)
+    for channel, block in enumerate(mask.intensities(box, frame)):
+        _add_intensities(runs, np.ravel(block), channel, intensities)
+
+
 @jit()
-def _accumulate(padded: Array, origin: Array, steps: Array, areas: Array, rows: Array) -> None:
-    """Add each voxel of a tile, which has a halo of 1, to the row that its value names."""
-    flat = padded.ravel()
-    row, plane = padded.shape[2], padded.shape[1] * padded.shape[2]
-    offsets = steps[:, 0] * plane + steps[:, 1] * row + steps[:, 2]
-    for z in range(padded.shape[0] - 2):
-        for y in range(padded.shape[1] - 2):
-            for x in range(row - 2):
-                here = (z + 1) * plane + (y + 1) * row + x + 1
-                piece = flat[here]
-                if piece == 0:
-                    continue
-                sums = rows[piece]
-                for k in range(len(offsets)):
-                    if flat[here + offsets[k]] != piece:
-                        sums.surface += areas[k]
-                sums.voxels += 1
-                places = (z + origin[0], y + origin[1], x + origin[2])
-                for axis, place in enumerate(places):
-                    sums.position_sum[axis] += place
-                    sums.first[axis] = min(sums.first[axis], place)
-                    sums.last[axis] = max(sums.last[axis], place)
-                    for other in range(3):
-                        sums.product_sum[axis, other] += place * places[other]
+def _add_moments(runs: Runs, shape: Shape, corner: Array, rows: Array) -> None:
+    for run in range(len(runs.starts)):
+        z, y, left, last = run_place(runs, run, shape)
+        sums, count = rows[runs.values[run]], last - left + 1
+        firsts = (z + corner[0], y + corner[1], left + corner[2])
+        lasts = (firsts[0], firsts[1], last + corner[2])
+        sums.voxels += count
+        for axis in range(3):
+            total = count * (firsts[axis] + lasts[axis]) // 2
+            sums.position_sum[axis] += total
+            sums.first[axis] = min(sums.first[axis], firsts[axis])
+            sums.last[axis] = max(sums.last[axis], lasts[axis])
+            for other in range(3):
+                sums.product_sum[axis, other] += total * ((firsts[other] + lasts[other]) / 2)
+        sums.product_sum[2, 2] += count * (count * count - 1) / 12
 
 
-class Sums(NamedTuple):
-    """Of one frame. A mask without regions has the single region 1.
+@jit()
+def _hidden_surfaces(
+    runs: Runs, pairs: Array, shape: Shape, first_own: Array, weights: Array, count: int
+) -> Array:
+    """Sum the surface that neighbouring voxels of one object hide from each other.
 
-    Attributes
-    ----------
-    rows
-        ``MEASURES`` for each object, by number.
-    shares
-        Rows of an object's number, a region, and the voxels that they share.
-    region_voxels
-        The size of each region.
+    Two neighbours count in the tile that has the last corner of their box.
     """
-
-    rows: Array
-    shares: Array
-    region_voxels: Counter[int]
-
-    @property
-    def regions(self) -> Array:
-        """For each object, the region that holds most of it."""
-        ranked = self.shares[np.lexsort((-self.shares[:, 2], self.shares[:, 0]))]
-        return ranked[np.diff(ranked[:, 0], prepend=0) != 0, 1]
-
-
-def sum_measures(mask: Mask, instances: TileStore, frame: int, runner: Runner) -> Sums:
-    grid, rows, shares, region_voxels = instances.grid, [], [], Counter[int]()
-    sum_tile = partial(_sum_tile, mask, instances, frame)
-    for tile in runner.map("Measuring objects", sum_tile, grid, len(grid)):
-        rows.append(tile.rows)
-        shares.append(tile.shares)
-        region_voxels.update(tile.region_voxels)
-    pieces = np.concatenate(shares)
-    pairs, index = np.unique(pieces[:, :2], axis=0, return_inverse=True)
-    voxels = np.bincount(index.ravel(), pieces[:, 2]).astype(np.int64)
-    return Sums(merged(np.concatenate(rows)), np.column_stack([pairs, voxels]), region_voxels)
+    hidden = np.zeros(count)
+    for run in range(len(runs.starts)):
+        z, y, left, last = run_place(runs, run, shape)
+        if z >= first_own[0] and y >= first_own[1]:
+            hidden[runs.values[run]] += 2 * weights[1, 1, 0] * (last - left)
+    for pair in range(len(pairs)):
+        z, y, left, last = run_place(runs, pairs[pair, 0], shape)
+        far_z, far_y, far_left, far_last = run_place(runs, pairs[pair, 1], shape)
+        if z < first_own[0] or max(y, far_y) < first_own[1]:
+            continue
+        for step in (-1, 0, 1):
+            low = max(left, far_left - step, first_own[2] - max(step, 0))
+            neighbours = max(min(last, far_last - step) - low + 1, 0)
+            weight = weights[far_z - z + 1, far_y - y + 1, step + 1]
+            hidden[runs.values[pairs[pair, 0]]] += 2 * weight * neighbours
+    return hidden
 
 
-def _sum_tile(mask: Mask, instances: TileStore, frame: int, region: Region) -> Sums:
-    if mask.regions is None and instances.is_empty(region, frame):
-        voxels = Counter({1: math.prod(shape_of(region))})
-        return Sums(no_measures(0), np.empty((0, 3), np.int64), voxels)
-    padded, numbers = compact(mask.volume(instances.read, frame).read_padded(region, 1))
-    inside = padded[1:-1, 1:-1, 1:-1] != 0
-    pieces, count = padded[1:-1, 1:-1, 1:-1][inside], len(numbers)
-    rows = no_measures(count)
-    if len(pieces):
-        origin = np.array([part.start for part in region])
-        _accumulate(padded, origin, *crofton_weights(tuple(mask.steps), mask.dims == 3), rows)
-        rows["number"], rows["label"] = numbers, 1
-        if len(mask.class_names) > 1:
-            rows["label"][pieces] = mask.classes(region, frame)[inside]
-        for name, reader in (("score_sum", mask.scores), ("grey_sum", mask.greys)):
-            if reader is not None:
-                rows[name] = np.bincount(pieces, reader(region, frame)[inside], count)
-    rows = rows[rows["voxels"] > 0]
-    if mask.regions is None:
-        shares = np.column_stack([rows["number"], np.ones(len(rows), np.int64), rows["voxels"]])
-        return Sums(rows, shares, Counter({1: inside.size}))
-    small, names = compact(mask.regions(region, frame))
-    pairs, counts = np.unique(small[inside].astype(np.int64) * count + pieces, return_counts=True)
-    shares = np.column_stack([numbers[pairs % count], names[pairs // count], counts])
-    sizes = zip(names[1:].tolist(), np.bincount(small.ravel())[1:].tolist(), strict=True)
-    return Sums(rows, shares.astype(np.int64), Counter(dict(sizes)))
+@jit()
+def _add_scores(runs: Runs, scores: Array, rows: Array) -> None:
+    for run in range(len(runs.starts)):
+        total, count = 0.0, 0
+        for voxel in range(runs.starts[run], runs.stops[run]):
+            total += scores[voxel]
+            count += scores[voxel] > 0  # a filled hole has no score
+        rows[runs.values[run]].score_sum += total
+        rows[runs.values[run]].scored_voxels += count
+
+
+@jit()
+def _add_intensities(runs: Runs, values: Array, channel: int, intensities: Array) -> None:
+    for run in range(len(runs.starts)):
+        own = intensities[runs.values[run], channel]
+        total, squares, least, most = own[0], own[1], own[2], own[3]
+        for voxel in range(runs.starts[run], runs.stops[run]):
+            value = np.float64(values[voxel])
+            total, squares = total + value, squares + value * value
+            least, most = min(least, value), max(most, value)
+        own[0], own[1], own[2], own[3] = total, squares, least, most
+
+
+@jit()
+def _add_cuts(runs: Runs, regions: Array, corner: Array, others_cut: bool, rows: Array) -> None:
+    """Note where an object meets what is outside the regions or, if that cuts it, another one."""
+    flat, shape = regions.ravel(), regions.shape
+    strides = (shape[1] * shape[2], shape[2], 1)
+    for run in range(len(runs.starts)):
+        z, y, left, last = run_place(runs, run, shape)
+        sums = rows[runs.values[run]]
+        for x in range(left, last + 1):
+            here, place = runs.starts[run] + x - left, (z, y, x)
+            for axis in range(3):
+                for side in (-1, 1):
+                    if not 0 <= place[axis] + side < shape[axis]:
+                        continue
+                    beyond = flat[here + side * strides[axis]]
+                    if beyond == flat[here] or not (others_cut or beyond == 0):
+                        continue
+                    at = place[axis] + corner[axis]
+                    if side < 0:
+                        sums.cut_before[axis] = max(sums.cut_before[axis], at)
+                    else:
+                        sums.cut_after[axis] = min(sums.cut_after[axis], at)

@@ -37,8 +37,9 @@ from segtransfer.jobs.plan import (
 from segtransfer.jobs.record import Estimate, Summary, digest, provenance
 from segtransfer.jobs.region import parse_roi
 from segtransfer.jobs.staging import Output, Staging
-from segtransfer.measuring.results import RIDGE_TOTALS, find_objects, measure_objects
-from segtransfer.objects.mask import Mask, parse_min_size, read_greys, read_window
+from segtransfer.measuring.results import RIDGE_TOTALS, find_objects, measurements_of
+from segtransfer.measuring.rules import Rules
+from segtransfer.objects.mask import Mask, read_window
 from segtransfer.tiles.budget import BASE_BYTES
 from segtransfer.tiles.scheduling import open_runner
 from segtransfer.tiles.source import OWN_SCORES, TileSource
@@ -101,7 +102,8 @@ class SegmentJob:
         self._roi = parse_roi(asked.roi, image)
         self._voxels = image.frames * math.prod(shape_of(self._roi))
         self._ridges = source.measures == "ridges" if ridges is None else ridges
-        self.min_voxels = parse_min_size(self._objects.min_size, image)
+        self._rules = Rules.of(self._objects, image, source.class_names, self._ridges)
+        self.min_voxels = self._rules.min_voxels
         if not self.outputs.keys() & OF_OBJECTS:
             self._objects.refuse()
         if absent := [name for name in self._layers(self.outputs) if name not in source.layers]:
@@ -185,10 +187,12 @@ class SegmentJob:
             stores["centrelines"] = thinned(mask, scratch / "centrelines", runner)
         instances, totals = None, {}
         if paths.keys() & OF_OBJECTS:
-            instances = find_objects(mask, self._objects, scratch, runner)
+            instances, found = find_objects(
+                mask, self._rules, scratch, runner, measured="table" in paths
+            )
             stores["instances"] = instances.store
             if "table" in paths:
-                measured, _ = measure_objects(mask, instances, self._objects, runner, self._ridges)
+                measured = measurements_of(mask, found)
                 measured.table.write(paths["table"])
                 totals = measured.totals
         judged, inside = sums["voxels_with_uncertainty"], self._voxels - sums["outside"]
@@ -236,9 +240,10 @@ class SegmentJob:
             stores["mask"].read,
             regions=partial(read_window, self._regions.read, roi) if self._regions else None,
             scores=stores[OWN_SCORES].read if OWN_SCORES in stores else None,
-            greys=partial(read_window, partial(read_greys, source.image), roi),
+            picture=source.image,
             in_view=in_view,
             is_empty=stores["mask"].is_empty,
+            has_ridges=self._ridges,
         )
 
     @cached_property

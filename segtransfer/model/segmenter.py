@@ -14,6 +14,7 @@ from segtransfer._errors import InputError
 from segtransfer._types import Array, Region, Shape
 from segtransfer.filters.enlarging import enlarged_above, enlarged_at, is_enlargement
 from segtransfer.filters.resample import Taps, axis_taps, resample
+from segtransfer.filters.runs import runs_of
 from segtransfer.io.faults import listed
 from segtransfer.io.images.image import Image
 from segtransfer.model.state import ModelState
@@ -26,7 +27,7 @@ from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.fields import changed
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.patches import domain_statistics, sampled_frames
-from segtransfer.tiles.source import OWN_SCORES, Layer
+from segtransfer.tiles.source import OWN_SCORES, Layer, as_blocks
 
 LAYERS = ("mask", "scores", "uncertainty")
 _POINTS_2D, _LARGEST_SIDE_2D = (1, 800, 800), 4096
@@ -114,6 +115,7 @@ class Segmenter:
         points = tuple(along.source for along in taps)
         odds, near_blanks = self.predictor.log_odds(resampled, points, scored)
         layers = self._at_full_resolution(odds, taps)
+        layers = as_blocks(layers) if near_blanks else layers
         for z, blank in enumerate(resampled.blank_slices(region) if near_blanks else ()):
             for values in layers.values():
                 np.copyto(values[..., z, :, :], 0, where=blank)
@@ -149,12 +151,8 @@ class Segmenter:
         level = np.float32(math.log(self.threshold / (1 - self.threshold)))
         layers = {"mask": enlarged_above(odds, taps, level)}
         if OWN_SCORES in self.layer_names:
-            layers[OWN_SCORES] = np.zeros(layers["mask"].shape, np.float32)
-            for z, plane in enumerate(layers["mask"]):
-                y, x = np.divmod(np.flatnonzero(plane.view(bool)), plane.shape[1])
-                values = enlarged_at(odds, taps, z, y, x)[None]
-                scores = result_layers(values, self.threshold, ["scores"])["scores"]
-                layers[OWN_SCORES][z, y, x] = scores
+            values = enlarged_at(odds, taps, runs_of(layers["mask"]))[None]
+            layers[OWN_SCORES] = result_layers(values, self.threshold, ["scores"])["scores"]
         return layers
 
 

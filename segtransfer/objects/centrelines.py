@@ -1,17 +1,18 @@
 """Thin ridges to centrelines, one tile at a time. In 3D, tubes are followed to their ends."""
 
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.ndimage import binary_dilation
 from scipy.spatial import KDTree
-from skimage.morphology import skeletonize
 
-from segtransfer._grid import grow, relative
+from segtransfer._grid import grow, relative, shape_of
 from segtransfer._jit import jit
-from segtransfer._types import Array, Region
+from segtransfer._types import Array, Region, Shape
+from segtransfer.filters.runs import Runs, connected, joined_runs, runs_of, touching
+from segtransfer.objects.holes import enclosed
 from segtransfer.objects.mask import Mask
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.sweep import Volume, fill, scratch_store
@@ -19,37 +20,44 @@ from segtransfer.tiles.workers import Runner
 
 _CUBE = np.argwhere(np.ones((3, 3, 3))) - 1
 _BITS = 1 << np.arange(27, dtype=np.int64)
-_APART = np.abs(_CUBE[:, None] - _CUBE)
-_TOUCHING = (_APART.max(axis=2) == 1) @ _BITS
-_FACING = (_APART.sum(axis=2) == 1) @ _BITS
 _CENTRE = 13
-_FACES = int(_FACING[_CENTRE])
+_FACES = int((np.abs(_CUBE).sum(axis=1) == 1) @ _BITS)
 _FACES_AND_EDGES = int(np.isin(np.abs(_CUBE).sum(axis=1), (1, 2)) @ _BITS)
+_SLICE = int((_CUBE[:, 0] == 0) @ _BITS)
+# Along z, y and x: the bits of a cube that have another after them.
+_NOT_LAST = tuple(int(bits) for bits in (_CUBE.T < 1) @ _BITS)
 # Thinning peels one layer per pass, so a halo must exceed the thickest ridge's width.
 _HALO_2D = 96
 _HALO_3D = (16, 32, 32)
+_QUERIES_AT_ONCE = 2**19
 
 
-def thin_3d(mask: Array) -> Array:
+def thin_3d(mask: Array, steps: Array) -> Array:
     """Peel a boolean volume from its six sides in turn, until only lines remain.
 
     Voxels go in eight groups by the parity of their coordinates. Those of a group never touch, so
     the order does not matter, and blocks that start at even coordinates agree where they overlap.
+    Thick slices are peeled less often, and peeling within one leaves the last voxel of a section.
+    Else a tube across them would be eaten from its ends.
     """
     padded = np.pad(mask, 1)
-    flat = padded.reshape(-1)
-    strides = np.array(padded.strides)
-    points = np.argwhere(padded)
-    points = points[np.argsort(points % 2 @ (4, 2, 1), kind="stable")] @ strides
-    sides = [sign * int(stride) for stride in strides for sign in (-1, 1)]
-    cube = _CUBE @ strides
-    before = 0
-    while before != len(points):
-        before = len(points)
-        for side in sides:
-            points = _without_necks(flat, points, cube)
-            _peel(flat, points, cube, side)
-            points = points[flat[points]]
+    flat, strides = padded.reshape(-1), np.array(padded.strides)
+    points = np.flatnonzero(flat)
+    z, y, x = np.unravel_index(points, padded.shape)
+    points = points[np.argsort((z % 2 * 4 + y % 2 * 2 + x % 2).astype(np.uint8), kind="stable")]
+    cube, rates = _CUBE @ strides, (1 + 1e-9) * steps.min() / steps
+    has_thick_slices = rates[0] < 2 / 3
+    unchanged, turn = np.zeros(3, bool), 0
+    while not unchanged.all():
+        turn += 1
+        for axis in np.flatnonzero(np.floor(turn * rates) > np.floor((turn - 1) * rates)):
+            before = len(points)
+            for side in (-strides[axis], strides[axis]):
+                points = _without_necks(flat, points, cube)
+                _peel(flat, points, cube, side, _SLICE if axis and has_thick_slices else -1)
+                points = points[flat[points]]
+            unchanged[axis] = True
+            unchanged &= len(points) == before
     return padded[1:-1, 1:-1, 1:-1]
 
 
@@ -66,112 +74,189 @@ def _without_necks(flat: Array, points: Array, cube: Array) -> Array:
 
 
 @jit()
-def _peel(flat: Array, points: Array, cube: Array, side: int) -> None:
+def _peel(flat: Array, points: Array, cube: Array, side: int, needed: int) -> None:
+    """Remove the simple voxels on one side that have one of the ``needed`` neighbours."""
     for point in points[~flat[points + side]]:
-        if _is_simple(_neighbours(flat, point, cube)):
+        around = _neighbours(flat, point, cube)
+        if around & needed and _is_simple(around):
             flat[point] = False
 
 
-@jit()
+@jit(_nrt=False)
 def _neighbours(flat: Array, point: int, cube: Array) -> int:
-    around = 0
+    around: Any = 0
     for k in range(27):
-        if k != _CENTRE and flat[point + cube[k]]:
-            around |= 1 << k
-    return around
+        around |= np.int64(flat[np.uint64(point + cube[k])]) << k
+    return around & ~(1 << _CENTRE)
 
 
-@jit()
+@jit(_nrt=False)
 def _is_one_piece(around: int) -> bool:
     if around & _FACES == _FACES:  # the common case, deep inside
         return True
-    return around != 0 and _flood(around & -around, around, _TOUCHING) == around
+    return around != 0 and _flood(around & -around, around, True) == around
 
 
-@jit()
+@jit(_nrt=False)
 def _is_simple(around: int) -> bool:
     """Whether the object and the background each form one piece around a voxel."""
     if not _is_one_piece(around):
         return False
     open_faces = ~around & _FACES
-    reached = _flood(open_faces & -open_faces, ~around & _FACES_AND_EDGES, _FACING)
+    reached = _flood(open_faces & -open_faces, ~around & _FACES_AND_EDGES, False)
     return reached & _FACES == open_faces
 
 
-@jit()
-def _flood(seed: int, allowed: int, adjacent: Array) -> int:
-    reached = front = seed
-    while front:
-        grown = 0
-        for k in range(27):
-            if front >> k & 1:
-                grown |= adjacent[k]
-        front = grown & allowed & ~reached
-        reached |= front
+@jit(_nrt=False)
+def _flood(seed: int, allowed: int, by_corners: bool) -> int:
+    """Spread a bit through the allowed ones of a cube of 27."""
+    reached, before = seed, 0
+    while reached != before:
+        before = reached
+        for axis, stride in enumerate((9, 3, 1)):
+            source = reached if by_corners else before
+            reached |= (source & _NOT_LAST[axis]) << stride | source >> stride & _NOT_LAST[axis]
+        reached &= allowed
     return reached
 
 
 class Skeleton(NamedTuple):
-    """Centreline voxels, with each one's class, object and distance from the outline.
+    """Centreline voxels, with each one's object and its distance from the outline.
 
-    Each row of ``catchments`` has a centreline voxel's z, y, x and class, and the number of the
+    Each row of ``catchments`` has a centreline voxel's z, y, x and object, and the number of the
     mask's voxels to which it is the nearest.
     """
 
     voxels: Array
-    labels: Array
     owners: Array
     radii: Array
     catchments: Array
 
 
-def centrelines(mask_block: Array) -> Array:
-    """Thin each class of a (z, y, x) mask to lines one voxel wide, which keep the class's value."""
-    lines = np.zeros(mask_block.shape, np.uint8)
-    for value in np.unique(mask_block[mask_block != 0]):
-        members = mask_block == value
-        lines[skeletonize(members[0])[None] if len(members) == 1 else thin_3d(members)] = value
+def tile_centrelines(mask: Volume, steps: Array, region: Region) -> Array:
+    """Thin one tile of a mask, with enough of its surroundings for the lines to meet."""
+    outer = _with_halo(region, mask.shape)
+    return centrelines(mask.read(outer), steps)[relative(region, outer)]
+
+
+def centrelines(mask_block: Array, steps: Sequence[float] | Array = (1, 1, 1)) -> Array:
+    """Thin each value of a (z, y, x) mask to lines one voxel wide, which keep that value."""
+    lines = np.zeros_like(mask_block)
+    for runs, line in _thinned_groups(runs_of(mask_block), mask_block.shape, np.array(steps)):
+        lines.flat[line] = runs.at(line)
     return lines
 
 
-def tile_centrelines(mask: Volume, region: Region) -> Array:
-    """Thin one tile of a mask, with enough of its surroundings for the lines to meet."""
-    outer = _with_halo(region, mask)
-    return centrelines(mask.read(outer))[relative(region, outer)]
-
-
-def tile_skeleton(classes: Volume, instances: Volume, steps: Array, region: Region) -> Skeleton:
+def tile_skeleton(
+    instances: TileStore, frame: int, left_out: Array, steps: Array, region: Region
+) -> Skeleton:
     """Thin the numbered objects of one tile, and keep only what their graph needs."""
-    outer = _with_halo(region, classes)
-    inner, corner = relative(region, outer), np.array([part.start for part in outer])
-    if instances.is_empty(region):
-        none = np.zeros((0, 5), np.int64)
-        return Skeleton(none[:, :3], none[:, 0], none[:, 0], np.zeros(0), none)
-    numbers = instances.read(outer)
-    block = classes.read(outer) * (numbers != 0)
-    lines, first = centrelines(block), [part.start for part in inner]
-    voxels, catchments = np.argwhere(lines[inner]) + first, [np.zeros((0, 5), np.int64)]
-    for label in np.unique(lines[lines != 0]):
-        points = np.argwhere(lines == label)
-        own = np.argwhere(block[inner] == label) + first
-        counts = np.bincount(KDTree(points * steps).query(own * steps)[1], minlength=len(points))
-        catchments.append(np.c_[points + corner, np.full(len(points), label), counts][counts > 0])
-    outline = binary_dilation(block != 0) & (block == 0)
-    radii = KDTree(np.argwhere(outline) * steps).query(voxels * steps)[0]
-    radii = np.minimum(radii, _HALO_2D * steps[2])
-    return Skeleton(
-        voxels + corner, lines[*voxels.T], numbers[*voxels.T], radii, np.concatenate(catchments)
+    outer, none = _with_halo(region, instances.grid.shape), np.zeros((0, 5), np.int64)
+    parts = [Skeleton(none[:, :3], none[:, 0], np.zeros(0), none)]
+    if instances.is_empty(region, frame):
+        return parts[0]
+    shape, corner = shape_of(outer), np.array([part.start for part in outer])
+    first = np.array([part.start for part in region]) - corner
+    runs = instances.read_runs(outer, frame)
+    for group, line in _thinned_groups(runs.where(~np.isin(runs.values, left_out)), shape, steps):
+        points, owners = np.column_stack(np.unravel_index(line, shape)), group.at(line)
+        own = group.placed(shape, -first, shape_of(region)).voxels()
+        tree, counts = KDTree(points * steps), np.zeros(len(points), np.int64)
+        for some in np.array_split(own, len(own) // _QUERIES_AT_ONCE + 1):
+            places = (np.column_stack(np.unravel_index(some, shape_of(region))) + first) * steps
+            counts += np.bincount(tree.query(places)[1], minlength=len(points))
+        is_own = ((points >= first) & (points < first + shape_of(region))).all(axis=1)
+        inside = group.mask(shape)
+        radii = _radii(inside, points[is_own], steps, _HALO_2D * steps[2])
+        catchments = np.column_stack([points + corner, owners, counts])[counts > 0]
+        parts.append(Skeleton(points[is_own] + corner, owners[is_own], radii, catchments))
+    return Skeleton(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _thinned_groups(runs: Runs, shape: Shape, steps: Array) -> Iterator[tuple[Runs, Array]]:
+    """Yield groups of objects of which no two touch, and the flat indices of their centrelines."""
+    runs = joined_runs([runs, _pinholes(runs, shape, steps)], shape[2])
+    small, values = runs.compacted()
+    pairs = np.unique(small.values[touching(small, shape, equal=False, corners=True)], axis=0)
+    groups = _colours(len(values), pairs)[small.values]
+    for number in np.unique(groups):
+        group = runs.where(groups == number)
+        members = group.mask(shape)
+        if shape[0] == 1:
+            from skimage.morphology import skeletonize
+
+            yield group, np.flatnonzero(skeletonize(members[0]))
+        else:
+            yield group, np.flatnonzero(thin_3d(members, steps))
+
+
+def _pinholes(runs: Runs, shape: Shape, steps: Array) -> Runs:
+    """Return the gaps that are faults in a vessel, with its value.
+
+    In a stack, a loop of vessels encloses nothing, so every cavity is a fault. In 2D, it is a gap
+    whose radius is less than the thinnest part of the wall around it.
+    """
+    holes = enclosed(runs, shape)
+    holes = holes.where(runs.at(holes.starts) == 0)
+    if shape[0] > 1 or not len(holes.starts):
+        return holes
+    gaps = connected(holes, shape)
+    filled = joined_runs(
+        [runs, holes.where(gaps.sizes()[gaps.values] < _HALO_2D**2 // 16)], shape[2]
     )
+    inside = filled.mask(shape)
+    ends = np.column_stack(np.unravel_index(np.r_[gaps.starts, gaps.stops - 1], shape))
+    walls = np.full(len(gaps.sizes()), np.inf)
+    np.minimum.at(walls, np.tile(gaps.values, 2), _radii(inside, ends, steps, _HALO_2D * steps[2]))
+    radii = np.sqrt(gaps.sizes() * steps[1:].prod() / np.pi)
+    return holes.where((radii < walls - steps[1:].min() / 2)[gaps.values])
 
 
-def _with_halo(region: Region, mask: Volume) -> Region:
-    return grow(region, _HALO_3D if mask.shape[0] > 1 else _HALO_2D, mask.shape)
+def _colours(count: int, pairs: Array) -> Array:
+    """Give each node the lowest number that no earlier neighbour has."""
+    earlier: dict[int, list[int]] = {}
+    for low, high in np.sort(pairs, axis=1).tolist():
+        earlier.setdefault(high, []).append(low)
+    colours = np.zeros(count, np.int64)
+    for node in sorted(earlier):
+        taken = set(colours[earlier[node]].tolist())
+        colours[node] = min(set(range(len(taken) + 1)) - taken)
+    return colours
+
+
+@jit()
+def _radii(inside: Array, points: Array, steps: Array, limit: float) -> Array:
+    """Return each point's distance from the nearest 0, up to a limit, by ever larger boxes."""
+    radii = np.empty(len(points))
+    for index in range(len(points)):
+        z, y, x = points[index, 0], points[index, 1], points[index, 2]
+        best, reach = limit**2 * inside[z, y, x], 0.0
+        while best > reach**2:
+            reach = min(1.5 * reach + 2 * steps[2], np.sqrt(best) * 1.001)
+            depth, height, width = (
+                int(reach / steps[0]),
+                int(reach / steps[1]),
+                int(reach / steps[2]),
+            )
+            for k in range(max(z - depth, 0), min(z + depth + 1, inside.shape[0])):
+                for j in range(max(y - height, 0), min(y + height + 1, inside.shape[1])):
+                    across = ((k - z) * steps[0]) ** 2 + ((j - y) * steps[1]) ** 2
+                    if across < best:
+                        for i in range(max(x - width, 0), min(x + width + 1, inside.shape[2])):
+                            if not inside[k, j, i]:
+                                best = min(best, across + ((i - x) * steps[2]) ** 2)
+        radii[index] = np.sqrt(best)
+    return radii
+
+
+def _with_halo(region: Region, shape: Shape) -> Region:
+    return grow(region, _HALO_3D if shape[0] > 1 else _HALO_2D, shape)
 
 
 def thinned(mask: Mask, folder: Path, runner: Runner) -> TileStore:
     """Return the mask's centrelines."""
     lines = scratch_store(folder, mask.shape, np.uint8)
     for frame in range(mask.image.frames):
-        thin = partial(tile_centrelines, mask.volume(mask.classes, frame))
+        thin = partial(tile_centrelines, mask.volume(mask.classes, frame), mask.steps)
         fill(lines, frame, thin, runner, "Thinning", is_empty=mask.is_empty)
     return lines

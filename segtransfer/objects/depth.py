@@ -1,24 +1,34 @@
 """How deep inside its object each voxel lies, on a grid that is coarse enough to be cheap."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from segtransfer._grid import TileGrid, grow, relative, shape_of
+from segtransfer._grid import bounding_box, grow, intersect, relative, shape_of, shifted
 from segtransfer._jit import jit
 from segtransfer._types import Array, Region
 from segtransfer.filters.gaussian import gaussian
-from segtransfer.filters.resample import axis_taps, reduce_blocks, resample
+from segtransfer.filters.runs import Runs, exposed_faces, pooled_counts
 from segtransfer.tiles.store import TileStore
-from segtransfer.tiles.sweep import Volume, fill, scratch_store
+from segtransfer.tiles.sweep import fill, scratch_store
 from segtransfer.tiles.workers import Runner
 
 _USUAL_RADIUS = {2: 24.0, 3: 12.0}  # in 2D and 3D: the most coarse steps in the usual radius
 _DEEPEST = 4  # usual radii; greater depths are cut off here
 _SMOOTHING = 0.1  # usual radii
+
+
+class DepthBlock(NamedTuple):
+    """Coarse depths, in which voxel v of a region lies at ``origin + v * scale``."""
+
+    values: Array
+    origin: tuple[float, ...]
+    scale: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -29,32 +39,47 @@ class Depth:
     factors: tuple[int, ...]
     steps: Array
 
-    def read(self, region: Region) -> Array:
-        """Return the depths of some voxels."""
-        along = zip(region, self.factors, self.store.grid.shape, strict=True)
-        taps = [axis_taps(part, 1 / factor, length) for part, factor, length in along]
-        return resample(self.store.read(tuple(one.source for one in taps)), taps)
+    def around(self, region: Region, reach: float = 0) -> DepthBlock:
+        """Return the depths of some voxels, and of all within a distance of them."""
+        along = zip(region, self.factors, strict=True)
+        cells = tuple(slice(part.start // n, -(-part.stop // n)) for part, n in along)
+        cells = grow(cells, (reach // self.steps + 2).astype(int).tolist(), self.store.grid.shape)
+        first, first_cell = (np.array([part.start for part in box]) for box in (region, cells))
+        origin = (first + 0.5) / self.factors - 0.5 - first_cell
+        return DepthBlock(self.store.read(cells), tuple(origin), tuple(np.divide(1, self.factors)))
 
-    def around(self, voxel: Array, offsets: Array) -> Array:
-        """Return the depths at (n, 3) offsets from a voxel."""
-        from scipy.ndimage import map_coordinates
 
-        places = (voxel + 0.5) / self.factors - 0.5 + offsets / self.steps
-        places = np.clip(places, 0, np.subtract(self.store.grid.shape, 1))
-        low, high = np.floor(places.min(axis=0)), np.ceil(places.max(axis=0)) + 1
-        block = self.store.read(tuple(map(slice, low.astype(int), high.astype(int))))
-        return map_coordinates(block, (places - low).T, order=1)
+@jit(_nrt=False, forceinline=True)
+def _between(place: float, length: int) -> tuple[int, int, np.float32]:
+    place = min(max(place, 0.0), length - 1.0)
+    return int(place), min(int(place) + 1, length - 1), np.float32(place - int(place))
+
+
+@jit(_nrt=False, forceinline=True)
+def depth_at(block: DepthBlock, z: float, y: float, x: float) -> np.float32:
+    """Interpolate the depth at a place in the block's region. A plateau stays exactly flat."""
+    values, origin, scale = block
+    z0, z1, dz = _between(origin[0] + z * scale[0], values.shape[0])
+    y0, y1, dy = _between(origin[1] + y * scale[1], values.shape[1])
+    x0, x1, dx = _between(origin[2] + x * scale[2], values.shape[2])
+    a = values[z0, y0, x0] + dz * (values[z1, y0, x0] - values[z0, y0, x0])
+    b = values[z0, y1, x0] + dz * (values[z1, y1, x0] - values[z0, y1, x0])
+    c = values[z0, y0, x1] + dz * (values[z1, y0, x1] - values[z0, y0, x1])
+    d = values[z0, y1, x1] + dz * (values[z1, y1, x1] - values[z0, y1, x1])
+    left, right = a + dy * (b - a), c + dy * (d - c)
+    return left + dx * (right - left)
 
 
 def measure_depth(
-    solid: Volume, steps: Array, grid: TileGrid, folder: Path, runner: Runner
+    keys: Callable[[Region], Runs], saved: TileStore, steps: Array, folder: Path, runner: Runner
 ) -> Depth:
-    """``solid`` is non-zero inside objects. Beyond the volume's border they are taken to go on."""
-    dims = 3 if solid.shape[0] > 1 else 2
-    sums = runner.map("Sizing objects", partial(_size_and_outline, solid, steps), grid, len(grid))
-    size, outline = np.sum(list(sums), axis=0)
+    """Also save the keys, for later sweeps. Objects are taken to go on beyond the border."""
+    grid, dims = saved.grid, 3 if saved.grid.shape[0] > 1 else 2
+    sums = runner.map("Sizing objects", partial(_size_and_outline, keys, saved), grid, len(grid))
+    size, *faces = np.sum(list(sums), axis=0)
     # A ball of radius r has r / 3 of volume per surface, and 1.5 times that surface as a staircase.
-    radius = max((4.5 if dims == 3 else 2.55) * size / max(outline, 1), steps.min())
+    radius = (4.5 if dims == 3 else 2.55) * size / max((faces / steps).sum(), 1e-9)
+    radius = max(min(radius, (steps * grid.shape)[-dims:].max() / 2), steps.min())
     pitch = radius / _USUAL_RADIUS[dims]
     factors = tuple(
         min(2 ** max(math.ceil(math.log2(pitch / step)), 0), side)
@@ -65,60 +90,80 @@ def measure_depth(
         for lengths in (grid.shape, grid.tile_shape)
     )
     coarse = scratch_store(folder / "inside", shape, np.uint8, tile_shape)
-    fill(coarse, 0, partial(_wholly_inside, solid, factors), runner, "Sizing objects", grid)
+    fill(coarse, 0, partial(_wholly_inside, saved, factors), runner, "Pooling objects", grid)
     tile_shape = (96, 160, 160) if dims == 3 else (1, 1024, 1024)
     depth = Depth(
         scratch_store(folder / "depth", shape, np.float32, tile_shape),
         factors,
         steps * factors / radius,
     )
-    fill(depth.store, 0, partial(_depths, coarse, depth.steps), runner, "Finding necks")
+    fill(depth.store, 0, partial(_depths, coarse, depth.steps), runner, "Finding depths")
     return depth
 
 
-def _size_and_outline(solid: Volume, steps: Array, region: Region) -> tuple[float, float]:
-    if solid.is_empty(region):
-        return 0, 0
-    inside = solid.read(region) != 0
-    faces = [np.count_nonzero(np.diff(inside, axis=axis)) for axis in range(3)]
-    return int(np.count_nonzero(inside)), float((faces / steps).sum())
+def _size_and_outline(keys: Callable[[Region], Runs], saved: TileStore, region: Region) -> Array:
+    runs = keys(region)
+    saved.write(0, region, runs)
+    faces = exposed_faces(runs, shape_of(region), with_border=False)
+    return np.r_[(runs.stops - runs.starts).sum(), faces]
 
 
-def _wholly_inside(solid: Volume, factors: tuple[int, ...], region: Region) -> Array | None:
+def _wholly_inside(keys: TileStore, factors: tuple[int, ...], region: Region) -> Array | None:
     """Mark the coarse cells that one object fills, so that a gap of one voxel stays open."""
-    if solid.is_empty(region):
+    runs, shape = keys.read_runs(region), shape_of(region)
+    if not len(runs.starts):
         return None
-    block = solid.read(region)
-    low, high = (reduce_blocks(ufunc, block, factors) for ufunc in (np.minimum, np.maximum))
-    return (low == high) & (low != 0)
+    counts, is_uniform = pooled_counts(runs, shape, np.array(factors))
+    along = zip(shape, factors, strict=True)
+    z, y, x = np.ix_(*(np.diff(np.arange(0, n, f), append=n).astype(np.int32) for n, f in along))
+    return is_uniform & (counts == z * y * x)
 
 
-def _depths(coarse: TileStore, steps: Array, region: Region) -> Array:
+def _depths(coarse: TileStore, steps: Array, region: Region) -> Array | None:
     sigmas = _SMOOTHING / steps
-    halo = np.ceil(_DEEPEST / steps + 4 * sigmas).astype(int).tolist()
-    outer = grow(region, halo, coarse.grid.shape)
-    squares = coarse.read(outer) * np.float32(_DEEPEST**2)
-    if not squares.any():
-        return np.zeros(shape_of(region), np.float32)
+    blur = np.ceil(4 * sigmas).astype(int)
+    near = grow(region, blur.tolist(), coarse.grid.shape)
+    if (box := bounding_box(coarse.read(near))) is None:
+        return None
+    # Only what lies near the objects is computed, with as wide a halo as their depth needs.
+    wanted = intersect(grow(shifted(box, near), blur.tolist(), coarse.grid.shape), region)
+    for deepest in (_DEEPEST / 2.5, _DEEPEST):
+        halo = np.ceil(deepest / steps).astype(int) + blur
+        outer = grow(wanted, halo.tolist(), coarse.grid.shape)
+        squares = squared_depths(coarse.read(outer), steps, deepest)
+        smoothed = grow(wanted, blur.tolist(), coarse.grid.shape)
+        depths = np.sqrt(squares[relative(smoothed, outer)])
+        if depths.max(initial=0) < 0.99 * deepest:
+            break
+    block = np.zeros(shape_of(region), np.float32)
+    block[relative(wanted, region)] = gaussian(depths, sigmas.tolist())[relative(wanted, smoothed)]
+    return block
+
+
+def squared_depths(inside: Array, steps: Array, deepest: float) -> Array:
+    """Return the squared distance transform up to a limit, in far less memory than SciPy takes."""
+    squares = inside * np.float32(deepest**2)
     for axis in (2, 1, 0):
-        squares = _nearest_along(squares.swapaxes(axis, 2), steps[axis]).swapaxes(axis, 2)
-    depths = np.sqrt(np.ascontiguousarray(squares))
-    return gaussian(depths, sigmas.tolist())[relative(region, outer)]
+        lines = (math.prod(inside.shape[:axis]), inside.shape[axis], -1)
+        squares = _nearest_along(squares.reshape(lines), steps[axis])
+    return squares.reshape(inside.shape)
 
 
 @jit()
 def _nearest_along(squares: Array, step: float) -> Array:
-    """One axis of a distance transform. Unlike SciPy's, it needs no memory beside its result."""
+    """Take the transform along the middle axis."""
     out = np.zeros(squares.shape, np.float32)
-    length = squares.shape[2]
-    for first in range(squares.shape[0]):
-        for second in range(squares.shape[1]):
-            line = squares[first, second]
-            for at in range(length):
-                best, apart = line[at], 1
+    count, length, width = squares.shape
+    for first in range(count):
+        plane = squares[first]
+        for at in range(length):
+            for x in range(width):
+                best, apart = plane[at, x], 1
+                if best == 0:
+                    continue
                 while (apart * step) ** 2 < best and (apart <= at or at + apart < length):
-                    near = min(line[max(at - apart, 0)], line[min(at + apart, length - 1)])
+                    near = min(plane[max(at - apart, 0), x], plane[min(at + apart, length - 1), x])
                     best = min(best, near + (apart * step) ** 2)
                     apart += 1
-                out[first, second, at] = best
+                out[first, at, x] = best
     return out

@@ -3,8 +3,9 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,12 +13,19 @@ from segtransfer._errors import InputError
 from segtransfer._grid import shifted
 from segtransfer._types import Array, Emptiness, Region, Shape, never_empty
 from segtransfer._wording import Option
+from segtransfer.filters.runs import Runs
 from segtransfer.io.images.image import Image
-from segtransfer.tiles.sweep import Volume
+from segtransfer.tiles.sweep import Volume, sweep_grid
+from segtransfer.tiles.workers import Runner
 
 _QUANTITY = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*(.*?)\s*", re.IGNORECASE)
 _SIZE_UNIT = re.compile(r"(nm|[uµμ]m|microns?|mm)(?:\^|\*\*)?([23²³]?)")
 _VOXEL_UNITS = ("vx", "vox", "voxel", "voxels", "px", "pixel", "pixels")
+_EXAMPLES = {
+    1: ("a length", "30nm", "4px"),
+    2: ("an area", "0.01um2", "500vx"),
+    3: ("a volume", "0.01um3", "500vx"),
+}
 Reader: TypeAlias = Callable[[Region, int], Array]
 """From a region and a frame to its values. It must pickle."""
 
@@ -26,37 +34,55 @@ CLASS_BITS = 8
 
 
 def parse_min_size(min_size: str | float | None, image: Image) -> int:
-    """Return the fewest voxels that an object of a given volume, or area in 2D, has.
+    """Return the fewest voxels that an object of a given volume, or area in 2D, has."""
+    if min_size is None:
+        return 1
+    voxels = size_in_voxels(min_size, image, "minimum size")
+    # The tolerance keeps an object of exactly this size, whatever the rounding of the spacing.
+    return max(math.ceil(voxels * (1 - 1e-9)), 1)
+
+
+def size_in_voxels(size: str | float, image: Image, title: str) -> float:
+    """Read a volume, or an area in 2D.
 
     The unit is nm, um or mm, cubed or squared (``"0.01um3"``), or ``vx``. A bare number is in the
     object table's unit: micrometres, or voxels if the image has no spacing.
     """
-    if min_size is None:
-        return 1
-    dims = 3 if image.spatial_shape[0] > 1 else 2
-    quantity = _QUANTITY.fullmatch(str(min_size))
+    dims = 3 if image.is_3d else 2
+    amount, spacing = _amount(size, image, title, dims)
+    return min(amount / math.prod(spacing[-dims:]) if spacing else amount, 1e18)
+
+
+def parse_length(length: str | float, image: Image, title: str) -> float:
+    """Return a length such as ``"30nm"`` or ``"4px"`` in the table's unit, as a bare one is."""
+    amount, is_physical = _amount(length, image, title, 1)
+    return amount if is_physical else amount * (spacing_um(image) or (1.0,))[-1]
+
+
+def _amount(
+    text: str | float, image: Image, title: str, dims: int
+) -> tuple[float, tuple[float, ...] | None]:
+    """Return a quantity in micrometres with the voxel's size, or else in voxels with None."""
+    quantity = _QUANTITY.fullmatch(str(text))
     unit_text = quantity[2].lower() if quantity else "?"
-    spacing = spacing_um(image)
-    unit = _SIZE_UNIT.fullmatch(unit_text or "um")
+    spacing, unit = spacing_um(image), _SIZE_UNIT.fullmatch(unit_text or "um")
+    kind, physical, in_voxels = _EXAMPLES[dims]
     if quantity and (unit_text in _VOXEL_UNITS or not (unit_text or spacing)):
-        voxels = float(quantity[1])
-    elif not quantity or not unit or unit[2] not in ("", str(dims), "²³"[dims - 2]):
+        return float(quantity[1]), None
+    if not quantity or not unit or unit[2] not in ("", str(dims), "¹²³"[dims - 1]):
         raise InputError(
-            f"The minimum size {min_size!r} is not {'a volume' if dims == 3 else 'an area'}; "
-            f"write it like 0.01um{dims} or 500vx."
+            f"The {title} {text!r} is not {kind}; write it like {physical} or {in_voxels}."
         )
-    elif spacing is None:
+    if spacing is None:
         raise InputError(
-            "The minimum size %r has a unit of length, but the image has no voxel size. Add %s, or "
-            "give voxels as in 500vx.",
-            min_size,
+            "The %s %r has a unit of length, but the image has no voxel size. Add %s, or give "
+            "voxels as in %s.",
+            title,
+            text,
             Option("spacing"),
+            in_voxels,
         )
-    else:
-        micrometres = {"nm": 1e-3, "mm": 1e3}.get(unit[1], 1.0)
-        voxels = float(quantity[1]) * micrometres**dims / math.prod(spacing[-dims:])
-    # The tolerance keeps an object of exactly this size, whatever the rounding of the spacing.
-    return max(math.ceil(min(voxels, 1e18) * (1 - 1e-9)), 1)
+    return float(quantity[1]) * {"nm": 1e-3, "mm": 1e3}.get(unit[1], 1.0) ** dims, spacing
 
 
 def spacing_um(image: Image) -> tuple[float, ...] | None:
@@ -81,12 +107,19 @@ class Mask:
         The objects' own numbers. Without them, an object is a connected piece.
     regions
         The numbers of cells or fields of view. Where they are 0, nothing is measured.
-    scores, greys
-        Each voxel's score for its own class, and the image's grey value.
+    scores
+        Each voxel's score for its own class.
+    picture
+        The whole image that was segmented, whose values are measured in the objects.
     in_view
         For each frame, how many voxels lie in a camera's field of view, if there is one.
     is_empty
         Tells of regions with no object, where that is quicker than reading them.
+    has_ridges
+        The objects are vessels or neurites, whose voxels also join at corners.
+    some_values
+        Gives a few of a region's values, where a sample did not show whether ``ids`` number
+        objects or only mark them. ``settled`` then finds out.
     """
 
     image: Image
@@ -96,9 +129,11 @@ class Mask:
     ids: Reader | None = None
     regions: Reader | None = None
     scores: Reader | None = None
-    greys: Reader | None = None
+    picture: Image | None = None
     in_view: Sequence[float] | None = None
     is_empty: Emptiness = never_empty
+    has_ridges: bool = False
+    some_values: Callable[[Region, int], set[float]] | None = None
 
     @property
     def shape(self) -> Shape:
@@ -127,6 +162,38 @@ class Mask:
     def voxel_size(self) -> float:
         return math.prod(self.steps[-self.dims :].tolist())
 
+    @cached_property
+    def _all_channels(self) -> Image | None:
+        """The picture without a pick of one channel, if it has several."""
+        whole = self.picture and Image(self.picture.stored)
+        return whole if whole and whole.channels > 1 else None
+
+    @property
+    def intensity_names(self) -> list[str]:
+        count = self._all_channels.channels if self._all_channels else 0
+        return ["grey", *(f"channel_{n}" for n in range(count))] if self.picture else []
+
+    def intensities(self, region: Region, frame: int) -> list[Array]:
+        """Return a block for each of ``intensity_names``."""
+        if self.picture is None:
+            return []
+        region = shifted(region, self.window)
+        channels = self._all_channels.read(region, frame) if self._all_channels else ()
+        return [read_greys(self.picture, region, frame), *channels]
+
+    def settled(self, runner: Runner) -> "Mask":
+        """Return the mask without ``ids`` if all of it turns out to have two values at most."""
+        if self.some_values is None:
+            return self
+        grid, seen = sweep_grid(self.shape), set[float]()
+        tiles = ((tile, frame) for frame in range(self.image.frames) for tile in grid)
+        look, total = partial(_starred, self.some_values), self.image.frames * len(grid)
+        for values in runner.map("Reading the mask", look, tiles, total):
+            seen |= values
+            if len(seen) > 2:
+                return replace(self, some_values=None)
+        return replace(self, ids=None, some_values=None)
+
     def volume(self, reader: Reader, frame: int) -> Volume:
         return Volume(reader, self.shape, frame, self.is_empty)
 
@@ -143,6 +210,13 @@ class Mask:
             return keys * (regions != 0)
         shifted_regions = (regions.astype(np.int64) - 1) << CLASS_BITS
         return (shifted_regions + keys) * ((keys != 0) & (regions != 0))
+
+    def key_runs(self, region: Region, frame: int) -> Runs:
+        return self.volume(self.keys, frame).read_runs(region)
+
+
+def _starred(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    return function(*arguments)
 
 
 def read_window(reader: Reader, window: Region, region: Region, frame: int) -> Array:

@@ -1,22 +1,22 @@
-"""Decide which voxels make each object, and save every voxel's object number.
+"""Decide which voxels make each object, and save every voxel's object number."""
 
-A first sweep finds the pieces in each tile and how they join. A second writes their numbers.
-"""
-
+import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from segtransfer._grid import TileGrid
+from segtransfer._errors import InputError
+from segtransfer._grid import shape_of
 from segtransfer._types import Array, Region
-from segtransfer.filters.runs import Runs, connected, linked_roots, runs_of
+from segtransfer.filters.runs import Runs, connected
+from segtransfer.objects.holes import filled_keys
 from segtransfer.objects.mask import CLASS_BITS, Mask
 from segtransfer.objects.splitting import split_objects
-from segtransfer.objects.stitching import LINKS, Survey, read_with_faces, stitch
+from segtransfer.objects.stitching import PieceGraph, piece_table, stitch
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.sweep import Volume, fill, scratch_store
 from segtransfer.tiles.workers import Runner
@@ -24,103 +24,139 @@ from segtransfer.tiles.workers import Runner
 
 @dataclass(frozen=True)
 class Instances:
-    """The objects of all frames; ``highest`` is the highest number that one has."""
+    """The objects of all frames. A number is kept as int64, so one from 2**63 up is negative.
+
+    Attributes
+    ----------
+    highest
+        No object has a higher number.
+    pieces
+        By frame, for each number that is on several separate pieces, how many those are.
+    """
 
     store: TileStore
     count: int
     highest: int
+    pieces: dict[int, dict[int, int]] = field(default_factory=dict)
 
     @property
     def dtype(self) -> Any:
         """The smallest type that holds the numbers and that viewers open."""
         return np.promote_types(np.min_scalar_type(self.highest), np.uint16)
 
+    def keeping(self, kept: list[Array], folder: Path, runner: Runner) -> "Instances":
+        """Return only the objects with some numbers, which are given for each frame."""
+        store = scratch_store(folder, self.store.grid.shape, self.store.layer.dtype)
+        for frame, numbers in enumerate(kept):
+            compute = partial(_kept_runs, self.store, frame, numbers)
+            fill(store, frame, compute, runner, "Leaving out objects")
+        return replace(self, store=store, count=sum(map(len, kept)))
+
 
 def identify(
-    mask: Mask, folder: Path, runner: Runner, *, min_voxels: int = 1, split: bool = False
-) -> Instances:
-    """Number the objects of at least ``min_voxels``. A mask's own ids stay, unless it is split."""
-    keeps_ids = mask.ids is not None and not split
-    store = scratch_store(folder / "instances", mask.shape, np.int64 if keeps_ids else np.uint32)
-    count = highest = 0
-    for frame in range(mask.image.frames):
-        keys, grid = mask.volume(mask.keys, frame), store.grid
-        pieces_of: Callable[[Array, Region], Runs]
-        if split:
-            pieces_of, tables = split_objects(
-                mask, frame, grid, folder / f"split-{frame}", runner, min_voxels
-            )
-        elif keeps_ids:
-            pieces_of, tables = _own_ids, _large_ids(keys, grid, runner, min_voxels)
-        else:
-            pieces_of, tables = tile_pieces, number_objects(keys, grid, runner, min_voxels)
-        compute, tasks = partial(_numbered, keys, pieces_of), zip(grid, tables, strict=True)
-        fill(store, frame, compute, runner, "Numbering objects", tasks, mask.is_empty)
-        numbers = np.unique(np.concatenate(tables))
-        count, highest = count + len(numbers) - 1, max(highest, int(numbers[-1]))
-    return Instances(store, count, highest)
-
-
-def number_objects(
-    keys: Volume,
-    grid: TileGrid,
+    mask: Mask,
+    folder: Path,
     runner: Runner,
+    *,
     min_voxels: int = 1,
-    stage: str = "Finding objects",
-) -> list[Array]:
-    """Return for each tile the object of each of its ``tile_pieces``, or 0 if that is too small.
+    split: bool = False,
+    hole_voxels: int = 0,
+) -> Instances:
+    """Number the objects of at least ``min_voxels``, after filling holes up to ``hole_voxels``.
 
-    Objects within one tile are numbered from 1 in tile order, and those across tiles follow.
+    A mask's own ids stay. Where one is split, its largest part keeps it.
     """
-    graph = stitch(partial(_survey, keys), grid, runner, stage)
-    roots = linked_roots(len(graph.sizes), graph.links["pieces"].copy())
-    kept = np.flatnonzero(np.bincount(roots, graph.sizes) >= min_voxels)
-    crosses_tiles = np.bincount(roots)[kept] > 1
+    mask = mask.settled(runner)
+    has_ids = mask.ids is not None
+    store = scratch_store(folder / "instances", mask.shape, np.int64 if has_ids else np.uint32)
+    graphs = []
+    for frame in range(mask.image.frames):
+        own = folder / f"pieces-{frame}"
+        keys: Callable[[Region], Runs] = partial(mask.key_runs, frame=frame)
+        if hole_voxels:
+            keys = filled_keys(mask, frame, hole_voxels, own, runner).read_runs
+        if split:
+            graphs.append(split_objects(keys, mask, own, runner))
+        else:
+            corners = mask.has_ridges or has_ids
+            label = partial(_connected_pieces, keys, corners)
+            graph = stitch(
+                label, mask.shape, own / "all", runner, "Finding objects", corners=corners
+            )
+            graphs.append((graph, graph.components()))
+
+    highest_id = max(_highest(graph.pieces["key"]) for graph, _ in graphs) if has_ids else 0
+    count, highest, pieces = 0, 0, {}
+    for frame, (graph, roots) in enumerate(graphs):
+        if not has_ids:
+            numbers = _consecutive(graph, roots, min_voxels, crossing_last=not split)
+        elif split:
+            numbers = _ids_of_parts(graph, roots, min_voxels, max(highest, highest_id))
+        else:
+            numbers = _large_ids(graph, min_voxels)
+        graph.save(numbers, store, frame, runner, "Numbering objects")
+        shutil.rmtree(folder / f"pieces-{frame}")
+        firsts = numbers[(roots == np.arange(len(roots))) & (numbers != 0)]
+        found, repeats = np.unique(firsts, return_counts=True)
+        count, highest = count + len(found), max(highest, _highest(found))
+        pieces[frame] = dict(np.column_stack([found, repeats])[repeats > 1].tolist())
+    return Instances(store, count, highest, pieces)
+
+
+def connected_objects(keys: Volume, folder: Path, runner: Runner, stage: str) -> TileStore:
+    """Return the numbers of the sets of equal voxels that are joined by their faces."""
+    label = partial(_connected_pieces, keys.read_runs, False)
+    graph = stitch(label, keys.shape, folder / "pieces", runner, stage)
+    store = scratch_store(folder / "objects", keys.shape, np.uint32)
+    graph.save(_consecutive(graph, graph.components(), 1, True), store, 0, runner, stage)
+    return store
+
+
+def _connected_pieces(
+    keys: Callable[[Region], Runs], corners: bool, region: Region
+) -> tuple[Runs, Array]:
+    """Number a tile's pieces by class, and then by their first voxel."""
+    runs = keys(region)
+    pieces = connected(runs, shape_of(region), corners)
+    table = piece_table(pieces, runs.values)
+    order = np.argsort(table["key"] % 2**CLASS_BITS, kind="stable")
+    return pieces.renumbered(np.r_[0, np.argsort(order) + 1]), table[order]
+
+
+def _consecutive(graph: PieceGraph, roots: Array, min_voxels: int, crossing_last: bool) -> Array:
+    """Number the objects from 1 in tile order; if wanted, those across tiles after the others."""
+    kept = np.flatnonzero(np.bincount(roots, graph.pieces["size"]) >= min_voxels)
+    if crossing_last:
+        kept = kept[np.argsort(np.bincount(roots)[kept] > 1, kind="stable")]
     numbers = np.zeros(len(roots), np.int64)
-    numbers[kept[np.argsort(crosses_tiles, kind="stable")]] = np.arange(1, len(kept) + 1)
-    return np.split(numbers[roots], graph.starts[1:])
+    numbers[kept] = np.arange(1, len(kept) + 1)
+    return numbers[roots]
 
 
-def tile_pieces(keys: Array, region: Region | None = None) -> Runs:
-    """Join equal keys by their faces. Pieces are numbered by class, then by their first voxel."""
-    runs = runs_of(keys)
-    pieces = connected(runs, keys.shape)
-    classes = np.full(len(pieces.sizes()), -1)
-    classes[pieces.values] = runs.values % 2**CLASS_BITS
-    return pieces.renumbered(np.argsort(np.argsort(classes, kind="stable")))
+def _large_ids(graph: PieceGraph, min_voxels: int) -> Array:
+    ids = graph.pieces["key"]
+    index = np.unique(ids, return_inverse=True)[1]
+    return ids * (np.bincount(index, graph.pieces["size"]) >= min_voxels)[index]
 
 
-def _survey(keys: Volume, region: Region) -> Survey:
-    if keys.is_empty(region):
-        return Survey()
-    block, faces = read_with_faces(keys, region, one_per_run=True)
-    pieces = tile_pieces(block)
-    for face, voxels in faces.items():
-        places = np.ravel_multi_index(tuple(voxels.T), block.shape)
-        faces[face] = np.zeros(len(voxels), LINKS)
-        faces[face]["pieces"] = pieces.at(places)[:, None]
-    return Survey(pieces.sizes(), faces=faces)
+def _ids_of_parts(graph: PieceGraph, roots: Array, min_voxels: int, highest: int) -> Array:
+    """The largest part of each id keeps it. The others are numbered from above ``highest``."""
+    sizes, ids = np.bincount(roots, graph.pieces["size"]), graph.pieces["key"]
+    kept = np.flatnonzero(sizes >= min_voxels)
+    kept = kept[np.lexsort((-sizes[kept], ids[kept]))]
+    further = kept[1:][ids[kept[1:]] == ids[kept[:-1]]]
+    if highest + len(further) >= 2**64:
+        raise InputError("The ids are so high that none is left for new parts. Renumber them.")
+    numbers = np.zeros(len(roots), np.int64)
+    numbers[kept] = ids[kept]
+    numbers[further] = np.uint64(highest) + np.arange(1, len(further) + 1, dtype=np.uint64)
+    return numbers[roots]
 
 
-def _numbered(
-    keys: Volume, pieces_of: Callable[[Array, Region], Runs], task: tuple[Region, Array]
-) -> Runs:
-    region, numbers = task
-    return pieces_of(keys.read(region), region).renumbered(numbers)
+def _highest(numbers: Array) -> int:
+    return int(numbers.astype(np.uint64).max(initial=0))
 
 
-def _large_ids(ids: Volume, grid: TileGrid, runner: Runner, min_voxels: int) -> list[Array]:
-    tiles = list(runner.map("Finding objects", partial(_id_sizes, ids), grid, len(grid)))
-    values, sizes = np.concatenate(tiles, axis=1)
-    index = np.unique(values, return_inverse=True)[1]
-    numbers = values * (np.bincount(index, sizes) >= min_voxels)[index]
-    return np.split(numbers, np.cumsum([tile.shape[1] for tile in tiles[:-1]], dtype=int))
-
-
-def _id_sizes(ids: Volume, region: Region) -> Array:
-    pieces, values = runs_of(ids.read(region)).compacted()
-    return np.stack([values, pieces.sizes()])
-
-
-def _own_ids(ids: Array, region: Region) -> Runs:
-    return runs_of(ids).compacted()[0]
+def _kept_runs(instances: TileStore, frame: int, numbers: Array, tile: Region) -> Runs:
+    runs = instances.read_runs(tile, frame)
+    return runs.where(np.isin(runs.values, numbers))

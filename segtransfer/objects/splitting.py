@@ -3,126 +3,241 @@
 Each voxel climbs to a peak of the depth inside the mask, which divides every tile into basins.
 Basins are then joined over the whole volume, from the widest neck down, unless the neck is both
 narrow and sharp. A waist within one mitochondrion narrows gently, and so stays joined.
+
+Coarse outlines blunt the notches between packed objects, and rough ones dent single objects. So
+less is asked of a neck the more of its surroundings is foreground.
 """
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from segtransfer._grid import TileGrid
+from segtransfer._grid import shape_of
 from segtransfer._jit import jit
-from segtransfer._types import Array, Region
-from segtransfer.filters.runs import Runs, all_roots, find_root, runs_of
+from segtransfer._types import Array, Region, Shape
+from segtransfer.filters.runs import Runs, all_roots, find_root, run_place, runs_of, touching
 from segtransfer.objects.curves import directions
-from segtransfer.objects.depth import Depth, measure_depth
+from segtransfer.objects.depth import Depth, DepthBlock, depth_at, measure_depth
 from segtransfer.objects.mask import Mask
-from segtransfer.objects.stitching import LINKS, Survey, deepest_links, read_with_faces, stitch
-from segtransfer.tiles.sweep import Volume
+from segtransfer.objects.stitching import LINKS, PIECES, PieceGraph, piece_table, stitch
+from segtransfer.tiles.store import TileStore
+from segtransfer.tiles.sweep import scratch_store
 from segtransfer.tiles.workers import Runner
 
-_NARROW = 1.15  # how much deeper than the neck the lesser peak must be
-# How much deeper than the neck both its sides must be, one neck's depth away. 3D is rougher.
-_SHARP = {2: 1.1, 3: 1.25}
-# The next two are in radii of the usual object.
+# How much deeper than the neck the lesser peak must be, and both its sides one neck's depth away.
+# In 2D the first value is for a neck in the open, and the second for one that objects crowd around.
+# They were chosen with ``benchmarks/splitting.py --development``.
+_NARROW = {2: (1.25, 1.08), 3: (1.15, 1.15)}
+_SHARP = {2: (1.2, 0.98), 3: (1.25, 1.25)}
+_OPEN_AND_CROWDED = (0.6, 0.85)  # the foreground's share of a ring around the neck
+_RING = 2.0  # that ring's radius, in depths of the neck
+# These are in radii of the usual object.
 _ROUGHNESS = 0.03  # added to every depth, so that bumps on an outline are no objects
+_INSIDE = 0.04  # the smoothed depth from which a place counts as foreground
 _THINNEST = 0.15  # the least depth of a part
 
 
 def split_objects(
-    mask: Mask, frame: int, grid: TileGrid, folder: Path, runner: Runner, min_voxels: int
-) -> tuple[Callable[[Array, Region], Runs], list[Array]]:
-    """Return the function that finds a tile's basins, and for each tile their objects' numbers."""
-    keys = mask.volume(mask.keys, frame)
-    depth = measure_depth(keys, mask.steps, grid, folder, runner)
-    graph = stitch(partial(_survey, keys, depth), grid, runner, "Splitting")
-    roots = _joined(graph.peaks, graph.links, partial(_is_sharp, depth, mask.dims))
-    kept = np.bincount(roots, graph.sizes) >= min_voxels
-    numbers = np.where(kept, np.cumsum(kept), 0)[roots]
-    return partial(_basin_runs, depth), np.split(numbers, graph.starts[1:])
-
-
-def _basins(depth: Depth, keys: Array, region: Region) -> tuple[Array, int, Array]:
-    depths = depth.read(region) if keys.any() else np.zeros(keys.shape, np.float32)
-    return *climb(np.ascontiguousarray(keys), depths, depth.steps / depth.factors), depths
-
-
-def _basin_runs(depth: Depth, keys: Array, region: Region) -> Runs:
-    return runs_of(_basins(depth, keys, region)[0])
-
-
-def _survey(volume: Volume, depth: Depth, region: Region) -> Survey:
-    if volume.is_empty(region):
-        return Survey()
-    keys, faces = read_with_faces(volume, region, one_per_run=False)
-    basins, count, depths = _basins(depth, keys, region)
-    inside, peaks = keys != 0, np.zeros(count + 1, np.float32)
-    np.maximum.at(peaks, basins[inside], depths[inside])
-
-    def links(first: Array, second: Array) -> Array:
-        found = np.zeros(len(first), LINKS)
-        found["pieces"] = np.sort(np.column_stack([basins[*first.T], basins[*second.T]]), axis=1)
-        found["depth"] = np.minimum(depths[*first.T], depths[*second.T])
-        found["voxel"] = first + np.array([part.start for part in region])
-        return found
-
-    necks = []
-    for axis, step in enumerate(np.eye(3, dtype=int)):
-        before, after = ((slice(None),) * axis + (s,) for s in (slice(-1), slice(1, None)))
-        first = np.argwhere((basins[before] != basins[after]) & (keys[before] == keys[after]))
-        necks.append(links(first, first + step))
-    sizes = np.bincount(basins[inside], minlength=count + 1)
-    faces = {face: links(voxels, voxels) for face, voxels in faces.items()}
-    return Survey(sizes, peaks, deepest_links(np.concatenate(necks)), faces)
-
-
-def _joined(peaks: Array, necks: Array, is_sharp: Callable[[Array, float], bool]) -> Array:
-    """Return each basin's object, as the basin with the highest peak in it."""
-    parents, heights, apart = np.arange(len(peaks)), peaks.tolist(), set()
+    keys: Callable[[Region], Runs], mask: Mask, folder: Path, runner: Runner
+) -> tuple[PieceGraph, Array]:
+    """Return the basins, and for each the one with the highest peak in its object."""
+    saved = scratch_store(folder / "keys", mask.shape, np.int64)
+    depth = measure_depth(keys, saved, mask.steps, folder, runner)
+    graph = stitch(
+        partial(_tile_basins, saved, depth),
+        mask.shape,
+        folder / "basins",
+        runner,
+        "Splitting",
+        corners=mask.has_ridges,
+        link=partial(_tile_necks, depth, mask.dims),
+    )
+    necks = graph.same_key_links
     necks = necks[np.argsort(-necks["depth"], kind="stable")]
-    columns = zip(necks["pieces"].tolist(), necks["depth"].tolist(), necks["voxel"], strict=True)
-    for pair, depth, voxel in columns:
-        roots = (find_root(parents, basin) for basin in pair)
-        lesser, greater = sorted(roots, key=lambda basin: (heights[basin], basin))
+    least_peak, least_rise = (
+        np.interp(necks["cover"], _OPEN_AND_CROWDED, ratios[mask.dims])
+        * (necks["depth"] + _ROUGHNESS)
+        - _ROUGHNESS
+        for ratios in (_NARROW, _SHARP)
+    )
+    least_peak = np.where(necks["rise"] > least_rise, np.maximum(least_peak, _THINNEST), np.inf)
+    columns = (graph.pieces["peak"], necks["pieces"], least_peak)
+    return graph, _joined(*map(np.ascontiguousarray, columns))
+
+
+def climb(keys: Array, depths: Array, steps: Array) -> tuple[Array, int]:
+    """Number the basins of a block from 1, and count them."""
+    runs = runs_of(keys)
+    basins, peaks = _basins(runs, keys.shape, depths.take(runs.voxels()), steps)
+    return basins.painted(keys.shape), len(peaks)
+
+
+def _basins(runs: Runs, shape: Shape, depths: Array, steps: Array) -> tuple[Runs, Array]:
+    """Return the basins in the order of their first voxels, and their peaks' depths."""
+    uphill = _steepest_steps(runs, touching(runs, shape, equal=True), shape, depths, steps)
+    *basins, peaks = _basin_runs(runs, uphill, depths)
+    return Runs(*basins), peaks
+
+
+def _tile_basins(keys: TileStore, depth: Depth, region: Region) -> tuple[Runs, Array]:
+    runs, shape = keys.read_runs(region), shape_of(region)
+    if not len(runs.starts):
+        return runs, np.zeros(0, PIECES)
+    depths = _voxel_depths(runs, shape, depth.around(region))
+    basins, peaks = _basins(runs, shape, depths, depth.steps / depth.factors)
+    table = piece_table(basins, runs.at(basins.starts))
+    table["peak"] = peaks
+    return basins, table
+
+
+def _tile_necks(depth: Depth, dims: int, runs: Runs, pairs: Array, region: Region) -> Array:
+    """Link each two basins at the deepest voxel where they touch."""
+    if not len(pairs):
+        return np.zeros(0, LINKS)
+    small, basins = runs.compacted()
+    pairs_of_basins, depths, voxels = _necks(small, pairs, shape_of(region), depth.around(region))
+    necks = np.zeros(len(depths), LINKS)
+    necks["pieces"], necks["depth"] = basins[pairs_of_basins], depths
+    reaches = np.maximum(depths, _THINNEST)
+    ways = directions(dims, 60) * depth.factors / depth.steps
+    block = depth.around(region, (_RING if dims == 2 else 1) * reaches.max())
+    necks["rise"] = _rises(block, voxels, reaches, ways)
+    if dims == 2:
+        necks["cover"] = _covers(block, voxels, _RING * reaches, np.r_[ways, -ways])
+    return necks
+
+
+@jit()
+def _voxel_depths(runs: Runs, shape: Shape, block: DepthBlock) -> Array:
+    depths, voxel = np.empty((runs.stops - runs.starts).sum(), np.float32), 0
+    for run in range(len(runs.starts)):
+        z, y, left, last = run_place(runs, run, shape)
+        for x in range(left, last + 1):
+            depths[voxel] = depth_at(block, z, y, x)
+            voxel += 1
+    return depths
+
+
+@jit(_nrt=False, forceinline=True)
+def _offer_step(later: int, earlier: int, slope: Any, steepest: Array, uphill: Array) -> None:
+    """Let the lower of two neighbours step to the other. A plateau drains towards the origin."""
+    if slope > steepest[later] or (slope == 0 and uphill[later] == later):
+        uphill[later], steepest[later] = earlier, slope
+    elif -slope > steepest[earlier]:
+        uphill[earlier], steepest[earlier] = later, -slope
+
+
+@jit()
+def _steepest_steps(runs: Runs, pairs: Array, shape: Shape, depths: Array, steps: Array) -> Array:
+    """Return the neighbour that each voxel of the runs climbs to: across a face, within its key."""
+    starts, stops, _ = runs
+    to_voxel = np.cumsum(stops - starts) - stops  # added to a flat index, by run
+    uphill, steepest = np.arange(len(depths), dtype=np.int32), np.zeros(len(depths), np.float32)
+    for pair in range(len(pairs)):
+        own, other = pairs[pair, 0], pairs[pair, 1]
+        rows_apart = starts[own] // shape[2] - starts[other] // shape[2]
+        shift, step = rows_apart * shape[2], steps[0 if rows_apart == shape[1] else 1]
+        for at in range(
+            max(starts[own], starts[other] + shift), min(stops[own], stops[other] + shift)
+        ):
+            later, earlier = at + to_voxel[own], at - shift + to_voxel[other]
+            slope = np.float32((depths[earlier] - depths[later]) / step)
+            _offer_step(later, earlier, slope, steepest, uphill)
+    for run in range(len(starts)):
+        for later in range(starts[run] + to_voxel[run] + 1, stops[run] + to_voxel[run]):
+            slope = np.float32((depths[later - 1] - depths[later]) / steps[2])
+            _offer_step(later, later - 1, slope, steepest, uphill)
+    return uphill
+
+
+@jit()
+def _basin_runs(runs: Runs, uphill: Array, depths: Array) -> tuple[Array, ...]:
+    out, peaks = np.empty((3, len(uphill)), np.int64), np.empty(len(uphill), np.float32)
+    basin_of_peak = np.zeros(len(uphill), np.int32)
+    voxel = basins = count = 0
+    for run in range(len(runs.starts)):
+        previous = -1
+        for at in range(runs.starts[run], runs.stops[run]):
+            peak = find_root(uphill, voxel)
+            if peak != previous:
+                if basin_of_peak[peak] == 0:
+                    peaks[basins] = depths[peak]
+                    basin_of_peak[peak] = basins = basins + 1
+                out[0, count], out[2, count] = at, basin_of_peak[peak]
+                previous, count = peak, count + 1
+            out[1, count - 1] = at + 1
+            voxel += 1
+    return out[0, :count], out[1, :count], out[2, :count], peaks[:basins]
+
+
+@jit()
+def _necks(runs: Runs, pairs: Array, shape: Shape, block: DepthBlock) -> tuple[Array, Array, Array]:
+    """Return each pair of basins that touch, the depth of its neck, and the voxel of that."""
+    basins = runs.values
+    found, voxels = np.empty((len(pairs), 2), np.int64), np.empty((len(pairs), 3), np.int64)
+    depths, index, count = np.empty(len(pairs), np.float32), {-1: -1}, 0
+    for pair in range(len(pairs)):
+        own, other = pairs[pair, 0], pairs[pair, 1]
+        low, high = min(basins[own], basins[other]), max(basins[own], basins[other])
+        neck = index.setdefault(low << 32 | high, count)
+        if neck == count:
+            found[neck, 0], found[neck, 1], depths[neck] = low, high, -1
+            count += 1
+        z, y, left, last = run_place(runs, own, shape)
+        far_z, far_y, far_left, far_last = run_place(runs, other, shape)
+        # Runs that do not overlap along x touch at their ends.
+        for x in range(min(max(left, far_left), last), max(min(last, far_last), left) + 1):
+            far_x = min(max(x, far_left), far_last)
+            depth = min(depth_at(block, z, y, x), depth_at(block, far_z, far_y, far_x))
+            if depth > depths[neck]:
+                depths[neck] = depth
+                voxels[neck, 0], voxels[neck, 1], voxels[neck, 2] = far_z, far_y, far_x
+    return found[:count], depths[:count], voxels[:count]
+
+
+@jit()
+def _rises(block: DepthBlock, voxels: Array, reaches: Array, ways: Array) -> Array:
+    """Return the greatest depth that is reached on two opposite sides of each neck."""
+    rises = np.zeros(len(voxels), np.float32)
+    for neck in range(len(voxels)):
+        z, y, x = voxels[neck, 0], voxels[neck, 1], voxels[neck, 2]
+        for reach in (0.6 * reaches[neck], 1.0 * reaches[neck]):
+            for way in range(len(ways)):
+                dz, dy, dx = reach * ways[way, 0], reach * ways[way, 1], reach * ways[way, 2]
+                ahead = depth_at(block, z + dz, y + dy, x + dx)
+                if ahead > rises[neck]:
+                    behind = depth_at(block, z - dz, y - dy, x - dx)
+                    rises[neck] = max(rises[neck], min(ahead, behind))
+    return rises
+
+
+@jit()
+def _covers(block: DepthBlock, voxels: Array, radii: Array, ways: Array) -> Array:
+    """Return the foreground's share of a ring around each neck."""
+    covers = np.zeros(len(voxels), np.float32)
+    for neck in range(len(voxels)):
+        z, y, x, radius = voxels[neck, 0], voxels[neck, 1], voxels[neck, 2], radii[neck]
+        for way in range(len(ways)):
+            depth = depth_at(block, z, y + radius * ways[way, 1], x + radius * ways[way, 2])
+            covers[neck] += (depth > _INSIDE) / len(ways)
+    return covers
+
+
+@jit()
+def _joined(peaks: Array, pairs: Array, least_peaks: Array) -> Array:
+    """Join basins over their necks, deepest first, unless the lesser peak is above the limit."""
+    parents, apart = np.arange(len(peaks)), {(-1, -1)}
+    for neck in range(len(pairs)):
+        lesser, greater = find_root(parents, pairs[neck, 0]), find_root(parents, pairs[neck, 1])
+        if (peaks[lesser], lesser) > (peaks[greater], greater):
+            lesser, greater = greater, lesser
         if lesser == greater or (lesser, greater) in apart:
             continue
-        is_narrow = heights[lesser] + _ROUGHNESS > _NARROW * (depth + _ROUGHNESS)
-        if is_narrow and heights[lesser] > _THINNEST and is_sharp(voxel, depth):
+        if peaks[lesser] > least_peaks[neck]:
             apart.add((lesser, greater))
         else:
             parents[lesser] = greater
     return all_roots(parents)
-
-
-def _is_sharp(depth: Depth, dims: int, voxel: Array, neck: float) -> bool:
-    ways = directions(dims, 60)
-    offsets = np.concatenate([share * max(neck, _THINNEST) * ways for share in (0.6, 1.0)])
-    sides = depth.around(voxel, np.r_[offsets, -offsets]).reshape(2, -1)
-    return bool(sides.min(axis=0).max() + _ROUGHNESS > _SHARP[dims] * (neck + _ROUGHNESS))
-
-
-@jit()
-def climb(keys: Array, depths: Array, steps: Array) -> tuple[Array, int]:
-    """Number the basins from 1. A voxel steps across a face, and never to another key."""
-    key, depth = keys.ravel(), depths.ravel()
-    strides = (keys.shape[1] * keys.shape[2], keys.shape[2], 1)
-    uphill, inside = np.arange(keys.size), np.flatnonzero(key)
-    for here in inside:
-        steepest = 0.0
-        for axis in range(3):
-            place = here // strides[axis] % keys.shape[axis]
-            for sign in (-1, 1):
-                there = here + sign * strides[axis]
-                if 0 <= place + sign < keys.shape[axis] and key[there] == key[here]:
-                    slope = (depth[there] - depth[here]) / steps[axis]
-                    # On a plateau, it steps towards the origin.
-                    if slope > steepest or (slope == 0 and uphill[here] == here and sign < 0):
-                        uphill[here], steepest = there, slope
-    basins, count = np.zeros(keys.size, np.int32), 0
-    for here in inside:
-        peak = find_root(uphill, here)
-        if basins[peak] == 0:
-            basins[peak] = count = count + 1
-        basins[here] = basins[peak]
-    return basins.reshape(keys.shape), count

@@ -1,12 +1,16 @@
 """Pair the objects of a mask with those of the truth."""
 
+import tempfile
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from segtransfer._types import Array, Region
-from segtransfer.objects.numbering import number_objects, tile_pieces
+from segtransfer.filters.runs import Runs, overlaps
+from segtransfer.objects.numbering import connected_objects
 from segtransfer.tiles.sweep import Volume, sweep_grid
 from segtransfer.tiles.workers import Runner
 
@@ -24,16 +28,12 @@ def match_objects(mask: Objects, truth: Objects, runner: Runner) -> tuple[int, i
     Two objects match if they have one class and an IoU above 0.5, so none can match twice.
     """
     grid = sweep_grid(mask.classes.shape)
-
-    def keys(objects: Objects, stage: str) -> list[Array] | list[None]:
-        if objects.ids is not None:
-            return [None] * len(grid)
-        return number_objects(objects.classes, grid, runner, stage=stage)
-
-    found, true = keys(mask, "Finding the mask's objects"), keys(truth, "Finding the true objects")
-    places = zip(grid, found, true, strict=True)
-    tiles = runner.map("Matching objects", partial(_overlaps, mask, truth), places, len(grid))
-    first, second, same_class, voxels = np.concatenate(list(tiles), axis=1)
+    with tempfile.TemporaryDirectory() as folder:
+        found = _numbered(mask, Path(folder, "mask"), runner, "Finding the mask's objects")
+        true = _numbered(truth, Path(folder, "truth"), runner, "Finding the true objects")
+        compare = partial(_overlaps, mask.classes, truth.classes, found, true)
+        tiles = list(runner.map("Matching objects", compare, grid, len(grid)))
+    first, second, same_class, voxels = np.concatenate(tiles, axis=1)
 
     (found_ids, first), (true_ids, second) = (
         np.unique(ids, return_inverse=True) for ids in (first, second)
@@ -46,26 +46,24 @@ def match_objects(mask: Objects, truth: Objects, runner: Runner) -> tuple[int, i
     return tuple(map(int, counts))  # type: ignore[return-value]
 
 
+def _numbered(
+    objects: Objects, folder: Path, runner: Runner, stage: str
+) -> Callable[[Region], Runs]:
+    return (objects.ids or connected_objects(objects.classes, folder, runner, stage)).read_runs
+
+
 def _overlaps(
-    mask: Objects, truth: Objects, place: tuple[Region, Array | None, Array | None]
+    mask: Volume,
+    truth: Volume,
+    found: Callable[[Region], Runs],
+    true: Callable[[Region], Runs],
+    region: Region,
 ) -> Array:
     """Return rows of: mask's object, true object (0 for none), same class, voxels."""
-    region, found_key, true_key = place
-    mask_block, truth_block = mask.classes.read(region), truth.classes.read(region)
-    either = (mask_block | truth_block) != 0
-
-    def pieces(objects: Objects, block: Array, key: Array | None) -> tuple[Array, Array]:
-        """Return a small number for each voxel of either, and the object that it stands for."""
-        if objects.ids is not None:
-            ids = np.where(block != 0, objects.ids.read(region), 0)
-            return np.unique(ids[either], return_inverse=True)[::-1]
-        assert key is not None
-        return tile_pieces(block).painted(block.shape)[either], key
-
-    found_pieces, found_numbers = pieces(mask, mask_block, found_key)
-    true_pieces, true_numbers = pieces(truth, truth_block, true_key)
-    codes = found_pieces.astype(np.int64) * len(true_numbers) + true_pieces
-    codes = 2 * codes + (mask_block[either] == truth_block[either])
-    codes, voxels = np.unique(codes, return_counts=True)
-    first, second = np.divmod(codes // 2, max(len(true_numbers), 1))
-    return np.stack([found_numbers[first], true_numbers[second], codes % 2, voxels])
+    layers = (mask.read_runs(region), truth.read_runs(region), found(region), true(region))
+    mask_class, true_class, found_id, true_id, lengths = overlaps(*layers)
+    ids = (found_id * (mask_class != 0), true_id * (true_class != 0))
+    keys = np.stack([*ids, mask_class == true_class])
+    keys, index = np.unique(keys, axis=1, return_inverse=True)
+    rows = np.vstack([keys, np.bincount(index.ravel(), lengths).astype(np.int64)])
+    return rows[:, keys[:2].any(axis=0)]

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
 _TASKS_AHEAD_PER_THREAD = 4
-_SECONDS_PER_TASK, _MOST_PER_TASK = 0.5, 16
+_SECONDS_PER_TASK, _MOST_PER_TASK = 1.0, 128
 _NOT_INSTALLED = (
     "A worker of the cluster cannot import segtransfer. Install the same version where the workers "
     "run; the scheduler does not need it."

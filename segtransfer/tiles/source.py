@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from segtransfer.io.images.image import Image
 
 OWN_SCORES = "own-scores"
-"""Each foreground voxel's score for its class: all that a table needs, and mostly zeros."""
+"""Each foreground voxel's score for its class: all that a table needs, and mostly zeros.
+
+A source may leave the zeros out, and give a flat array with the mask's voxels in their order.
+"""
 
 
 class Layer(NamedTuple):
@@ -89,5 +92,17 @@ def compute_part(
     if part is not None:
         z, y, x = relative(part, tile)
         for name, values in source.compute(frame, part).items():
-            layers[name][..., z, y, x] = values
+            if values.ndim == 1:
+                layers[name] = values
+            else:
+                layers[name][..., z, y, x] = values
     return layers
+
+
+def as_blocks(layers: Mapping[str, Array]) -> dict[str, Array]:
+    """Return the layers with any flat own scores in their places."""
+    blocks = dict(layers)
+    if OWN_SCORES in layers and layers[OWN_SCORES].ndim == 1:
+        blocks[OWN_SCORES] = np.zeros(layers["mask"].shape, np.float32)
+        blocks[OWN_SCORES][layers["mask"] != 0] = layers[OWN_SCORES]
+    return blocks

@@ -1,7 +1,8 @@
 """Finished tiles on disk, so that a job can resume and can stream its results in any order.
 
 A tile is one file with one writer: a CRC-32 of the rest, the length of a JSON header, the header,
-and each plane compressed on its own. Labels are kept as runs, so that any part of a plane is cheap.
+and the planes one after another, so that any of them can be read alone. Labels are kept as runs.
+Fractions are compressed, or kept only along some runs.
 """
 
 import json
@@ -9,10 +10,10 @@ import os
 import struct
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +21,15 @@ import imagecodecs
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._grid import TileGrid, overlap, shape_of, shifted
+from segtransfer._grid import TileGrid, overlap, relative, shape_of, shifted
+from segtransfer._jit import jit
 from segtransfer._types import Array, Region, Shape
-from segtransfer.filters.runs import Runs, runs_of
+from segtransfer.filters.runs import Runs, joined_runs, runs_of
 from segtransfer.tiles.source import Layer
 
 _WORD = struct.Struct("<I")
 _PIECE_BYTES = 1 << 22
+_RUN = np.dtype([("start", "<u4"), ("stop", "<u4"), ("value", "<i8")])
 
 
 @dataclass(frozen=True)
@@ -53,18 +56,30 @@ class TileStore:
         tile: Region,
         block: Array | Runs | None,
         notes: Mapping[str, float] | None = None,
+        support: Runs | None = None,
     ) -> None:
-        """Save a tile, whole or not at all, with a few numbers about it. None stands for zeros."""
-        packed = [b""] * self.layer.channels * shape_of(tile)[0]
-        if isinstance(block, Runs):
-            packed = list(map(_pack_runs, block.by_planes(shape_of(tile))))
-        elif block is not None:
+        """Save a tile, whole or not at all, with a few numbers about it. None stands for zeros.
+
+        A block of fractions that is 0 outside some runs, its ``support``, is kept only there,
+        and may be given as just those values.
+        """
+        shape, coding = shape_of(tile), "runs"
+        if isinstance(block, np.ndarray) and _is_labels(self.layer.dtype):
+            block = runs_of(block)
+        if block is None:
+            data, ends = b"", [0] * (self.layer.channels * shape[0] + 1)
+        elif isinstance(block, Runs):
+            data, ends = _pack_runs(block, shape)
+        else:
             block = np.ascontiguousarray(block, self.layer.dtype)
-            packed = list(map(_pack, block.reshape(len(packed), *shape_of(tile)[1:])))
-        ends = list(accumulate(map(len, packed), initial=0))
-        as_runs = _is_labels(self.layer.dtype)
-        header = json.dumps({"ends": ends, "runs": as_runs, "notes": dict(notes or {})}).encode()
-        body = b"".join([_WORD.pack(len(header)), header, *packed])
+            if support is None:
+                coding, packed = "compressed", list(map(_compressed, block.reshape(-1, *shape[1:])))
+            else:
+                values = block if block.ndim == 1 else block.take(support.voxels())
+                coding, packed = "sparse", list(_pack_sparse(values, support.by_planes(shape)))
+            data, ends = b"".join(packed), list(accumulate(map(len, packed), initial=0))
+        header = json.dumps({"ends": ends, "coding": coding, "notes": dict(notes or {})}).encode()
+        body = b"".join([_WORD.pack(len(header)), header, data])
 
         path = self._path(frame, tile)
         # Never the parents: a worker that cannot see the job's folder must fail, not make its own.
@@ -100,45 +115,60 @@ class TileStore:
         block = np.zeros((self.layer.channels, *shape_of(region)), dtype or self.layer.dtype)
         for tile in self.grid.overlapping(region):
             in_block, in_tile = overlap(region, tile)
-            with self._opened(frame, tile) as file:
-                target, header = block[:, *in_block], _read_header(file)
-                for place, start, size in self._planes(header, tile, in_tile[0]):
-                    file.seek(start)
-                    data = imagecodecs.zstd_decode(file.read(size))
-                    if header.get("runs"):
-                        gaps, lengths, values = np.frombuffer(data, "<i8").reshape(3, -1)
-                        starts = np.cumsum(gaps)
-                        runs = Runs(starts, starts + lengths, values.copy())
-                        runs.paint(shape_of(tile)[2], in_tile[1:], target[place])
-                    else:
-                        plane = np.frombuffer(data, self.layer.dtype).reshape(shape_of(tile)[1:])
-                        target[place] = plane[in_tile[1:]]
+            shape, (slices, y, x) = shape_of(tile), in_tile
+            for channel, target in enumerate(block[:, *in_block]):
+                coding, data, ends = self._planes(frame, tile, slices, channel)
+                if coding == "runs":
+                    _unpack_runs(data).paint(shape, in_tile, target)
+                    continue
+                for plane, (start, end) in zip(target, pairwise(ends), strict=True):
+                    if start < end:
+                        with self._decoding(frame, tile):
+                            _unpack_plane(
+                                coding, data[start:end], self.layer.dtype, shape, (y, x), plane
+                            )
         return block if self.layer.channels > 1 else block[0]
+
+    def read_runs(self, region: Region, frame: int = 0) -> Runs:
+        """Return a region of labels that this job saved, at the cost of its foreground."""
+        region, parts = shifted(region, self.window), []
+        for tile in self.grid.overlapping(region):
+            if data := self._planes(frame, tile, overlap(region, tile)[1][0])[1]:
+                corner = [part.start for part in relative(tile, region)]
+                parts.append(_unpack_runs(data).placed(shape_of(tile), corner, shape_of(region)))
+        return joined_runs(parts, shape_of(region)[2])
 
     def is_empty(self, region: Region, frame: int = 0) -> bool:
         """Whether the tiles' headers show that a region of the window is all 0."""
         region = shifted(region, self.window)
         for tile in self.grid.overlapping(region):
-            with self._opened(frame, tile) as file:
-                if self._planes(_read_header(file), tile, overlap(region, tile)[1][0]):
-                    return False
+            with self._decoding(frame, tile), self._path(frame, tile).open("rb") as file:
+                ends = _read_header(file)["ends"]
+            slices, depth = overlap(region, tile)[1][0], shape_of(tile)[0]
+            firsts = range(0, len(ends) - 1, depth)
+            if any(ends[first + slices.start] != ends[first + slices.stop] for first in firsts):
+                return False
         return True
 
-    def _planes(self, header: Any, tile: Region, slices: slice) -> list[tuple[Shape, int, int]]:
-        """Return the channel and slice, the offset and the size of each plane that is not 0."""
-        ends, depth = header["ends"], shape_of(tile)[0]
-        planes: list[tuple[Shape, int, int]] = []
-        for channel, z in np.ndindex(self.layer.channels, slices.stop - slices.start):
-            index = channel * depth + slices.start + z
-            if size := ends[index + 1] - ends[index]:
-                planes.append(((channel, z), header["start"] + ends[index], size))
-        return planes
+    def _planes(
+        self, frame: int, tile: Region, slices: slice, channel: int = 0
+    ) -> tuple[str, memoryview, list[int]]:
+        """Return the coding and the bytes of some planes, and where each of them ends."""
+        with self._decoding(frame, tile), self._path(frame, tile).open("rb") as file:
+            header, first = _read_header(file), channel * shape_of(tile)[0]
+            ends = header["ends"][first + slices.start : first + slices.stop + 1]
+            file.seek(ends[0], os.SEEK_CUR)
+            data = file.read(ends[-1] - ends[0])
+            if len(data) != ends[-1] - ends[0]:
+                raise ValueError("The file is cut short.")
+        # Unfinished jobs of earlier releases name no coding.
+        coding = header.get("coding") or ("compressed runs" if header.get("runs") else "compressed")
+        return coding, memoryview(data), [end - ends[0] for end in ends]
 
     @contextmanager
-    def _opened(self, frame: int, tile: Region) -> Iterator[Any]:
+    def _decoding(self, frame: int, tile: Region) -> Iterator[None]:
         try:
-            with self._path(frame, tile).open("rb") as file:
-                yield file
+            yield
         except (FileNotFoundError, ValueError, struct.error, imagecodecs.ZstdError) as error:
             raise InputError(
                 f"The saved tile {self._path(frame, tile)} was removed or damaged during the "
@@ -152,22 +182,68 @@ class TileStore:
 
 def packed_size(block: Array) -> int:
     """Return about how many bytes a block takes in a store."""
-    planes = np.ascontiguousarray(block).reshape(-1, *block.shape[-2:])
-    return sum(len(_pack(plane)) for plane in planes)
+    if block.ndim == 1:
+        return block.nbytes
+    if _is_labels(block.dtype):
+        return len(runs_of(block).starts) * _RUN.itemsize
+    return sum(
+        map(len, map(_compressed, np.ascontiguousarray(block).reshape(-1, *block.shape[-2:])))
+    )
 
 
 def _is_labels(dtype: Any) -> bool:
     return np.dtype(dtype).kind != "f"
 
 
-def _pack(plane: Array) -> bytes:
-    return _pack_runs(runs_of(plane)) if _is_labels(plane.dtype) else _compressed(plane)
+def _pack_runs(runs: Runs, shape: Shape) -> tuple[bytes, list[int]]:
+    rows = np.empty(len(runs.starts), _RUN)
+    rows["start"], rows["stop"], rows["value"] = runs
+    ends = np.searchsorted(runs.starts, np.arange(shape[0] + 1) * shape[1] * shape[2])
+    return rows.tobytes(), (ends * _RUN.itemsize).tolist()
 
 
-def _pack_runs(runs: Runs) -> bytes:
-    columns = np.array([runs.starts, runs.stops - runs.starts, runs.values], "<i8")
-    columns[0, 1:] -= runs.starts[:-1]
-    return _compressed(columns)
+def _unpack_runs(data: memoryview) -> Runs:
+    rows = np.frombuffer(data, _RUN)
+    return Runs(*(rows[name].astype(np.int64) for name in ("start", "stop", "value")))
+
+
+def _pack_sparse(values: Array, planes: Iterable[Runs]) -> Iterator[bytes]:
+    """Of each plane: the number of runs, their starts, their stops, and their voxels' values."""
+    for starts, stops, _ in planes:
+        own, values = np.split(values, [(stops - starts).sum()])
+        places = np.concatenate([[len(starts)], starts, stops]).astype("<u4")
+        yield places.tobytes() + own.tobytes() if len(starts) else b""
+
+
+def _unpack_plane(
+    coding: str, data: Any, dtype: Any, shape: Shape, part: Region, target: Array
+) -> None:
+    """Write a (y, x) part of one plane of a tile into a target that holds 0."""
+    if coding == "sparse":
+        (count,) = _WORD.unpack_from(data)
+        starts, stops = np.frombuffer(data, "<u4", 2 * count, 4).reshape(2, -1).astype(np.int64)
+        values = np.frombuffer(data, dtype, offset=4 + 8 * count)
+        _scatter(starts, stops, values, shape[2], part[0].start, part[1].start, target)
+    elif coding == "compressed runs":
+        gaps, lengths, values = np.frombuffer(imagecodecs.zstd_decode(data), "<i8").reshape(3, -1)
+        runs = Runs(gaps.cumsum(), gaps.cumsum() + lengths, values.copy())
+        runs.paint((1, *shape[1:]), (slice(0, 1), *part), target[None])
+    else:
+        target[...] = np.frombuffer(imagecodecs.zstd_decode(data), dtype).reshape(shape[1:])[part]
+
+
+@jit()
+def _scatter(
+    starts: Array, stops: Array, values: Array, width: int, top: int, left: int, target: Array
+) -> None:
+    taken = 0
+    for run in range(len(starts)):
+        y, x = starts[run] // width - top, starts[run] % width - left
+        length = stops[run] - starts[run]
+        if 0 <= y < len(target):
+            for at in range(max(x, 0), min(x + length, target.shape[1])):
+                target[y, at] = values[taken + at - x]
+        taken += length
 
 
 def _compressed(values: Array) -> bytes:
@@ -178,4 +254,4 @@ def _compressed(values: Array) -> bytes:
 def _read_header(file: Any) -> Any:
     file.seek(_WORD.size)
     (length,) = _WORD.unpack(file.read(_WORD.size))
-    return json.loads(file.read(length)) | {"start": file.tell()}
+    return json.loads(file.read(length))

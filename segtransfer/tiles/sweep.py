@@ -6,11 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from segtransfer._grid import TileGrid, grow, whole
+from segtransfer._grid import TileGrid, whole
 from segtransfer._types import Array, Emptiness, Region, Shape, never_empty
-from segtransfer.filters.runs import Runs
+from segtransfer.filters.runs import NO_RUNS, Runs, runs_of
 from segtransfer.tiles.source import Layer
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner
@@ -36,14 +34,8 @@ class Volume:
         """Return a region that lies inside the volume."""
         return self.reader(region, self.frame)
 
-    def read_padded(self, region: Region, halo: int) -> Array:
-        """Return a region with ``halo`` more voxels on every side, 0 outside the volume."""
-        outer = grow(region, halo, self.shape)
-        missing = [
-            (halo - (part.start - got.start), halo - (got.stop - part.stop))
-            for part, got in zip(region, outer, strict=True)
-        ]
-        return np.pad(self.read(outer), missing)
+    def read_runs(self, region: Region) -> Runs:
+        return NO_RUNS if self.is_empty(region) else runs_of(self.read(region))
 
 
 def sweep_grid(shape: Shape) -> TileGrid:

@@ -85,6 +85,14 @@ def test_measures_agree_with_regionprops(small_tiles, shape):
             tuple(row[f"bbox_{a}_{end}"] for end in ("start", "stop") for a in axes) == region.bbox
         )
         assert row["mean_grey"] == pytest.approx(region.intensity_mean)
+        greys = region.image_intensity[region.image]
+        assert [row[f"{name}_grey"] for name in ("std", "min", "max")] == pytest.approx(
+            [greys.std(), greys.min(), greys.max()]
+        )
+        assert row["solidity"] == pytest.approx(region.solidity)
+        assert row["aspect_ratio"] == pytest.approx(
+            region.axis_major_length / region.axis_minor_length
+        )
         assert row["axis_major_px"] == pytest.approx(region.axis_major_length)
         assert row["axis_minor_px"] == pytest.approx(region.axis_minor_length, abs=1e-4)
         assert row["feret_px"] == pytest.approx(region.feret_diameter_max, abs=0.5)

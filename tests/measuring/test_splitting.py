@@ -4,7 +4,7 @@ import tifffile
 from scipy import ndimage
 
 from segtransfer import evaluate, measure
-from segtransfer.objects.depth import _nearest_along
+from segtransfer.objects.depth import squared_depths
 
 
 def split(mask, **options):
@@ -62,8 +62,19 @@ def test_masks_with_nothing_to_split(mask):
 
 def test_the_distance_transform_equals_scipys():
     inside = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(12, 30, 40)), 3) > 0
-    squares, steps = inside * np.float32(1e4), (2.5, 1.0, 0.7)
-    for axis in range(3):
-        squares = _nearest_along(squares.swapaxes(axis, 2), steps[axis]).swapaxes(axis, 2)
+    steps = np.array([2.5, 1.0, 0.7])
+    squares = squared_depths(inside, steps, 100)
     expected = ndimage.distance_transform_edt(inside, sampling=steps)
     np.testing.assert_allclose(np.sqrt(squares), expected, rtol=1e-5)
+
+
+def test_coarse_packed_objects_are_parted_and_a_dented_one_is_not(space):
+    grid = space((200, 260), (1, 1))
+    centres = np.array(
+        [(43 * row, 50 * (column + row % 2 / 2)) for row in (-1, 0, 1) for column in (-1, 0, 1)]
+    )
+    truth = packed_balls(grid, centres, 27)[::3, ::3].repeat(3, 0).repeat(3, 1)
+    assert evaluate(split(truth > 0), truth)["objects"]["f1"] == 1
+    dented = grid.tube(np.array([[0, -60], [0, 60]]), 20)
+    dented &= ~grid.ball((22, 0), 6) & ~grid.ball((-22, 0), 6)
+    assert split(dented).max() == 1

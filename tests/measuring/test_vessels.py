@@ -124,3 +124,40 @@ def test_density_leaves_out_the_black_surround():
     for totals in (measure("m.tif", ridges=True), measure(mask, image=photograph, ridges=True)):
         assert {key: totals.totals[key] for key in summary.ridges} == pytest.approx(summary.ridges)
     assert measure(mask, within=lit, ridges=True).totals["density"] == mask[lit].mean()
+
+
+def test_a_thin_slanted_vessel_is_one_object(small_tiles):
+    small_tiles()
+    totals = measure(np.eye(200, 300, 32, bool), ridges=True, min_size=10).totals
+    assert totals["objects"] == 1 and totals["length"] == pytest.approx(199 * np.sqrt(2))
+
+
+@pytest.mark.parametrize("depth", [(), (7,)])
+def test_numbered_fibres_that_touch_keep_their_own_centrelines(small_tiles, depth):
+    small_tiles()
+    fibres = np.pad(np.broadcast_to(np.repeat([1, 2, 3], 7)[:, None], (*depth, 21, 150)), 2)
+    table = measure(fibres, ridges=True).table
+    assert table["length_px"] == pytest.approx(144, abs=3) and not table["branch_points"].any()
+    assert table["mean_width_px"] == pytest.approx(7.9 if depth else 7, rel=0.03)
+
+
+def test_twigs_are_pruned_by_length_and_by_order(space):
+    grid = space((160, 240), (1, 1))
+    mask = grid.tube(np.array([[0, -110], [0, 110]]), 2.5)
+    for twig in ([[0, -50], [15, -50]], [[0, 20], [-70, 20]], [[-40, 20], [-40, 60]]):
+        mask |= grid.tube(np.array(twig), 2)
+    rooted = {"root": "80,10", "segments": "s.csv", "overwrite": True}
+    found = measure(mask, **rooted)
+    assert sorted(found.segments["branch_order"]) == [1, 2, 2, 3, 3, 4, 4]
+    assert found.totals["tips"] == 5
+    pruned = measure(mask, prune="20px", swc="t.swc", **rooted)
+    assert sorted(pruned.segments["branch_order"]) == [1, 2, 2, 3, 3]
+    assert found.totals["length"] - pruned.totals["length"] == pytest.approx(15, abs=3)
+    assert swc_length("t.swc") == pytest.approx(pruned.totals["length"], rel=0.02)
+    low = measure(mask, max_order=2, **rooted).totals
+    assert low["tips"] == 3 and low["length"] == pytest.approx(145, abs=5)
+
+
+@pytest.mark.parametrize("mask", [np.ones((9, 90, 90), bool), np.pad(np.ones((40, 50), bool), 30)])
+def test_what_is_no_ridge_gets_a_warning(mask, caplog):
+    assert measure(mask, ridges=True).totals["length"] == 0 and "not ridges" in caplog.text

@@ -1,3 +1,7 @@
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,16 +9,23 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from skimage.measure import euler_number
 
-from segtransfer._grid import TileGrid
+from segtransfer._grid import TileGrid, whole
 from segtransfer.filters.runs import compact
+from segtransfer.io.images.opening import open_image
 from segtransfer.objects.centrelines import centrelines, tile_centrelines
-from segtransfer.objects.numbering import number_objects, tile_pieces
+from segtransfer.objects.mask import Mask
+from segtransfer.objects.numbering import identify
 from segtransfer.tiles.sweep import Volume
 from segtransfer.tiles.workers import Runner
 
 
 def volume(array):
     return Volume(lambda region, frame: array[region], array.shape)
+
+
+def mask_of(array, **fields):
+    image = open_image(array, axes="zyx")
+    return Mask(image, whole(array.shape), "abc", lambda region, frame: array[region], **fields)
 
 
 @settings(derandomize=True, deadline=None, max_examples=60, database=None)
@@ -24,25 +35,42 @@ def volume(array):
     fill=st.sampled_from([0, 0.3, 0.5, 0.8, 1]),
     classes=st.integers(1, 3),
     min_voxels=st.integers(1, 4),
+    corners=st.booleans(),
 )
-def test_objects_equal_scipys_for_any_tiling(shape, tile_shape, fill, classes, min_voxels):
+def test_objects_equal_scipys_for_any_tiling(shape, tile_shape, fill, classes, min_voxels, corners):
     rng = np.random.default_rng(shape)
     mask = rng.integers(1, classes + 1, shape) * (rng.random(shape) < fill)
     mask = mask.astype(np.uint8 if min_voxels % 2 else np.int64)
-    grid, instances = TileGrid(shape, tile_shape), np.zeros(mask.shape, int)
-    tables = number_objects(volume(mask), grid, Runner(1), min_voxels)
-    for tile, numbers in zip(grid, tables, strict=True):
-        instances[tile] = numbers[tile_pieces(mask[tile]).painted(mask[tile].shape)]
+    grid, described = TileGrid(shape, tile_shape), mask_of(mask, has_ridges=corners)
+    with (
+        mock.patch("segtransfer.tiles.sweep.sweep_grid", lambda _: grid),
+        TemporaryDirectory() as at,
+    ):
+        numbered = identify(described, Path(at), Runner(1), min_voxels=min_voxels)
+        instances = numbered.store.read(whole(shape)).astype(np.int64)
 
     expected = []
     for value in range(1, classes + 1):
-        labels, count = ndimage.label(mask == value)
+        labels, count = ndimage.label(mask == value, np.ones((3, 3, 3)) if corners else None)
         objects = (np.argwhere(labels == n).tolist() for n in range(1, count + 1))
         expected += [points for points in objects if len(points) >= min_voxels]
-    found = [np.argwhere(instances == number + 1).tolist() for number in range(instances.max())]
+    found = [np.argwhere(instances == number + 1).tolist() for number in range(numbered.count)]
     assert sorted(found) == sorted(expected)
     small, values = compact(instances * 10**12)
     assert values[0] == 0 and np.array_equal(values[small], instances * 10**12)
+
+
+@pytest.mark.parametrize("shape", [(1, 30, 40), (7, 12, 15)])
+@pytest.mark.parametrize("seed", range(3))
+def test_filled_holes_equal_scipys_for_any_tiling(tmp_path, monkeypatch, shape, seed):
+    mask = np.random.default_rng(seed).random(shape) < 0.7
+    grid = TileGrid(shape, (2 + seed, 5, 6 - seed))
+    monkeypatch.setattr("segtransfer.tiles.sweep.sweep_grid", lambda _: grid)
+    holes = ndimage.label(ndimage.binary_fill_holes(mask.squeeze()) & ~mask)[0]
+    for most in (2, 1000):
+        found = identify(mask_of(mask), tmp_path / str(most), Runner(1), hole_voxels=most)
+        expected = mask | (np.bincount(holes.ravel()) <= most)[holes] & (holes > 0)
+        assert np.array_equal(found.store.read(whole(shape)) > 0, expected) and holes.max() > 3
 
 
 @pytest.mark.parametrize("section", [(1, 4), (2, 2), (2, 5), (4, 4), (3, 3)])
@@ -70,4 +98,4 @@ def test_thinning_by_tile_equals_thinning_the_whole(shape, tiles):
     mask = (field > field.std()).astype(np.uint8)
     expected = centrelines(mask)
     for tile in TileGrid(shape, tiles):
-        assert np.array_equal(tile_centrelines(volume(mask), tile), expected[tile])
+        assert np.array_equal(tile_centrelines(volume(mask), np.ones(3), tile), expected[tile])

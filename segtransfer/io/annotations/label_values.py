@@ -1,15 +1,18 @@
 """Work out what the values or colours of a label image mean."""
 
 import logging
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region
+from segtransfer._wording import Option
 from segtransfer.io import limits
 from segtransfer.io.annotations.click_labels import BACKGROUND_NAMES, UNNAMED
 from segtransfer.io.faults import listed
@@ -17,6 +20,7 @@ from segtransfer.io.images.image import Image
 
 logger = logging.getLogger(__name__)
 _UNKNOWN_NAMES = ("unknown", "unlabelled", "unlabeled", "ignore")
+_WHOLE = re.compile(r"-?\d{1,20}\s*")
 _WHITE = 0xFFFFFF
 _MOST_COUNTED = 1024
 
@@ -27,28 +31,21 @@ ClassesSource: TypeAlias = str | Sequence[str] | Mapping[str, int] | Mapping[int
 def parse_classes(classes: Any) -> tuple[tuple[str, ...], tuple[float, ...] | None]:
     """Return the foreground classes' names, and their values if those are given."""
     pairs, valued = _named_values(classes)
-    pairs = [
-        (value, name) for value, name in pairs if not (valued and name.lower() in _UNKNOWN_NAMES)
-    ]
+    left_out = (*BACKGROUND_NAMES, *_UNKNOWN_NAMES) if valued else BACKGROUND_NAMES
+    pairs = [(value, name) for value, name in pairs if name.lower() not in left_out]
     valued = valued and bool(pairs)
     return tuple(name for _, name in pairs), tuple(value for value, _ in pairs) if valued else None
 
 
-def unknown_values(classes: Any) -> tuple[float, ...]:
-    """Return the values that are declared unlabelled, as in ``255=unknown``."""
-    pairs, valued = _named_values(classes)
-    return tuple(value for value, name in pairs if valued and name.lower() in _UNKNOWN_NAMES)
-
-
-def _named_values(classes: Any) -> tuple[list[tuple[float, str]], bool]:
+def _named_values(classes: Any) -> tuple[list[tuple[int, str]], bool]:
+    """Return each name with its value, or if no values are given with its place in the list."""
     if isinstance(classes, Mapping):
         classes = [f"{v}={k}" if isinstance(v, int) else f"{k}={v}" for k, v in classes.items()]
     entries = classes.split(",") if isinstance(classes, str) else list(classes or ())
     parts = [str(entry).strip().partition("=") for entry in entries]
-    valued = bool(parts) and all(value.strip().isdecimal() and name for value, _, name in parts)
-    pairs = [(float(p[0]), p[2].strip()) if valued else (0.0, "".join(p)) for p in parts]
-    pairs = [pair for pair in pairs if pair[1].lower() not in BACKGROUND_NAMES]
-    names = tuple(name for _, name in pairs)
+    valued = bool(parts) and all(_WHOLE.fullmatch(value) and name for value, _, name in parts)
+    pairs = [(int(p[0]), p[2].strip()) if valued else (n, "".join(p)) for n, p in enumerate(parts)]
+    names = [name for _, name in pairs if name.lower() not in BACKGROUND_NAMES]
     if not all(names) or len(set(names)) < len(names) or len(names) > limits.MAX_CLASSES:
         raise InputError(
             f"The classes are {listed(map(repr, entries))}, but up to {limits.MAX_CLASSES} "
@@ -60,22 +57,23 @@ def _named_values(classes: Any) -> tuple[list[tuple[float, str]], bool]:
 class PaintedLabels:
     """Labels from an image. ``open_labels`` decides their meaning, from a sample where it can."""
 
-    def __init__(
-        self,
-        image: Image,
-        names: tuple[str, ...],
-        values: tuple[float, ...] | None,
-        unknown: tuple[float, ...] = (),
-    ) -> None:
+    def __init__(self, image: Image, classes: Any = None) -> None:
+        (names, values), (pairs, valued) = parse_classes(classes), _named_values(classes)
+        unknown = tuple(value for value, name in pairs if valued and name.lower() in _UNKNOWN_NAMES)
+        background = next((at for at, name in pairs if name.lower() in BACKGROUND_NAMES), None)
+        self._stated_background = background if valued else None
+        self._background_place = None if valued else background
         self.image, self.spatial_shape, self.frames = image, image.spatial_shape, image.frames
         self.class_names = names or (UNNAMED,)
         self._title = image.name or "The label array"
         self._background: float = 0
         self._threshold: float | None = None
         self._values = values
-        self._transparent = -1
+        self._transparent, self._drops_negatives = -1, False
         stored = image.stored
-        self.unknown = unknown if stored.unknown is None else (*unknown, stored.unknown)
+        self.unknown: tuple[float, ...] = (
+            unknown if stored.unknown is None else (*unknown, stored.unknown)
+        )
         self._coloured = stored.colour and image.channel is None and image.stored_channels > 1
         if stored.palette is None and not stored.colour and image.channels > 1:
             raise InputError(
@@ -91,9 +89,33 @@ class PaintedLabels:
             self._transparent = 0  # black is the background where there are other colours too
             counts[0] += counts.pop(-1)
         if (0 not in counts and len(counts) < 3) or (len(names) > 1 and values is None):
-            sure = all(value in counts for value in range(len(names) + 1))
-            counts = counts if sure else self._count(image.regions())
+            enough = range(max(len(names), 1) + 1)
+            if not all(value in counts for value in enough):
+                counts = self._count(image.regions(), enough if len(names) > 1 else ())
         self.counts = counts
+        self._drops_negatives = self._leave_out_negatives()
+
+    def _leave_out_negatives(self) -> bool:
+        """Beside positive labels, negative ones mean "not labelled", or with no 0 background."""
+        counts = self.counts
+        if self._coloured or self._values is not None or self.image.dtype.kind not in "if":
+            return False
+        names_them_all = len(self._names) > 1 and len(self._names) == len(counts.keys() - {0})
+        if names_them_all or max(counts, default=0) <= 0 or (len(counts) < 3 and 0 not in counts):
+            return False
+        if negatives := sorted(value for value in counts if value < 0 and not value % 1):
+            logger.warning(
+                "%s has negative values, such as %s, which are taken to be unlabelled and are no "
+                "objects. If they are ids that overflowed, save the labels with more bits.",
+                self._title,
+                f"{negatives[-1]:g}",
+            )
+            voxels = sum(map(counts.pop, negatives))
+            if 0 in counts:
+                self.unknown = (*self.unknown, *negatives)
+            else:
+                counts[0] = voxels
+        return True
 
     @staticmethod
     def decide_together(group: Sequence["PaintedLabels"]) -> None:
@@ -107,20 +129,43 @@ class PaintedLabels:
             one.decide(pooled if is_one_coding else one.counts)
 
     def decide(self, counts: Counter[float]) -> None:
-        if self._values is None and self._threshold is None:
+        if self._values is not None or self._threshold is not None:
+            return
+        labelled = sorted(counts.keys() - {0})
+        if self._stated_background is not None:
+            self._background = self._stated_background
+        elif self._background_place is not None and len(labelled) == len(self._names) + 1 > 1:
+            # The names are those of the values besides 0, which is then unlabelled, as in ilastik.
+            self._background = labelled.pop(self._background_place)
+            self._values = tuple(labelled)
+            note = "%s: the value %.10g is the background, by the order of the classes' names."
+            logger.info(note, self._title, self._background)
+        else:
             self._background = self._find_background(counts, named=len(self._names) > 1)
-            if len(self._names) > 1:
-                self._values = self._class_values(counts)
+        if len(self._names) > 1 and self._values is None:
+            self._values = self._class_values(counts)
 
     @cached_property
     def has_object_ids(self) -> bool:
         """Whether the values number objects: there are several, and they are not classes."""
+        if self.sample_has_ids is None:
+            return len(self._count(self.image.regions())) > 2
+        return self.sample_has_ids
+
+    @property
+    def sample_has_ids(self) -> bool | None:
+        """The same without reading all of the image, or None if only that can tell."""
         record = self.image.stored.provenance or {}
         if self._values is not None or self._threshold is not None or record.get("kind") == "mask":
             return False
         if record.get("kind") == "instances" or len(self.counts) > 2:
             return not _has_soft_edges(self.counts)
-        return len(self._count(self.image.regions())) > 2
+        return False if self.image.dtype == bool else None
+
+    def some_values(self, region: Region, frame: int) -> set[float]:
+        """Return up to three of a region's values, which is enough to tell a mask from ids."""
+        found = self._count([(frame, region)])
+        return set(islice((v for v in found if v >= 0 or not self._drops_negatives), 3))
 
     @property
     def is_filled_with_numbers(self) -> bool:
@@ -129,10 +174,25 @@ class PaintedLabels:
         return is_plain and len(self.counts) > 1 and all(v > 0 and not v % 1 for v in self.counts)
 
     def read_ids(self, region: Region, frame: int = 0) -> Array:
-        """Return each voxel's object: its value where that is positive, and 0 for background."""
+        """Return each voxel's object, or 0. An id from 2**63 up comes as a negative int64."""
         codes = self._codes(region, frame)
-        ids = np.where(codes > 0, codes, np.iinfo(np.int32).max + codes.astype(np.int64))
-        return np.where(codes == self._background, 0, ids).astype(np.int64)
+        ids = codes.view(np.int64) if codes.dtype == np.uint64 else codes
+        if codes.dtype.kind == "u" and self._background == 0 and not self.unknown:
+            return ids
+        ids = ids.astype(np.int64)
+        if codes.dtype.kind != "u":
+            ids = np.abs(ids)
+        if self._background != 0:
+            ids[codes == 0] = np.iinfo(np.int32).max
+        return ids * self._is_object(codes)
+
+    def _is_object(self, codes: Array) -> Array:
+        is_object = codes != self._background
+        if self._drops_negatives:
+            is_object &= codes >= 0
+        if self.unknown:
+            is_object &= ~np.isin(codes, self.unknown)
+        return is_object
 
     def read(self, region: Region, frame: int = 0) -> Array:
         """Return a (z, y, x) region as uint8: 0 for background, 1 and up for the classes."""
@@ -140,10 +200,7 @@ class PaintedLabels:
             return (self.image.read(region, frame).max(axis=0) > self._threshold).view(np.uint8)
         codes = self._codes(region, frame)
         if self._values is None:
-            is_object = codes != self._background
-            if self.unknown:
-                is_object &= ~np.isin(codes, self.unknown)
-            return is_object.view(np.uint8)
+            return self._is_object(codes).view(np.uint8)
         labels = np.zeros(codes.shape, np.uint8)
         for number, value in enumerate(self._values, 1):
             labels[codes == value] = number
@@ -170,15 +227,18 @@ class PaintedLabels:
         has_alpha = len(values) in (2, 4)
         return np.where(values[-1] == 0, self._transparent, codes) if has_alpha else codes
 
-    def _count(self, regions: Iterable[tuple[int, Region]]) -> Counter[float]:
+    def _count(
+        self, regions: Iterable[tuple[int, Region]], enough: Collection[int] = ()
+    ) -> Counter[float]:
+        """Count the values, until there are very many or all of ``enough`` have come."""
         counts: Counter[float] = Counter()
         for frame, region in regions:
             codes = self._codes(region, frame).ravel()
-            if zeros := len(codes) - np.count_nonzero(codes):
-                counts[0] += int(zeros)
-            found, numbers = np.unique(codes[codes != 0], return_counts=True)
-            counts.update(dict(zip(map(float, found), numbers.tolist(), strict=True)))
-            if len(counts) > _MOST_COUNTED:
+            starts = np.flatnonzero(np.r_[True, codes[1:] != codes[:-1]])  # far fewer than voxels
+            found, index = np.unique(codes[starts], return_inverse=True)
+            numbers = np.bincount(index, np.diff(starts, append=len(codes))).astype(np.int64)
+            counts.update(dict(zip(found.tolist(), numbers.tolist(), strict=True)))
+            if len(counts) > _MOST_COUNTED or (enough and counts.keys() >= set(enough)):
                 break
         for value in self.unknown:
             del counts[value]
@@ -212,6 +272,7 @@ class PaintedLabels:
             self._warn_of_soft_edges(counts)
             return 0
         if len(counts) == 2 or (named and len(counts) == len(self.class_names) + 1):
+            self._note_lowest_as_background(counts)
             return min(counts)
         if named:
             return 0
@@ -219,6 +280,18 @@ class PaintedLabels:
             f"{self._title} has values from {min(counts):g} to {max(counts):g} and no 0, but "
             "labels have 0 for background. Check that it is the mask and not the image."
         )
+
+    def _note_lowest_as_background(self, counts: Counter[float]) -> None:
+        lowest = min(counts)
+        if lowest > 0 and self._background_place is None:
+            logger.log(
+                logging.INFO if counts[lowest] == max(counts.values()) else logging.WARNING,
+                "%s has no 0, so its lowest value, %g, is taken for the background. If that value "
+                "marks the objects, give %s.",
+                self._title,
+                lowest,
+                Option("classes", f"{lowest:g}=NAME"),
+            )
 
     def _background_colour(self, counts: Counter[float]) -> float:
         if -1 in counts or 0 in counts or len(counts) == 1:

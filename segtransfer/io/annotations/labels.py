@@ -13,7 +13,7 @@ from segtransfer._types import Array, Region, Shape
 from segtransfer.io import limits
 from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.io.annotations.clicks import Clicks
-from segtransfer.io.annotations.label_values import PaintedLabels, parse_classes, unknown_values
+from segtransfer.io.annotations.label_values import PaintedLabels, parse_classes
 from segtransfer.io.faults import shape_text
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.names import is_drawing
@@ -89,9 +89,7 @@ def _open(source: Any, image: Image | None, classes: Any) -> Labels:
         if Path(source).suffix.lower() != ".swc":
             return open_outlines(Path(source), image, names, values)
         return Tracing(Path(source), image, names[:1] or (UNNAMED,))
-    return PaintedLabels(
-        _open_beside(source, image, "The labels"), names, values, unknown_values(classes)
-    )
+    return PaintedLabels(_open_beside(source, image, "The labels"), classes)
 
 
 def counted_voxels(
@@ -228,7 +226,7 @@ def open_regions(source: Any, image: Image) -> "Regions":
         opened = source if isinstance(source, Image) else _open_beside(source, None, "The regions")
         if opened.frames > 1 or opened.spatial_shape != image.spatial_shape:
             raise
-    labels = PaintedLabels(opened, (), None)
+    labels = PaintedLabels(opened)
     if labels.is_filled_with_numbers:
         return Regions(labels, are_numbered=True)
     PaintedLabels.decide_together([labels])

@@ -5,8 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from segtransfer._grid import shape_of
 from segtransfer._types import Array, Region
 from segtransfer.filters.resample import reduce_blocks
+from segtransfer.filters.runs import pooled_counts
 from segtransfer.objects.mask import Mask
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner
@@ -15,7 +17,9 @@ _SMALLEST = 4  # pixels
 _WITHIN_TILES = 32  # boxes up to this size never straddle two tiles
 
 
-def fractal_dimensions(mask: Mask, instances: TileStore, frame: int, runner: Runner) -> Array:
+def fractal_dimensions(
+    mask: Mask, instances: TileStore, frame: int, rows: Array, runner: Runner
+) -> Array:
     """Return the dimension of all objects together, and then of each class; NaN for none."""
     flatness = 2 ** max(round(math.log2(mask.steps[0] / mask.steps[2])), 0)
     flatness = flatness if mask.dims == 3 else 2**40  # a box is then always one slice deep
@@ -25,9 +29,9 @@ def fractal_dimensions(mask: Mask, instances: TileStore, frame: int, runner: Run
     groups = len(mask.class_names) + 1
     filled = np.zeros((groups, *(-(-np.array(mask.shape) // box))), np.int32)
     counts = np.zeros((groups, max(len(sizes), 4)), np.int64)
-    tiles = runner.map(
-        "Counting boxes", partial(_count_tile, mask, instances, frame, flatness), grid, len(grid)
-    )
+    objects = (rows["number"].copy(), rows["label"].copy(), len(mask.class_names))
+    count_tile = partial(_count_tile, instances, frame, *objects, flatness)
+    tiles = runner.map("Counting boxes", count_tile, grid, len(grid))
     for (partly, sums), region in zip(tiles, grid, strict=True):
         counts[:, :4] += partly
         parts = (slice(s.start // n, -(-s.stop // n)) for s, n in zip(region, box, strict=True))
@@ -39,13 +43,21 @@ def fractal_dimensions(mask: Mask, instances: TileStore, frame: int, runner: Run
 
 
 def _count_tile(
-    mask: Mask, instances: TileStore, frame: int, flatness: int, region: Region
+    instances: TileStore,
+    frame: int,
+    numbers: Array,
+    labels: Array,
+    classes: int,
+    flatness: int,
+    region: Region,
 ) -> tuple[Array, Array]:
-    classes = mask.classes(region, frame) * (instances.read(region, frame) != 0)
-    filled = np.stack([classes != 0, *(classes == n + 1 for n in range(len(mask.class_names)))])
-    counts, box = [], np.ones(3, np.int64)
-    for size in (4, 8, 16, _WITHIN_TILES):
-        filled = reduce_blocks(np.add, filled, _box(size, flatness) // box, np.uint16)
+    runs, box = instances.read_runs(region, frame), _box(_SMALLEST, flatness)
+    of_runs = labels[np.searchsorted(numbers, runs.values)]
+    by_class = (runs.where(of_runs == label) for label in range(1, classes + 1))
+    filled = np.stack([pooled_counts(own, shape_of(region), box)[0] for own in by_class])
+    filled, counts = np.concatenate([filled.sum(axis=0, keepdims=True), filled]), []
+    for size in (_SMALLEST, 8, 16, _WITHIN_TILES):
+        filled = reduce_blocks(np.add, filled, _box(size, flatness) // box)
         box = _box(size, flatness)
         counts.append(_partly_filled(filled, box))
     return np.stack(counts, axis=1), filled

@@ -1,0 +1,183 @@
+"""Share a class such as myelin out among the objects that it surrounds, slice by slice.
+
+Each pixel of it first goes to the nearest such object. That shows how thick each sheath is where
+its outside is free. The pixels are then given out again, each to the sheath that it lies deepest
+in, so that a thin sheath takes nothing from a thick one that it touches.
+"""
+
+import heapq
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from segtransfer._grid import grow, relative, shape_of
+from segtransfer._jit import jit
+from segtransfer._types import Array, Region
+from segtransfer.filters.runs import runs_of
+from segtransfer.objects.holes import enclosed
+from segtransfer.objects.mask import Mask
+from segtransfer.tiles.store import TileStore
+from segtransfer.tiles.workers import Runner
+
+_SHEATH = -1  # in a slice whose objects are numbered from 1
+_SURROUNDED = 0.5  # the least share of an object's outline that borders on the sheath
+_LEAST_FREE = 0.1  # the least share of a sheath's outside from which its thickness is taken
+_HALO_THICKNESSES, _WIDEST_SEEN = 8, 256
+_NEIGHBOURS = ((0, 1), (1, 0), (0, -1), (-1, 0))
+
+
+class Sheaths(NamedTuple):
+    """For each object, and NaN for one with no sheath. ``is_cut`` if the border cuts the sheath."""
+
+    thicknesses: Array
+    diameters: Array
+    g_ratios: Array
+    is_cut: Array
+
+
+def measure_sheaths(
+    mask: Mask, instances: TileStore, frame: int, rows: Array, label: int, runner: Runner
+) -> Sheaths:
+    """In a stack, an object's areas are the means over the slices in which it is surrounded."""
+    is_sheath, grid = rows["label"] == label, instances.grid
+    volume, surface = (rows[key][is_sheath].sum() for key in ("voxels", "surface"))
+    thickness = 2 * volume * mask.voxel_size / (surface or 1) / mask.steps[1:].min()
+    widest = (rows["last"] - rows["first"])[~is_sheath, 1:].max(initial=0)
+    halo = int(_HALO_THICKNESSES * thickness + min(widest, _WIDEST_SEEN)) + 2
+    work = partial(_tile_sections, mask, instances, frame, rows["number"].copy(), is_sheath, halo)
+    parts = np.concatenate(list(runner.map("Measuring sheaths", work, grid, len(grid))))
+    keys, index = np.unique(parts[:, 0] * mask.shape[0] + parts[:, 1], return_inverse=True)
+    inner, sheath, outline, covered, cut = (np.bincount(index, part) for part in parts[:, 2:].T)
+    counts = (covered >= _SURROUNDED * outline) & (sheath > 0)
+    slices, inner, outer, cut = (
+        np.bincount(keys // mask.shape[0], values * counts, len(rows))
+        for values in (1, inner, inner + sheath, cut)
+    )
+    pixel = mask.steps[1:].prod() / np.where(slices > 0, slices, np.nan)
+    inside, outside = (2 * np.sqrt(area * pixel / np.pi) for area in (inner, outer))
+    return Sheaths((outside - inside) / 2, outside, inside / outside, cut > 0)
+
+
+def _tile_sections(
+    mask: Mask,
+    instances: TileStore,
+    frame: int,
+    numbers: Array,
+    is_sheath: Array,
+    halo: int,
+    tile: Region,
+) -> Array:
+    """Return rows of an object's index, a slice, and the five columns of ``_counts``."""
+    outer, rows = grow(tile, (0, halo, halo), mask.shape), [np.zeros((0, 7), np.int64)]
+    if instances.is_empty(tile, frame):
+        return rows[0]
+    runs, present = instances.read_runs(outer, frame).compacted()
+    objects = np.searchsorted(numbers, present[1:])
+    runs = runs.renumbered(
+        np.r_[0, np.where(is_sheath[objects], _SHEATH, np.arange(len(objects)) + 1)]
+    )
+    shape = (1, *shape_of(outer)[1:])
+    _, y, x = relative(tile, outer)
+    core = (y.start, y.stop, x.start, x.stop)
+    for z, plane_runs in enumerate(runs.by_planes(shape_of(outer)), tile[0].start):
+        plane = plane_runs.painted(shape)
+        # Whatever an object encloses, such as a mitochondrion in an axon, is part of its section.
+        within = enclosed(runs_of(plane), shape).painted(shape)
+        plane = np.where((within > 0) & (plane != _SHEATH), within, plane)[0]
+        is_measured = np.ones(plane.shape, bool)
+        if mask.regions is not None:
+            is_measured = mask.regions((slice(z, z + 1), *outer[1:]), frame)[0] != 0
+        owners = _shared_out(plane, is_measured, len(present), mask.steps[1:])
+        counts = _counts(plane, owners, is_measured, core, len(present))
+        found = np.flatnonzero(counts.any(axis=1))
+        rows.append(np.column_stack([objects[found - 1], np.full(len(found), z), counts[found]]))
+    return np.concatenate(rows)
+
+
+def _shared_out(plane: Array, is_measured: Array, count: int, steps: Array) -> Array:
+    """Return the object of each pixel of the sheath, and 0 elsewhere."""
+    everything = (0, plane.shape[0], 0, plane.shape[1])
+    counts = _counts(plane, np.zeros_like(plane), is_measured, everything, count)
+    is_surrounded = counts[:, 3] >= _SURROUNDED * counts[:, 2]
+    owners, distances = _grown(plane, np.where(is_surrounded, 0, np.nan), steps)
+
+    padded_plane, padded_owners = np.pad(plane, 1, "edge"), np.pad(owners, 1, "edge")
+    y, x = np.nonzero(owners)
+    own, is_free, is_shared = owners[y, x], False, False
+    for dy, dx in _NEIGHBOURS:
+        beside = padded_plane[y + 1 + dy, x + 1 + dx]
+        is_free |= (beside != _SHEATH) & (beside != own)
+        is_shared |= (beside == _SHEATH) & (padded_owners[y + 1 + dy, x + 1 + dx] != own)
+    free, outside = (np.bincount(own, kind, count) for kind in (is_free, is_free | is_shared))
+    is_used = is_free | (is_shared & (free < _LEAST_FREE * outside)[own])
+    thicknesses = _medians(own[is_used], distances[y[is_used], x[is_used]], count)
+    return _grown(plane, np.where(is_surrounded, thicknesses, np.nan), steps)[0]
+
+
+def _medians(groups: Array, values: Array, count: int) -> Array:
+    sizes = np.bincount(groups, minlength=count)
+    ranked = np.append(values[np.lexsort((values, groups))], 0)
+    return ranked[np.cumsum(sizes) - sizes + sizes // 2] * (sizes > 0)
+
+
+@jit()
+def _grown(plane: Array, head_starts: Array, steps: Array) -> tuple[Array, Array]:
+    """Let each object whose head start is not NaN spread through the sheath.
+
+    Return each pixel's object, and its distance from that less the head start.
+    """
+    height, width = plane.shape
+    owners, costs = np.zeros(plane.shape, np.int32), np.full(plane.shape, np.inf, np.float32)
+    front = [(np.float32(0), 0, 0)][
+        :0
+    ]  # the cost of a pixel, it, and the object's pixel nearest it
+    for y in range(height):
+        for x in range(width):
+            if plane[y, x] > 0 and not np.isnan(head_starts[plane[y, x]]):
+                sides = (plane[max(y - 1, 0), x], plane[min(y + 1, height - 1), x])
+                if _SHEATH in (*sides, plane[y, max(x - 1, 0)], plane[y, min(x + 1, width - 1)]):
+                    cost = np.float32(-head_starts[plane[y, x]])
+                    front.append((cost, y * width + x, y * width + x))
+    heapq.heapify(front)
+    while front:
+        cost, here, source = heapq.heappop(front)
+        (y, x), (source_y, source_x) = divmod(here, width), divmod(source, width)
+        if cost > costs[y, x]:
+            continue
+        owner = plane[source_y, source_x]
+        for next_y in range(max(y - 1, 0), min(y + 2, height)):
+            for next_x in range(max(x - 1, 0), min(x + 2, width)):
+                if plane[next_y, next_x] == _SHEATH:
+                    dy, dx = (next_y - source_y) * steps[0], (next_x - source_x) * steps[1]
+                    cost = np.float32(np.sqrt(dy * dy + dx * dx) - head_starts[owner])
+                    if cost < costs[next_y, next_x]:
+                        costs[next_y, next_x], owners[next_y, next_x] = cost, owner
+                        heapq.heappush(front, (cost, next_y * width + next_x, source))
+    return owners, costs
+
+
+@jit()
+def _counts(
+    plane: Array, owners: Array, is_measured: Array, core: tuple[int, int, int, int], count: int
+) -> Array:
+    """Count in a part of the slice, for each object, five things.
+
+    They are its pixels, those of its sheath, the edges of its outline, those of them that border on
+    the sheath, and the edges where what is measured ends at its sheath.
+    """
+    counts = np.zeros((count, 5), np.int64)
+    for y in range(core[0], core[1]):
+        for x in range(core[2], core[3]):
+            own, owner = plane[y, x], owners[y, x]
+            if own <= 0 and owner == 0:
+                continue
+            counts[max(own, owner), int(owner > 0)] += 1
+            for dy, dx in _NEIGHBOURS:
+                is_inside = 0 <= y + dy < plane.shape[0] and 0 <= x + dx < plane.shape[1]
+                if not (is_inside and is_measured[y + dy, x + dx]):
+                    counts[max(own, owner), 4] += owner > 0
+                elif own > 0 and plane[y + dy, x + dx] != own:
+                    counts[own, 2] += 1
+                    counts[own, 3] += plane[y + dy, x + dx] == _SHEATH
+    return counts
