@@ -14,11 +14,13 @@ from .measuring.results import Measurements as Measurements
 from .model.model import Model as Model
 from .model.model import load_model as load_model
 from .model.training import train as train
-from .quality.audit import audit as audit
 from .quality.evaluate import evaluate as evaluate
 from .studies.batch import run_batch as run_batch
+from .studies.compare import Comparison as Comparison
+from .studies.compare import compare as compare
 from .studies.image_list import list_inputs as list_inputs
-from .studies.report import Outcome as Outcome
+from .studies.results import Outcome as Outcome
+from .studies.study_audit import audit as audit
 from .svm.marginal import MarginalSVC as MarginalSVC
 from .svm.shared import SharedSVC as SharedSVC
 

@@ -34,7 +34,7 @@ def as_keyword(option: Option) -> str:
 
 
 def as_flag(option: Option) -> str:
-    flag = f"--{option.name.replace('_', '-')}"
+    flag = f"--{'no-' * (option.value is False)}{option.name.replace('_', '-')}"
     return f"{flag} {option.value}" if isinstance(option.value, str) else flag
 
 

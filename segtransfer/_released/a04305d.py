@@ -15,9 +15,8 @@ from segtransfer.model import segment_job
 from segtransfer.model.model import Model
 from segtransfer.model.segmenter import Segmenter
 from segtransfer.studies import batch
-from segtransfer.studies.batch import REPORT, SUMMARY
 from segtransfer.studies.image_list import BatchInput
-from segtransfer.studies.report import Outcome
+from segtransfer.studies.results import REPORT, SUMMARY, Outcome
 from segtransfer.tiles.source import OWN_SCORES, TileSource
 
 __all__ = ["REPORT", "SUMMARY", "BatchSettings", "Estimate", "SegmentJob", "Summary", "run_batch"]

@@ -15,6 +15,7 @@ from segtransfer.cli import (
     adapt,
     audit,
     batch,
+    compare,
     demo,
     edit,
     evaluate,
@@ -64,6 +65,7 @@ app.command()(edit.edit)
 app.command()(audit.audit)
 app.command()(evaluate.evaluate)
 app.command(cls=batch.BatchCommand)(batch.batch)
+app.command()(compare.compare)
 app.command()(info.info)
 app.command()(gui.gui)
 

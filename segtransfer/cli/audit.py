@@ -17,17 +17,25 @@ class _Flags:
         str | None, option("MASK", "Audit this corrected mask in place of the model's.", "--mask")
     ] = None
     within: Annotated[str | None, option("REGIONS", "Audit only the inside of this mask.")] = None
-    n: Annotated[int, option("N", "How many points to draw.", "-n", "--count")] = 200
     threshold: options.Threshold = None
-    seed: options.Seed = 0
-    overwrite: options.Overwrite = False
+    samples: options.Samples = None
+    by: options.By = None
+    unit: options.Unit = None
 
 
 @with_keywords(_Flags, options.OpeningFlags)
 def audit(
-    model: options.ModelName,
-    image: Annotated[str, Argument(metavar="IMAGE", help="A file, or a folder of slices.")],
+    model: Annotated[
+        str, Argument(metavar="MODEL|RESULTS", help="A model, or the folder that a batch wrote.")
+    ],
+    image: Annotated[
+        str | None, Argument(metavar="IMAGE", help="With a model: a file, or a folder of slices.")
+    ] = None,
     *,
+    count: Annotated[
+        int | None,
+        option("N", "How many points: 200 in an image, and 400 in a batch.", "-n", "--count"),
+    ] = None,
     output: Annotated[
         Path | None, options.output("FILE", "The points, as .csv or as an .html page.")
     ] = None,
@@ -37,13 +45,17 @@ def audit(
     ] = None,
     workers: options.Workers = None,
     memory: options.Memory = None,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
     json: options.Json = False,
     **flags: Any,
 ) -> None:
-    """Put error bars on a mask, from your answers at random points.
+    """Put error bars on a mask or a whole batch, from your answers at random points.
 
     First draw the points with -o, and answer them. Then give the same model and image with
     --answers, for the volume fraction, precision, recall and IoU with 95 % intervals.
+    In a batch's folder the points come from all images, the page hides their names, and the answers
+    give each group's figures.
     """
     if not answers and output is None:
         raise InputError(
@@ -52,23 +64,29 @@ def audit(
 
     import segtransfer
     from segtransfer.cli.session import session
-    from segtransfer.io.outputs.destinations import check_destination
+    from segtransfer.io.annotations.questions import next_command
 
-    with session(workers, memory) as progress:
-        loaded = segtransfer.load_model(model)
-        if output is not None:
-            check_destination(output, inputs=[model], overwrite=True)
+    sources = [model] if image is None else [model, image]
+    with session(workers, memory) as progress, next_command("audit", *sources, **flags, answers=""):
         result = segtransfer.audit(
-            loaded, image, output=output, answers=answers or None, progress=progress, **flags
+            model,
+            image,
+            n=count,
+            output=output,
+            answers=answers or None,
+            seed=seed,
+            overwrite=overwrite,
+            progress=progress,
+            **flags,
         )
     if json:
         print_json(result)
     elif output is not None:
-        print(questions_line(len(result["x"]), output, loaded.class_names, "audit as --answers"))
+        print(questions_line(len(result["x"]), output, result.class_names, "audit as --answers"))
     else:
         print(f"From {result['points']:,} answers, with 95 % intervals:")
         print_rows(result.rows())
-        if more := result["points_to_halve"]:
+        if more := result.get("points_to_halve"):
             print(
                 f"About {more:,} more points would halve the intervals. Draw them with another "
                 "--seed, and give --answers once for each file."

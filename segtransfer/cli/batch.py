@@ -34,6 +34,7 @@ class BatchCommand(TyperCommand):
 
 
 class _Flags:
+    samples: options.Samples = None
     stacks: Annotated[bool, flag("--stacks", "Take each folder of slices for one stack.")] = False
     data: options.Data = None
     split_objects: Annotated[bool, typer.Option(SPLIT_OBJECTS, hidden=True)] = False
@@ -71,7 +72,8 @@ def batch(
     """Segment many images, and report on them.
 
     Writes NAME_mask.tif for each image, summary.csv, and report.html with the least certain images
-    first. With --table, objects.csv has the objects of all images.
+    first. With --table, objects.csv has the objects of all images. If you correct an image's
+    instances or mask, the same command measures it again.
     Images of one name get their folders' names in front. Finished images are skipped. A bad
     file does not stop the others, but makes the exit code 1. --polarity, --scale and
     --field-of-view imply --adapt.
@@ -82,7 +84,7 @@ def batch(
 
     import segtransfer
     from segtransfer.cli.session import session
-    from segtransfer.studies.batch import REPORT, SUMMARY
+    from segtransfer.studies.results import REPORT, SUMMARY
 
     with session(flags["workers"]) as progress:
         outcomes = segtransfer.run_batch(

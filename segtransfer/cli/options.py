@@ -71,6 +71,13 @@ Classes = Annotated[
     str | None,
     option("NAMES", "Names of the labels' values: mito,er or 3=mito,7=er.", "--classes"),
 ]
+Samples = Annotated[
+    Path | None, option("CSV", "A sample sheet, with columns such as image,animal,group.")
+]
+By = Annotated[str | None, option("COLUMN", "The column of the groups; by default group.")]
+Unit = Annotated[
+    str | None, option("COLUMN", "The column of the animals or patients; by default animal.")
+]
 Manifest = Annotated[
     Path | None, option("FILE", "A data set's TOML file, in place of images.", "--manifest")
 ]

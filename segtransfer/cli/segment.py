@@ -60,10 +60,11 @@ def segment(
         result = loaded.segment_to_file(image, output, progress=progress, **flags)
     if json:
         tiles = {"tiles_computed": result.tiles_computed, "tiles_reused": result.tiles_reused}
+        fit = {"model_mismatch": result.model_mismatch}
         print_json(
             asdict(result.estimate)
             if result.estimate
-            else (result.totals or {}) | result.recorded() | tiles
+            else (result.totals or {}) | result.recorded() | tiles | fit
         )
     elif result.estimate:
         _print_estimate(result.estimate)

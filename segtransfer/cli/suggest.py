@@ -28,12 +28,16 @@ def suggest(
     downloads them. A CSV file is for you to fill in. Give either result to adapt as --clicks.
     """
     from segtransfer.cli.session import session
+    from segtransfer.io.annotations.questions import next_command
     from segtransfer.io.outputs.destinations import check_destination
+    from segtransfer.io.pages import shown_classes
     from segtransfer.model.model import load_model
 
-    with session(workers, memory) as progress:
+    adapting = next_command("adapt", model, *images, **flags, output="adapted.model", clicks="")
+    with session(workers, memory) as progress, adapting:
         loaded = load_model(model)
         check_destination(output, inputs=[model], overwrite=True)
         flags |= {"output": output, "overwrite": overwrite, "seed": seed}
         points = loaded.suggest(images, count, progress=progress, **flags)
-    print(questions_line(len(points), output, loaded.class_names, "adapt as --clicks"))
+    names = shown_classes(loaded.class_names, loaded.recipe.name)
+    print(questions_line(len(points), output, names, "adapt as --clicks"))

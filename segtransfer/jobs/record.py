@@ -68,6 +68,8 @@ class Summary:
         All that a dry run gives; None otherwise.
     specks, totals
         With a table: how many of the objects are tiny, and the totals that ``measure`` gives.
+    model_mismatch
+        How unlike the model's own images this one looks. Above 1, the model does not suit it.
 
     Examples
     --------
@@ -86,6 +88,7 @@ class Summary:
     estimate: Estimate | None = None
     specks: int | None = None
     totals: dict[str, Any] | None = None
+    model_mismatch: float | None = None
 
     def recorded(self) -> dict[str, Any]:
         """Return the part that outputs record, which an interruption does not change."""

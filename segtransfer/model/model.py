@@ -32,6 +32,7 @@ from segtransfer.model.segment_job import SegmentJob, layers_for, open_for_job
 from segtransfer.model.segmenter import Segmenter, segmenter_for
 from segtransfer.model.state import ModelState
 from segtransfer.model.suggesting import suggest_points
+from segtransfer.model.suitability import warn_if_unsuited
 from segtransfer.model.summary import model_rows, model_summary, note_assumptions, note_choices
 from segtransfer.predictors.network.teaching import check_learning
 from segtransfer.recipes.fields import changed
@@ -230,7 +231,15 @@ class Model(ModelState):
         points = Clicks(names, places[:, 1:], np.full(len(places), -1), self.class_names)
         if output is not None:
             scale = model.segmenter(images[0]).resampled(0).scale
-            write_questions(output, points, images, scale=scale, purpose="adapt", progress=progress)
+            write_questions(
+                output,
+                points,
+                images,
+                scale=scale,
+                purpose="adapt",
+                recipe=self.recipe.name,
+                progress=progress,
+            )
         return points
 
     def segment(
@@ -313,9 +322,10 @@ class Model(ModelState):
         source = segmenter_for(model, opened, layers_for(options), chosen.threshold)
         job = SegmentJob(source, output, **picked(options, *JOB_OPTIONS))
         note_assumptions(model, source.image)
+        unlike = warn_if_unsuited(model, source.image)
         if dry_run:
             return Summary(math.nan, None, None, None, estimate=job.estimate())
-        return job.run(progress)
+        return replace(job.run(progress), model_mismatch=unlike)
 
     def segmenter(
         self,

@@ -15,6 +15,7 @@ from segtransfer.io.annotations.labels import Labels, open_classes, open_labels,
 from segtransfer.io.annotations.questions import check_questions, write_questions
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
+from segtransfer.io.pages import shown_classes
 from segtransfer.io.tables import csv_line
 from segtransfer.jobs.record import digest
 from segtransfer.model.model import Model, load_model
@@ -33,6 +34,12 @@ _MANY_SKIPPED = 0.05
 class AuditPoints(dict[str, list[Any]]):
     """The points to answer, as columns by name."""
 
+    class_names: Sequence[str] = ()
+
+    def named(self, class_names: Sequence[str]) -> "AuditPoints":
+        self.class_names = class_names
+        return self
+
     def answered(self, labels: Sequence[int] | Array) -> "AuditPoints":
         """Return the same points with these class numbers."""
         return AuditPoints(self, label=np.asarray(labels).tolist())
@@ -49,10 +56,22 @@ class AuditResult(dict[str, Any]):
     """JSON values that show themselves as a table."""
 
     def rows(self) -> Iterator[list[str]]:
-        yield ["", "volume fraction", "precision", "recall", "IoU"]
-        groups = self["classes"] | ({"all classes": self} if len(self["classes"]) > 1 else {})
-        for name, group in groups.items():
-            yield [name, *(_interval(group[key], key == MEASURES[0]) for key in MEASURES)]
+        first = "density" if "density" in self else "volume_fraction"
+        yield [
+            "",
+            "vessel density" if first == "density" else "volume fraction",
+            "precision",
+            "recall",
+            "IoU",
+        ]
+        groups = self.get("groups") or {"": self}
+        for group, result in groups.items():
+            classes = result["classes"]
+            for name, values in (
+                classes | ({"all classes": result} if len(classes) > 1 else {})
+            ).items():
+                title = f"{group}, {name}" if group and len(classes) > 1 else group or name
+                yield [title, *(_interval(values[k], k == first) for k in (first, *MEASURES[1:]))]
 
     def _repr_html_(self) -> str:
         return html_table(self.rows())
@@ -74,58 +93,8 @@ def audit(
     progress: Progress = no_progress,
     **opening: Unpack[Opening],
 ) -> Any:
-    """Put error bars on a mask with no ground truth: draw points, then give back their answers.
-
-    Parameters
-    ----------
-    model
-        A model, or what ``load_model`` takes.
-    image
-        An image of any size.
-    mask
-        A corrected mask, to audit in place of the model's.
-    within
-        A mask of the part to audit, such as a cell or a field of view.
-    n
-        How many points to draw.
-    output, overwrite
-        A ``.csv`` file to fill in, or an ``.html`` page that shows each point; and whether to
-        replace it.
-    answers
-        The points with their labels: a CSV file, a DataFrame, or a list of several to pool.
-    threshold
-        In place of the model's, as when the mask was made.
-    seed
-        Another seed draws other points.
-    workers, progress
-        As in ``Model.segment_to_file``.
-    **opening
-        Keywords of ``open_image``, such as ``spacing``.
-
-    Returns
-    -------
-    dict
-        Without ``answers``, the points as columns; its ``answered(labels)`` serves as answers.
-        With them, ``volume_fraction``, ``precision``, ``recall`` and ``iou``, each with
-        ``estimate``, ``low`` and ``high`` at 95 %. ``classes`` has the same for each class, and
-        ``points_to_halve`` says how many more points would halve the intervals.
-
-    Examples
-    --------
-    >>> from segtransfer import audit, examples
-    >>> picture, truth = examples.vessels("reference")
-    >>> points = audit("retina", picture)
-    >>> answers = points.answered(truth[points["y"], points["x"]])  # a person's, as a rule
-    >>> fraction = audit("retina", picture, answers=answers)["volume_fraction"]
-    >>> bool(fraction["low"] < truth.mean() < fraction["high"])
-    True
-    """
-    if answers is not None and output is not None:
-        raise InputError(
-            "An audit either draws points or reads %s. Leave out the output.", Option("answers")
-        )
-    if not 1 <= n <= _MOST_POINTS:
-        raise InputError(f"{n} points were asked for. Ask for up to {_MOST_POINTS:,}.")
+    """The audit of one image. The public ``audit``, in ``studies``, describes the arguments."""
+    check_request(n, output, answers)
     loaded, opened = (
         model if isinstance(model, Model) else load_model(model),
         open_image(image, **opening),
@@ -155,11 +124,30 @@ def audit(
             [opened],
             scale=scale,
             purpose="audit",
+            recipe=loaded.recipe.name,
             columns=columns,
             progress=progress,
         )
     header, rows = click_rows(points, [opened], columns)
-    return AuditPoints(zip(header, map(list, zip(*rows, strict=True)), strict=True))
+    table = AuditPoints(zip(header, map(list, zip(*rows, strict=True)), strict=True))
+    return table.named(shown_classes(loaded.class_names, loaded.recipe.name))
+
+
+def check_request(count: int, output: PathLike | None, answers: Any) -> None:
+    if answers is not None and output is not None:
+        raise InputError(
+            "An audit either draws points or reads %s. Leave out the output.", Option("answers")
+        )
+    if not 1 <= count <= _MOST_POINTS:
+        raise InputError(f"{count} points were asked for. Ask for up to {_MOST_POINTS:,}.")
+
+
+def warn_of_skipped(skipped: int, points: int) -> None:
+    if skipped > _MANY_SKIPPED * points:
+        logger.warning(
+            "%s no answer. If they are the hard ones, the result is biased: give your best guess.",
+            f"{counted(skipped, 'point')} {'has' if skipped == 1 else 'have'}",
+        )
 
 
 def _open_corrected(mask: ImageSource, image: Image, class_names: Sequence[str]) -> Any:
@@ -220,11 +208,7 @@ def _estimate(model: Model, audited: Audited, sources: Any, progress: Progress) 
             "No answered point lies in the regions. Draw points with this %s.", Option("within")
         )
     result = result_of(answers, model.class_names)
-    if (skipped := result["skipped"]) > _MANY_SKIPPED * answers.inside.sum():
-        logger.warning(
-            "%s no answer. If they are the hard ones, the result is biased: give your best guess.",
-            f"{counted(skipped, 'point')} {'has' if skipped == 1 else 'have'}",
-        )
+    warn_of_skipped(result["skipped"], int(answers.inside.sum()))
     return AuditResult(result, points_to_halve=points_to_halve(answers))
 
 

@@ -37,6 +37,8 @@ class Answers(NamedTuple):
     inside: Array
     blocks: Array
     """The surveyed block that it lies in, as ``strata.blocks_of`` numbers them."""
+    weights: Array | None = None
+    """Where the points of a stratum come from several images, they stand for unequal parts."""
 
 
 def estimates(answers: Answers, label: int | None) -> dict[str, Any]:
@@ -91,14 +93,17 @@ def _strata(answers: Answers, label: int | None) -> list[_Stratum]:
         return np.where(answers.inside, 2 * ~found + np.logical_not(true), 4)
 
     def counts(rows: Array, true: Array | bool) -> Array:
-        return np.bincount(cells(true)[rows], minlength=5)
+        """Unequal weights add up to the number of equal answers that are worth as much."""
+        parts = np.ones(rows.sum()) if answers.weights is None else answers.weights[rows]
+        return np.bincount(cells(true)[rows], parts * parts.sum() / (parts @ parts or 1), 5)
 
     strata, classes = [], max(answers.found.max(), 1)
     for batch, number in np.unique(np.column_stack([answers.batches, answers.strata]), axis=0):
         in_batch = answers.batches == batch
         rows = in_batch & (answers.strata == number)
         weight = np.count_nonzero(in_batch & is_answered) / np.count_nonzero(is_answered)
-        prior = (counts(rows, True) + counts(rows, False)) / rows.sum() * _PRIOR * weight
+        either = counts(rows, True) + counts(rows, False)
+        prior = 2 * either / either.sum() * _PRIOR * weight
         if label is not None:  # a missed voxel may be of any class
             prior[2] /= classes
         if weight:

@@ -1,7 +1,7 @@
 """Sort a mask's voxels into strata by class and uncertainty, and draw an audit's points."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -10,10 +10,12 @@ import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid, shape_of
-from segtransfer._types import Array, Progress, Region
+from segtransfer._types import Array, Progress, Region, Shape
 from segtransfer._wording import Option
 from segtransfer.io.annotations.labels import Labels, Regions
+from segtransfer.io.images.image import Image
 from segtransfer.model.segmenter import Segmenter
+from segtransfer.tiles.sweep import sweep_grid
 from segtransfer.tiles.workers import map_bounded
 
 LEVELS = 128
@@ -28,9 +30,19 @@ CANDIDATES = np.dtype([("kind", np.int64), ("rank", np.float64), ("point", np.in
 # Where each stratum ends, most doubtful first, in volumes of the mask; and its expected errors.
 _IN_MASK = ((0.15, 0.4), (0.4, 0.15), (np.inf, 0.05))
 _OUTSIDE = ((0.15, 0.35), (0.4, 0.15), (1.0, 0.05), (3.0, 0.012), (np.inf, 0.002))
+# A study's masks are often worse in one group, and then miss more, further from their outlines.
+_OUTSIDE_IN_STUDY = (
+    (0.15, 0.35),
+    (0.4, 0.2),
+    (1.0, 0.1),
+    (3.0, 0.05),
+    (9.0, 0.02),
+    (np.inf, 0.002),
+)
 _LEAST_MASK = 0.005  # of the volume; a mask that is nearly empty may have missed much
 _LEAST_IN_MASK = 0.3  # of the points, which precision needs
 LEAST_PER_STRATUM = 2
+_STRATA_PER_CLASS = 10
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,30 @@ class Audited:
             level = (np.log(doubt / (1 - doubt)) + _MOST_LOGIT) * (LEVELS / 2 / _MOST_LOGIT)
             kinds = level.clip(0, LEVELS - 1).astype(np.int16) + plane * np.int16(LEVELS)
             yield kinds if inside is None else np.where(inside[z], kinds, -1)
+
+
+@dataclass(frozen=True)
+class MaskAsScores:
+    """Stands in for a model that is not at hand. It doubts the voxels near the mask's outline."""
+
+    image: Image
+    mask: Labels
+
+    @property
+    def class_names(self) -> Sequence[str]:
+        return self.mask.class_names
+
+    @property
+    def tile_shape(self) -> Shape:
+        return sweep_grid(self.image.spatial_shape).tile_shape
+
+    def compute(self, frame: int, region: Region) -> dict[str, Array]:
+        from scipy.ndimage import uniform_filter
+
+        labels = self.mask.read(region, frame)
+        inside = np.stack([labels == n for n in range(1, len(self.class_names) + 1)])
+        blurred = (uniform_filter(inside.astype(np.float32), (1, 1, n, n)) for n in (3, 9, 27))
+        return {"mask": labels, "scores": sum(blurred, np.zeros(inside.shape, np.float32)) / 3}
 
 
 class Census(NamedTuple):
@@ -193,7 +229,7 @@ def draw_sample(
         raise InputError(
             "The regions are empty, so there is nothing to audit. Check %s.", Option("within")
         )
-    strata, error_rates = _strata(totals.reshape(-1, LEVELS) / totals.sum())
+    strata, error_rates, _ = _strata(totals.reshape(-1, LEVELS) / totals.sum())
     by_block = census.counts @ (strata[:, None] == np.arange(len(error_rates)))
     shares = by_block.sum(axis=0) / totals.sum()
     misfits = by_block - shares * by_block.sum(axis=1, keepdims=True)
@@ -214,32 +250,76 @@ def draw_sample(
     return DrawnPoints(chosen["point"], own + 1, shares[own], errors[own])
 
 
-def _strata(shares: Array) -> tuple[Array, Array]:
-    """Return the stratum of each kind, or -1 if no voxel is of it, and the strata's error rates."""
+def draw_weighted(census: Census, count: int, seed: int) -> tuple[Array, Array, Array]:
+    """Draw any number of points, even fewer than there are strata, for the audit of a study.
+
+    Return them, their strata under numbers that mean the same in every image, and the share of the
+    image that each stands for. A stratum that gets a point only by chance counts that much more.
+    """
+    totals = census.counts.sum(axis=0)
+    if not totals.any():
+        return np.zeros((0, 4), np.int64), np.zeros(0, np.int64), np.zeros(0)
+    strata, rates, numbers = _strata(totals.reshape(-1, LEVELS) / totals.sum(), _OUTSIDE_IN_STUDY)
+    shares = totals @ (strata[:, None] == np.arange(len(rates))) / totals.sum()
+    labels = numbers // _STRATA_PER_CLASS
+    wanted = _wanted(shares, rates, labels)
+    expected = count * wanted / wanted.sum()
+    sizes = systematic(expected, np.random.default_rng(seed))
+    candidates = census.candidates[np.argsort(census.candidates["rank"])]
+    chosen = np.concatenate(
+        [candidates[strata[candidates["kind"]] == n][:size] for n, size in enumerate(sizes)]
+    )
+    own = strata[chosen["kind"]]
+    return (
+        chosen["point"],
+        numbers[own],
+        shares[own] / np.bincount(own)[own] / expected[own].clip(max=1),
+    )
+
+
+def systematic(expected: Array, random: np.random.Generator) -> Array:
+    """Round numbers up or down at random, so that each is right on average and the sum stays."""
+    return np.diff(np.floor(np.r_[0, np.cumsum(expected).round(9)] + random.random())).astype(int)
+
+
+def _strata(
+    shares: Array, outside: Sequence[tuple[float, float]] = _OUTSIDE
+) -> tuple[Array, Array, Array]:
+    """Return the stratum of each kind, or -1 if no voxel is of it.
+
+    For each stratum, its expected error rate and its number among all possible strata follow.
+    """
     strata = np.full(shares.shape, -1)
     rates: list[float] = []
+    numbers: list[int] = []
     for label, row in enumerate(shares):
-        ends, expected = zip(*(_IN_MASK if label else _OUTSIDE), strict=True)
+        ends, expected = zip(*(_IN_MASK if label else outside), strict=True)
         volume = row.sum() if label else max(shares[1:].sum(), _LEAST_MASK)
         middles = np.cumsum(row[::-1])[::-1] - row / 2
         parts = np.searchsorted(np.multiply(ends, volume or 1), middles)
         for part in np.unique(parts[row > 0]):
             strata[label, (parts == part) & (row > 0)] = len(rates)
             rates.append(expected[part])
-    return strata.ravel(), np.array(rates)
+            numbers.append(label * _STRATA_PER_CLASS + part + 1)
+    return strata.ravel(), np.array(rates), np.array(numbers)
+
+
+def _wanted(shares: Array, rates: Array, labels: Array) -> Array:
+    """Neyman's allocation, with enough points in each class of the mask to judge it."""
+    wanted, classes = shares * np.sqrt(rates * (1 - rates)), np.unique(labels[labels > 0])
+    least = _LEAST_IN_MASK / (1 - _LEAST_IN_MASK) * wanted[labels == 0].sum() / max(len(classes), 1)
+    for label in classes:
+        wanted[labels == label] *= max(least / wanted[labels == label].sum(), 1)
+    return wanted
 
 
 def _allocated(count: int, shares: Array, rates: Array, labels: Array, available: Array) -> Array:
-    """Neyman's allocation, with enough points in each class of the mask to judge it."""
     if count < LEAST_PER_STRATUM * len(shares):
         raise InputError(
             f"{count} points are too few to audit this mask. Ask for at least "
             f"{LEAST_PER_STRATUM * len(shares)}; 200 is usual."
         )
-    wanted, classes = shares * np.sqrt(rates * (1 - rates)), np.unique(labels[labels > 0])
-    least = _LEAST_IN_MASK / (1 - _LEAST_IN_MASK) * wanted[labels == 0].sum() / max(len(classes), 1)
-    for label in classes:
-        wanted[labels == label] *= max(least / wanted[labels == label].sum(), 1)
+    wanted = _wanted(shares, rates, labels)
     sizes = np.minimum(available, LEAST_PER_STRATUM)
     for _ in range(min(count, available.sum()) - sizes.sum()):
         sizes[np.where(sizes < available, wanted / (sizes + 0.5), -1).argmax()] += 1

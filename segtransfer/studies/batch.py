@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -31,27 +31,32 @@ from segtransfer.model.segment_job import OF_OBJECTS
 from segtransfer.preprocess.calibration import Calibration
 from segtransfer.studies.batch_image import ItemSegmenter
 from segtransfer.studies.image_list import BatchInput, list_inputs
-from segtransfer.studies.ledger import names_in, read_ledger, write_ledger
-from segtransfer.studies.objects_table import COMBINED, combine_tables
-from segtransfer.studies.report import (
+from segtransfer.studies.ledger import model_copy, read_ledger, write_ledger
+from segtransfer.studies.report import is_report, write_report
+from segtransfer.studies.results import (
+    COMBINED,
+    OVERVIEW_LEDGER,
+    REPORT,
+    SUMMARY,
     Outcome,
     Outcomes,
-    is_batch_file,
-    recorded_outcome,
-    write_report,
+    columns_of,
+    is_summary,
+    read_study,
+    study_warnings,
+    updated,
+    write_objects,
     write_summary,
 )
+from segtransfer.studies.sample_sheet import likely_groups, read_sheet
 from segtransfer.tiles.scheduling import open_runner
 
 logger = logging.getLogger(__name__)
-
-SUMMARY, REPORT = "summary.csv", "report.html"
 
 # An image of this size has too few tiles to keep several cores busy.
 _SMALL_VOXELS = 1 << 24
 _BYTES_PER_SMALL_IMAGE = 400 << 20
 _PATIENCE_SECONDS = 600
-_COMBINED_LEDGER = ".combined"  # hidden, and so never taken for an image's
 
 
 class _Extras:
@@ -77,6 +82,7 @@ def run_batch(
     inputs: PathLike | Iterable[PathLike | BatchInput],
     output: PathLike,
     *,
+    samples: Any = None,
     stacks: bool = False,
     data: PathLike | None = None,
     split: str | bool | None = None,
@@ -100,6 +106,9 @@ def run_batch(
         Files, globs, folders of images and manifests, or the result of ``list_inputs``.
     output
         The folder for the results.
+    samples
+        A sample sheet, as a CSV file or a DataFrame: a column ``image``, and any others, such as
+        ``animal`` and ``group``. They reach ``summary.csv`` and ``objects.csv``.
     stacks, data
         As in ``list_inputs``.
     split, split_objects
@@ -133,11 +142,17 @@ def run_batch(
     options["split"] = split_objects or split is True
     model = model if isinstance(model, Model) else load_model(model)
     regions = _regions_by_name(within, items)
-    segmenter = ItemSegmenter(model, local_path(output), format, regions, options)
+    folder = local_path(output)
+    segmenter = ItemSegmenter(model, folder, format, regions, options)
     _check_options(model, options)
-    _check_outputs(segmenter, items)
+    _check_outputs(segmenter, items, samples)
+    sheet = {}
+    if samples is not None:
+        earlier = {entry.name: entry.image for entry in read_study(folder)}
+        current = {item.name: str(item.path) for item in items}
+        sheet = read_sheet(samples, earlier | current, needed=current)
     outcomes = _segment_all(segmenter, items, resources, progress)
-    _write_overview(segmenter, outcomes)
+    _write_overview(segmenter, outcomes, sheet)
     return outcomes
 
 
@@ -180,38 +195,41 @@ def _segment_all(
     return outcomes
 
 
-def _write_overview(segmenter: ItemSegmenter, outcomes: Sequence[Outcome]) -> None:
+def _write_overview(
+    segmenter: ItemSegmenter,
+    outcomes: Sequence[Outcome],
+    sheet: Mapping[str, Mapping[str, str]],
+) -> None:
     """Write the tables and the report of the whole folder. Batches that share it take turns."""
     folder, options = segmenter.folder, segmenter.options
-    files = {
-        name: Output(folder / name, options.get("work_dir")) for name in (COMBINED, REPORT, SUMMARY)
-    }
-    with Staging(files, "batch", overwrite=True).open(patience=_PATIENCE_SECONDS) as staging:
-        everything = [*outcomes, *_earlier(folder, outcomes)]
-        plots = combine_tables(folder, everything, staging.staged[COMBINED])
-        ledger = read_ledger(folder, _COMBINED_LEDGER)
-        is_ours = ledger.is_untouched(folder / COMBINED) or COMBINED in staging.left_by_killed_run()
-        if not staging.staged[COMBINED].exists():
-            del staging.staged[COMBINED]
-        elif (folder / COMBINED).exists() and not (is_ours or options.get("overwrite")):
+    paths = {"model": model_copy(folder, segmenter.model.digest)}
+    paths |= {name: folder / name for name in (COMBINED, REPORT, SUMMARY)}
+    outputs = {name: Output(path, options.get("work_dir")) for name, path in paths.items()}
+    with Staging(outputs, "batch", overwrite=True).open(patience=_PATIENCE_SECONDS) as staging:
+        study, staged = updated(folder, outcomes, sheet), staging.staged
+        ledger = read_ledger(folder, OVERVIEW_LEDGER)
+        is_ours = ledger.is_untouched(paths[COMBINED]) or COMBINED in staging.left_by_killed_run()
+        if paths[COMBINED].exists() and not (is_ours or options.get("overwrite")):
             note = "%s is not as a batch left it, so it is kept. Pass %s to renew it."
-            logger.warning(note, folder / COMBINED, Option("overwrite", True))
-            del staging.staged[COMBINED]
-        write_summary(staging.staged[SUMMARY], folder / SUMMARY, outcomes)
-        write_report(staging.staged[REPORT], everything, segmenter.model.describe(), plots)
+            logger.warning(note, paths[COMBINED], Option("overwrite", True))
+            del staged[COMBINED]
+        elif not write_objects(staged[COMBINED], folder, study, paths[COMBINED].exists()):
+            del staged[COMBINED]
+        segmenter.model.save(staged["model"])
+        write_summary(staged[SUMMARY], study)
+        warnings = study_warnings(study, likely_groups([entry.sample for entry in study]))
+        write_report(staged[REPORT], folder, study, segmenter.model.describe(), warnings)
+        # Noted first, so that after a kill no measure is taken for a column of the user's.
+        ledger.summary = {
+            "columns": sorted({*columns_of(study)[1], *ledger.summary.get("columns", ())})
+        }
+        write_ledger(folder, OVERVIEW_LEDGER, ledger)
         staging.publish()
-        if COMBINED in staging.staged:
-            ledger.note(folder / COMBINED, "")
-            write_ledger(folder, _COMBINED_LEDGER, ledger)
-
-
-def _earlier(folder: Path, outcomes: Sequence[Outcome]) -> Iterator[Outcome]:
-    """Yield the images that other runs finished in this folder."""
-    current = {outcome.name for outcome in outcomes}
-    for name in (name for name in names_in(folder) if name not in current):
-        ledger = read_ledger(folder, name)
-        if ledger.mask and (folder / ledger.mask).exists():
-            yield recorded_outcome(name, ledger, "skipped")
+        if COMBINED in staged:
+            ledger.note(paths[COMBINED], "")
+            write_ledger(folder, OVERVIEW_LEDGER, ledger)
+    for warning in warnings:
+        logger.warning(warning)
 
 
 def _report_for(progress: Progress, image: str, stage: str, done: int, total: int) -> None:
@@ -230,11 +248,14 @@ def _check_options(model: Model, options: Mapping[str, Any]) -> None:
         ObjectOptions.of(options).refuse()
 
 
-def _check_outputs(segmenter: ItemSegmenter, inputs: Sequence[BatchInput]) -> None:
+def _check_outputs(segmenter: ItemSegmenter, inputs: Sequence[BatchInput], samples: Any) -> None:
     stacks = [item.path for item in inputs if item.path.is_dir()]
-    for path in (segmenter.folder / SUMMARY, segmenter.folder / REPORT):
-        may_replace = segmenter.options.get("overwrite") or is_batch_file(path)
-        check_destination(path, inputs=stacks, overwrite=may_replace)
+    for name, is_ours in ((SUMMARY, is_summary), (REPORT, is_report)):
+        path = segmenter.folder / name
+        may_replace = segmenter.options.get("overwrite") or is_ours(path)
+        check_destination(
+            path, inputs=stacks if is_ours(path) else [*stacks, samples], overwrite=may_replace
+        )
     sources = {item.path.resolve() for item in inputs}
     regions = segmenter.within.values()
     sources |= {Path(path).resolve() for path in regions if isinstance(path, str | os.PathLike)}

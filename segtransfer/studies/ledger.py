@@ -15,12 +15,20 @@ FOLDER = ".segtransfer"
 
 @dataclass
 class Ledger:
-    """One image's entry.
+    """One image's entry. Those of release 4d7ddea end with the thumbnail.
 
     Attributes
     ----------
     files
         By file name: the digest of what it was made with, and its stamp when it was written.
+    slices, shape
+        The slices that the report can show, and the image's (t, z, y, x) shape.
+    run
+        The version, model and settings with which the mask was made, and how the image is opened.
+    totals
+        Those of its table, if it has one that belongs to this mask.
+    corrected, corrected_stamp
+        The file whose objects were changed by the user, and its stamp when it was measured.
     """
 
     image: str = ""
@@ -28,6 +36,12 @@ class Ledger:
     files: dict[str, tuple[str, str]] = field(default_factory=dict)
     summary: dict[str, Any] = field(default_factory=dict)
     thumbnail: bytes = b""
+    slices: list[int] = field(default_factory=list)
+    shape: list[int] = field(default_factory=list)
+    run: dict[str, Any] = field(default_factory=dict)
+    totals: dict[str, Any] = field(default_factory=dict)
+    corrected: str = ""
+    corrected_stamp: str = ""
 
     def note(self, path: Path, made_with: str) -> None:
         self.files[path.name] = (made_with, files_stamp([path]))
@@ -55,3 +69,8 @@ def write_ledger(folder: Path, name: str, ledger: Ledger) -> None:
 def names_in(folder: Path) -> list[str]:
     """Return the images that have an entry."""
     return sorted(path.stem for path in (folder / FOLDER).glob("[!.]*.json"))
+
+
+def model_copy(folder: Path, model_id: str) -> Path:
+    """Return where a batch keeps its model, whose scores tell an audit where to look."""
+    return folder / FOLDER / f"{model_id}.model"

@@ -1,136 +1,180 @@
-"""A batch's summary table, and its self-contained HTML report."""
+"""A batch's HTML report, and the pictures of each image that it shows."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import re
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
+from urllib.parse import quote
 
 import numpy as np
+import PIL.Image
 
 from segtransfer._grid import shape_of
-from segtransfer._wording import html_table
+from segtransfer.io.annotations.labels import Labels
+from segtransfer.io.atomic import atomic_path
 from segtransfer.io.images.image import Image
-from segtransfer.io.outputs.display import Display, as_jpeg, central_slice, painted, reduced
-from segtransfer.io.pages import write_page
-from segtransfer.io.tables import read_table, write_table
-from segtransfer.measuring.results import RIDGE_TOTALS
-from segtransfer.studies.ledger import Ledger
+from segtransfer.io.outputs.display import (
+    Display,
+    as_jpeg,
+    central_slice,
+    colours_of,
+    painted,
+    reduced,
+)
+from segtransfer.io.pages import shown_classes, write_page
+from segtransfer.studies.results import COMBINED, StudyImage, columns_of, object_rows
+from segtransfer.studies.wording import MEANINGS, measure_label, number_text, shown_factor
 
-_MEASURES = ("foreground_fraction", "mean_uncertainty", "objects")
-_MARKS = (b"image,status,mask,", b'name="generator" content="segtransfer')
+PICTURES = "report_files"
 _SIDE = 360
+_MOST_SLICES = 5
+_MOST_CARDS = 48
+_NOT_MEASURES = ("unit", "dimensions", "speck_size", "model_suits")
+_PLOTTED = re.compile(r"(volume|area|nearest)_(um|px)\d?|sphericity|circularity")
+_PLOTTED_RIDGES = ("density", "mean_width", "tortuosity", "fractal_dimension")
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """How one image of a batch went.
+def is_report(path: Path) -> bool:
+    """Whether a file is an earlier batch's report, which the next may replace."""
+    with suppress(OSError), path.open("rb") as file:
+        return b'name="generator" content="segtransfer' in file.read(256)
+    return False
 
-    Attributes
-    ----------
-    name, image
-        What the names of its outputs start with, and its own path.
-    status
-        "skipped" means that it was finished already.
-    mask, summary
-        The name of its mask, and the values of its ``Summary``.
-    error
-        Why it failed.
 
-    Examples
-    --------
-    >>> from segtransfer import load_model, run_batch
-    >>> _ = open("broken.tif", "x").close()
-    >>> run_batch(load_model("retina"), ["broken.tif"], "results")[0].status
-    'failed'
+def write_pictures(folder: Path, name: str, image: Image, mask: Labels) -> tuple[bytes, list[int]]:
+    """Save some slices at full resolution, and their outlines. Return a thumbnail and the slices.
+
+    Of a very large slice only the centre is taken, and of a movie the middle frame.
     """
-
-    name: str
-    image: Path
-    status: Literal["done", "skipped", "failed"]
-    mask: str | None = None
-    summary: Mapping[str, Any] = field(default_factory=dict)
-    thumbnail: bytes = field(default=b"", repr=False)
-    error: str | None = None
-
-
-class Outcomes(list[Outcome]):
-    """A list that shows itself as a table."""
-
-    def _repr_html_(self) -> str:
-        rows = (
-            [o.name, o.status, *(o.summary.get(key, "") for key in _MEASURES), o.error or ""]
-            for o in self
-        )
-        return html_table([["image", "status", *_MEASURES, "error"], *rows])
-
-
-def recorded_outcome(name: str, ledger: Ledger, status: Literal["done", "skipped"]) -> Outcome:
-    return Outcome(name, Path(ledger.image), status, ledger.mask, ledger.summary, ledger.thumbnail)
+    depth, frame, display = image.spatial_shape[0], image.frames // 2, Display.of(image)
+    count = min(depth, _MOST_SLICES)
+    slices = [(2 * number + 1) * depth // (2 * count) for number in range(count)]
+    palette = [0, 0, 0, *colours_of(np.arange(1, 256)).ravel().tolist()]
+    thumbnail = b""
+    for number, z in enumerate(slices):
+        region = central_slice(image.spatial_shape, z)
+        shown, labels = display.read(region, frame)[0], mask.read(region, frame)[0]
+        start = folder / PICTURES / f"{name}_{number}"
+        with atomic_path(f"{start}.jpg", is_locked=True) as temporary:
+            temporary.write_bytes(as_jpeg(shown, quality=88))
+        outline = PIL.Image.fromarray(_outline(labels))
+        outline.putpalette(palette)
+        with atomic_path(f"{start}.png", is_locked=True) as temporary:
+            outline.save(temporary, transparency=0, compress_level=3)
+        if number == count // 2:
+            step = math.ceil(max(shape_of(region)) / _SIDE)
+            marked = painted(shown, labels, outlined=False)
+            thumbnail = as_jpeg(np.hstack([reduced(shown, step), reduced(marked, step)]))
+    return thumbnail, slices
 
 
-def is_batch_file(path: Path) -> bool:
-    """Whether a file is an earlier batch's summary or report, which the next may replace."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        start = file.read(256)
-    return any(mark in start for mark in _MARKS)
-
-
-def write_summary(path: Path, older: Path, outcomes: Sequence[Outcome]) -> None:
-    """Write one row per image. The rows of other images, and columns that a user added, stay."""
-    ridges = RIDGE_TOTALS if any(o.summary.get("ridges") for o in outcomes) else ()
-    header, earlier = read_table(older) if is_batch_file(older) else ([], [])
-    rows: dict[str, dict[str, Any]] = {row["image"]: row for row in earlier}
-    for outcome in outcomes:
-        image = str(outcome.image).encode(errors="backslashreplace").decode()
-        rows.setdefault(image, {}).update(
-            {
-                "image": image,
-                "status": outcome.status,
-                "mask": outcome.mask,
-                "error": outcome.error,
-            },
-            **{key: outcome.summary.get(key) for key in (*_MEASURES, "specks")},
-            **{key: (outcome.summary.get("ridges") or {}).get(key) for key in RIDGE_TOTALS},
-        )
-    ours = [
-        "image",
-        "status",
-        "mask",
-        *_MEASURES,
-        *(RIDGE_TOTALS if "length" in header else ridges),
-        *(["specks"] if any(o.summary.get("specks") is not None for o in outcomes) else []),
-        "error",
-    ]
-    header = list(dict.fromkeys([*ours, *header]))
-    write_table(path, header, ([row.get(column) for column in header] for row in rows.values()))
+def _outline(labels: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """Return the class on the pixels just outside each object, so that a thin vessel stays seen."""
+    around = np.pad(labels, 1, mode="edge")
+    sides = (around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:])
+    highest = np.maximum.reduce(sides)
+    return np.where(highest > labels, highest, 0).astype(np.uint8)
 
 
 def write_report(
-    path: Path, outcomes: Sequence[Outcome], model: Mapping[str, Any], plots: bytes | None
+    path: Path,
+    folder: Path,
+    study: Sequence[StudyImage],
+    model: Mapping[str, Any],
+    warnings: Sequence[str],
 ) -> None:
-    """Write the failures, the plots, and the thumbnails with the least certain image first."""
-    finished = [outcome for outcome in outcomes if outcome.status != "failed"]
+    """Write the failures, the table of all measures, and the images that most need a look."""
+    finished = [entry for entry in study if not entry.has_failed]
+    own, measures = columns_of(finished)
+    measures = [
+        key
+        for key in measures
+        if key not in _NOT_MEASURES and any(e.values.get(key) not in (None, "") for e in finished)
+    ]
+    units = {entry.values.get("unit") for entry in finished} - {None, ""}
+    unit = units.pop() if len(units) == 1 else None
+    measures += ["unit"] if units else []
+    dims = max((3 if e.ledger.shape[1:2] > [1] else 2 for e in finished), default=3)
+    labels = {key: measure_label(key, unit, dims) for key in measures}
+    rows = [_row(folder, entry, own, measures) for entry in finished]
+    ranked = sorted(range(len(rows)), key=lambda number: _need(finished[number]), reverse=True)
     write_page(
         path,
         files(__package__) / "report.html",
         model=model,
-        plots=plots,
-        counts=Counter(outcome.status for outcome in outcomes),
-        failures=[outcome for outcome in outcomes if outcome.status == "failed"],
-        finished=sorted(finished, key=lambda outcome: -(outcome.summary["mean_uncertainty"] or 0)),
+        classes=shown_classes(model["classes"], model["recipe"]),
+        warnings=warnings,
+        counts=Counter(entry.status for entry in study),
+        failures=[entry for entry in study if entry.has_failed],
+        has_objects=any(row["table"] for row in rows),
+        header=[*own, *labels.values()],
+        meanings={labels[key]: MEANINGS[key] for key in measures if key in MEANINGS},
+        rows=rows,
+        cards=[(n, finished[n]) for n in ranked[:_MOST_CARDS] if finished[n].ledger.thumbnail],
+        histograms=list(_histograms(folder, finished, labels)),
+        pictures=PICTURES,
     )
 
 
-def thumbnail(image: Image, mask: Image) -> bytes:
-    """Return a JPEG of the middle slice, or of its centre if it is very large."""
-    region, frame = central_slice(image.spatial_shape), image.frames // 2
-    step = math.ceil(max(shape_of(region)) / _SIDE)
-    shown, labels = Display.of(image).read(region, frame)[0], mask.read(region, frame)[0, 0]
-    classes = len((mask.stored.provenance or {}).get("class_names") or ())  # type: ignore[arg-type]
-    marked = painted(shown, labels if classes > 1 else labels != 0, outlined=False)
-    return as_jpeg(np.hstack([reduced(shown, step), reduced(marked, step)]))
+def _need(entry: StudyImage) -> tuple[bool, float]:
+    summary = entry.ledger.summary
+    return summary.get("model_suits") is False, summary.get("mean_uncertainty") or 0
+
+
+def _row(
+    folder: Path, entry: StudyImage, own: Sequence[str], measures: Sequence[str]
+) -> dict[str, Any]:
+    values: list[Any] = [entry.sample.get(key, "") for key in own]
+    for key in measures:
+        value = entry.values.get(key)
+        values.append(value * shown_factor(key) if isinstance(value, float) else value)
+    table = f"{entry.name}_{COMBINED}"
+    return {
+        "name": entry.name,
+        "link": _link(entry.name),
+        "slices": entry.ledger.slices,
+        "mask": _link(entry.mask),
+        "table": _link(table) if (folder / table).exists() else None,
+        "is_unsuited": entry.values.get("model_suits") is False,
+        "cells": [(number_text(v), v if isinstance(v, int | float) else None) for v in values],
+    }
+
+
+def _link(name: str) -> str:
+    return quote(name, safe="", errors="surrogateescape")
+
+
+def _histograms(
+    folder: Path, finished: Sequence[StudyImage], labels: Mapping[str, str]
+) -> Iterator[dict[str, Any]]:
+    values: dict[str, array[float]] = defaultdict(lambda: array("d"))
+    for entry in finished:
+        table = folder / f"{entry.name}_{COMBINED}"
+        if ridges := entry.ledger.summary.get("ridges"):
+            for key in (key for key in _PLOTTED_RIDGES if ridges.get(key) is not None):
+                values[f"{labels[key]}, per image"].append(ridges[key] * shown_factor(key))
+        elif entry.ledger.totals and table.exists():
+            titles: dict[str, str] = {}
+            for row in object_rows(table):
+                plotted = () if titles else filter(_PLOTTED.fullmatch, filter(None, row))
+                titles = titles or {key: f"{measure_label(key)}, per object" for key in plotted}
+                for key, title in titles.items():
+                    with suppress(ValueError, TypeError):  # an empty cell
+                        values[title].append(float(row[key]))
+    for title, found in values.items():
+        if not len(data := np.array(found)[np.isfinite(found)]):
+            continue
+        low, high, bins = data.min(), data.max(), min(5 + int(len(data) ** 0.5), 40)
+        is_wide = 0 < 100 * low < high
+        counts = np.histogram(np.log(data) if is_wide else data, bins)[0]
+        yield {
+            "title": title + ", on a log scale" * bool(is_wide),
+            "heights": (counts / counts.max()).round(3).tolist(),
+            "ends": [number_text(float(end)) for end in (low, high)],
+            "note": f"median {number_text(float(np.median(data)))}, n = {len(data):,}",
+        }

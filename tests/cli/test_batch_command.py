@@ -36,9 +36,9 @@ def test_shared_names_and_a_corrupt_file(run):
 
     report = Path("out/report.html").read_text("utf-8")
     least_certain = sorted(summary()[1:], key=lambda row: -float(row["mean_uncertainty"]))
-    assert re.findall(r"[ab]_x_mask.tif", report) == [row["mask"] for row in least_certain]
+    assert re.findall(r'alt="([ab]_x) and', report) == [row["name"] for row in least_certain]
     assert "bad.tif" in report
-    assert re.findall(r'(?:src|href)="(.{10})', report) == ["data:image"] * 2
+    assert re.findall(r'src="(.{10})', report) == ["data:image"] * 2
 
 
 def test_only_what_is_missing_is_done_again(run):

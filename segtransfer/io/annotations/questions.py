@@ -2,8 +2,14 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping, Sequence
+import os
+import shlex
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +18,29 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._grid import intersect, relative, whole
 from segtransfer._types import PathLike, Progress
+from segtransfer._wording import Option, as_flag
 from segtransfer.io.annotations.clicks import Clicks, click_rows, image_keys
 from segtransfer.io.images.image import Image
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.outputs.display import Display, as_jpeg, reduced
-from segtransfer.io.pages import write_page
+from segtransfer.io.pages import shown_classes, write_page
 from segtransfer.io.tables import csv_line, write_table
 
 _REACH = 144  # shown pixels on each side of a point
 _SLICES = 2  # on each side
 MOST_ON_A_PAGE = 2000
+_command = ContextVar[Sequence[str]]("command", default=())
+
+
+@contextmanager
+def next_command(*words: object, **flags: object) -> Iterator[None]:
+    """Have a page show the command that takes its answers. The last flag is given their file."""
+    given = [[as_flag(Option(name)), value] for name, value in flags.items() if value is not None]
+    token = _command.set([str(word) for word in chain(["segtransfer"], words, *given)][:-1])
+    try:
+        yield
+    finally:
+        _command.reset(token)
 
 
 def is_page(path: PathLike) -> bool:
@@ -44,6 +63,7 @@ def write_questions(
     *,
     scale: float,
     purpose: str,
+    recipe: str = "",
     columns: Mapping[str, Sequence[Any]] | None = None,
     progress: Progress,
 ) -> None:
@@ -53,29 +73,43 @@ def write_questions(
         write_table(path, header, rows)
         return
     keys, displays = image_keys(images), [Display.of(image) for image in images]
-    lines, questions = [csv_line(row) for row in rows], []
-    for name, (frame, *voxel), line in zip(
-        points.image, points.points.tolist(), lines, strict=True
-    ):
-        display = displays[keys.index(name) if len(keys) > 1 else 0]
-        questions.append({"row": line, **_views(display, frame, voxel, scale)})
-        progress("Making the page", len(questions), len(points))
-    identity = ascii([lines, [image.fingerprint() for image in images]])
+    views = []
+    for name, (frame, *voxel) in zip(points.image, points.points.tolist(), strict=True):
+        views.append(
+            views_of(displays[keys.index(name) if len(keys) > 1 else 0], frame, voxel, scale)
+        )
+        progress("Making the page", len(views), len(points))
+    write_points(path, header, rows, views, shown_classes(points.class_names, recipe), purpose)
+
+
+def write_points(
+    path: PathLike,
+    header: Sequence[str],
+    rows: Sequence[Sequence[Any]],
+    views: Sequence[Mapping[str, Any]],
+    class_names: Sequence[str],
+    purpose: str,
+) -> None:
+    """Write the page, which returns these rows with the labels in their last column."""
+    questions = [{"row": csv_line(row), **view} for row, view in zip(rows, views, strict=True)]
+    file = f"{Path(path).stem}.csv"
+    words = [*command, file] if (command := _command.get()) else []
     write_page(
         path,
         files(__package__) / "questions.html",
         purpose=purpose,
-        class_names=["background", *points.class_names],
+        class_names=["background", *class_names],
+        command=subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words),
         data={
-            "id": hashlib.sha256(identity.encode()).hexdigest(),
-            "file": f"{Path(path).stem}.csv",
+            "id": hashlib.sha256(ascii(questions).encode()).hexdigest(),
+            "file": file,
             "header": csv_line(header),
             "questions": questions,
         },
     )
 
 
-def _views(display: Display, frame: int, voxel: Sequence[int], scale: float) -> dict[str, Any]:
+def views_of(display: Display, frame: int, voxel: Sequence[int], scale: float) -> dict[str, Any]:
     """The point is in the middle of every view, which is black beyond the image."""
     image, (z, *centre) = display.image, voxel
     step = max(round(scale), 1)

@@ -33,8 +33,8 @@ from segtransfer.plugin.controller import Controller
 from segtransfer.plugin.file_menu import LayerData, read_layers
 from segtransfer.plugin.layer_source import ORIGIN
 from segtransfer.plugin.steps.controls import Caption, Step, TaskRow, button, row
-from segtransfer.studies.batch import REPORT, run_batch
-from segtransfer.studies.report import Outcome
+from segtransfer.studies.batch import run_batch
+from segtransfer.studies.results import REPORT, Outcome
 
 RUN, SERIES, EXPORT = "run", "run series", "export"
 _SCRIBBLES = re.compile(r"-scribbles(-\d+)?$")

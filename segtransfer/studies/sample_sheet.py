@@ -1,0 +1,183 @@
+"""Read a sample sheet as Excel or R saves it, and give each image its row."""
+
+import csv
+import io
+import logging
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any, NamedTuple
+
+from segtransfer._errors import InputError
+from segtransfer.io.faults import listed, reading
+from segtransfer.io.images.names import folded, stem
+from segtransfer.io.tables import original_text, read_text
+
+logger = logging.getLogger(__name__)
+
+IMAGE_COLUMNS = ("image", "name", "file", "filename", "file name", "path")
+MISSING = ("NA", "<NA>", "#N/A", "NaN")
+_MOST_TITLE_LINES = 50
+_DECIMAL = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
+
+
+class Header(NamedTuple):
+    """A table's column names, how many lines end with them, and the separator."""
+
+    names: list[str]
+    lines: int
+    delimiter: str
+
+
+def column_key(name: str) -> str:
+    """Spell a column's name so that case and stray spaces do not count."""
+    return " ".join(folded(name).strip("\ufeff\u200b#").split())
+
+
+def find_header(text: str, title: str, wanted: Collection[str]) -> Header:
+    """Find the first line with one of the wanted columns, below any title."""
+    lines, keys = (
+        text.split("\n", _MOST_TITLE_LINES)[:_MOST_TITLE_LINES],
+        set(map(column_key, wanted)),
+    )
+    for number, line in enumerate(lines, 1):
+        # R's write.table separates by spaces, and quotes every name.
+        for delimiter in ",;\t|" + " " * line.startswith('"'):
+            names = [name.strip() for name in _cells(line, delimiter)]
+            if sum(map(bool, names)) > 1 and keys & set(map(column_key, names)):
+                following = _cells("".join(lines[number : number + 1]), delimiter)
+                has_row_names = (
+                    line[0] == '"' and following[:1] == ["1"] and following[len(names) :]
+                )
+                return Header([""] * bool(has_row_names) + names, number, delimiter)
+    found = f"starts with {lines[0][:60]!r}" if text.strip() else "is empty"
+    raise InputError(
+        f"{title} {found}, but needs a header with the column {next(iter(wanted))} and others, "
+        "such as image,animal,group."
+    )
+
+
+def read_rows(source: Any, wanted: Collection[str]) -> list[dict[str, str]]:
+    """Return the rows of a small CSV file or a DataFrame as text. A missing value is empty."""
+    title = title_of(source)
+    if not isinstance(source, str | os.PathLike):
+        text = source.to_csv(index=any(source.index.names), lineterminator="\n")
+    elif Path(source).suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{source} is a workbook. Save its sheet as CSV, and give that file.")
+    else:
+        text = read_text(Path(source), "a CSV table")
+    with reading(Path(title), "a CSV table"):
+        names, skipped, delimiter = find_header(text, title, wanted)
+        body = io.StringIO("".join(text.split("\n", skipped)[skipped:]))
+        records = list(csv.reader(body, delimiter=delimiter, skipinitialspace=True))
+    keys = [column_key(name) for name in names if name]
+    if doubled := [key for key in keys if keys.count(key) > 1]:
+        raise InputError(f"{title} has two columns named {doubled[0]}. Remove or rename one.")
+    rows = []
+    for number, record in enumerate(records, skipped + 1):
+        cells = ["" if cell.strip() in MISSING else original_text(cell.strip()) for cell in record]
+        if delimiter == ";":  # as a spreadsheet saves it where the comma is the decimal mark
+            cells = [c.replace(",", ".") if _DECIMAL.fullmatch(c) else c for c in cells]
+        if any(cells[len(names) :]):
+            raise InputError(
+                f"{title}, row {number} has {len(cells)} cells, but the header has {len(names)}. "
+                "Quote any cell that holds the separator."
+            )
+        if any(cells) and cells != names:
+            padded = zip(names, [*cells, *[""] * len(names)], strict=False)
+            rows.append({name: cell for name, cell in padded if name})
+    return rows
+
+
+def title_of(source: Any) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "The DataFrame"
+
+
+def find_column(columns: Iterable[str], *names: str) -> str | None:
+    """Return the first of some names that is among the columns, as it is spelled there."""
+    known = {column_key(column): column for column in columns}
+    return next((known[key] for key in map(column_key, names) if key in known), None)
+
+
+def read_sheet(
+    source: Any, images: Mapping[str, str], needed: Collection[str]
+) -> dict[str, dict[str, str]]:
+    """Return the sheet's further columns by image, given the images' paths by name.
+
+    The images that are ``needed`` must have a row. The result is in the sheet's order.
+    """
+    title, rows = title_of(source), read_rows(source, IMAGE_COLUMNS)
+    if not rows:
+        raise InputError(f"{title} has no rows. Add one for each image.")
+    key, index = find_column(rows[0], *IMAGE_COLUMNS), _spellings(images)
+    assert key is not None
+    found: dict[str, dict[str, str]] = {}
+    unmatched = []
+    for row in rows:
+        cell = row.pop(key)
+        matches = _matches(cell, index)
+        if len(matches) > 1:
+            raise InputError(
+                f"{title} names {cell!r}, which fits several images. Give each a row of its own, "
+                f"under these names: {listed(matches)}."
+            )
+        if not matches:
+            unmatched.append(cell or "a row with no image")
+        elif matches[0] in found:
+            raise InputError(f"{title} has two rows for the image {matches[0]}. Remove one.")
+        else:
+            found[matches[0]] = row
+    if missing := [name for name in needed if name not in found]:
+        hint = f" These rows fit no image: {listed(unmatched)}." if unmatched else ""
+        raise InputError(f"{title} has no row for {listed(missing)}. Add one for each image.{hint}")
+    if unmatched:
+        logger.warning("%s has rows that fit no image: %s.", title, listed(unmatched))
+    return found
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _spellings(images: Mapping[str, str]) -> dict[str, list[str]]:
+    """Index the images by every way of naming them. ``=`` marks a name, and ``#`` its number."""
+    index: dict[str, list[str]] = defaultdict(list)
+    for name, path in images.items():
+        parts = _parts(path)
+        spellings = {f"={folded(name)}"}
+        for last in (parts[-1], stem(Path(parts[-1]))):
+            spellings |= {"/".join([*parts[start:-1], last]) for start in range(len(parts))}
+        if name.isdecimal():  # a spreadsheet drops leading zeros
+            spellings.add(f"#{int(name)}")
+        for spelling in spellings:
+            index[spelling].append(name)
+    return index
+
+
+def _parts(path: str) -> list[str]:
+    parts = PurePosixPath(folded(PureWindowsPath(path).as_posix())).parts
+    return [part for part in parts if part not in ("/", "..")] or [""]
+
+
+def _matches(cell: str, index: Mapping[str, list[str]]) -> list[str]:
+    """A path from another computer matches by as many of its last parts as are the same."""
+    parts = _parts(cell)
+    endings = ["/".join(parts[start:]) for start in range(len(parts))]
+    number = [f"#{int(cell)}"] if cell.isdecimal() else []
+    return next((index[key] for key in (f"={folded(cell)}", *endings, *number) if key in index), [])
+
+
+def likely_groups(rows: Sequence[Mapping[str, str]]) -> str | None:
+    """Return the column called group, or else the one that parts the images into fewest sets."""
+    columns = dict.fromkeys(column for row in rows for column in row)
+    sizes = {column: len({row.get(column) for row in rows} - {"", None}) for column in columns}
+    parting = [column for column in columns if 1 < sizes[column] < len(rows)]
+    return find_column(columns, "group") or min(parting, key=sizes.__getitem__, default=None)
+
+
+def likely_unit(columns: Iterable[str]) -> str | None:
+    """Return the column that names the animals or patients, if one is plainly called so."""
+    nouns = ("animal", "patient", "subject", "mouse", "rat", "donor", "participant")
+    return find_column(columns, *(noun + end for noun in nouns for end in ("", "_id", " id", "id")))
