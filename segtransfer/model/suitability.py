@@ -16,6 +16,7 @@ from segtransfer.io.images.image import Image
 from segtransfer.model.state import ModelState
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.samples.domain import Domain
+from segtransfer.tiles.workers import single_threaded_blas
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +48,8 @@ def mismatch(model: ModelState, image: Image) -> float | None:
     if not patches or not domains:
         return None
     aspect = calibration.aspect_for(image, resampled.statistics) if image.is_3d else None
-    return min(_distance(domain, patches) / _limit(domain, aspect) for domain in domains)
+    with single_threaded_blas():
+        return min(_distance(domain, patches) / _limit(domain, aspect) for domain in domains)
 
 
 def _limit(domain: Domain, aspect: float | None) -> float:

@@ -215,7 +215,10 @@ def _write_overview(
             del staged[COMBINED]
         elif not write_objects(staged[COMBINED], folder, study, paths[COMBINED].exists()):
             del staged[COMBINED]
-        segmenter.model.save(staged["model"])
+        if paths["model"].exists():
+            del staged["model"]
+        else:
+            segmenter.model.save(staged["model"])
         write_summary(staged[SUMMARY], study)
         warnings = study_warnings(study, likely_groups([entry.sample for entry in study]))
         write_report(staged[REPORT], folder, study, segmenter.model.describe(), warnings)

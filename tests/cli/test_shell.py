@@ -106,7 +106,7 @@ def test_ctrl_c_is_clean_and_leaves_no_mask(run, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Segmenter, "compute", interrupt)
-    assert run("segment em.model new.tif -o m.tif", code=130).err.startswith("Stopped")
+    assert run("segment em.model ref.tif -o m.tif", code=130).err.startswith("Stopped")
     assert not list(Path().glob("m.tif*"))
 
 

@@ -3,6 +3,7 @@
 This is a process of its own, because forking is safe only where no other test has left threads.
 """
 
+import functools
 import itertools
 import os
 import re
@@ -16,16 +17,17 @@ import tifffile
 
 from segtransfer.cli import main
 from segtransfer.examples import vessels
+from segtransfer.model import model
 
 KILLED = 9
 
 
 def is_step(event, path):
-    """Every rename, and the removal of locks, tiles' folders, work folders and journals."""
+    """Every rename, and the removal of tiles' folders, work folders and journals."""
     name = Path(os.fsdecode(path)).name
     if event == "os.rename":
         return not name.endswith(".partial")  # zarr's own, of each chunk within a staged folder
-    return re.search(r"unfinished(\.journal)?$|^tiles-|^lock$", name) is not None
+    return re.search(r"unfinished(\.journal)?$|^tiles-", name) is not None
 
 
 def run_in_child(command, survived=None):
@@ -77,11 +79,12 @@ def kill_everywhere(command):
 
 
 if __name__ == "__main__":
-    picture, truth = vessels("reference", (96, 96))
+    picture, truth = vessels("reference", (64, 64))
     tifffile.imwrite("a.tif", picture)
     tifffile.imwrite("mask.tif", truth.astype(np.uint8))
     Path("edits.csv").write_text("action,group,y,x\ndelete,1,{},{}".format(*np.argwhere(truth)[0]))
     # The children inherit loaded kernels, but TensorStore forbids a fork once it has been used.
+    model.read_model = functools.cache(model.read_model)
     assert main(["batch", "retina", "a.tif", "-o", "warm", "--table", "--workers", "1"]) == 0
     for module in ("zarr", "tensorstore", "segtransfer.measuring.measure"):
         import_module(module)

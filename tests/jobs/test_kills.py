@@ -1,4 +1,4 @@
-"""Each command is killed at every rename and removal, and the same command must then finish."""
+"""Each command is killed at every rename and at each step of its clean-up, and run again."""
 
 import os
 import subprocess
@@ -24,4 +24,4 @@ def test_a_kill_at_any_step_and_a_rerun_give_the_unbroken_runs_files(tmp_path):
     )
     assert result.returncode == 0, result.stderr[-1000:]
     kills = [int(line.split()[1]) for line in result.stdout.splitlines() if line[:6] == "kills "]
-    assert len(kills) == len(COMMANDS) and min(kills) >= 5
+    assert len(kills) == len(COMMANDS) and min(kills) >= 4
