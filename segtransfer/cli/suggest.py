@@ -28,9 +28,8 @@ def suggest(
     downloads them. A CSV file is for you to fill in. Give either result to adapt as --clicks.
     """
     from segtransfer.cli.session import session
-    from segtransfer.io.annotations.questions import next_command
+    from segtransfer.io.annotations.questions import next_command, shown_classes
     from segtransfer.io.outputs.destinations import check_destination
-    from segtransfer.io.pages import shown_classes
     from segtransfer.model.model import load_model
 
     adapting = next_command("adapt", model, *images, **flags, output="adapted.model", clicks="")

@@ -1,21 +1,12 @@
 """Self-contained HTML pages, in which users' text stays text."""
 
 import base64
-from collections.abc import Sequence
 from importlib.resources.abc import Traversable
 from typing import Any
 
 from segtransfer import __version__
 from segtransfer._types import PathLike
-from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.io.atomic import atomic_path
-
-
-def shown_classes(names: Sequence[str], recipe: str) -> list[str]:
-    """Return the classes' names for people. An unnamed class is called what its recipe finds."""
-    known = {"mitochondria": "mitochondrion", "ridges": "vessel"}
-    found = known.get(recipe.removeprefix("paper-"))
-    return [found] if found and list(names) == [UNNAMED] else list(names)
 
 
 def write_page(path: PathLike, template: Traversable, **values: Any) -> None:

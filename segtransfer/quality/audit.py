@@ -12,10 +12,9 @@ from segtransfer._types import Array, PathLike, Progress, no_progress
 from segtransfer._wording import Option, counted, html_table
 from segtransfer.io.annotations.clicks import Clicks, ClicksSource, click_rows
 from segtransfer.io.annotations.labels import Labels, open_classes, open_labels, open_regions
-from segtransfer.io.annotations.questions import check_questions, write_questions
+from segtransfer.io.annotations.questions import check_questions, shown_classes, write_questions
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
-from segtransfer.io.pages import shown_classes
 from segtransfer.io.tables import csv_line
 from segtransfer.jobs.record import digest
 from segtransfer.model.model import Model, load_model

@@ -272,8 +272,9 @@ def from_batch(
     series = [
         one for measure in chosen if measure in totals for one in _of_totals(found, totals, measure)
     ]
+    # The pieces of a network of vessels are no objects of a size of their own, so all are kept.
     if table and (columns := [measure for measure in chosen if measure not in totals]):
-        series += _of_batch_objects(found, table, columns, keep_cut)
+        series += _of_batch_objects(found, table, columns, keep_cut or "density" in totals)
     found.series = sorted(series, key=lambda one: chosen.index(one.measure))
     counts = totals.get("objects", pd.Series(np.nan, totals.index))
     for one in (one for one in found.series if one.objects is None):

@@ -13,8 +13,9 @@ import scipy
 
 from segtransfer import __version__
 from segtransfer._wording import counted
+from segtransfer.io.annotations.questions import shown_classes
 from segtransfer.io.outputs.destinations import check_destination
-from segtransfer.io.pages import shown_classes, write_page
+from segtransfer.io.pages import write_page
 from segtransfer.jobs.staging import Output, Staging
 from segtransfer.studies.differences import OVERLAPPING
 from segtransfer.studies.ledger import model_copy
@@ -129,7 +130,8 @@ def _segmentation(findings: Findings) -> Iterator[str]:
             else f"threshold {run['threshold']:g}"
         )
         yield (
-            f"In {counted(len(alike) + 1, 'image')}, {classes} was segmented with {program} (model "
+            f"{counted(len(alike) + 1, 'image')} {'were' if alike else 'was'} segmented with "
+            f"{program} ({'classes' if run['classes'][1:] else 'class'} {classes}, model "
             f"{run['model']}, recipe {run['recipe']}, {setting})"
             + ", within given regions" * bool(run["within"])
             + "."
@@ -209,7 +211,7 @@ def _statistics(findings: Findings) -> Iterator[str]:
         + f" with {counted(sizes['images'][group], 'image')}" * has_images
         for group in findings.order
     )
-    yield f"The unit of analysis was the {observed.unit} ({'; '.join(counts)})."
+    yield f"The unit of analysis was the {observed.unit.lower()} ({'; '.join(counts)})."
     for method, words in _WEIGHING.items():
         if series := [one for one in observed.series if one.method == method]:
             yield f"For {_names(findings, series)}, each unit's value was {words}."
@@ -272,7 +274,7 @@ def write_paper(
             label = findings.label(series.measure, series.class_name)
             label += ", audited" * series.is_corrected
             paths = [staging.staged[f"{stem}.{kind}"] for kind in ("svg", "pdf")]
-            superplot(paths, series, *own, label=label)
+            superplot(paths, series, *own, label=label, is_adjusted=findings.table["p"].count() > 1)
             figure = {"label": label, "svg": paths[0].read_bytes(), "stem": stem}
             figures.append(figure | {"legend": _legend(findings, series)})
         text = methods + " The figures are SuperPlots (Lord et al. 2020)."
@@ -283,7 +285,7 @@ def write_paper(
             staging.staged["page"],
             files(__package__) / "paper.html",
             by=findings.observed.by,
-            unit=findings.observed.unit,
+            unit=findings.observed.unit.lower(),
             warnings=list(dict.fromkeys(findings.observed.warnings)),
             comparisons=comparison_rows(findings) if len(findings.table) else None,
             tests=findings.table["p"].count(),
@@ -311,7 +313,9 @@ def _legend(findings: Findings, series: Series) -> str:
         faint = "objects"
         if len(series.objects) > MOST_OBJECTS:
             faint = f"a random {MOST_OBJECTS:,} of the {len(series.objects):,} objects"
-    text = f"Each bold point is one {findings.observed.unit}, and the faint ones are {faint}."
+    text = (
+        f"Each bold point is one {findings.observed.unit.lower()}, and the faint ones are {faint}."
+    )
     if series.is_corrected:
         text += " A corrected value of a single image is noisy, and may even be negative."
     return f"{text} Bars show each group's mean and its 95 % interval."

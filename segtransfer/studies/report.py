@@ -16,6 +16,7 @@ import PIL.Image
 
 from segtransfer._grid import shape_of
 from segtransfer.io.annotations.labels import Labels
+from segtransfer.io.annotations.questions import shown_classes
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.images.image import Image
 from segtransfer.io.outputs.display import (
@@ -26,7 +27,7 @@ from segtransfer.io.outputs.display import (
     painted,
     reduced,
 )
-from segtransfer.io.pages import shown_classes, write_page
+from segtransfer.io.pages import write_page
 from segtransfer.studies.results import COMBINED, StudyImage, columns_of, object_rows
 from segtransfer.studies.wording import MEANINGS, measure_label, number_text, shown_factor
 

@@ -23,11 +23,16 @@ from segtransfer._wording import Option
 from segtransfer.io.annotations.click_labels import number_labels
 from segtransfer.io.annotations.click_table import parse_number, parse_table
 from segtransfer.io.annotations.labels import Labels, open_regions
-from segtransfer.io.annotations.questions import check_questions, is_page, views_of, write_points
+from segtransfer.io.annotations.questions import (
+    check_questions,
+    is_page,
+    shown_classes,
+    views_of,
+    write_points,
+)
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.io.outputs.display import Display
-from segtransfer.io.pages import shown_classes
 from segtransfer.io.tables import write_table
 from segtransfer.jobs.record import digest, recorded_in
 from segtransfer.model.model import Model, load_model

@@ -24,6 +24,7 @@ def superplot(
     comparisons: pd.DataFrame,
     *,
     label: str,
+    is_adjusted: bool,
 ) -> None:
     """Save one figure under each path. The tables hold the rows of this measure and class."""
     import matplotlib
@@ -75,11 +76,7 @@ def superplot(
         axes.errorbar(
             bars, groups["value"] * factor, reach, fmt="_", color="k", ms=10, capsize=2.5, lw=1
         )
-        key, name = (
-            ("p_holm", "Holm's p")
-            if (comparisons["p"] != comparisons["p_holm"]).any()
-            else ("p", "p")
-        )
+        key, name = ("p_holm", "Holm's p") if is_adjusted else ("p", "p")
         for group, p in comparisons.dropna(subset="p")[["group", key]].to_numpy():
             text = f"{name} < 0.0001" if p < 0.0001 else f"{name} = {p:#.2g}"
             axes.text(places[group], 1.02, text, ha="center", transform=axes.get_xaxis_transform())

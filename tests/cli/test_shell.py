@@ -106,7 +106,8 @@ def test_ctrl_c_is_clean_and_leaves_no_mask(run, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Segmenter, "compute", interrupt)
-    assert run("segment em.model ref.tif -o m.tif", code=130).err.startswith("Stopped")
+    said = run("segment em.model new.tif -o m.tif", code=130).err.splitlines()
+    assert [line.split()[0] for line in said] == ["Warning:", "Stopped."]  # the model is of ref.tif
     assert not list(Path().glob("m.tif*"))
 
 

@@ -19,11 +19,12 @@ from segtransfer._errors import InputError
 from segtransfer._grid import intersect, relative, whole
 from segtransfer._types import PathLike, Progress
 from segtransfer._wording import Option, as_flag
+from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.io.annotations.clicks import Clicks, click_rows, image_keys
 from segtransfer.io.images.image import Image
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.outputs.display import Display, as_jpeg, reduced
-from segtransfer.io.pages import shown_classes, write_page
+from segtransfer.io.pages import write_page
 from segtransfer.io.tables import csv_line, write_table
 
 _REACH = 144  # shown pixels on each side of a point
@@ -41,6 +42,13 @@ def next_command(*words: object, **flags: object) -> Iterator[None]:
         yield
     finally:
         _command.reset(token)
+
+
+def shown_classes(names: Sequence[str], recipe: str) -> list[str]:
+    """Return the classes' names for people. An unnamed class is called what its recipe finds."""
+    known = {"mitochondria": "mitochondrion", "ridges": "vessel"}
+    found = known.get(recipe.removeprefix("paper-"))
+    return [found] if found and list(names) == [UNNAMED] else list(names)
 
 
 def is_page(path: PathLike) -> bool:
