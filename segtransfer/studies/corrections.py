@@ -10,7 +10,7 @@ import numpy as np
 
 from segtransfer._options import Resources, picked
 from segtransfer._types import Array, Progress, Region
-from segtransfer._wording import counted
+from segtransfer._wording import Option, counted
 from segtransfer.io.annotations.labels import Labels, open_labels
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.stamps import files_stamp
@@ -121,6 +121,13 @@ def follow_corrections(
                 "%s has been corrected, but %s was edited too and is kept. Delete it to renew it."
             )
             logger.warning(note, file, table.name)
+        if is_changed and chosen.get("exclude_border") and file not in ("", ledger.mask):
+            logger.warning(
+                "%s lacks the objects that the border cuts, so this image's fractions and "
+                "densities now lack them too. To keep them, correct the mask or drop %s.",
+                file,
+                Option("exclude_border", True),
+            )
         if is_changed:
             _note_totals(ledger, found.totals, has_table)
             ledger.corrected = file
@@ -131,11 +138,13 @@ def follow_corrections(
 
 def _differs(totals: Mapping[str, Any], ledger: Ledger) -> bool:
     """A copy that did not keep the files' times is no correction."""
-    volume = ledger.totals.get("volume_fraction", ledger.summary["foreground_fraction"])
-    if not ledger.totals and ledger.run["objects"].get("min_size"):
-        volume = totals["volume_fraction"]  # the mask's own includes the small objects
-    is_same_count = ledger.summary["objects"] in (None, totals["objects"])
-    return not (is_same_count and np.isclose(totals["volume_fraction"], volume, 1e-9, 0))
+    before, key = ledger.totals, "mean_volume"
+    if key not in before:
+        # Without totals there is only the mask's own fraction, which may have further objects.
+        key = "objects" if ledger.run["objects"] else "volume_fraction"
+        before = ledger.summary | {"volume_fraction": ledger.summary["foreground_fraction"]}
+    is_same_count = before["objects"] in (None, totals["objects"])
+    return not (is_same_count and np.isclose(totals[key] or 0, before.get(key) or 0, 1e-9, 0))
 
 
 def _note_totals(ledger: Ledger, totals: Mapping[str, Any], has_table: bool) -> None:

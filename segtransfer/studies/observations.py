@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,18 +35,17 @@ _SIZE = re.compile(r"(volume|area)_(um|px)[23]")
 _NO_MEASURE = re.compile(r"(?i)(id|label|frame|region|segment|object|(bbox|centroid|position)_.*)")
 _USUAL = ("volume_fraction", "number_per_volume")
 _USUAL_FOR_RIDGES = ("density", "length_density", "mean_width", "tortuosity")
-_UNITLESS = re.compile(
-    r".*(fraction|tortuosity|dimension|uncertainty|mismatch).*|density|objects|specks|branch_points"
-)
-_SUMS = (
+_COUNTS = (
     "objects",
+    "objects_at_border",
     "specks",
     "unbiased_count",
-    "volume",
-    "measured_volume",
-    "length",
     "branch_points",
+    "tips",
+    "fibres",
 )
+_SUMS = (*_COUNTS, "volume", "measured_volume", "length")
+_RATIO = re.compile(r".*(fraction|tortuosity|dimension|uncertainty|mismatch|ratio).*|density")
 _BORDER = ["touches_border", *(f"bbox_{axis}_{end}" for axis in "zyx" for end in ("start", "stop"))]
 
 
@@ -115,7 +115,9 @@ class _Table:
         if isinstance(self._source, pd.DataFrame):
             table = self._source[list({*texts, *numbers})].iloc[:rows].copy()
         else:
-            with reading(Path(self.title), "a CSV table"):
+            # A column with decimal commas or a stray word is read as text, and mended in `numbers`.
+            mixed = warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning)
+            with reading(Path(self.title), "a CSV table"), mixed:
                 table = pd.read_csv(
                     self._source,
                     sep=self._delimiter,
@@ -130,7 +132,6 @@ class _Table:
                     na_values=["", *MISSING],
                     skipinitialspace=True,
                     nrows=rows,
-                    low_memory=False,
                 ).dropna(how="all")
         for column in texts:
             codes, names = pd.factorize(table[column])
@@ -263,7 +264,9 @@ def from_batch(
     available = [*totals, *(column for column in of_objects if column not in rows)]
     chosen = _chosen(measures or [name for name in usual if name in available], available)
     units = set(totals.get("unit", pd.Series()).dropna())
-    if len(units) > 1 and (sized := [m for m in chosen if not _UNITLESS.fullmatch(m)]):
+    if len(units) > 1 and (
+        sized := [m for m in chosen if m not in _COUNTS and not _RATIO.fullmatch(m)]
+    ):
         raise InputError(
             "Some images have a pixel size and others have none, so %s cannot be compared. Run the "
             "batch with %s for those that lack it.",

@@ -20,6 +20,12 @@ MEANINGS = {
     "number_per_volume": "The unbiased count over the measured volume.",
     "volume": "The summed size of the objects.",
     "measured_volume": "The size of the image, or of the regions in it that were measured.",
+    "objects_at_border": "The number of objects that the border cuts.",
+    "mean_volume": "The objects' mean size as measured, which the border makes too small.",
+    "corrected_mean_volume": "The mean size of the whole objects, weighted to make up for those "
+    "that the border cuts. The other corrected means are made in the same way.",
+    "mean_g_ratio": "The fibres' inner diameter over their outer one.",
+    "tips": "The number of free ends of vessels.",
     "length": "The summed length of the vessels' centrelines.",
     "length_density": "That length over the size of the field of view.",
     "mean_width": "The vessels' width, averaged along their length.",
@@ -34,6 +40,8 @@ def measure_label(key: str, unit: str | None = None, dims: int = 3) -> str:
     """Spell a column with its unit, as in ``mean width (µm)``. A fraction is shown in per cent."""
     powers = {"volume": dims, "measured_volume": dims, "length": 1, "mean_width": 1}
     powers |= {"number_per_volume": -dims, "length_density": 1 - dims}
+    powers |= {"mean_volume": dims, "corrected_mean_volume": dims, "corrected_mean_length": 1}
+    powers |= {"corrected_mean_surface": dims - 1, "corrected_mean_feret": 1}
     name, power = key, powers.get(key, 0) if unit else 0
     if match := _UNIT.fullmatch(key):
         name, unit, power = match[1], match[3], int(match[4] or 1) * (-1 if match[2] else 1)

@@ -1,0 +1,149 @@
+"""How right and how quick a comparison of groups is.
+
+    python benchmarks/studies.py level [--runs 2000]
+    python benchmarks/studies.py scale
+    python benchmarks/studies.py blurred EPFL_MODEL [--runs 100]
+
+level simulates experiments with four animals a group. scale compares a study of 1,000 photographs
+and a million objects, beside pandas and SciPy by hand, and opens its report in Chromium. blurred
+sets EPFL's test stack against a blurred copy of itself, with simulated answers to the audit; its
+model is one that was fitted to epfl/train, and SEGTRANSFER_DATA names the data.
+"""
+
+import argparse
+import logging
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import tifffile
+from scipy import ndimage, stats
+
+from segtransfer import audit, compare, open_image, run_batch
+from segtransfer.examples import vessels
+from segtransfer.studies.ledger import read_ledger, write_ledger
+
+TESTS = Path(__file__).resolve().parents[1] / "tests" / "studies"
+BY_HAND = """
+import pandas as pd, scipy.stats
+means = pd.read_csv("out/objects.csv").groupby(["group", "patient"])["area_px2"].mean()
+scipy.stats.ttest_ind(means["a"], means["b"], equal_var=False)
+"""
+
+
+def level(runs):
+    experiments = runpy.run_path(str(TESTS / "test_compare.py"))["experiments"]
+    print("| true difference | found | covered | Welch on animals | t-test on objects |")
+    print("|---" * 5 + "|")
+    for effect in (0, 2):
+        rows = []
+        for seed in range(runs // 50):  # each with its own numbers of images and objects
+            objects = experiments(50, effect, seed=seed)
+            table = compare(objects).table
+            values = objects.drop(columns="image").set_index(["group", "animal"])
+            peers = (
+                stats.ttest_ind(v.loc["treated"], v.loc["control"], equal_var=False).pvalue < 0.05
+                for v in (values.groupby(["group", "animal"]).mean(), values)
+            )
+            is_covered = (table["low"] < effect) & (table["high"] > effect)
+            rows.append(np.mean([table["p"] < 0.05, is_covered, *peers], axis=1))
+        print(f"| {effect} | " + " | ".join(f"{share:.1%}" for share in np.mean(rows, 0)) + " |")
+
+
+def make_large_study(images=1000, objects=1000):
+    """Segment one photograph, and copy its results under many names with many more objects."""
+    tifffile.imwrite("0.tif", vessels("reference", (600, 700))[0])
+    run_batch("retina", "0.tif", "out", table=True)
+    ledger, table = read_ledger(Path("out"), "0"), pd.read_csv("out/0_objects.csv")
+    for n in range(1, images + 1):
+        shutil.copy2("out/0_mask.tif", f"out/{n}_mask.tif")
+        rows = table.sample(objects, replace=True, random_state=n)
+        rows.to_csv(f"out/{n}_objects.csv", index=False)
+        ledger.image, ledger.mask = f"{n}.tif", f"{n}_mask.tif"
+        ledger.totals["density"] = np.random.default_rng(n).normal(0.1, 0.01)
+        write_ledger(Path("out"), str(n), ledger)
+    sheet = pd.DataFrame({"image": range(images + 1)})
+    sheet["patient"] = sheet["image"] // 2
+    sheet.assign(group=np.where(sheet["patient"] % 2, "a", "b")).to_csv("sheet.csv", index=False)
+
+
+def scale():
+    subprocess.run([sys.executable, __file__, "make"], check=True)  # a child would inherit its peak
+    ours = [sys.executable, "-m", "segtransfer"]
+    measures = ["--measure", "density", "--measure", "area_px2", "--measure", "length_px"]
+    commands = {
+        "batch, to join the tables and write the report": [
+            *(*ours, "batch", "retina", "0.tif", "-o", "out", "--table", "--samples", "sheet.csv")
+        ],
+        "compare the folder, with its page": [*ours, "compare", "out", *measures, "-o", "a.html"],
+        "compare objects.csv, with its page": [*ours, "compare", "out/objects.csv", "-o", "b.html"],
+        "pandas and SciPy by hand, one measure": [sys.executable, "-c", BY_HAND],
+    }
+    print("| work | seconds | processor seconds | peak GiB |\n" + "|---" * 4 + "|")
+    for name, command in commands.items():
+        start = time.perf_counter()
+        child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, code, used = os.wait4(child.pid, 0)
+        assert code == 0, command
+        seconds = f"{time.perf_counter() - start:.1f} | {used.ru_utime + used.ru_stime:.1f}"
+        print(f"| {name} | {seconds} | {used.ru_maxrss / 2**20:.2f} |", flush=True)
+    with runpy.run_path(str(TESTS / "test_pages.py"))["chromium"](Path.cwd()) as browser:
+        for page in (Path("out/report.html"), Path("a.html")):
+            start = time.perf_counter()
+            browser.get(page.resolve().as_uri())
+            browser.execute_script("return document.body.offsetHeight")
+            size = f"{page.stat().st_size / 1e6:.1f} MB"
+            print(f"| open {page.name}, {size} | {time.perf_counter() - start:.1f} | | |")
+
+
+def blurred(model, runs):
+    folder, truths, sheet = Path(os.environ["SEGTRANSFER_DATA"], "em/epfl/test"), {}, []
+    pixels, labels = (np.asarray(open_image(folder / f"{n}.tif")) for n in ("image", "labels"))
+    for group, blur in (("control", 0), ("blurred", 5)):
+        for animal, half in np.ndindex(4, 2):
+            name = f"{group}{animal}_{half}"
+            part = np.s_[16 * animal : 16 * animal + 16, :, 384 * half : 384 * half + 384]
+            tifffile.imwrite(f"{name}.tif", ndimage.gaussian_filter(pixels[part], (0, blur, blur)))
+            truths[name] = labels[part] > 0
+            sheet.append({"image": name, "animal": f"{group}{animal}", "group": group})
+    run_batch(model, "*.tif", "out", samples=pd.DataFrame(sheet), spacing="5nm")
+    columns, true = ["reference_mean", "mean", "low", "high", "p"], (labels > 0).mean()
+    print(f"True fraction {true:.4f}. The masks:\n{compare('out').table[columns]}")
+    rows = []
+    for seed in range(runs):
+        points = audit("out", seed=seed)
+        places = zip(*(points[key] for key in ("image", *"zyx")), strict=True)
+        result = compare("out", answers=points.answered([int(truths[n][*at]) for n, *at in places]))
+        row = result.table.iloc[0][columns].to_dict()
+        ends = {group: found["volume_fraction"] for group, found in result.audit.items()}
+        holds = {f"{g} covered": end["low"] < true < end["high"] for g, end in ends.items()}
+        rows.append(row | {"differs": row["p"] < 0.05} | holds)
+    print(f"The mean of {runs} audits:\n{pd.DataFrame(rows).mean()}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("part", choices=["level", "scale", "blurred", "make"])
+    parser.add_argument("model", nargs="?", type=lambda path: Path(path).resolve())
+    parser.add_argument("--runs", type=int)
+    options = parser.parse_args()
+    logging.disable(logging.WARNING)
+    if options.part == "make":
+        make_large_study()
+    elif options.part == "level":
+        level(options.runs or 2000)
+    else:
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            scale() if options.part == "scale" else blurred(options.model, options.runs or 100)
+
+
+if __name__ == "__main__":
+    main()
