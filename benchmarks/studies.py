@@ -29,6 +29,7 @@ from scipy import ndimage, stats
 
 from segtransfer import audit, compare, open_image, run_batch
 from segtransfer.examples import vessels
+from segtransfer.model.segmenter import Segmenter
 from segtransfer.studies.ledger import read_ledger, write_ledger
 
 TESTS = Path(__file__).resolve().parents[1] / "tests" / "studies"
@@ -117,7 +118,13 @@ def blurred(model, runs):
     run_batch(model, "*.tif", "out", samples=pd.DataFrame(sheet), spacing="5nm")
     columns, true = ["reference_mean", "mean", "low", "high", "p"], (labels > 0).mean()
     print(f"True fraction {true:.4f}. The masks:\n{compare('out').table[columns]}")
-    rows = []
+    rows, layers, compute = [], {}, Segmenter.compute
+
+    def once(source, frame, region):  # every audit would segment the same tiles again
+        key = (source.image.name, repr(region))
+        return layers.get(key) or layers.setdefault(key, compute(source, frame, region))
+
+    Segmenter.compute = once
     for seed in range(runs):
         points = audit("out", seed=seed)
         places = zip(*(points[key] for key in ("image", *"zyx")), strict=True)

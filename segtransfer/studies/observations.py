@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import unicodedata
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -102,6 +103,8 @@ class _Table:
         self._encoding = "utf_16" if is_utf_16 else "utf_8_sig"
         if "\ufffd" in text[:-4] and not is_utf_16:
             self._encoding, text = "cp1252", start.decode("cp1252", errors="replace")
+        if "\0" in text:
+            raise InputError(f"{source} is not text, but a CSV table is needed. Save it as one.")
         lines = "\n".join(text.splitlines())
         self._names, self._skipped, self._delimiter = find_header(lines, self.title, wanted)
         self.columns = [name for name in self._names if name]
@@ -160,7 +163,8 @@ class _Table:
 def _as_text(value: Any) -> str:
     """An animal's number becomes 1.0 in a DataFrame that has a gap."""
     is_whole = isinstance(value, float) and value.is_integer()
-    return original_text(str(int(value) if is_whole else value).strip())
+    text = str(int(value) if is_whole else value)
+    return unicodedata.normalize("NFC", original_text(text.strip()))
 
 
 def from_table(
@@ -419,7 +423,11 @@ def _checked(images: pd.DataFrame, by: str, unit: str) -> pd.DataFrame:
 def _chosen(measures: Sequence[str], available: Sequence[str]) -> list[str]:
     chosen = {measure: find_column(available, measure) for measure in measures}
     for measure in (measure for measure, column in chosen.items() if column is None):
-        hint = "" if len(available) > 8 else " A batch measures more with %s."
+        hint = (
+            ""
+            if "specks" in available or "foreground_fraction" not in available
+            else " A batch measures more with %s."
+        )
         raise InputError(
             "There is no measure %r. Choose from: %s." + hint,
             *(measure, listed(dict.fromkeys(available), 80), *[Option("table", True)] * bool(hint)),

@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -128,7 +129,7 @@ def read_sheet(
         elif matches[0] in found:
             raise InputError(f"{title} has two rows for the image {matches[0]}. Remove one.")
         else:
-            found[matches[0]] = row
+            found[matches[0]] = {k: unicodedata.normalize("NFC", c) for k, c in row.items()}
     if missing := [name for name in needed if name not in found]:
         hint = f" These rows fit no image: {listed(unmatched)}." if unmatched else ""
         raise InputError(f"{title} has no row for {listed(missing)}. Add one for each image.{hint}")

@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 import tifffile
 
-from segtransfer import SharedSVC, audit, edit, load_model, open_image, run_batch
+from segtransfer import SharedSVC, audit, compare, edit, load_model, open_image, run_batch
 from segtransfer.examples import simulated_clicks
 from segtransfer.interactive.archive import open_session
 from segtransfer.interactive.proofreading import Proofreading
@@ -103,6 +103,15 @@ def test_a_batch_folder_counts_as_finished_and_takes_further_images():
     assert_holds({outcome.name: outcome.summary for outcome in old}, EXPECTED["batch"])
     assert before == {path: path.read_bytes() for path in before}
     assert pd.read_csv("batch/objects.csv")["image"].nunique() == 3
+
+
+def test_a_batch_folder_can_be_compared_and_after_a_rerun_audited():
+    sheet = pd.DataFrame({"image": ["eye1", "eye2"], "animal": [1, 2], "group": ["a", "b"]})
+    densities = [EXPECTED["batch"][name]["ridges"]["density"] for name in sheet["image"]]
+    assert compare("batch", sheet).groups["value"][:2].tolist() == pytest.approx(densities)
+    run_batch(MODELS / "ridges.model", "eyes", "batch", table=True, instances=True)
+    assert pd.read_csv("batch/summary.csv")["measured_volume"].notna().tolist() == [True, True]
+    assert set(audit("batch", n=20)["image"]) == {"eye1", "eye2"}
 
 
 def test_a_batch_folder_is_renewed_for_a_renamed_class():
