@@ -27,12 +27,12 @@ class Cost(NamedTuple):
     peak_bytes: int
 
 
-def run(*arguments):
-    """Return what one ``segtransfer`` command costs, start-up included."""
+def run(*arguments, folder=None):
+    """Return what one command costs, start-up included. A ``folder`` may hold another release."""
     command = [sys.executable, "-m", "segtransfer", *map(str, arguments), "--overwrite"]
     start, before, peak = time.perf_counter(), _cpu_of_children(), 0
     with tempfile.TemporaryFile("w+") as said:
-        process = psutil.Popen(command, stdout=said, stderr=subprocess.STDOUT)
+        process = psutil.Popen(command, stdout=said, stderr=subprocess.STDOUT, cwd=folder)
         while process.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, _resident_bytes(process))

@@ -60,7 +60,8 @@ def object_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:
     if vessels:
         columns["tips"] = found.by_object(vessels.tip_owners)
     columns |= intensities | _relation_columns(mask, found)
-    return {name: values[found.is_listed] for name, values in columns.items()}
+    listed = slice(None) if found.is_listed.all() else found.is_listed  # a slice copies nothing
+    return {name: values[listed] for name, values in columns.items()}
 
 
 def _intensity_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:

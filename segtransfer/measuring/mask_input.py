@@ -72,6 +72,7 @@ def open_mask(
         picture=picture,
         in_view=in_view,
         has_ridges=ridges,
+        highest_id=int(record.get("highest_id", 0)),
         some_values=reader("some_values") if has_ids is None else None,
     )
     return mask, picture, [own or source, picture, regions and regions.image]

@@ -123,6 +123,7 @@ def measure(
                 "mask": opened.image.name,
                 **chosen.recorded(rules.min_voxels),
                 "in_view": opened.in_view,
+                "highest_id": objects.highest,
             }
             write_layer(
                 paths["instances"],

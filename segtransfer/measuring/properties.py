@@ -70,8 +70,8 @@ class FrameMeasures:
     def border_weights(self, dims: int) -> Array:
         """Miles and Lantuejoul's weights: one over the chance that each object's box is not cut."""
         rows, regions = self.sums.rows, self.sums.regions
-        window = regions[np.searchsorted(regions["number"], self.regions)]
-        room, sides = ((box["last"] - box["first"] + 1)[:, -dims:] for box in (window, rows))
+        room, sides = ((box["last"] - box["first"] + 1)[:, -dims:] for box in (regions, rows))
+        room = room[np.searchsorted(regions["number"], self.regions)]
         return (room / np.maximum(room - sides - 1, 1)).prod(axis=1) * ~self.is_cut
 
 
@@ -83,7 +83,7 @@ def measure_objects(
         _measure_frame(mask, instances, frame, rules, folder / f"surfaces-{frame}", runner)
         for frame in range(mask.image.frames)
     ]
-    if scattered := sum(map(len, instances.pieces.values())):
+    if scattered := sum(int((pieces > 1).sum()) for pieces in instances.pieces):
         logger.info(
             "%s on several separate pieces, which are measured as one object; see the column "
             "'pieces'. %s parts them, and if the values are classes, name them with %s.",
@@ -92,7 +92,7 @@ def measure_objects(
             Option("classes"),
         )
     if rules.exclude_border:
-        kept = [found.sums.rows["number"][found.is_listed] for found in frames]
+        kept = [found.is_listed for found in frames]
         instances = instances.keeping(kept, folder / "whole", runner)
     return instances, frames
 
@@ -101,14 +101,12 @@ def _measure_frame(
     mask: Mask, instances: Instances, frame: int, rules: Rules, folder: Path, runner: Runner
 ) -> FrameMeasures:
     store = instances.store
-    sums = sum_measures(mask, store, frame, runner)
+    sums = sum_measures(mask, store, frame, instances.numbers[frame], runner)
     rows, counts = sums.rows, _unbiased_counts(sums.rows, mask)
     extents = dict(zip(*(sums.regions[key].tolist() for key in ("number", "voxels")), strict=True))
     if mask.in_view and mask.regions is None:
         extents[1] = mask.in_view[frame]
-    pieces, scattered = np.ones(len(rows), np.int64), instances.pieces[frame]
-    pieces[np.searchsorted(rows["number"], list(scattered))] = list(scattered.values())
-    shapes = np.zeros((len(rows), 3))
+    pieces, shapes = instances.pieces[frame], np.zeros((len(rows), 3))
     measure = partial(shape_measures, mask.dims, not mask.has_ridges)
     for batch, values in map_objects(
         measure, rows, store, frame, mask.steps, runner, "Measuring shapes"

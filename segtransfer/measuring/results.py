@@ -41,7 +41,8 @@ class ResultTable(dict[str, Array]):
                 np.arange(len(parts)), [len(part["class"]) for part in parts]
             )
         timed = {"time_s": table["frame"] * frame_seconds} if table and frame_seconds else {}
-        table.update({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+        for name in list(parts[0]):  # each column is let go as soon as it is copied
+            table[name] = np.concatenate([part.pop(name) for part in parts])
         table.update(timed)
         return table
 
@@ -126,10 +127,11 @@ def measurements_of(mask: Mask, frames: Sequence["FrameMeasures"]) -> Measuremen
     from segtransfer.measuring.totals import totals_of
 
     segments, seconds = None, mask.image.stored.geometry.frame_seconds
+    totals = totals_of(mask, frames)
     if frames[0].vessels is not None:
         segments = ResultTable.joined([segment_columns(mask, frame) for frame in frames], seconds)
     table = ResultTable.joined([object_columns(mask, frame) for frame in frames], seconds)
-    return Measurements(table, segments, totals_of(mask, frames))
+    return Measurements(table, segments, totals)
 
 
 def total_rows(totals: dict[str, Any]) -> Iterator[tuple[str, str]]:

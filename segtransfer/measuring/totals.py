@@ -76,10 +76,14 @@ def _speck_voxels(mask: Mask, frames: Sequence[FrameMeasures], ridges: bool) -> 
 
 
 def _warn_of_borders(mask: Mask, frames: Sequence[FrameMeasures], speck_voxels: int) -> None:
-    rows = np.concatenate([frame.sums.rows for frame in frames])
-    is_sizeable = rows["voxels"] >= speck_voxels
-    count = int(is_sizeable.sum())
-    cut = int(np.concatenate([frame.is_cut for frame in frames])[is_sizeable].sum())
+    count = cut = spanning = 0
+    for frame in frames:
+        rows = frame.sums.rows
+        is_sizeable = rows["voxels"] >= speck_voxels
+        spans = (rows["first"][:, 0] == 0) & (rows["last"][:, 0] + 1 == mask.shape[0])
+        count += int(is_sizeable.sum())
+        cut += int(frame.is_cut[is_sizeable].sum())
+        spanning += int(spans[is_sizeable].sum())
     if 2 * cut > count:
         logger.warning(
             "The border cuts %s of %s, not counting specks, so their sizes are too small. Use the "
@@ -87,12 +91,11 @@ def _warn_of_borders(mask: Mask, frames: Sequence[FrameMeasures], speck_voxels: 
             f"{cut:,}",
             counted(count, "object"),
         )
-    spans = (rows["first"][:, 0] == 0) & (rows["last"][:, 0] + 1 == mask.shape[0]) & is_sizeable
-    if mask.dims == 3 and spans.sum() > _MOST_SPANNING * count:
+    if mask.dims == 3 and spanning > _MOST_SPANNING * count:
         logger.warning(
             "The stack is too thin for a reliable number per volume: both its first and its last "
             "slice cut %s of %s. Use the volume fraction, or a thicker stack.",
-            f"{spans.sum():,}",
+            f"{spanning:,}",
             counted(count, "object"),
         )
 

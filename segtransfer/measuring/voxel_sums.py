@@ -21,6 +21,7 @@ from segtransfer.objects.stitching import with_near_halo
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner
 
+_ROWS_AT_ONCE = 50_000
 _FAR = np.iinfo(np.int64).max
 _FIELDS = [
     # name, type, shape, how two pieces' values are merged, and the value for no voxel
@@ -68,27 +69,37 @@ class Sums(NamedTuple):
         return ranked[np.diff(ranked[:, 0], prepend=0) != 0, 1]
 
 
-def sum_measures(mask: Mask, instances: TileStore, frame: int, runner: Runner) -> Sums:
+def sum_measures(
+    mask: Mask, instances: TileStore, frame: int, numbers: Array, runner: Runner
+) -> Sums:
+    """``numbers`` are those of all the frame's objects, in rising order."""
     grid, sum_tile = instances.grid, partial(_sum_tile, mask, instances, frame)
-    tiles = runner.map("Measuring objects", sum_tile, grid, len(grid))
-    rows, intensities, shares, regions = map(np.concatenate, zip(*tiles, strict=True))
-    numbers, index = np.unique(rows["number"], return_inverse=True)
-    totals = _no_intensities(len(numbers), intensities.shape[1])
-    with np.errstate(invalid="ignore"):  # an image may hold NaN
-        for column, (merge, _) in enumerate(_INTENSITIES):
-            merge.at(totals[..., column], index, intensities[..., column])
-    rows = _merged(rows)
+    rows, totals = _no_measures(numbers), _no_intensities(len(numbers), len(mask.intensity_names))
+    all_shares, all_regions = [], []
+    for tile in runner.map("Measuring objects", sum_tile, grid, len(grid)):
+        index = np.searchsorted(numbers, tile.rows["number"])
+        _merge_into(rows, index, tile.rows)
+        with np.errstate(invalid="ignore"):  # an image may hold NaN
+            for column, (merge, _) in enumerate(_INTENSITIES):
+                merge.at(totals[..., column], index, tile.intensities[..., column])
+        all_shares.append(tile.shares)
+        all_regions.append(tile.regions)
     if mask.regions is None:
         regions = _no_measures(np.ones(1, np.int64))
         regions["voxels"], regions["first"] = np.prod(mask.shape), 0
         regions["last"] = np.subtract(mask.shape, 1)
         shares = np.column_stack([numbers, np.ones_like(numbers), rows["voxels"]])
         return Sums(rows, totals, shares, regions)
-    return Sums(rows, totals, _summed_shares(shares), _merged(regions))
+    parts = np.concatenate(all_regions)
+    names, index = np.unique(parts["number"], return_inverse=True)
+    _merge_into(regions := _no_measures(names), index, parts)
+    return Sums(rows, totals, _summed_shares(np.concatenate(all_shares)), regions)
 
 
 def principal_axes(rows: Array, steps: Array) -> Array:
     """Return the objects' variances along their own axes, largest first."""
+    if len(rows) > _ROWS_AT_ONCE:
+        return np.concatenate([principal_axes(half, steps) for half in np.array_split(rows, 2)])
     voxels = rows["voxels"][:, None]
     means = rows["position_sum"] / voxels
     spread = rows["product_sum"] / voxels[..., None] - means[:, :, None] * means[:, None, :]
@@ -130,13 +141,10 @@ def _no_intensities(count: int, channels: int) -> Array:
     return np.tile([start for _, start in _INTENSITIES], (count, channels, 1))
 
 
-def _merged(rows: Array) -> Array:
-    """Return one row for each object, by number, from the rows of its pieces."""
-    _, firsts, index = np.unique(rows["number"], return_index=True, return_inverse=True)
-    totals, others = rows[firsts], np.delete(np.arange(len(rows)), firsts)
+def _merge_into(totals: Array, index: Array, parts: Array) -> None:
+    """Add the rows of some parts to those of their objects."""
     for name, _, _, merge, _ in _FIELDS:
-        merge.at(totals[name], index[others], rows[name][others])
-    return totals
+        merge.at(totals[name], index, parts[name])
 
 
 def _summed_shares(shares: Array) -> Array:

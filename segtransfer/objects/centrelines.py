@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from segtransfer._grid import grow, relative, shape_of
 from segtransfer._jit import jit
@@ -14,6 +13,7 @@ from segtransfer._types import Array, Region, Shape
 from segtransfer.filters.runs import Runs, connected, joined_runs, runs_of, touching
 from segtransfer.objects.holes import enclosed
 from segtransfer.objects.mask import Mask
+from segtransfer.objects.nearest import catchment_sizes, outline_distances
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.sweep import Volume, fill, scratch_store
 from segtransfer.tiles.workers import Runner
@@ -29,7 +29,6 @@ _NOT_LAST = tuple(int(bits) for bits in (_CUBE.T < 1) @ _BITS)
 # Thinning peels one layer per pass, so a halo must exceed the thickest ridge's width.
 _HALO_2D = 96
 _HALO_3D = (16, 32, 32)
-_QUERIES_AT_ONCE = 2**19
 
 
 def thin_3d(mask: Array, steps: Array) -> Array:
@@ -160,14 +159,11 @@ def tile_skeleton(
     runs = instances.read_runs(outer, frame)
     for group, line in _thinned_groups(runs.where(~np.isin(runs.values, left_out)), shape, steps):
         points, owners = np.column_stack(np.unravel_index(line, shape)), group.at(line)
-        own = group.placed(shape, -first, shape_of(region)).voxels()
-        tree, counts = KDTree(points * steps), np.zeros(len(points), np.int64)
-        for some in np.array_split(own, len(own) // _QUERIES_AT_ONCE + 1):
-            places = (np.column_stack(np.unravel_index(some, shape_of(region))) + first) * steps
-            counts += np.bincount(tree.query(places)[1], minlength=len(points))
+        own = group.placed(shape, -first, shape_of(region))
+        counts = catchment_sizes(own, shape_of(region), points - first, steps)
         is_own = ((points >= first) & (points < first + shape_of(region))).all(axis=1)
         inside = group.mask(shape)
-        radii = _radii(inside, points[is_own], steps, _HALO_2D * steps[2])
+        radii = outline_distances(inside, points[is_own], steps, _HALO_2D * steps[2])
         catchments = np.column_stack([points + corner, owners, counts])[counts > 0]
         parts.append(Skeleton(points[is_own] + corner, owners[is_own], radii, catchments))
     return Skeleton(*map(np.concatenate, zip(*parts, strict=True)))
@@ -207,7 +203,9 @@ def _pinholes(runs: Runs, shape: Shape, steps: Array) -> Runs:
     inside = filled.mask(shape)
     ends = np.column_stack(np.unravel_index(np.r_[gaps.starts, gaps.stops - 1], shape))
     walls = np.full(len(gaps.sizes()), np.inf)
-    np.minimum.at(walls, np.tile(gaps.values, 2), _radii(inside, ends, steps, _HALO_2D * steps[2]))
+    np.minimum.at(
+        walls, np.tile(gaps.values, 2), outline_distances(inside, ends, steps, _HALO_2D * steps[2])
+    )
     radii = np.sqrt(gaps.sizes() * steps[1:].prod() / np.pi)
     return holes.where((radii < walls - steps[1:].min() / 2)[gaps.values])
 
@@ -222,31 +220,6 @@ def _colours(count: int, pairs: Array) -> Array:
         taken = set(colours[earlier[node]].tolist())
         colours[node] = min(set(range(len(taken) + 1)) - taken)
     return colours
-
-
-@jit()
-def _radii(inside: Array, points: Array, steps: Array, limit: float) -> Array:
-    """Return each point's distance from the nearest 0, up to a limit, by ever larger boxes."""
-    radii = np.empty(len(points))
-    for index in range(len(points)):
-        z, y, x = points[index, 0], points[index, 1], points[index, 2]
-        best, reach = limit**2 * inside[z, y, x], 0.0
-        while best > reach**2:
-            reach = min(1.5 * reach + 2 * steps[2], np.sqrt(best) * 1.001)
-            depth, height, width = (
-                int(reach / steps[0]),
-                int(reach / steps[1]),
-                int(reach / steps[2]),
-            )
-            for k in range(max(z - depth, 0), min(z + depth + 1, inside.shape[0])):
-                for j in range(max(y - height, 0), min(y + height + 1, inside.shape[1])):
-                    across = ((k - z) * steps[0]) ** 2 + ((j - y) * steps[1]) ** 2
-                    if across < best:
-                        for i in range(max(x - width, 0), min(x + width + 1, inside.shape[2])):
-                            if not inside[k, j, i]:
-                                best = min(best, across + ((i - x) * steps[2]) ** 2)
-        radii[index] = np.sqrt(best)
-    return radii
 
 
 def _with_halo(region: Region, shape: Shape) -> Region:

@@ -117,6 +117,8 @@ class Mask:
         Tells of regions with no object, where that is quicker than reading them.
     has_ridges
         The objects are vessels or neurites, whose voxels also join at corners.
+    highest_id
+        The highest id that its file records, which may be that of an object since deleted.
     some_values
         Gives a few of a region's values, where a sample did not show whether ``ids`` number
         objects or only mark them. ``settled`` then finds out.
@@ -133,6 +135,7 @@ class Mask:
     in_view: Sequence[float] | None = None
     is_empty: Emptiness = never_empty
     has_ridges: bool = False
+    highest_id: int = 0
     some_values: Callable[[Region, int], set[float]] | None = None
 
     @property

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,27 +30,35 @@ class Instances:
     ----------
     highest
         No object has a higher number.
-    pieces
-        By frame, for each number that is on several separate pieces, how many those are.
+    numbers, pieces
+        For each frame: the numbers in rising order, and how many separate pieces have each.
     """
 
     store: TileStore
-    count: int
     highest: int
-    pieces: dict[int, dict[int, int]] = field(default_factory=dict)
+    numbers: list[Array]
+    pieces: list[Array]
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.numbers))
 
     @property
     def dtype(self) -> Any:
         """The smallest type that holds the numbers and that viewers open."""
         return np.promote_types(np.min_scalar_type(self.highest), np.uint16)
 
-    def keeping(self, kept: list[Array], folder: Path, runner: Runner) -> "Instances":
-        """Return only the objects with some numbers, which are given for each frame."""
+    def keeping(self, is_kept: list[Array], folder: Path, runner: Runner) -> "Instances":
+        """Return only some objects, which are marked among each frame's numbers."""
         store = scratch_store(folder, self.store.grid.shape, self.store.layer.dtype)
+        kept, pieces = (
+            [values[marks] for values, marks in zip(frames, is_kept, strict=True)]
+            for frames in (self.numbers, self.pieces)
+        )
         for frame, numbers in enumerate(kept):
             compute = partial(_kept_runs, self.store, frame, numbers)
             fill(store, frame, compute, runner, "Leaving out objects")
-        return replace(self, store=store, count=sum(map(len, kept)))
+        return Instances(store, self.highest, kept, pieces)
 
 
 def identify(
@@ -86,7 +94,7 @@ def identify(
             graphs.append((graph, graph.components()))
 
     highest_id = max(_highest(graph.pieces["key"]) for graph, _ in graphs) if has_ids else 0
-    count, highest, pieces = 0, 0, {}
+    highest, all_numbers, pieces = mask.highest_id, [], []
     for frame, (graph, roots) in enumerate(graphs):
         if not has_ids:
             numbers = _consecutive(graph, roots, min_voxels, crossing_last=not split)
@@ -98,9 +106,10 @@ def identify(
         shutil.rmtree(folder / f"pieces-{frame}")
         firsts = numbers[(roots == np.arange(len(roots))) & (numbers != 0)]
         found, repeats = np.unique(firsts, return_counts=True)
-        count, highest = count + len(found), max(highest, _highest(found))
-        pieces[frame] = dict(np.column_stack([found, repeats])[repeats > 1].tolist())
-    return Instances(store, count, highest, pieces)
+        highest = max(highest, _highest(found))
+        all_numbers.append(found)
+        pieces.append(repeats)
+    return Instances(store, highest, all_numbers, pieces)
 
 
 def connected_objects(keys: Volume, folder: Path, runner: Runner, stage: str) -> TileStore:

@@ -72,7 +72,7 @@ def test_pinholes_do_not_change_a_vessel(space, small_tiles, steps):
     clean, found = (measure(mask, ridges=True).totals for mask in (solid, holed))
     assert np.count_nonzero(solid != holed) > 15 and clean["branch_points"] == 1
     for key in ("length", "branch_points", "tips", "mean_width"):
-        assert found[key] == pytest.approx(clean[key], rel=0.005)
+        assert found[key] == pytest.approx(clean[key])
     filled, whole = measure(holed, fill_holes=True).table, measure(solid).table
     pd.testing.assert_frame_equal(pd.DataFrame(filled), pd.DataFrame(whole))
 

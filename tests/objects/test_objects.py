@@ -7,13 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
+from scipy.spatial.distance import cdist
 from skimage.measure import euler_number
 
 from segtransfer._grid import TileGrid, whole
-from segtransfer.filters.runs import compact
+from segtransfer.filters.runs import compact, runs_of
 from segtransfer.io.images.opening import open_image
 from segtransfer.objects.centrelines import centrelines, tile_centrelines
 from segtransfer.objects.mask import Mask
+from segtransfer.objects.nearest import catchment_sizes, outline_distances
 from segtransfer.objects.numbering import identify
 from segtransfer.tiles.sweep import Volume
 from segtransfer.tiles.workers import Runner
@@ -78,6 +80,18 @@ def test_tubes_of_any_thickness_keep_a_line(section):
     mask = np.pad(np.ones((*section, 60), bool), 2)
     per_section = centrelines(mask).sum(axis=(0, 1))
     assert (per_section[8:-8] == 1).all()
+
+
+@pytest.mark.parametrize("shape", [(1, 60, 70), (9, 20, 30)])
+def test_nearest_points_and_outlines_equal_scipys(shape):
+    random, steps = np.random.default_rng(0), np.array([2.7183, 1.4142, 1])
+    inside = ndimage.gaussian_filter(random.normal(size=shape), 4) > 0
+    points = np.argwhere(inside & (random.random(shape) < 0.01))
+    nearest = cdist(np.argwhere(inside) * steps, points * steps).round(9).argmin(axis=1)
+    found = catchment_sizes(runs_of(inside), shape, points, steps)
+    assert np.array_equal(found, np.bincount(nearest))
+    depths = ndimage.distance_transform_edt(inside, steps)[*points.T]
+    assert outline_distances(inside, points, steps, 99.0) == pytest.approx(depths)
 
 
 def test_thinning_keeps_the_topology():
