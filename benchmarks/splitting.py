@@ -1,9 +1,10 @@
-"""Object F1 of true masks whose objects are merged, without and with ``--split``.
+"""Object F1 without and with ``--split``: of merged true masks, and of a model's masks.
 
-    python benchmarks/splitting.py [--development]
+    python benchmarks/splitting.py [--development] [--model SET=FILE ...]
 
 Where a set has no instance labels, its connected pieces are the true objects, so splitting can only
-lose. Specks under 0.002 um3, or 0.02 um2 in 2D, are left out of the result and of the truth.
+lose. Where it has, the outlines are also redrawn as other people draw them. Specks under 0.002 um3,
+or 0.02 um2 in 2D, are left out of the result and of the truth.
 """
 
 import argparse
@@ -12,12 +13,51 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
+import PIL.ImageDraw
 from protocol import part
+from scipy import ndimage
+from skimage.measure import find_contours
 
-from segtransfer import evaluate, measure, open_image
+from segtransfer import evaluate, load_model, measure, open_image
 
-SETS = {"cardiac_tem": "all", "mitoem_h": "all", "epfl": "test", "vnc": "all", "cdeep3m": "test"}
+SETS = {"cardiac_tem": "test", "mitoem_h": "all", "epfl": "test", "vnc": "all", "cdeep3m": "test"}
 DEVELOPMENT = {"cardiac_tem": "train", "mitoem_h": "all", "epfl": "train", "cdeep3m": "train"}
+NUMBERED = ("cardiac_tem", "mitoem_h")
+DRAWINGS = 5
+
+
+def usual_radius(ids):
+    return np.sqrt(np.count_nonzero(ids) / (len(np.unique(ids)) - 1) / np.pi)
+
+
+def polygons(ids, random):
+    """Each object by eight to fourteen clicks, which are a little off and a little outside."""
+    canvas, clicks = PIL.Image.new("I", ids.shape[::-1]), random.integers(8, 15)
+    for number in np.unique(ids)[1:]:
+        outline = max(find_contours(np.pad(ids == number, 1), 0.5), key=len) - 1
+        radius = np.sqrt(np.count_nonzero(ids == number) / np.pi)
+        count = max(int(clicks * len(outline) / (7.3 * radius)), 5)
+        along = (np.arange(count) + random.uniform(-0.3, 0.3, count) + random.random()) / count
+        corners = outline[(along * len(outline)).astype(int) % len(outline)]
+        corners += 0.04 * (corners - corners.mean(axis=0) + random.normal(0, radius, corners.shape))
+        PIL.ImageDraw.Draw(canvas).polygon(list(map(tuple, corners[:, ::-1])), fill=int(number))
+    return np.array(canvas)
+
+
+def rough(ids, random):
+    """Every outline shifted at random, by 6 % of the usual radius."""
+    radius = usual_radius(ids)
+    sigma = random.uniform(0.06, 0.15) * radius
+    shifts = [ndimage.gaussian_filter(random.normal(size=ids.shape), sigma) for _ in "yx"]
+    places = np.indices(ids.shape) + [0.06 * radius * shift / shift.std() for shift in shifts]
+    return ndimage.map_coordinates(ids, places, order=0, mode="nearest")
+
+
+def blocks(ids, random):
+    """As if drawn on a smaller copy, whose pixels are 10 to 20 % of the usual radius."""
+    side = round(random.uniform(0.1, 0.2) * usual_radius(ids))
+    return ids[np.ix_(*(np.arange(length) // side * side for length in ids.shape))]
 
 
 def objects(mask, image, split=False):
@@ -36,18 +76,33 @@ def f1(counts):
     return 2 * counts[0] / (counts[0] + counts.sum())
 
 
+def print_row(name, kind, cases):
+    """Each case is a mask, its true objects and its image."""
+    counts = np.zeros((2, 3), int)
+    for mask, true, image in cases:
+        counts += [object_counts(objects(mask, image, split), true) for split in (False, True)]
+    total = counts[0, 0] + counts[0, 2]
+    print(f"| {name} | {kind} | {total} | {f1(counts[0]):.2f} | {f1(counts[1]):.2f} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--development", action="store_true")
+    parser.add_argument("--model", action="append", default=[], metavar="SET=FILE")
+    arguments = parser.parse_args()
+    models = dict(word.split("=", 1) for word in arguments.model)
     logging.disable(logging.WARNING)
-    print("| set | true objects | connected | split |\n" + "|---" * 4 + "|")
-    for name, split in (DEVELOPMENT if parser.parse_args().development else SETS).items():
-        data, counts = part(name, split), np.zeros((2, 3), int)
-        for entry, image in zip(data.entries, data.images, strict=True):
-            true = objects(entry.labels, image)
-            counts += [object_counts(objects(true > 0, image, s), true) for s in (False, True)]
-        total = counts[0, 0] + counts[0, 2]
-        print(f"| {name} | {total} | {f1(counts[0]):.2f} | {f1(counts[1]):.2f} |", flush=True)
+    print("| set | mask | true objects | connected | split |\n" + "|---" * 5 + "|")
+    for name, split in (DEVELOPMENT if arguments.development else SETS).items():
+        data, random = part(name, split), np.random.default_rng(7 + arguments.development)
+        pairs = [(objects(e.labels, i), i) for e, i in zip(data.entries, data.images, strict=True)]
+        print_row(name, "true", ((true > 0, true, image) for true, image in pairs))
+        for redraw in (polygons, rough, blocks) if name in NUMBERED else ():
+            drawn = ((redraw(true, random), image) for true, image in pairs * DRAWINGS)
+            print_row(name, redraw.__name__, ((ids > 0, objects(ids, i), i) for ids, i in drawn))
+        if name in models:
+            segment = load_model(models[name]).segment
+            print_row(name, "model", ((segment(i).compute(), true, i) for true, i in pairs))
 
 
 if __name__ == "__main__":
