@@ -19,6 +19,7 @@ from segtransfer import load_model, measure, open_image, train
 from segtransfer.io.annotations.swc import read_swc
 
 LEAST_AXON = "12vx"
+SCALE = 0.5  # sheaths are only a few pixels thick
 
 
 def fibres(mask):
@@ -37,7 +38,7 @@ def sheath_rows(file):
     known, scored = part("myelin_sem"), part("myelin_sem", "test")
     if file is None:
         labels = [entry.labels for entry in known.entries]
-        model = train(known.images, labels, known.recipe, classes=known.classes)
+        model = train(known.images, labels, known.recipe, classes=known.classes, scale=SCALE)
     else:
         model = load_model(file)
     values = np.array([0, *(1 + (name == "axon") for name in model.class_names)], np.uint8)

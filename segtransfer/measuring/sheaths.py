@@ -23,6 +23,7 @@ from segtransfer.tiles.workers import Runner
 _SHEATH = -1  # in a slice whose objects are numbered from 1
 _SURROUNDED = 0.5  # the least share of an object's outline that borders on the sheath
 _LEAST_FREE = 0.1  # the least share of a sheath's outside from which its thickness is taken
+_WIDEST_SEAM, _LEAST_SEAM = 0.5, 3.0  # in usual thicknesses of the sheath, and in pixels
 _HALO_THICKNESSES, _WIDEST_SEEN = 8, 256
 _NEIGHBOURS = ((0, 1), (1, 0), (0, -1), (-1, 0))
 
@@ -45,7 +46,9 @@ def measure_sheaths(
     thickness = 2 * volume * mask.voxel_size / (surface or 1) / mask.steps[1:].min()
     widest = (rows["last"] - rows["first"])[~is_sheath, 1:].max(initial=0)
     halo = int(_HALO_THICKNESSES * thickness + min(widest, _WIDEST_SEEN)) + 2
-    work = partial(_tile_sections, mask, instances, frame, rows["number"].copy(), is_sheath, halo)
+    seam = max(_WIDEST_SEAM * thickness, _LEAST_SEAM) * mask.steps[1:].min()
+    objects = (rows["number"].copy(), is_sheath)
+    work = partial(_tile_sections, mask, instances, frame, *objects, halo, seam)
     parts = np.concatenate(list(runner.map("Measuring sheaths", work, grid, len(grid))))
     keys, index = np.unique(parts[:, 0] * mask.shape[0] + parts[:, 1], return_inverse=True)
     inner, sheath, outline, covered, cut = (np.bincount(index, part) for part in parts[:, 2:].T)
@@ -66,6 +69,7 @@ def _tile_sections(
     numbers: Array,
     is_sheath: Array,
     halo: int,
+    seam: float,
     tile: Region,
 ) -> Array:
     """Return rows of an object's index, a slice, and the five columns of ``_counts``."""
@@ -88,6 +92,7 @@ def _tile_sections(
         is_measured = np.ones(plane.shape, bool)
         if mask.regions is not None:
             is_measured = mask.regions((slice(z, z + 1), *outer[1:]), frame)[0] != 0
+        plane = _without_seams(plane, is_measured, len(present), mask.steps[1:], seam)
         owners = _shared_out(plane, is_measured, len(present), mask.steps[1:])
         counts = _counts(plane, owners, is_measured, core, len(present))
         found = np.flatnonzero(counts.any(axis=1))
@@ -95,12 +100,29 @@ def _tile_sections(
     return np.concatenate(rows)
 
 
-def _shared_out(plane: Array, is_measured: Array, count: int, steps: Array) -> Array:
-    """Return the object of each pixel of the sheath, and 0 elsewhere."""
+def _are_surrounded(plane: Array, is_measured: Array, count: int) -> Array:
     everything = (0, plane.shape[0], 0, plane.shape[1])
     counts = _counts(plane, np.zeros_like(plane), is_measured, everything, count)
-    is_surrounded = counts[:, 3] >= _SURROUNDED * counts[:, 2]
-    owners, distances = _grown(plane, np.where(is_surrounded, 0, np.nan), steps)
+    return counts[:, 3] >= _SURROUNDED * counts[:, 2]
+
+
+def _without_seams(
+    plane: Array, is_measured: Array, count: int, steps: Array, widest: float
+) -> Array:
+    """Divide a thin gap between an object and its sheath, as masks often have, along its middle."""
+    gaps = np.where((plane == 0) & is_measured, np.int32(_SHEATH), np.int32(0))  # to spread through
+    owners, to_object = _grown(plane.clip(0) + gaps, np.zeros(count), steps, widest)
+    gaps *= owners > 0
+    to_sheath = _grown((plane == _SHEATH) + gaps, np.zeros(2), steps, widest)[1]
+    is_seam = to_object + to_sheath <= widest + steps.min()
+    closed = np.where(is_seam, np.where(to_object <= to_sheath, owners, _SHEATH), plane)
+    return np.where(_are_surrounded(closed, is_measured, count)[owners], closed, plane)
+
+
+def _shared_out(plane: Array, is_measured: Array, count: int, steps: Array) -> Array:
+    """Return the object of each pixel of the sheath, and 0 elsewhere."""
+    is_surrounded = _are_surrounded(plane, is_measured, count)
+    owners, distances = _grown(plane, np.where(is_surrounded, 0, np.nan), steps, np.inf)
 
     padded_plane, padded_owners = np.pad(plane, 1, "edge"), np.pad(owners, 1, "edge")
     y, x = np.nonzero(owners)
@@ -112,7 +134,7 @@ def _shared_out(plane: Array, is_measured: Array, count: int, steps: Array) -> A
     free, outside = (np.bincount(own, kind, count) for kind in (is_free, is_free | is_shared))
     is_used = is_free | (is_shared & (free < _LEAST_FREE * outside)[own])
     thicknesses = _medians(own[is_used], distances[y[is_used], x[is_used]], count)
-    return _grown(plane, np.where(is_surrounded, thicknesses, np.nan), steps)[0]
+    return _grown(plane, np.where(is_surrounded, thicknesses, np.nan), steps, np.inf)[0]
 
 
 def _medians(groups: Array, values: Array, count: int) -> Array:
@@ -122,8 +144,8 @@ def _medians(groups: Array, values: Array, count: int) -> Array:
 
 
 @jit()
-def _grown(plane: Array, head_starts: Array, steps: Array) -> tuple[Array, Array]:
-    """Let each object whose head start is not NaN spread through the sheath.
+def _grown(plane: Array, head_starts: Array, steps: Array, limit: float) -> tuple[Array, Array]:
+    """Let each object whose head start is not NaN spread through the sheath, up to a limit.
 
     Return each pixel's object, and its distance from that less the head start.
     """
@@ -151,7 +173,7 @@ def _grown(plane: Array, head_starts: Array, steps: Array) -> tuple[Array, Array
                 if plane[next_y, next_x] == _SHEATH:
                     dy, dx = (next_y - source_y) * steps[0], (next_x - source_x) * steps[1]
                     cost = np.float32(np.sqrt(dy * dy + dx * dx) - head_starts[owner])
-                    if cost < costs[next_y, next_x]:
+                    if cost < costs[next_y, next_x] and cost <= limit:
                         costs[next_y, next_x], owners[next_y, next_x] = cost, owner
                         heapq.heappush(front, (cost, next_y * width + next_x, source))
     return owners, costs

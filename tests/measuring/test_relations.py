@@ -94,6 +94,13 @@ def test_sheaths_that_touch_keep_their_own_thickness(space, small_tiles, slices)
         assert list(table[table["class"] == "axon"]["touches_border"]) == [False] * 3 + [True]
 
 
+def test_a_thin_gap_between_axon_and_sheath_is_divided(space):
+    grid = space((90, 90), (1, 1))
+    classes = 2 * grid.ball(0, 19) + (grid.ball(0, 35) & ~grid.ball(0, 21))
+    table = table_of(classes, classes="myelin,axon", sheath="myelin")
+    assert table["g_ratio"].dropna().tolist() == pytest.approx([20 / 35], abs=0.01)
+
+
 def test_the_command_takes_a_bare_fill_holes_and_relations(space):
     classes = fibres(space((130, 220), (1, 1)).points)
     classes[65, 60] = 0
