@@ -1,6 +1,6 @@
-"""How ``segment --instances`` scales, from OME-Zarr to OME-Zarr, with a learnt model.
+"""How ``segment --split --table`` scales, from OME-Zarr to OME-Zarr, with a learnt model.
 
-    python benchmarks/scaling.py [workers] [large] [sparse] [memory] [learning]
+    python benchmarks/scaling.py [job] [workers] [large] [sparse] [memory] [learning]
 
 The volumes are the EPFL test crop, mirrored to size; they take about 5 GB on disk. Every run is a
 process of its own, start-up included. SEGTRANSFER_DATA names the folder of the data sets.
@@ -57,15 +57,29 @@ def cpu_seconds(processes):
     return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
+def whole_job(folder, volume, *options):
+    outputs = ["-o", folder / "mask.ome.zarr", "--split", "--table", folder / "objects.csv"]
+    return run("segment", learnt_model(), volume, *outputs, *options)
+
+
+def job_rows(folder):
+    volume = mirrored_ome_zarr(folder / "volume.ome.zarr", crop(), ONE_G)
+    whole_job(folder, volume, "--roi=0:64,0:512,0:512")  # compiles what is not cached yet
+    mask = run("segment", learnt_model(), volume, "-o", folder / "mask.ome.zarr").seconds
+    job = whole_job(folder, volume).seconds
+    yield "the mask alone, 1 G voxels", f"{mask:.1f} s", ""
+    yield "with --split --table", f"{job:.1f} s, {job / mask:.2f} times", "at most 2.5 times"
+
+
 def workers_rows(folder):
     volume = mirrored_ome_zarr(folder / "volume.ome.zarr", crop(), ONE_G)
-    segment(folder, volume, "--roi=0:64,0:512,0:512")  # compiles what is not cached yet
-    one, two = (segment(folder, volume, f"--workers={count}").seconds for count in (1, 2))
+    whole_job(folder, volume, "--roi=0:64,0:512,0:512")  # compiles what is not cached yet
+    one, two = (whole_job(folder, volume, f"--workers={count}").seconds for count in (1, 2))
     yield "two threads against one, 1 G voxels", f"{one / two:.2f} ({two:.1f} s)", "at least 1.8"
     times = []
     for count in (1, 2):
         with cluster(count) as option:
-            times.append(segment(folder, volume, option).seconds)
+            times.append(whole_job(folder, volume, option).seconds)
     one, two = times
     yield "the same on a local cluster", f"{one / two:.2f} ({two:.1f} s)", "at least 1.8"
     tile_shape = load_model(learnt_model()).segmenter(volume).tile_shape
@@ -95,15 +109,16 @@ def large_rows(folder):
     with cluster(2) as option:
         groups = [[psutil.Process()], psutil.Process().children(recursive=True)]
         before = [cpu_seconds(group) for group in groups]
-        starter = segment(folder, volume, option, "--table", folder / "objects.csv")
+        starter = whole_job(folder, volume, option)
         scheduler, workers = np.subtract([cpu_seconds(group) for group in groups], before)
-        fixed = segment(folder, volume, option, "--roi=:8,:64,:64").cpu_seconds
+        fixed = whole_job(folder, volume, option, "--roi=:8,:64,:64").cpu_seconds
     total = starter.cpu_seconds + scheduler + workers
-    yield "4 G voxels with a table, on a local cluster", f"{starter.seconds:.0f} s", ""
+    yield "4 G voxels with --split --table, on a local cluster", f"{starter.seconds:.0f} s", ""
     yield "its workers' CPU time", f"{workers:.0f} s", ""
     yield "the scheduler's", f"{scheduler:.1f} s, {scheduler / total:.1%}", ""
     share = f"{starter.cpu_seconds:.1f} s, {starter.cpu_seconds / total:.1%}"
-    yield "the starting process's", share, "under 3 %"
+    yield "the starting process's", share, ""
+    yield "the two together", f"{(scheduler + starter.cpu_seconds) / total:.1%}", "under 2 %"
     yield "what that process takes for a tiny region", f"{fixed:.1f} s", ""
 
 
@@ -150,6 +165,7 @@ def learning_rows(folder):
 
 PARTS = {
     "learning": learning_rows,
+    "job": job_rows,
     "workers": workers_rows,
     "large": large_rows,
     "sparse": sparse_rows,

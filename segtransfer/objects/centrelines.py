@@ -45,7 +45,7 @@ def thin_3d(mask: Array, steps: Array) -> Array:
     z, y, x = np.unravel_index(points, padded.shape)
     points = points[np.argsort((z % 2 * 4 + y % 2 * 2 + x % 2).astype(np.uint8), kind="stable")]
     cube, rates = _CUBE @ strides, (1 + 1e-9) * steps.min() / steps
-    has_thick_slices = rates[0] < 2 / 3
+    has_thick_slices = bool(rates[0] < 2 / 3)
     unchanged, turn = np.zeros(3, bool), 0
     while not unchanged.all():
         turn += 1
@@ -53,7 +53,7 @@ def thin_3d(mask: Array, steps: Array) -> Array:
             before = len(points)
             for side in (-strides[axis], strides[axis]):
                 points = _without_necks(flat, points, cube)
-                _peel(flat, points, cube, side, _SLICE if axis and has_thick_slices else -1)
+                _peel(flat, points, cube, side, has_thick_slices, bool(axis == 0))
                 points = points[flat[points]]
             unchanged[axis] = True
             unchanged &= len(points) == before
@@ -73,11 +73,18 @@ def _without_necks(flat: Array, points: Array, cube: Array) -> Array:
 
 
 @jit()
-def _peel(flat: Array, points: Array, cube: Array, side: int, needed: int) -> None:
-    """Remove the simple voxels on one side that have one of the ``needed`` neighbours."""
+def _peel(
+    flat: Array, points: Array, cube: Array, side: int, has_thick_slices: bool, along_z: bool
+) -> None:
+    """Remove the simple voxels on one side."""
     for point in points[~flat[points + side]]:
         around = _neighbours(flat, point, cube)
-        if around & needed and _is_simple(around):
+        is_kept = has_thick_slices and not around & _SLICE
+        if is_kept and along_z:  # it is a bump, unless a line goes on from it across the slices
+            for k in range(27):
+                if around >> k & 1 and _neighbours(flat, point + cube[k], cube) & _SLICE:
+                    is_kept = False
+        if not is_kept and _is_simple(around):
             flat[point] = False
 
 

@@ -84,5 +84,7 @@ def test_thick_slices_change_a_tube_little(space, way):
         grid = space((140, 96, 140), steps)
         tube = grid.tube(np.outer((-60, 60), way), 5.2)
         found.append(measure(tube, ridges=True, spacing=grid.spacing).totals)
-    for key in ("length", "mean_width", "tips"):
+    fine, thick = (abs(totals["length"] - 120) for totals in found)
+    assert fine <= 2 * 5.2 and thick <= fine + 4  # a radius at each end, and one slice more
+    for key in ("mean_width", "tips"):
         assert found[1][key] == pytest.approx(found[0][key], rel=0.08)

@@ -126,6 +126,15 @@ def test_density_leaves_out_the_black_surround():
     assert measure(mask, within=lit, ridges=True).totals["density"] == mask[lit].mean()
 
 
+def test_a_tube_with_flat_ends_is_as_long_across_thick_slices_as_along_them(space):
+    z, y, x = np.moveaxis(space((160, 30, 140), (4, 1, 1)).points, -1, 0)
+    tubes = (
+        (np.hypot(y, across) <= 5) & (np.abs(along) < 60) for along, across in ((z, x), (x, z))
+    )
+    standing, lying = (measure(t, ridges=True, spacing="4,1,1um").totals["length"] for t in tubes)
+    assert standing == pytest.approx(lying, abs=4) and 105 < lying < 120
+
+
 def test_a_thin_slanted_vessel_is_one_object(small_tiles):
     small_tiles()
     totals = measure(np.eye(200, 300, 32, bool), ridges=True, min_size=10).totals
