@@ -20,7 +20,7 @@ from scipy import ndimage
 from splitting import objects as true_objects
 
 from segtransfer import load_model, open_image, train
-from segtransfer.editing.actions import NotApplicable, applied
+from segtransfer.editing.actions import NotApplicable, applied, others_than
 from segtransfer.editing.corrected import CorrectedObjects
 from segtransfer.editing.edit_list import Edit
 from segtransfer.editing.outliner import Outliner
@@ -88,7 +88,7 @@ def corrected(model, image, labels):
     objects = CorrectedObjects(
         lambda r, _: ids[r], lambda r, _: ids[r] > 0, ids.shape, 1, ("",), int(ids.max())
     )
-    outliner, found, tried = Outliner(image, model.segmenter(image)), ids, set()
+    outliner, found, tried = Outliner(image, model), ids, set()
     table = overlaps(found, true)
     curve, seconds = [score(table, least)[0]], []
     while len(curve) <= EDITS:
@@ -100,7 +100,9 @@ def corrected(model, image, labels):
         edit = Edit(action, np.array([middle((found == f) & (true == t)) for f, t in pairs]))
         start = time.perf_counter()
         try:
-            after = applied(objects, edit, np.array(image.aspect), outliner)
+            if action == "add":
+                *_, edit = edit, *outliner.outlined(edit, others_than(objects, edit.points[0]))
+            after = applied(objects, edit, np.array(image.aspect))
         except NotApplicable:
             after = objects
         seconds.append(time.perf_counter() - start)

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import zarr
 
-FIRST_PREVIEW_S, CLICK_S, ANSWERS_S = 3.0, 0.3, 60.0
+FIRST_PREVIEW_S, CLICK_S, ANSWERS_S, OUTLINE_S = 3.0, 0.3, 60.0, 1.0
 CLICKS, ANSWERS = 10, 20
 HUGE = (2688, 6144, 6144)
 
@@ -134,6 +134,25 @@ class Stopwatch:
             edit = Edit("delete", np.array([[0, *voxel]]))
             add = self.controller.annotator.proofreading.add
             seconds.append(self.until_shown(partial(add, edit))[0])
+        return statistics.median(seconds)
+
+    def outlining(self, truth):
+        """Return the median seconds from a click to its outline on screen, encoding included."""
+        from scipy import ndimage
+
+        annotator, z = self.controller.annotator, self.session.picture.view.region[0].start
+        annotator.pick_tool("add")
+        self.wait()
+        ids, count = ndimage.label(truth[z])
+        seconds = []
+        for number in range(1, min(count, CLICKS) + 1):
+            depth = ndimage.distance_transform_edt(ids == number)
+            start = time.perf_counter()
+            annotator.corrector.click(np.r_[0, z, np.unravel_index(depth.argmax(), ids.shape)], 0)
+            self.wait(lambda: (layer := annotator.overlays.layer("outline")) and layer.visible)
+            seconds.append(time.perf_counter() - start)
+            annotator.stop()
+            self.wait()
         self.controller.go_to("Click")
         return statistics.median(seconds)
 
@@ -171,9 +190,17 @@ def measure_here(data, folder):
     crop = watch.run(model, lambda v: v.open(epfl / "image.tif", plugin="segtransfer"), truth)
     edit = {"work": "EPFL crop: edit to view", "peer": f"the limit of {CLICK_S} s", "target": 1,
             "ours_s": watch.deleting(), "peer_s": CLICK_S, "note": "a deletion"}  # fmt: skip
+    outline = {"work": "EPFL crop: click to outline", "peer": f"the limit of {OUTLINE_S:g} s",
+               "target": 1, "ours_s": watch.outlining(truth), "peer_s": OUTLINE_S,
+               "note": "in the clicked slice, with the encoding of its crops"}  # fmt: skip
     huge = watch.run(model, add_huge, truth[:, :512])
     watch.viewer.close()
-    return [*rows_for("EPFL crop", *crop), edit, *rows_for("Lazy volume of 100 G voxels", *huge)]
+    return [
+        *rows_for("EPFL crop", *crop),
+        edit,
+        outline,
+        *rows_for("Lazy volume of 100 G voxels", *huge),
+    ]
 
 
 def measure() -> list[dict]:

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from segtransfer import open_image, train
+from segtransfer.editing.sam import load_sam
 from segtransfer.examples import EM_SPACING_NM, em_stack, vessels
+from segtransfer.features.pretrained import FOLDER_VARIABLE
 
 VIEWED_SHAPE = (12, 160, 192)
 SLOWEST = ("plugin", "model")
@@ -98,6 +100,13 @@ def ridge_reference(ridge_source):
 @pytest.fixture(scope="session")
 def ridge_model(ridge_reference, ridge):
     return ridge_reference.adapt(ridge.pixels, ridge.clicks())
+
+
+@pytest.fixture(autouse=True)
+def without_weights(tmp_path, monkeypatch):
+    """No test downloads anything, or depends on what this computer has downloaded."""
+    monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path / "no weights"))
+    load_sam.cache_clear()
 
 
 @pytest.fixture(autouse=True)

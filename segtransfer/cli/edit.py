@@ -19,6 +19,9 @@ class _Flags:
     model: Annotated[str | None, option("MODEL", "Helps to outline added objects.", "--model")] = (
         None
     )
+    save_edits: Annotated[
+        Path | None, option("CSV", "Write the list with the outlines that it made.", "--save-edits")
+    ] = None
 
 
 @with_keywords(_Flags, options.OutputFlags, options.OpeningFlags)
@@ -35,8 +38,9 @@ def edit(
     """Replay corrections on single objects.
 
     The actions delete and add take a point, merge a point in each object, and split a point in each
-    part. Rows of one group are one edit. All other objects keep their voxels and numbers. An edit
-    that no longer applies is named and skipped.
+    part. Rows of one group are one edit. Further rows steer an add: points with label 0 are not the
+    object, and two rows of the action box enclose it. All other objects keep their voxels and
+    numbers. An edit that no longer applies is named and skipped.
     """
     import segtransfer
     from segtransfer.cli.session import session

@@ -1,40 +1,54 @@
 """Carry out one edit, or say why it does not apply."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 from scipy import ndimage
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region
-from segtransfer.editing.corrected import CorrectedObjects, box_of
+from segtransfer.editing.corrected import CorrectedObjects
 from segtransfer.editing.edit_list import Edit
-from segtransfer.editing.outliner import Outliner
+from segtransfer.editing.masks import ObjectMask, interpolated, mask_of
 from segtransfer.filters.resample import pooled, pooling_factors
 from segtransfer.objects.splitting import climb
 
 _MOST_CELLS = 200_000
+_LEAST_GROWTH = 0.15  # an outline that adds less to an object only traces it again
 
 
 class NotApplicable(InputError):
     """The objects are not as the edit expects them."""
 
 
-def applied(
-    objects: CorrectedObjects, edit: Edit, steps: Array, outliner: Outliner | None
-) -> CorrectedObjects:
-    """``steps`` is the voxel's size along z, y and x, in any unit."""
+def applied(objects: CorrectedObjects, edit: Edit, steps: Array) -> CorrectedObjects:
+    """``steps`` is the voxel's size along z, y and x. An ``add`` has been given its outline."""
     match edit.action:
         case "delete":
             return _deleted(objects, edit.points)
         case "add":
-            assert outliner is not None  # a list that adds objects is refused without the image
-            for point in edit.points:
-                objects = _added(objects, point, edit.label, outliner)
-            return objects
+            return _added(objects, edit)
         case "merge":
             return _merged(objects, edit.points)
         case "split":
             return _split(objects, edit.points, steps)
+        case "interpolate":
+            return _interpolated(objects, edit.points)
     return _brushed(objects, edit, is_eraser=edit.action == "erase")
+
+
+def others_than(objects: CorrectedObjects, point: Array) -> Callable[[Region], Array]:
+    """Return what marks a region's objects, except for the one under a point."""
+    frame = int(point[0])
+    return lambda region: ~np.isin(objects.read_ids(region, frame), (0, objects.number_at(point)))
+
+
+def single_adds(edit: Edit) -> list[Edit]:
+    """An add with several points, and with nothing that steers it, adds an object at each."""
+    if edit.outline or len(edit.excluded) or len(edit.box):
+        return [edit]
+    return [replace(edit, points=point[None]) for point in edit.points]
 
 
 def _numbers(objects: CorrectedObjects, points: Array) -> list[int]:
@@ -47,9 +61,12 @@ def _numbers(objects: CorrectedObjects, points: Array) -> list[int]:
 
 
 def _deleted(objects: CorrectedObjects, points: Array) -> CorrectedObjects:
-    for point in dict(zip(_numbers(objects, points), points, strict=True)).values():
-        objects = objects.with_renamed(point, 0)
-    return objects
+    """Of several objects, those that are still there are deleted."""
+    found = {objects.number_at(point): point for point in points}
+    found.pop(0, None)
+    if not found:
+        _numbers(objects, points)
+    return objects.with_renamed(found, 0)
 
 
 def _merged(objects: CorrectedObjects, points: Array) -> CorrectedObjects:
@@ -60,30 +77,36 @@ def _merged(objects: CorrectedObjects, points: Array) -> CorrectedObjects:
         raise NotApplicable("The points are in one object already.")
     if len({objects.label_at(point) for point in points}) > 1:
         raise NotApplicable("The objects are of different classes.")
-    for point in others.values():
-        objects = objects.with_renamed(point, numbers[0])
-    return objects
+    return objects.with_renamed(others, numbers[0])
 
 
-def _added(
-    objects: CorrectedObjects, point: Array, label: int, outliner: Outliner
-) -> CorrectedObjects:
-    """An object under the point is taken for the missed one's core, and keeps its number."""
+def _added(objects: CorrectedObjects, edit: Edit) -> CorrectedObjects:
+    """An object under the first point is taken for the missed one's core, and keeps its number."""
+    point = edit.points[0]
     frame, core = int(point[0]), objects.number_at(point)
-
-    def is_taken(region: Region) -> Array:
-        ids = objects.read_ids(region, frame)
-        return (ids != 0) & (ids != core)
-
-    if found := outliner.outline(point, objects.label_at(point) or label, is_taken):
-        region, where, label = found
-        ids = objects.read_ids(region, frame)
-        where &= ids == 0
-        if where.sum() > (0.5 * np.count_nonzero(ids == core) if core else 0):
-            return objects.with_patch(frame, region, where, core or None, label)
-    if core:
+    if edit.outline is not None:
+        ids = objects.read_ids(edit.outline.region, frame)
+        new = edit.outline._replace(where=edit.outline.where & (ids == 0))
+        if new.voxels > (_LEAST_GROWTH * np.count_nonzero(ids == core) if core else 0):
+            label = objects.label_at(point) or edit.label or 1
+            return objects.with_patch(frame, new, core or None, label)
+    if core or edit.outline is not None:
         raise NotApplicable("There is an object there already.")
     raise NotApplicable("Nothing stands out around the point. Paint the object.")
+
+
+def _interpolated(objects: CorrectedObjects, points: Array) -> CorrectedObjects:
+    """Join the objects under the points, and fill the slices between that have none of them."""
+    if len(set(_numbers(objects, points))) > 1:
+        objects = _merged(objects, points)
+    if (found := objects.object_around(points)) is None:
+        raise NotApplicable("The object is too large. Choose slices that are closer together.")
+    region = (slice(int(points[:, 1].min()), int(points[:, 1].max()) + 1), *found.region[1:])
+    filled, frame = interpolated(ObjectMask(region, found.within(region))), int(points[0, 0])
+    new = filled._replace(where=filled.where & (objects.read_ids(region, frame) == 0))
+    if not new.voxels:
+        raise NotApplicable("There is no empty slice between the points.")
+    return objects.with_patch(frame, new, objects.number_at(points[0]), objects.label_at(points[0]))
 
 
 def _split(objects: CorrectedObjects, points: Array, steps: Array) -> CorrectedObjects:
@@ -120,9 +143,8 @@ def _split(objects: CorrectedObjects, points: Array, steps: Array) -> CorrectedO
     if not len(numbers):
         raise NotApplicable("The points are too close together.")
     for number in numbers:
-        objects = objects.with_patch(
-            int(points[0, 0]), region, inside & (parts == number), None, label
-        )
+        part = ObjectMask(region, inside & (parts == number))
+        objects = objects.with_patch(int(points[0, 0]), part, None, label)
     return objects
 
 
@@ -131,15 +153,11 @@ def _brushed(objects: CorrectedObjects, edit: Edit, is_eraser: bool) -> Correcte
     frame, voxels = int(edit.points[0, 0]), edit.painted[:, 1:]
     if not len(voxels):
         raise NotApplicable("The file of painted voxels has none of its group.")
-    region = box_of(voxels)
-    where = np.zeros([part.stop - part.start for part in region], bool)
-    where[*(voxels - voxels.min(axis=0)).T] = True
+    region, where = stroke = mask_of(voxels)
     where &= (objects.read_ids(region, frame) != 0) == is_eraser
     if not where.any():
         raise NotApplicable(f"There is nothing to {'erase' if is_eraser else 'fill'} there.")
     if is_eraser:
-        return objects.with_patch(frame, region, where, 0, 0)
+        return objects.with_patch(frame, stroke, 0, 0)
     label = objects.label_at(edit.points[0]) or edit.label or 1
-    return objects.with_patch(
-        frame, region, where, objects.number_at(edit.points[0]) or None, label
-    )
+    return objects.with_patch(frame, stroke, objects.number_at(edit.points[0]) or None, label)

@@ -1,5 +1,6 @@
 """Numbered objects with corrections laid over them. The objects themselves stay on disk."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -7,14 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segtransfer._grid import grow, intersect, relative, shape_of
+from segtransfer._grid import TileGrid, grow, intersect, relative, shape_of
 from segtransfer._types import Array, Region, Shape
+from segtransfer.editing.masks import ObjectMask, box_of, corner_of
 from segtransfer.filters.runs import compact
 from segtransfer.io.annotations.clicks import Clicks
 from segtransfer.objects.mask import Reader
 
 _MOST_VOXELS = 2**27
-_MOST_PER_EDIT = 20_000
+_SAMPLED_TILE, _MOST_PER_TILE = (32, 128, 128), 10_000
 
 
 class Relabelling(NamedTuple):
@@ -29,14 +31,14 @@ class Relabelling(NamedTuple):
 class Move(NamedTuple):
     """Voxels that went from one object to another, with 0 for the background.
 
-    ``voxels`` is None where the whole object went. ``centre`` is then a point in it.
+    ``voxels`` is None where the whole object went. ``box`` is then one voxel of it.
     """
 
     frame: int
     source: int
     target: int
     voxels: int | None
-    centre: Array
+    box: Region
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +99,8 @@ class CorrectedObjects:
     def label_at(self, point: Array) -> int:
         return int(self.read(box_of(point[None, 1:]), int(point[0])).item())
 
-    def object_around(self, points: Array) -> tuple[Region, Array] | None:
-        """Return the box and the voxels of the first point's object, or None if it is huge."""
+    def object_around(self, points: Array) -> ObjectMask | None:
+        """Return the voxels of the first point's object, or None if it is huge."""
         number, frame = self.number_at(points[0]), int(points[0, 0])
         region = grow(box_of(points[:, 1:]), (8, 48, 48), self.spatial_shape)
         while math.prod(shape_of(region)) <= _MOST_VOXELS:
@@ -113,31 +115,49 @@ class CorrectedObjects:
                 )
             )
             if wider == region:
-                return trimmed(region, inside)
+                return ObjectMask(region, inside).trimmed()
             region = wider
         return None
 
-    def with_renamed(self, point: Array, new: int) -> "CorrectedObjects":
-        """Give the whole object under a point another number."""
-        frame, old = int(point[0]), self.number_at(point)
-        renamed = {
-            key: new if (key[0], value) == (frame, old) else value
-            for key, value in self.renamed.items()
-        }
-        moves = (*self.moves, Move(frame, old, new, None, point[1:]))
-        return replace(self, renamed=renamed | {(frame, old): new}, moves=moves)
+    def point_in(self, frame: int, number: int, box: Region) -> Array | None:
+        """Return a (t, z, y, x) voxel well inside an object, as near to a box's middle as it is."""
+        middle = np.array([[(part.start + part.stop - 1) // 2 for part in box]])
+        region: Region = ()
+        reach = 8
+        while region != box:
+            region, reach = (
+                intersect(grow(box_of(middle), reach, self.spatial_shape), box),
+                4 * reach,
+            )
+            inside = self.read_ids(region, frame) == number
+            if inside.any():
+                z = int(inside.sum(axis=(1, 2)).argmax())
+                at = region[0].start + z
+                section = ObjectMask((slice(at, at + 1), *region[1:]), inside[z : z + 1])
+                return np.r_[frame, section.trimmed().deepest_point()]
+        return None
+
+    def with_renamed(self, points: Mapping[int, Array], new: int) -> "CorrectedObjects":
+        """Give whole objects another number. ``points`` has a point in each, by its number."""
+        frame, renamed = int(next(iter(points.values()))[0]), dict(self.renamed)
+        if not points.keys().isdisjoint(renamed.values()):  # others were merged into one of them
+            renamed |= {k: new for k, old in renamed.items() if k[0] == frame and old in points}
+        renamed |= {(frame, old): new for old in points}
+        moves = tuple(
+            Move(frame, old, new, None, box_of(point[None, 1:])) for old, point in points.items()
+        )
+        return replace(self, renamed=renamed, moves=self.moves + moves)
 
     def with_patch(
-        self, frame: int, region: Region, where: Array, number: int | None, label: int
+        self, frame: int, voxels: ObjectMask, number: int | None, label: int
     ) -> "CorrectedObjects":
         """Give some voxels to an object of class ``label``; with None, to a new one."""
-        region, where = trimmed(region, where)
+        region, where = voxels.trimmed()
         number = self.highest + 1 if number is None else number
-        centre = np.argwhere(where).mean(axis=0) + [part.start for part in region]
         sources = zip(
             *np.unique(self.read_ids(region, frame)[where], return_counts=True), strict=True
         )
-        moves = (Move(frame, int(old), number, int(count), centre) for old, count in sources)
+        moves = (Move(frame, int(old), number, int(count), region) for old, count in sources)
         return replace(
             self,
             highest=max(self.highest, number),
@@ -147,33 +167,31 @@ class CorrectedObjects:
         )
 
 
-def box_of(voxels: Array) -> Region:
-    return tuple(map(slice, voxels.min(axis=0).tolist(), (voxels.max(axis=0) + 1).tolist()))
-
-
-def trimmed(region: Region, where: Array) -> tuple[Region, Array]:
-    """Cut a block down to the box of its true voxels."""
-    ends = [np.flatnonzero(where.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
-    inner = tuple(slice(int(at[0]), int(at[-1]) + 1) for at in ends)
-    pairs = zip(inner, region, strict=True)
-    return tuple(slice(r.start + s.start, r.start + s.stop) for s, r in pairs), where[inner].copy()
-
-
 def corrected_voxels(objects: CorrectedObjects) -> Clicks:
     """Return, as scribbles, an even sample of the voxels that entered or left the mask."""
-    unedited = replace(objects, patches=(), renamed={})
-    boxes: list[tuple[int, Region]] = [(patch.frame, patch.region) for patch in objects.patches]
-    for move in (move for move in objects.moves if move.voxels is None):
-        point: Array = np.r_[move.frame, move.centre][None]
-        if unedited.number_at(point[0]) and (found := unedited.object_around(point)):
-            boxes.append((move.frame, found[0]))
-    rows = [np.zeros((0, 5), np.int64)]
-    for frame, region in boxes:
-        now = objects.read(region, frame)
-        changed = (now != 0) != (objects.base(region, frame) != 0)
-        step = math.ceil(math.sqrt(np.count_nonzero(changed) / _MOST_PER_EDIT)) or 1
+    grid = TileGrid(
+        objects.spatial_shape, _SAMPLED_TILE if objects.spatial_shape[0] > 1 else (1, 512, 512)
+    )
+    whole = [move for move in objects.moves if move.voxels is None]
+    starts = [(patch.frame, patch.region) for patch in objects.patches]
+    starts += [(move.frame, move.box) for move in whole]
+    waiting = {(t, at) for t, box in starts for at in itertools.product(*grid.spans(box))}
+    seen, rows = set(waiting), [np.zeros((0, 5), np.int64)]
+    while waiting:
+        frame, position = waiting.pop()
+        now = objects.read(tile := grid.region(position), frame)
+        changed = (now != 0) != (objects.base(tile, frame) != 0)
+        # A deleted object is known by one point, so follow it into the neighbouring tiles.
+        for axis, side in itertools.product(range(3), (-1, 1)):
+            beside = tuple(at + side * (n == axis) for n, at in enumerate(position))
+            is_new = 0 <= beside[axis] < grid.counts[axis] and (frame, beside) not in seen
+            if is_new and changed.take(0 if side < 0 else -1, axis).any():
+                seen.add((frame, beside))
+                waiting.add((frame, beside))
+        step = math.ceil(math.sqrt(np.count_nonzero(changed) / _MOST_PER_TILE)) or 1
         voxels = np.argwhere(changed[:, ::step, ::step]) * (1, step, step)
-        places = voxels + np.array([part.start for part in region])
+        places = voxels + corner_of(tile)
         rows.append(np.column_stack([np.full(len(voxels), frame), places, now[*voxels.T]]))
-    table = np.unique(np.concatenate(rows), axis=0)
+    table = np.concatenate(rows)
+    table = table[np.lexsort(table.T[::-1])]
     return Clicks((None,) * len(table), table[:, :4], table[:, 4])

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array
+from segtransfer.editing.masks import ObjectMask, corner_of, united
 from segtransfer.io.annotations.click_table import Row, parse_number
 from segtransfer.io.annotations.clicks import read_rows
 from segtransfer.io.faults import listed
@@ -21,21 +23,44 @@ from segtransfer.io.tables import write_table
 
 logger = logging.getLogger(__name__)
 _POINTS = {"delete": 1, "add": 1, "merge": 2, "split": 2, "paint": 1, "erase": 1}
+_POINTS |= {"interpolate": 2}
 _BRUSHED = ("paint", "erase")
+_PARTS_OF_ADD = ("box", "outline")  # the actions of further rows in the group of an add
+NO_POINTS = np.zeros((0, 4), np.int64)
 
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """``points`` name objects, and ``painted`` are a brush's voxels; both are (n, 4) t, z, y, x.
+    """One correction. All its points are (n, 4) voxels along t, z, y and x.
 
-    ``label`` is the class of an object that the edit creates, or 0 for the likeliest.
+    Attributes
+    ----------
+    points, painted
+        They name the objects, and are a brush's voxels.
+    label
+        The class of an object that the edit creates, or 0 for the likeliest.
+    excluded, box
+        They steer an ``add``: points that are not the object, and two corners around it.
+    outline, is_flooded
+        What an ``add`` made of them, and whether that was cut short where it leaked.
     """
 
     action: str
     points: Array
-    painted: Array = field(default_factory=lambda: np.zeros((0, 4), np.int64))
+    painted: Array = field(default_factory=NO_POINTS.view)
     label: int = 0
     group: str = ""
+    excluded: Array = field(default_factory=NO_POINTS.view)
+    box: Array = field(default_factory=NO_POINTS.view)
+    outline: ObjectMask | None = None
+    is_flooded: bool = False
+
+    @cached_property
+    def outline_rows(self) -> list[tuple[Array, str]]:
+        """For each slice of the outline, its box's corner and its cell of the list."""
+        sections = self.outline.sections() if self.outline else []
+        frame = self.points[0, 0]
+        return [(np.r_[frame, corner_of(one.region)], _encoded(one.where[0])) for one in sections]
 
 
 def painted_path(path: Path) -> Path:
@@ -44,7 +69,7 @@ def painted_path(path: Path) -> Path:
 
 def read_edits(source: Any, image: Image, class_names: Sequence[str] = ()) -> list[Edit]:
     """Rows of one group are one edit, and edits are in the order of their first rows."""
-    table, rows = read_rows(source, [image], class_names, ("action", "group"))
+    table, rows = read_rows(source, [image], class_names, ("action", "group", "outline"))
     edits: dict[str, Edit] = {}
     brushed: dict[str, list[str]] = {}
     for members in _rows_by_edit(rows):
@@ -58,8 +83,10 @@ def read_edits(source: Any, image: Image, class_names: Sequence[str] = ()) -> li
         name = group = _group(first)
         if not group or group in edits:
             name = f"{group} in {first.where}".strip()
-        label = max(int(table.labels[members].max()), 0)
-        edits[name] = Edit(action, points, label=label, group=name)
+        labels = table.labels[members]
+        edits[name] = Edit(action, points, label=max(int(labels.max()), 0), group=name)
+        if action == "add":
+            edits[name] = _steered(edits[name], [rows[n] for n in members], labels, image)
         if action in _BRUSHED:
             brushed.setdefault(group, []).append(name)
     for name, voxels in _read_painted(source, image, brushed).items():
@@ -67,7 +94,9 @@ def read_edits(source: Any, image: Image, class_names: Sequence[str] = ()) -> li
     return list(edits.values())
 
 
-def write_edits(path: Path, edits: Sequence[Edit], image: Image) -> None:
+def write_edits(
+    path: Path, edits: Sequence[Edit], image: Image, painted: Path | None = None
+) -> None:
     """The painted voxels are written first, so that the list never names any that are missing."""
     kept = [image.frames > 1, True, True, True]
     axes = list(itertools.compress("tzyx", kept))
@@ -77,14 +106,65 @@ def write_edits(path: Path, edits: Sequence[Edit], image: Image) -> None:
         for start, length in _runs(edit.painted)
     ]
     if runs:
-        write_table(painted_path(path), ["group", *axes, "length"], runs)
-    has_labels = any(edit.label > 1 for edit in edits)
-    rows = (
-        [edit.action, group, *point[kept].tolist(), *[edit.label or None] * has_labels]
-        for group, edit in enumerate(edits, 1)
-        for point in edit.points
+        write_table(painted or painted_path(path), ["group", *axes, "length"], runs)
+    rows: list[list[Any]] = []
+    for group, edit in enumerate(edits, 1):
+        parts: list[tuple[str, Array, int | None, str | None]] = []
+        parts += [(edit.action, point, edit.label or None, None) for point in edit.points]
+        parts += [(edit.action, point, 0, None) for point in edit.excluded]
+        parts += [("box", corner, None, None) for corner in edit.box]
+        parts += [("outline", corner, None, cell) for corner, cell in edit.outline_rows]
+        rows += [[action, group, *at[kept].tolist(), *cells] for action, at, *cells in parts]
+    header = ["action", "group", *axes, "label", "outline"]
+    if not any(edit.outline for edit in edits):
+        has_labels = any(edit.label > 1 or len(edit.excluded) for edit in edits)
+        header = header[: -1 if has_labels else -2]
+    write_table(path, header, (row[: len(header)] for row in rows))
+
+
+def _steered(edit: Edit, rows: Sequence[Row], labels: Array, image: Image) -> Edit:
+    """Sort the rows of an add into its points, its "not this" points, its box and its outline."""
+    actions = np.array([row.further["action"].lower() for row in rows])
+    is_point, corners = ~np.isin(actions, _PARTS_OF_ADD), edit.points[actions == "box"]
+    if len(corners) not in (0, 2):
+        raise InputError(
+            f"{rows[0].where}: a box needs two opposite corners, but has {len(corners)}. Give it "
+            "two rows in the group of its add."
+        )
+    is_excluded = is_point & (labels == 0)
+    if not len(corners) and not (is_point & ~is_excluded).any():
+        is_excluded[:] = False  # with nothing else to go by, 0 stands for the likeliest class
+    points = edit.points[is_point & ~is_excluded]
+    if not len(points):
+        points = (corners.sum(axis=0, keepdims=True) // 2) if len(corners) else edit.points[:1]
+    stored = np.flatnonzero(actions == "outline").tolist()
+    sections = [_decoded(rows[at], edit.points[at, 1:], image) for at in stored]
+    outline = united(sections) if sections else None
+    return replace(
+        edit, points=points, excluded=edit.points[is_excluded], box=corners, outline=outline
     )
-    write_table(path, ["action", "group", *axes, *["label"] * has_labels], rows)
+
+
+def _encoded(plane: Array) -> str:
+    """Spell a box's width, and the lengths of its runs of background and object in turn."""
+    changes = np.flatnonzero(np.diff(plane.ravel(), prepend=False))
+    lengths = np.diff(changes, prepend=0, append=plane.size)
+    return f"w{plane.shape[1]} {' '.join(map(str, lengths.tolist()))}"
+
+
+def _decoded(row: Row, corner: Array, image: Image) -> ObjectMask:
+    text = row.further.get("outline", "")
+    if re.fullmatch(r"w[1-9]\d{0,8}( \d{1,12})+", text):
+        width, *lengths = map(int, text[1:].split())
+        height, rest = divmod(sum(lengths), width)
+        stops = corner + np.array([1, height, width])
+        if height and not rest and (stops <= image.spatial_shape).all():
+            where = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(1, height, width)
+            return ObjectMask(tuple(map(slice, corner.tolist(), stops.tolist())), where)
+    raise InputError(
+        f"{row.where} has an outline that is damaged or leaves the image. Remove the group's "
+        "outline rows, and the object is outlined anew."
+    )
 
 
 def _group(row: Row) -> str:
@@ -105,7 +185,10 @@ def _rows_by_edit(rows: Sequence[Row]) -> list[list[int]]:
     """A group recurs where lists were pasted together, or where a list was sorted by place."""
 
     def is_whole(block: list[int]) -> bool:
-        return len(block) >= _POINTS.get(rows[block[0]].further.get("action", "").lower(), np.inf)
+        first = rows[block[0]]
+        action = first.further.get("action", "").lower()
+        only_steers = action == "add" and first.label == "0"
+        return not only_steers and len(block) >= _POINTS.get(action, np.inf)
 
     edits, parted, joined = [], [], []
     for (_, group), blocks in _blocks(rows).items():
@@ -127,14 +210,15 @@ def _rows_by_edit(rows: Sequence[Row]) -> list[list[int]]:
 
 
 def _action(rows: Sequence[Row]) -> str:
-    action = rows[0].further.get("action", "").lower()
-    if action not in _POINTS:
+    actions = [row.further.get("action", "").lower() for row in rows]
+    actions = ["add" if action in _PARTS_OF_ADD else action for action in actions]
+    if (action := actions[0]) not in _POINTS:
         raise InputError(
             f"{rows[0].where} has the action {action!r}, but one of {', '.join(_POINTS)} is "
             "needed. The columns of an edits list are action,group,z,y,x."
         )
-    for row in rows:
-        if row.further["action"].lower() not in (action, ""):
+    for row, own in zip(rows, actions, strict=True):
+        if own not in (action, ""):
             raise InputError(
                 f"{row.where} is in the group of a {action}, but has the action "
                 f"{row.further['action']!r}. Give each edit a group of its own."

@@ -1,150 +1,360 @@
-"""Outline a missed object, or a missed stretch of vessel, from one point in it."""
+"""Outline an object from a click: SAM 2 proposes, the model's scores choose, slices follow."""
 
+import logging
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 from scipy import ndimage
 
-from segtransfer._grid import grow, shape_of
-from segtransfer._types import Array, Region
-from segtransfer.filters.gaussian import gaussian
-from segtransfer.filters.morphology import opening
-from segtransfer.filters.resample import Taps, axis_taps, resample
+from segtransfer._grid import block_around, shape_of
+from segtransfer._types import Array, Progress, Region, no_progress
+from segtransfer.editing.edit_list import Edit
+from segtransfer.editing.masks import (
+    ObjectMask,
+    box_of,
+    corner_of,
+    cut_faces,
+    depth_in,
+    interpolated,
+    united,
+)
+from segtransfer.editing.region_growing import RegionGrower, until_flood
+from segtransfer.editing.sam import (
+    FIRST_CORNER,
+    LAST_CORNER,
+    NOT_THIS,
+    THIS,
+    Embedding,
+    Sam,
+    load_sam,
+)
+from segtransfer.features.pretrained import WeightsUnavailable
 from segtransfer.io.images.image import Image
-from segtransfer.model.segmenter import Segmenter
+from segtransfer.model.model import Model
 from segtransfer.objects.mask import read_greys
 
-_NEAR, _FAR = 24, 56  # grid points around the click; the far reach is for long or large objects
-_GRID_NM = 20.0
-_LEVELS = np.linspace(0.15, 0.85, 8)
+logger = logging.getLogger(__name__)
+
+# The numbers were chosen with benchmarks/outlining.py --development.
+_USUAL_SIDE, _USUAL_NM, _LARGEST_SIDE = 192, 900, 3072  # of the first crop, in pixels and in nm
+_SIDES_PER_OBJECT = 2.2  # a crop that shows an object with its surroundings
+_SURE_QUALITY = 0.7
+_BOX_HANDICAP = 0.2  # given a box, SAM 2 is sure of a mask even where nothing is
+_WIDER_HANDICAP = 0.1  # for each larger crop, which may show the whole cell as one object
+_SMOOTHING = 0.2  # as a share of the object's radius
+_STEPS_PER_WIDTH = 9
+_LEAST_BRANCH = 0.2  # as a share of the section
+_MOST_GROWTH = 4
+_LEAST_EVIDENCE = 1.0
 
 
-@dataclass(frozen=True)
+class _Proposal(NamedTuple):
+    """One of SAM 2's masks, on its whole crop. ``merit`` starts as the IoU that SAM 2 expects."""
+
+    mask: ObjectMask
+    merit: float
+    crop: Embedding
+    is_cut: bool
+
+    @property
+    def extent(self) -> int:
+        return max(shape_of(self.mask.trimmed().region))
+
+    def contrast(self) -> Array:
+        """Return the direction in which the object's features differ from those around it."""
+        inside = self.mask.where[0]
+        difference = self.crop.mean_in(inside) - self.crop.mean_in(_ring(inside))
+        return difference / (np.linalg.norm(difference) or 1)
+
+
 class Outliner:
-    """Follows the model's scores and the grey values, or with no model the latter alone."""
+    """Gives an ``add`` its outline. Vessels, and anything without SAM 2's weights, are grown."""
 
-    image: Image
-    source: Segmenter | None
+    def __init__(self, image: Image, model: Model | None = None) -> None:
+        self.image = image
+        self._segmenter = model.segmenter(image, layers=("scores",)) if model else None
+        self.grower = RegionGrower(image, self._segmenter)
+        self._crops: LRUCache[str, Embedding] = LRUCache(64)
+        self._scores: LRUCache[str, Array] = LRUCache(4)
 
-    def outline(
-        self, point: Array, label: int, is_taken: Callable[[Region], Array]
-    ) -> tuple[Region, Array, int] | None:
-        """Return a box, the object's voxels in it and its class, or None if none stands out."""
-        frame, voxel = int(point[0]), point[1:]
-        steps, shape = self._grid(frame)
-        centre = np.minimum((voxel + 0.5) / steps, shape - 1).astype(int)
-        sizes = steps * (self.image.aspect or (1, 1, 1))
-        sizes = sizes / sizes[2]
-        is_line = self.source is not None and self.source.recipe.objects.outline == "line"
-        for reach in (_FAR,) if is_line else (_NEAR, _FAR):
-            seed = tuple(slice(at, at + 1) for at in centre.tolist())
-            window = grow(seed, np.ceil(reach / sizes).astype(int).tolist(), tuple(shape.tolist()))
-            taps = list(map(axis_taps, window, steps, self.image.spatial_shape))
-            box, start = tuple(t.source for t in taps), np.array([part.start for part in window])
-            at, taken = tuple(centre - start), is_taken(box)
-            is_free = resample(taken.view(np.uint8), taps) < 0.5
-            cues, label = self._cues(frame, window, taps, at, label)
-            if is_line:
-                found = _stretch(cues, at, is_free, sizes)
-            else:
-                found = _blob(cues, at, is_free, _cut_faces(window, shape), sizes)
+    @cached_property
+    def sam(self) -> Sam | None:
+        """SAM 2, if it serves here. Its first use in a process takes seconds."""
+        if self.grower.follows_ridges:
+            return None
+        try:
+            return load_sam()
+        except WeightsUnavailable as error:
+            logger.warning("Objects are outlined by region growing, which is rougher. %s", error)
+            return None
+
+    def outlined(
+        self,
+        edit: Edit,
+        is_taken: Callable[[Region], Array],
+        progress: Progress = no_progress,
+        *,
+        is_flat: bool = False,
+    ) -> Iterator[Edit]:
+        """Yield the edit with its outline: in the clicked slice, then unless flat in all slices.
+
+        Nothing is yielded if no object stands out.
+        """
+        z = int(edit.points[0, 1])
+        if (sam := self.sam) is None:
+            if grown := self.grower.grown(edit, is_taken):
+                mask, label = grown
+                is_flooded = False
+                if not self.grower.follows_ridges:
+                    greys = read_greys(self.image, mask.region, int(edit.points[0, 0]))
+                    mask, is_flooded = until_flood(mask, greys, edit.points[0, 1:], self._aspect)
+                region = (slice(z, z + 1), *mask.region[1:]) if is_flat else mask.region
+                mask = ObjectMask(region, mask.within(region))
+                if mask.voxels:
+                    yield replace(edit, outline=mask.trimmed(), label=label, is_flooded=is_flooded)
+            return
+        if (seed := self._in_clicked_slice(sam, edit)) is None:
+            return
+        edit = replace(edit, outline=seed.mask.trimmed(), label=self._label(edit, seed.mask))
+        yield edit
+        if self.image.is_3d and not is_flat:
+            sections = [seed.mask.trimmed()]
+            for direction in (1, -1):
+                for section in self._followed(sam, edit, seed, direction):
+                    sections.append(section)
+                    progress("Following the object", len(sections), 0)
+            yield replace(edit, outline=interpolated(united(sections)))
+
+    @property
+    def _aspect(self) -> float:
+        """The distance between slices, in pixels."""
+        z, _, x = self.image.aspect or (1, 1, 1)
+        return z / x
+
+    def _in_clicked_slice(self, sam: Sam, edit: Edit) -> _Proposal | None:
+        """Try two sizes of crop, and larger ones for as long as the best mask may be a part."""
+        z = int(edit.points[0, 1])
+        points, kinds = _prompts(edit, z)
+        span = box_of(points[kinds != NOT_THIS])
+        pixel_nm = (self.image.spacing_nm or {}).get("x", math.inf)
+        side = min(max(_USUAL_SIDE, _USUAL_NM / pixel_nm), _LARGEST_SIDE / 2)
+        extent = max(shape_of(span))
+        sides = [side, side / 2]
+        if FIRST_CORNER in kinds:
+            sides = [max(extent * _SIDES_PER_OBJECT, side / 2)]
+        # One click keeps its crops while it is steered, so that they are encoded once.
+        centre = points[0] if FIRST_CORNER not in kinds else points[:2].mean(axis=0)
+        if FIRST_CORNER not in kinds and extent > side / 4:
+            centre, sides = corner_of(span) + np.divide(shape_of(span), 2), [max(side, 2 * extent)]
+        proposals: list[_Proposal] = []
+        scores = self._scores_on(edit, self._window(z, centre, sides[0]))
+        handicap = 0.0
+        while True:
+            for side in sides:
+                window = self._window(z, centre, side)
+                for one in self._proposals(sam, edit, window, points, kinds):
+                    agreement = 0.0 if scores is None else _agreement(one.mask, *scores)
+                    proposals.append(one._replace(merit=one.merit + agreement / 2 - handicap))
+            best = max(proposals, key=lambda one: one.merit, default=None)
+            side = max(sides)
+            if side >= min(max(self.image.spatial_shape[1:]), _LARGEST_SIDE):
+                return best
+            if best is not None:
+                widest = (one for one in proposals if max(one.crop.shape) >= int(side))
+                may_be_part = any(one.is_cut and one.merit + 1 > best.merit for one in widest)
+                # A mask that is doubtful but small gains nothing from a wider view.
+                is_small = best.merit > 0.3 and best.extent < 0.3 * side and not may_be_part
+                if is_small or (best.merit > _SURE_QUALITY and best.extent < 0.6 * side):
+                    return best
+            sides, handicap = [2 * side], handicap + _WIDER_HANDICAP
+
+    def _followed(
+        self, sam: Sam, edit: Edit, seed: _Proposal, direction: int
+    ) -> Iterator[ObjectMask]:
+        """Yield the object's sections in some of the further slices, until it ends."""
+        z, before, look = int(edit.points[0, 1]), seed.mask.trimmed(), seed.contrast()
+        ends = [0, self.image.spatial_shape[0] - 1]
+        if len(edit.box) and np.ptp(edit.box[:, 1]):
+            ends = sorted(edit.box[:, 1].tolist())
+        steered = {*edit.points[:, 1].tolist(), *edit.excluded[:, 1].tolist(), *ends}
+        step = max(int(math.sqrt(before.voxels) / _STEPS_PER_WIDTH / self._aspect), 1)
+        while (ends[direction > 0] - z) * direction > 0:
+            gaps = [(other - z) * direction for other in steered]
+            gap = min(step, *(gap for gap in gaps if gap > 0))
+            found = self._next_section(sam, edit, before, z + direction * gap, look)
+            if found is None and gap > 2:  # look for the object's tip
+                gap = step = gap // 2
+                found = self._next_section(sam, edit, before, z + direction * gap, look)
+            if found is None:
+                # A further click on the object carries the outline over a gap.
+                later = [at for at in edit.points[:, 1].tolist() if (at - z) * direction > 0]
+                if not later:
+                    return
+                gap = min(abs(at - z) for at in later)
+                found = self._next_section(sam, edit, before, z + direction * gap, look)
+            z += direction * gap
             if found is not None:
-                fine = _enlarged(found, window, box, steps, sizes)
-                return box, fine & ~taken, label
-        return None
+                yield (before := found)
 
-    def _grid(self, frame: int) -> tuple[Array, Array]:
-        if self.source is not None:
-            resampled = self.source.resampled(frame)
-            return np.array(resampled.step), np.array(resampled.shape)
-        spacing, aspect = self.image.spacing_nm, self.image.aspect or (1, 1, 1)
-        steps = np.maximum((_GRID_NM / spacing["x"] if spacing else 2) / np.array(aspect), 1)
-        return steps, np.ceil(self.image.spatial_shape / steps).astype(int)
+    def _next_section(
+        self, sam: Sam, edit: Edit, before: ObjectMask, z: int, look: Array
+    ) -> ObjectMask | None:
+        """Ask with the last section's middle, and with its box. Return None if the object ends."""
+        before = ObjectMask((slice(z, z + 1), *before.region[1:]), before.where)
+        corner, lengths = corner_of(before.region[1:]), np.array(before.where.shape[1:])
+        given, given_kinds = _prompts(replace(edit, box=edit.box[:0]), z)
+        if THIS in given_kinds:
+            clicked = self._in_clicked_slice(sam, _starting_in(edit, z))
+            return None if clicked is None else clicked.mask.trimmed()
+        if NOT_THIS in given_kinds and _depth_at(before, given) > 0.5:
+            return None
+        side = max(lengths.max() * _SIDES_PER_OBJECT, _USUAL_SIDE * 0.8)
+        window = self._window(z, corner + lengths / 2, side)
+        branches = [one for one in before.pieces() if one.voxels > _LEAST_BRANCH * before.voxels]
+        middles = [one.deepest_point()[1:] for one in branches or [before]]
+        points, kinds = np.vstack([*middles, given]), np.r_[[THIS] * len(middles), given_kinds]
+        free = self._proposals(sam, edit, window, points, kinds, before)
+        corners = [corner - 2, corner + lengths + 1]
+        points, kinds = np.vstack([corners, points]), np.r_[FIRST_CORNER, LAST_CORNER, kinds]
+        boxed = self._proposals(sam, edit, window, points, kinds, before)
+        boxed = [one._replace(merit=one.merit - _BOX_HANDICAP) for one in boxed]
+        fitting = [one for one in free + boxed if one.mask.voxels < _MOST_GROWTH * before.voxels]
+        if not fitting:
+            return None
+        best = max(fitting, key=lambda one: one.merit + 0.3 * _iou(one.mask, before))
+        # The object goes on if it looks as it did, and if SAM 2 sees it without a box too.
+        support = max((one.merit * _iou(one.mask, best.mask) for one in free), default=0)
+        return best.mask.trimmed() if best.contrast() @ look + support > _LEAST_EVIDENCE else None
 
-    def _cues(
-        self, frame: int, window: Region, taps: list[Taps], at: tuple[int, ...], label: int
-    ) -> tuple[list[Array], int]:
-        """Return maps on the window that are higher in the object; the grey values come first."""
-        if self.source is None:
-            box = tuple(along.source for along in taps)
-            greys = np.nan_to_num(resample(read_greys(self.image, box, frame), taps))
-            is_dark = gaussian(greys, (0, 1.5, 1.5))[at] < np.median(greys)
-            return [-greys if is_dark else greys], label or 1
-        resampled = self.source.resampled(frame)
-        greys = -resampled.pixels(window).values[0]
-        depth, height, width = shape_of(window)
-        greys = greys.reshape(depth, height, resampled.pool, width, -1).mean(axis=(2, 4))
-        odds = self.source.predictor.log_odds(resampled, window)[0]
-        label = label or int(odds[:, at[0], at[1], at[2]].argmax()) + 1
-        return [greys, odds[min(label, len(odds)) - 1]], label
+    def _window(self, z: int, centre: Array, side: float) -> Region:
+        return block_around(np.r_[z, centre], (1, int(side), int(side)), self.image.spatial_shape)
+
+    def _proposals(
+        self,
+        sam: Sam,
+        edit: Edit,
+        window: Region,
+        points: Array,
+        kinds: Array,
+        before: ObjectMask | None = None,
+    ) -> list[_Proposal]:
+        """Return the masks that hold a point, with less merit if they defy a prompt or are cut.
+
+        Parts that lie mostly on the section ``before`` are branches, and are kept too.
+        """
+        frame = int(edit.points[0, 0])
+        if (crop := self._crops.get(key := repr((frame, window)))) is None:
+            crop = self._crops[key] = sam.encode(read_greys(self.image, window, frame)[0])
+        points = points - corner_of(window[1:])
+        is_seen = ((points >= 0) & (points < crop.shape)).all(axis=1)
+        wanted, refused = (points[is_seen & (kinds == kind)] for kind in (THIS, NOT_THIS))
+        is_asked = is_seen | (kinds >= FIRST_CORNER)
+        rim = cut_faces(window[1:], self.image.spatial_shape[1:])
+        allowed = np.ones(crop.shape, bool)
+        if FIRST_CORNER in kinds and window[0].start == edit.points[0, 1]:
+            box = box_of(np.c_[[window[0].start] * 2, points[:2] + corner_of(window[1:])])
+            allowed = ObjectMask(box, np.ones(shape_of(box), bool)).within(window)[0]
+        proposals = []
+        for mask, quality in sam.decode(crop, points[is_asked], kinds[is_asked]):
+            pieces = ndimage.label(_tidied(mask) & allowed)[0]
+            held = pieces[*wanted.T]
+            if FIRST_CORNER in kinds and not held.any() and pieces.any():
+                held = np.array([np.bincount(pieces[pieces > 0]).argmax()])
+            inside = np.isin(pieces, held[held > 0])
+            if before is not None and inside.any():
+                sizes = np.bincount(pieces.ravel())
+                shared = np.bincount(pieces[before.within(window)[0]], minlength=len(sizes))
+                inside |= (shared > 0.7 * sizes)[pieces] & (pieces > 0)
+            faults = np.count_nonzero(held == 0) + np.count_nonzero(inside[*refused.T])
+            if inside[*refused.T].any():
+                inside = _without_points(inside, wanted, refused)
+            if inside.any():
+                is_cut = bool((inside & rim).any())
+                merit = quality - 0.3 * faults - is_cut
+                proposals.append(_Proposal(ObjectMask(window, inside[None]), merit, crop, is_cut))
+        return proposals
+
+    def _scores_on(self, edit: Edit, window: Region) -> tuple[Region, Array] | None:
+        """Return the model's (classes, 1, y, x) probabilities: of the edit's class, or of all."""
+        if self._segmenter is None:
+            return None
+        frame = int(edit.points[0, 0])
+        if (scores := self._scores.get(key := repr((frame, window)))) is None:
+            scores = self._segmenter.compute(frame, window)["scores"]
+            scores = self._scores[key] = scores.reshape(-1, *shape_of(window))
+        if edit.label > len(scores):  # a class that the model has yet to learn
+            return None
+        return window, scores[edit.label - 1 : edit.label] if edit.label else scores
+
+    def _label(self, edit: Edit, mask: ObjectMask) -> int:
+        if edit.label or self._segmenter is None or len(self._segmenter.class_names) == 1:
+            return edit.label or 1
+        scores = self._segmenter.compute(int(edit.points[0, 0]), mask.region)["scores"]
+        return int(scores[:, mask.where].mean(axis=1).argmax()) + 1
 
 
-def _cut_faces(window: Region, shape: Array) -> Array:
-    """Mark the faces of a window beyond which the image goes on."""
-    ends = zip(window, shape, strict=True)
-    widths = [(int(part.start > 0), int(part.stop < length)) for part, length in ends]
-    inner = np.zeros(shape_of(window) - np.sum(widths, axis=1), bool)
-    return np.pad(inner, widths, constant_values=True)
+def _prompts(edit: Edit, z: int) -> tuple[Array, Array]:
+    """Return the (y, x) points of a slice and their kinds, the corners of a box first."""
+    wanted, refused = (points[points[:, 1] == z, 2:] for points in (edit.points, edit.excluded))
+    points = np.vstack([wanted, refused])
+    kinds = np.repeat([THIS, NOT_THIS], [len(wanted), len(refused)])
+    if len(edit.box) and np.ptp(edit.box[:, 2:], axis=0).all():
+        corners = np.sort(edit.box[:, 2:], axis=0)
+        return np.vstack([corners, points]), np.r_[FIRST_CORNER, LAST_CORNER, kinds]
+    return points, kinds
 
 
-def _blob(
-    cues: list[Array], at: tuple[int, ...], is_free: Array, is_edge: Array, sizes: Array
-) -> Array | None:
-    """Of the level sets that hold the point and end within the window, take the best outlined."""
-    cues = [gaussian(cue, (1 / sizes).tolist()) for cue in cues]
-    cues = [(cue - np.median(cue)) / (cue.std() or 1) for cue in cues]
-    slopes = np.sum([ndimage.morphological_gradient(cue, (1, 3, 3)) for cue in cues], axis=0)
-    cues += [cues[0] + cues[1]] if len(cues) > 1 else []
-    best, found = 0.0, None
-    for region in _level_sets(cues, at, is_free, sizes):
-        if (region & is_edge).any():
-            continue
-        (box,) = ndimage.find_objects(region.view(np.uint8))
-        box = grow(box, 1, region.shape)
-        own = region[box] = (
-            ndimage.binary_fill_holes(region[box], np.ones((1, 3, 3))) & is_free[box]
-        )
-        rim = own & ~ndimage.binary_erosion(own, np.ones((1, 3, 3)), border_value=1)
-        thickness = own.sum() / max(rim.sum(), 1)
-        if rim.any() and (merit := slopes[box][rim].mean() * thickness**0.5) > best:
-            best, found = merit, region
-    return found
+def _starting_in(edit: Edit, z: int) -> Edit:
+    return replace(edit, points=edit.points[edit.points[:, 1] == z], box=edit.box[:0])
 
 
-def _level_sets(
-    cues: list[Array], at: tuple[int, ...], is_free: Array, sizes: Array
-) -> Iterator[Array]:
-    for cue in cues:
-        # The opening cuts the membranes along which a level set would leak.
-        floor = np.where(is_free, cue, cue.min())
-        opened = opening(floor, np.round(1.6 / sizes).astype(int).tolist(), octagon=True)
-        if opened[at] <= 0:
-            continue
-        for share in _LEVELS:
-            pieces = ndimage.label(opened > share * opened[at])[0]
-            yield pieces == pieces[at]
+def _depth_at(section: ObjectMask, points: Array) -> float:
+    """Return how near to a section's middle some (y, x) points come, from 0 at its rim to 1."""
+    depth = depth_in(section.where[0])
+    places = points - corner_of(section.region[1:])
+    inside = places[((places >= 0) & (places < depth.shape)).all(axis=1)]
+    return float(depth[*inside.T].max(initial=0) / depth.max())
 
 
-def _stretch(cues: list[Array], at: tuple[int, ...], is_free: Array, sizes: Array) -> Array | None:
-    """Follow the ridge for as long as it keeps half of the contrast that it has at the point."""
-    near = grow(tuple(slice(n, n + 1) for n in at), (0, 2, 2), is_free.shape)
-    ridge = np.zeros(is_free.shape, np.float32)
-    for cue in cues:
-        relief = gaussian(cue, (1 / sizes).tolist())
-        relief -= opening(relief, (0, 6, 6), octagon=True)
-        ridge += np.minimum(relief / max(relief[near].max(), 1e-6), 1.5) / len(cues)
-    pieces = ndimage.label((ridge > 0.5 * ridge[near].max()) & is_free, np.ones((3, 3, 3)))[0]
-    number = pieces[near].ravel()[np.where(pieces[near], ridge[near], 0).argmax()]
-    return pieces == number if number else None
+def _tidied(mask: Array) -> Array:
+    """Fill pinholes, but not the inside of a sheath, and smooth the rim."""
+    holes = ndimage.label(ndimage.binary_fill_holes(mask) & ~mask)[0]
+    is_small = np.bincount(holes.ravel()) < 0.1 * np.count_nonzero(mask)
+    mask = mask | (is_small[holes] & (holes > 0))
+    if not mask.any() or mask.all():
+        return mask
+    smooth = ndimage.gaussian_filter(mask.astype(np.float32), _SMOOTHING * depth_in(mask).max())
+    return smooth > np.quantile(smooth, 1 - mask.mean())  # which keeps the area
 
 
-def _enlarged(found: Array, window: Region, box: Region, steps: Array, sizes: Array) -> Array:
-    smooth = (gaussian(found.astype(np.float32), (0.8 / sizes).tolist()) + found) / np.float32(2)
-    for axis, (part, voxels, step) in enumerate(zip(window, box, steps, strict=True)):
-        places = (np.arange(voxels.start, voxels.stop) + 0.5) / step - 0.5 - part.start
-        places = places.clip(0, found.shape[axis] - 1)
-        shares = 1 - np.abs(places[:, None] - np.arange(found.shape[axis]))
-        moved = np.tensordot(shares.clip(0).astype(np.float32), smooth, (1, axis))
-        smooth = np.moveaxis(moved, 0, axis)
-    return smooth > 0.45
+def _without_points(inside: Array, wanted: Array, refused: Array) -> Array:
+    """Cut off the parts that hold refused points, at the necks where there are any."""
+    from skimage.segmentation import watershed
+
+    markers = np.zeros(inside.shape, np.int32)
+    markers[*wanted.T], markers[*refused.T] = 1, 2
+    return watershed(-depth_in(inside), markers, mask=inside, compactness=0.01) == 1
+
+
+def _ring(inside: Array) -> Array:
+    distances = ndimage.distance_transform_edt(~inside) / max(inside.shape)
+    return (distances > 0.01) & (distances < 0.05)
+
+
+def _iou(first: ObjectMask, second: ObjectMask) -> float:
+    shared = np.count_nonzero(first.where & second.within(first.region))
+    return shared / (first.voxels + second.voxels - shared)
+
+
+def _agreement(mask: ObjectMask, window: Region, scores: Array) -> float:
+    """Return by how much a class is likelier in a mask than around it; 0 if the model is blind."""
+    inside = mask.within(window)
+    around = _ring(inside[0])[None]
+    if not inside.any() or not around.any():
+        return 0.0
+    return float((scores[:, inside].mean(axis=1) - scores[:, around].mean(axis=1)).max())

@@ -2,17 +2,17 @@
 
 import logging
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from segtransfer._errors import InputError
 from segtransfer._options import OutputOptions, picked, with_keywords
-from segtransfer._types import PathLike, Progress, no_progress
+from segtransfer._types import Array, PathLike, Progress, no_progress
 from segtransfer._wording import Option, html_table
-from segtransfer.editing.actions import NotApplicable, applied
+from segtransfer.editing.actions import NotApplicable, applied, others_than, single_adds
 from segtransfer.editing.corrected import CorrectedObjects, corrected_voxels
-from segtransfer.editing.edit_list import read_edits
+from segtransfer.editing.edit_list import Edit, painted_path, read_edits, write_edits
 from segtransfer.editing.outliner import Outliner
 from segtransfer.io.annotations.clicks import Clicks, ClicksSource
 from segtransfer.io.images.image import Image
@@ -28,6 +28,7 @@ from segtransfer.objects.numbering import identify
 from segtransfer.tiles.workers import Runner
 
 logger = logging.getLogger(__name__)
+HIGHEST_ID = "highest_id"  # recorded, so that the number of a deleted object is never given again
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ def edit(
     *,
     image: ImageSource | None = None,
     model: Model | PathLike | None = None,
+    save_edits: PathLike | None = None,
     workers: int | None = None,
     progress: Progress = no_progress,
     **options: Any,
@@ -79,6 +81,9 @@ def edit(
     image, model
         To outline an added object. It needs the image, and does better with the model too.
         ``spacing`` and its like describe the image, or without one the objects.
+    save_edits
+        A CSV file for the list with the outline of each added object. Replaying that list needs
+        neither the image nor SAM 2, and gives the same voxels.
     workers, progress
         As in ``Model.segment_to_file``.
     **options
@@ -108,14 +113,19 @@ def edit(
     mask, picture, inputs = open_mask(instances, image, None, None, False, **opening)
     loaded = model if model is None or isinstance(model, Model) else load_model(model)
     listed = read_edits(edits, picture or mask.image, mask.class_names)
-    if picture is None and any(one.action == "add" for one in listed):
+    if picture is None and any(one.action == "add" and not one.outline for one in listed):
         raise InputError(
             "The edits add an object, which is outlined on the image. Give %s.", Option("image")
         )
     outputs = {} if output is None else {"instances": Output(output)}
+    if save_edits is not None:
+        outputs["edits"] = Output(save_edits)
+        if any(len(one.painted) for one in listed):
+            outputs["painted"] = Output(painted_path(Path(save_edits)))
     shape = (mask.image.frames, *mask.shape)
     check_outputs(outputs, [*inputs, edits, model], overwrite=writing.overwrite, shape=shape)
-    outliner = Outliner(picture, loaded.segmenter(picture) if loaded else None) if picture else None
+    outliner = Outliner(picture, loaded) if picture else None
+    record = mask.image.stored.provenance or {}
 
     work = digest(["edit", mask.image.name])
     with (
@@ -129,21 +139,48 @@ def edit(
             mask.shape,
             mask.image.frames,
             tuple(mask.class_names),
-            numbered.highest,
+            max(numbered.highest, int(str(record.get(HIGHEST_ID, 0)))),
         )
-        skipped = {}
+        skipped, made = {}, list[Edit]()
         for done, one in enumerate(listed, 1):
             try:
-                objects = applied(objects, one, mask.steps, outliner)
+                objects = _applied(objects, one, mask.steps, outliner, made)
             except NotApplicable as error:
                 skipped[one.group] = str(error)
                 # In the message itself, so that the command line names every one.
                 logger.warning(f"Edit {one.group} ({one.action}) is skipped. {error}")
             progress("Editing", done, len(listed))
-        for kind, path in staging.staged.items():
-            write_objects(path, objects, mask.image, kind, writing.ome_zarr_version, progress)
+        staged = staging.staged
+        if "instances" in staged:
+            version = writing.ome_zarr_version
+            write_objects(staged["instances"], objects, mask.image, "instances", version, progress)
+        if "edits" in staged:
+            write_edits(staged["edits"], made, mask.image, staged.get("painted"))
         staging.publish()
         return Replay(len(listed) - len(skipped), skipped, corrected_voxels(objects))
+
+
+def _applied(
+    objects: CorrectedObjects, edit: Edit, steps: Array, outliner: Outliner | None, made: list[Edit]
+) -> CorrectedObjects:
+    """Outline what an edit adds, note the result in ``made``, and carry it out."""
+    if edit.action != "add" or edit.outline or outliner is None:
+        made.append(edit)
+        return applied(objects, edit, steps)
+    before, refusal = objects, None
+    for one in single_adds(edit):
+        one = replace(one, label=objects.label_at(one.points[0]) or one.label)
+        *_, one = one, *outliner.outlined(one, others_than(objects, one.points[0]))
+        made.append(one)
+        if one.is_flooded:
+            logger.warning(f"Edit {edit.group} (add) leaked and was cut short. Check its outline.")
+        try:
+            objects = applied(objects, one, steps)
+        except NotApplicable as error:  # an earlier point's outline may hold this point too
+            refusal = error
+    if refusal is not None and objects is before:
+        raise refusal
+    return objects
 
 
 def write_objects(
@@ -167,7 +204,7 @@ def write_objects(
         path,
         raster,
         kind=kind,
-        metadata={"class_names": objects.class_names, "edited": True},
+        metadata={"class_names": objects.class_names, "edited": True, HIGHEST_ID: objects.highest},
         ome_zarr_version=ome_zarr_version,
         overwrite=True,
         progress=progress,

@@ -17,6 +17,7 @@ from segtransfer.interactive.autosave import (
     parse_settings,
     set_aside,
 )
+from segtransfer.interactive.series import is_present, series_folder
 from segtransfer.io.address import is_url, without_secrets
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import reading
@@ -54,13 +55,25 @@ def open_session(path: Path) -> tuple[list[str], dict[str, object]]:
             raise InputError(f"{path} unpacks to over 2 GiB. Check that it is a session.")
         places = msgspec.convert(json.loads(file.read(_INDEX)), list[tuple[str, str]])
         members = {name: file.read(name) for name in file.namelist() if _MEMBER.fullmatch(name)}
-    images = [_image_path(path, *place) for place in places]
+    found = [_image_path(path, *place) for place in places]
+    if not any(found):
+        absolute, relative = places[0]
+        raise InputError(
+            f"{path} is of {absolute}, which is missing. Put it back, or at {relative}."
+        )
+    images = [image or absolute for image, (absolute, _) in zip(found, places, strict=True)]
     opening: dict[str, object] = {}
     for name in (name for name in members if name.endswith(SETTINGS)):
         if len(images) == 1 or name.startswith(_SERIES):
             opening = parse_settings(members[name], path).opening
+    if (name := f"{_SERIES}/{SETTINGS}") in members:
+        saved = json.loads(members[name])
+        if saved.get("images") != list(map(without_secrets, images)):  # they have been moved
+            members[name] = json.dumps(
+                saved | {"images": list(map(without_secrets, images))}
+            ).encode()
     for key in {name.partition("/")[0] for name in members}:
-        folder = Workspace.of_series(images).folder if key == _SERIES else autosave_root() / key
+        folder = series_folder(images) if key == _SERIES else autosave_root() / key
         own = {n.partition("/")[2]: data for n, data in members.items() if n.startswith(key)}
         there = (file for file in folder.glob("*.*") if _MEMBER.fullmatch(f"{key}/{file.name}"))
         if {file.name: file.read_bytes() for file in there} == own:
@@ -81,13 +94,11 @@ def _relative(image: str, folder: Path) -> str:
         return image
 
 
-def _image_path(session: Path, absolute: str, relative: str) -> str:
+def _image_path(session: Path, absolute: str, relative: str) -> str | None:
     """Look first where the image would be if it had been moved together with the session."""
     if is_url(absolute):
         return absolute
     for place in (Path(os.path.abspath(session.parent / relative)), Path(absolute)):  # noqa: PTH100
-        if place.exists() or any(parent.is_file() for parent in place.parents):  # file.h5/dataset
+        if is_present(str(place)):
             return str(place)
-    raise InputError(
-        f"{session} is of {absolute}, which is missing. Put it back, or at {relative}."
-    )
+    return None

@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,7 +22,7 @@ from segtransfer.io.faults import reading
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
 from segtransfer.jobs.record import digest
-from segtransfer.model.model import load_model
+from segtransfer.model.model import Model, load_model
 
 SETTINGS = "session.json"
 _VERSION = 1
@@ -62,6 +62,7 @@ class Autosave:
         self._image = image
         self.unnamed = Image(image.stored, channel=image.channel)  # it may have been renamed
         self._saved_strokes: Marks | None = None
+        self._saved_names: dict[int, str] | None = None
 
     def load(self) -> tuple[Marks, dict[int, str]]:
         """Return the marks and the names of added classes."""
@@ -82,7 +83,9 @@ class Autosave:
             write_strokes(self.folder / "scribbles.csv", strokes, self._image)
             self._saved_strokes = strokes
         write_clicks(self.folder / "clicks.csv", as_table(marks, strokes=False), self._image)
-        write_json(self.folder / "classes.json", names)
+        if names != self._saved_names:
+            write_json(self.folder / "classes.json", names)
+            self._saved_names = names
 
 
 @dataclass
@@ -98,7 +101,11 @@ class SavedChoices:
     dropped
         By an image's fingerprint, the reference's clicks that the user removed.
     current, marked
-        In a series: the image that was open last, and by fingerprint those that have marks.
+        In a series: the image that was open last, and by fingerprint those that have work.
+    images, status, min_size
+        In a series: all its images, by place what was done to each, and their objects' least size.
+    origin
+        The file name of the reference that the user chose, before any learning.
     """
 
     version: int = _VERSION
@@ -111,18 +118,19 @@ class SavedChoices:
     dropped: dict[str, list[tuple[int, ...]]] = field(default_factory=dict)
     current: int = 0
     marked: dict[str, int] = field(default_factory=dict)
+    images: list[str] = field(default_factory=list)
+    status: dict[int, str] = field(default_factory=dict)
+    min_size: str = ""
+    origin: str | None = None
+    colours: dict[int, str] = field(default_factory=dict)
 
 
 class Workspace:
     """The folder of one image, or of a series whose clicks are pooled. It is thread-safe."""
 
-    def __init__(self, folder: Path, series: Sequence[str] = ()) -> None:
-        self.folder, self.series, self.settings = folder, list(series), SavedChoices()
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.series, self.settings = folder, list[str](), SavedChoices()
         self._lock = threading.RLock()
-
-    @classmethod
-    def of_series(cls, paths: Sequence[str]) -> "Workspace":
-        return cls(autosave_root() / f"series-{digest(list(paths))}", paths)
 
     def load(self) -> None:
         if (path := self.folder / SETTINGS).exists():
@@ -141,6 +149,8 @@ class Workspace:
         entries = [self._copied(one) for one in (reference, earlier)]
         with self._lock:
             self.update(reference=entries[0], earlier=entries[1], recipe=reference.recipe)
+            if reference.title != LEARNT:
+                self.update(origin=reference.stored)
             for path in self.folder.glob("reference-*.model"):
                 if path.name not in (entry[0] for entry in entries if entry):
                     path.unlink()
@@ -155,21 +165,30 @@ class Workspace:
             earlier = Reference(recipe=settings.recipe)
         return reference or Reference(recipe=settings.recipe), earlier
 
-    def others(self, image: Image) -> dict[int, Marked]:
-        """Return the series' other images that have marks, by their place in it."""
+    def has_origin(self, reference: Reference) -> bool:
+        """Whether the saved work started from this reference. This loads it."""
+        model, saved = reference.model(no_progress), self.settings
+        names = (saved.origin, saved.reference and saved.reference[0])
+        return model is not None and _file_name(model) in names
+
+    def others(self, image: Image, failed: Callable[[Exception], None]) -> dict[int, Marked]:
+        """Return the series' other images that have work, by their place in it."""
         found = {}
         for fingerprint, number in self.settings.marked.items():
-            if fingerprint != image.fingerprint() and number < len(self.series):
+            if fingerprint == image.fingerprint() or number >= len(self.series):
+                continue
+            try:
                 other = open_image(self.series[number], **self.settings.opening)
                 dropped = frozenset(self.settings.dropped.get(fingerprint, ()))
                 found[number] = Marked(other, Autosave(other).load()[0], dropped)
+            except InputError as error:
+                failed(InputError("The work on one image of the series is left out. %s", error))
         return found
 
     def _copied(self, reference: Reference | None) -> tuple[str, str] | None:
         if reference is None or (model := reference.model(no_progress)) is None:
             return None
-        sizes = [len(domain.labelled) for domain in model.domains]
-        reference.stored = f"reference-{digest([model.digest, model.class_names, sizes])}.model"
+        reference.stored = _file_name(model)
         if not (self.folder / reference.stored).exists():
             model.save(self.folder / reference.stored)
         return reference.stored, reference.title
@@ -179,6 +198,11 @@ class Workspace:
             return None
         path, recipe = self.folder / Path(entry[0]).name, self.settings.recipe or "mitochondria"
         return Reference(lambda _: load_model(path), recipe, entry[1], entry[0])
+
+
+def _file_name(model: Model) -> str:
+    sizes = [len(domain.labelled) for domain in model.domains]
+    return f"reference-{digest([model.digest, model.class_names, sizes])}.model"
 
 
 def parse_settings(text: bytes, path: Path) -> SavedChoices:

@@ -15,11 +15,12 @@ from segtransfer.quality.answers import COLUMNS, AnswerRows, read_answers
 from segtransfer.quality.audit import AuditResult, audit, judged, result_of
 from segtransfer.quality.strata import Audited
 
+ANSWERS = "audit.csv"
 _FEWEST = 20  # answers, below which the intervals say little
 
 
 class LiveAudit:
-    """Making one is slow. It goes on with the points on disk, and draws more if those are done.
+    """Goes on with the points on disk, or draws ``count`` more if those are done. That is slow.
 
     The answers never teach the model, so they stay valid for a later model or a corrected mask.
     """
@@ -28,10 +29,10 @@ class LiveAudit:
         self, model: Model, image: Image, mask: Any, count: int, progress: Progress
     ) -> None:
         self._image, self._names, autosave = image, model.class_names, Autosave(image)
-        self.path = autosave.folder / "audit.csv"
+        self.path = autosave.folder / ANSWERS
         sources: list[Any] = [self.path] if self.path.exists() else []
         given = read_answers(sources, autosave.unnamed, self._names) if sources else None
-        if given is None or (given.labels >= 0).all():
+        if given is None or (count and (given.labels >= 0).all()):
             seed = 0 if given is None else len(set(given.samples))
             sources.append(audit(model, image, mask=mask, n=count, seed=seed, progress=progress))
             given = read_answers(sources, autosave.unnamed, self._names)

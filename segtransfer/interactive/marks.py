@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from segtransfer._types import Array
+from segtransfer.editing.edit_list import Edit
 from segtransfer.io.annotations.clicks import (
     Clicks,
     click_rows,
@@ -93,6 +96,26 @@ def line_between(start: Array, end: Array) -> Array:
     """Return the voxels after ``start`` on a gapless line to ``end``."""
     steps = int(np.abs(end - start).max())
     return np.linspace(start, end, steps + 1)[1:].round().astype(np.int64)
+
+
+def rectangle(first: Array, last: Array) -> Array:
+    """Return the voxels on the sides of a box in the plane of y and x."""
+    corners = [first, np.r_[first[:3], last[3]], np.r_[first[:2], last[2:]]]
+    corners += [np.r_[first[:2], last[2], first[3]], first]
+    return np.vstack([first, *(line_between(*side) for side in pairwise(corners))])
+
+
+@lru_cache(maxsize=1)  # the same marks are not drawn again
+def prompt_marks(prompts: Edit | None) -> Marks:
+    """Return what steers an outline, to be drawn like marks."""
+    if prompts is None:
+        return ()
+    label = prompts.label or 1
+    marks = [Mark(label, point[None]) for point in prompts.points]
+    marks += [Mark(0, point[None]) for point in prompts.excluded]
+    if len(prompts.box):
+        marks.append(Mark(label, rectangle(*prompts.box), is_stroke=True))
+    return tuple(marks)
 
 
 def without_repeats(marks: Marks) -> Marks:

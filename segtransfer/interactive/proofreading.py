@@ -1,31 +1,42 @@
 """One image's objects and the user's edits to them, all kept on disk as they are made."""
 
 import json
+import math
 import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from segtransfer._errors import InputError
-from segtransfer._types import Progress
-from segtransfer.editing.actions import NotApplicable, applied
+from segtransfer._errors import Cancelled, InputError
+from segtransfer._types import Array, Progress
+from segtransfer.editing.actions import NotApplicable, applied, others_than, single_adds
 from segtransfer.editing.corrected import CorrectedObjects
 from segtransfer.editing.edit_list import Edit, read_edits, write_edits
-from segtransfer.editing.outliner import Outliner
+from segtransfer.editing.region_growing import RegionGrower
 from segtransfer.interactive.autosave import Autosave, reading_saved, write_json
-from segtransfer.interactive.object_table import ListedObjects, ObjectRow, read_object_table
+from segtransfer.interactive.object_table import (
+    Key,
+    ListedObjects,
+    ObjectRow,
+    ObjectTable,
+    measure_columns,
+    object_rows,
+)
 from segtransfer.interactive.worker import LatestWorker
 from segtransfer.io.annotations.labels import open_classes
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
+from segtransfer.io.tables import read_table
 from segtransfer.jobs.record import digest
 from segtransfer.model.model import Model, load_model
 from segtransfer.objects.mask import parse_min_size, spacing_um
 
 _CHOICES, _MODEL, _EDITS = "objects.json", "objects.model", "edits.csv"
+_MEASURED_UNASKED = 2**26  # voxels, up to which edited objects are measured again at once
 
 
 class _Outcome(NamedTuple):
@@ -57,9 +68,12 @@ class Proofreading:
         self._replayed_on: ListedObjects | None = None
         self._outcomes: list[_Outcome] = []
         self._fresh: set[Edit] = set()
-        self._seen: set[tuple[int, int]] = set()
+        self._seen: set[Key] = set()
+        self._undone: list[Edit] = []
+        self._remeasured: ObjectTable = {}
+        self._is_measure_wanted = False
         self._lock = threading.RLock()
-        self._worker = LatestWorker(self.catch_up, failed, changed)
+        self._worker = LatestWorker(self._serve, failed, changed)
         self._choices: dict[str, Any] = {}
         try:
             self._load()
@@ -88,7 +102,8 @@ class Proofreading:
         if not mask.exists():
             options: dict[str, Any] = {"instances": numbered, "table": table, "split": split}
             model.segment_to_file(image, mask, overwrite=True, progress=progress, **options)
-        listed, ids = read_object_table(table, self.steps), open_image(numbered)
+        (header, rows), ids = read_table(table), open_image(numbered)
+        listed = object_rows(rows)
         edited = CorrectedObjects(
             lambda region, frame: ids.read_stored(region, frame)[0],
             open_classes(mask, None).read,
@@ -98,22 +113,54 @@ class Proofreading:
             max((number for _, number in listed), default=0),
         )
         model.save(saved / _MODEL)
-        self._keep(split=split)
+        self._keep(split=split, kept={key: self._choices.get("kept", {}).get(key, [])})
         for other in set(saved.glob("objects-*")) - {folder}:
             shutil.rmtree(other, ignore_errors=True)
-        return ListedObjects(model, split, edited, listed)
+        voxel_size = float(self.steps[-3 if image.is_3d else -2 :].prod())
+        return ListedObjects(model, split, edited, listed, measure_columns(header), voxel_size)
+
+    def replayed(
+        self, progress: Progress, model: Model | None = None, split: bool = False
+    ) -> ListedObjects | None:
+        """If there are edits, find the objects and apply them, all on this thread."""
+        if self.edits and (model or self.was_found):
+            self.found = self.find(progress, model, split)
+            self.catch_up()
+        return self.objects
+
+    def was_found_by(self, model: Model, split: bool) -> bool:
+        is_split_alike = self.was_found and self._choices["split"] == split
+        return is_split_alike and is_same_model(load_model(self._autosave.folder / _MODEL), model)
 
     def use(self, found: ListedObjects) -> None:
         """Replay the edits on these objects."""
-        self.found, self._seen = found, set()
+        self.found, self._seen, self._remeasured = found, set(), {}
         self._worker.wake()
 
     def add(self, edit: Edit) -> None:
         self._fresh.add(edit)
+        self._undone = []
         self._set_edits(lambda edits: (*edits, edit))
 
+    def deletions(self, keys: Iterable[Key], progress: Progress) -> list[Edit]:
+        """Return the edits that delete some objects: one for each frame. This reads the objects."""
+        objects, points = self.objects, dict[int, list[Array]]()
+        assert objects is not None
+        rows = [objects.listed[key] for key in keys if key in objects.listed]
+        for done, row in enumerate(rows):
+            progress("Deleting", done, len(rows))
+            if (point := objects.edited.point_in(row.frame, row.number, row.box)) is not None:
+                points.setdefault(row.frame, []).append(point)
+        return [Edit("delete", np.array(inside)) for inside in points.values()]
+
     def undo(self) -> None:
+        self._undone += self.edits[-1:]
         self._set_edits(lambda edits: edits[:-1])
+
+    def redo(self) -> None:
+        if self._undone:
+            edit = self._undone.pop()
+            self._set_edits(lambda edits: (*edits, edit))
 
     def retract(self, edit: Edit) -> None:
         self._set_edits(lambda edits: tuple(one for one in edits if one is not edit))
@@ -124,21 +171,38 @@ class Proofreading:
         self._keep(min_size=text)
         self._worker.wake()
 
-    def next_doubtful(self) -> ObjectRow:
-        """Return the object that is most worth a look, among those not yet visited."""
-        rows = self.objects.listed.items() if self.objects else ()
-        unseen = [(row.doubt, key) for key, row in rows if row.doubt and key not in self._seen]
-        if self.objects is None or not unseen:
+    @property
+    def kept(self) -> set[Key]:
+        """The objects that the user has looked at and kept, until they are found anew."""
+        lists = self._choices.get("kept", {}).values()
+        return {(frame, number) for keys in lists for frame, number in keys}
+
+    def keep(self, key: Key) -> None:
+        (found,) = self._choices["kept"]
+        self._keep(kept={found: sorted(self.kept | {key})})
+
+    def pass_over(self, keys: Iterable[Key]) -> None:
+        self._seen.update(keys)
+
+    def next_doubtful(self, among: Sequence[ObjectRow]) -> ObjectRow:
+        """Return the object that is most worth a look, of those not yet visited, kept or edited."""
+        passed = self._seen | self.kept
+        unseen = [row for row in among if row.doubt and row[:2] not in passed]
+        if not unseen:
             self._seen.clear()
-            raise InputError("You have seen every object. The next press starts again.")
-        self._seen.add(key := max(unseen)[1])
-        return self.objects.listed[key]
+            raise InputError("You have seen every object. Any that you skipped come next.")
+        row = max(unseen, key=lambda one: one.doubt)
+        self._seen.add((row.frame, row.number))
+        return row
+
+    def measure_again(self) -> None:
+        self._is_measure_wanted = True
+        self._worker.wake()
 
     def catch_up(self) -> None:
-        """Apply the edits that are not applied yet. This is the thread's work."""
+        """Apply the edits that are not applied yet."""
         if (found := self.found) is None:
             return
-        outliner = Outliner(self.image, found.model.segmenter(self.image))
         edits, outcomes = self.edits, []
         if found is self._replayed_on:
             pairs = zip(self._outcomes, edits, strict=False)
@@ -146,7 +210,7 @@ class Proofreading:
         edited = outcomes[-1].objects if outcomes else found.edited
         for edit in edits[len(outcomes) :]:
             try:
-                edited = applied(edited, edit, self.steps, outliner)
+                edited = self._applied(edited, edit, found.model)
                 outcomes.append(_Outcome(edit, edited))
             except NotApplicable as error:
                 if edit in self._fresh:  # the user just missed the object, so drop the edit
@@ -157,12 +221,41 @@ class Proofreading:
             self._fresh.discard(edit)
         self._replayed_on, self._outcomes = found, outcomes
         min_voxels = parse_min_size(self.min_size or None, self.image)
-        self.objects = found.after(edited, min_voxels)
+        self.objects = found.after(edited, min_voxels, self._remeasured)
         self.stale = {n: one.error for n, one in enumerate(outcomes, 1) if one.error}
         self._changed()
 
     def close(self) -> None:
         self._worker.close()
+
+    def _serve(self) -> None:
+        """Catch up, and then measure the edited objects unless a further edit comes first."""
+        asked = (self.found, self.edits, self.min_size)
+        self.catch_up()
+        is_small = self.image.frames * math.prod(self.image.spatial_shape) <= _MEASURED_UNASKED
+        if self.objects is None or self.objects.is_measured:
+            return
+
+        def progress(stage: str, done: int, total: int) -> None:
+            if self._worker.is_closed or asked != (self.found, self.edits, self.min_size):
+                raise Cancelled
+
+        if is_small or self._is_measure_wanted:
+            table = self.objects.measured(self.image, progress).table
+            self._remeasured = object_rows(dict(zip(table, r, strict=True)) for r in table.rows())
+            self._is_measure_wanted = False
+            self.catch_up()
+
+    def _applied(self, objects: CorrectedObjects, edit: Edit, model: Model) -> CorrectedObjects:
+        """Earlier releases stored no outline with an add, so it is grown again as it was then."""
+        if edit.action != "add" or edit.outline is not None:
+            return applied(objects, edit, self.steps)
+        grower = RegionGrower(self.image, model.segmenter(self.image))
+        for one in single_adds(edit):
+            one = replace(one, label=objects.label_at(one.points[0]) or one.label)
+            outline, label = grower.grown(one, others_than(objects, one.points[0])) or (None, 0)
+            objects = applied(objects, replace(one, outline=outline, label=label), self.steps)
+        return objects
 
     def _set_edits(self, change: Callable[[tuple[Edit, ...]], tuple[Edit, ...]]) -> None:
         with self._lock:
@@ -186,3 +279,17 @@ class Proofreading:
             with reading_saved(path):
                 self._choices = dict(json.loads(path.read_bytes()))
         self.min_size = str(self._choices.get("min_size", ""))
+
+
+def is_same_model(first: Model, second: Model) -> bool:
+    own, other = ((one.digest, one.threshold, one.class_names) for one in (first, second))
+    return own == other
+
+
+def saved_proofreading(image: Image) -> Proofreading:
+    """Open the edits of an image that is not on screen."""
+
+    def failed(error: Exception) -> None:
+        raise error
+
+    return Proofreading(image, lambda: None, failed)

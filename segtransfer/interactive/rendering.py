@@ -41,7 +41,7 @@ class Picture:
     is_exact
         False for a first look, which the exact view replaces.
     is_cropped
-        Whether ``view`` is only the middle of what is on screen.
+        Whether ``view`` is only a part of what is on screen, and so is framed.
     iou
         Of the foreground with the truth, within ``view``; None where neither has any.
     """

@@ -24,11 +24,11 @@ from segtransfer.interactive.marks import (
 )
 from segtransfer.interactive.object_table import ListedObjects
 from segtransfer.interactive.preview import Previewer
-from segtransfer.interactive.proofreading import Proofreading
+from segtransfer.interactive.proofreading import is_same_model, saved_proofreading
 from segtransfer.interactive.reference import Marked, Point, Reference, finished
 from segtransfer.interactive.rendering import Picture, Show, Viewport
 from segtransfer.interactive.suggestion_queue import AHEAD, SuggestionQueue
-from segtransfer.interactive.worker import LatestWorker, collected_notes
+from segtransfer.interactive.worker import LatestWorker, taking_notes
 from segtransfer.io.annotations.clicks import Clicks
 from segtransfer.io.annotations.labels import Labels
 from segtransfer.io.images.image import Image
@@ -110,6 +110,8 @@ class Session:
         self._changed, self._failed = changed, failed
         self._previewer, self._fit = Previewer(image), _Fit()
         self._history: list[tuple[dict[str, Any], Array | None]] = []
+        self._undone: list[dict[str, Any]] = []
+        self._finished: tuple[_Fit, tuple[object, ...], Model] | None = None
         self._unjudged: list[tuple[Mark, Model]] = []
         self._was_predicted: dict[Mark, bool] = {}
         self._painted: SessionState | None = None
@@ -140,7 +142,7 @@ class Session:
             names=self.state.names | settings.names,
             threshold=settings.threshold,
         )
-        self._others = self.workspace.others(self.image)
+        self._others = self.workspace.others(self.image, self._failed)
 
     @property
     def is_busy(self) -> bool:
@@ -149,6 +151,22 @@ class Session:
     @property
     def has_model(self) -> bool:
         return self._fit.model is not None
+
+    @property
+    def model(self) -> Model | None:
+        """The latest fit, with the user's threshold and names. It may lag behind the marks."""
+        fit, choices = self._fit, (self.state.threshold, self.state.names)
+        if fit.model is None:
+            return None
+        if self._finished is None or self._finished[:2] != (fit, choices):
+            self._finished = (fit, choices, finished(fit.model, *choices))
+        return self._finished[2]
+
+    def has_made(self, other: Model) -> bool:
+        """Whether a model gives the same result as that of the present marks and choices."""
+        if (model := self.model) is None or not self._fit.serves(self.state):
+            return False
+        return is_same_model(model, other)
 
     @property
     def marks(self) -> Marks:
@@ -187,6 +205,10 @@ class Session:
     def can_undo(self) -> bool:
         return bool(self._history)
 
+    @property
+    def can_redo(self) -> bool:
+        return bool(self._undone)
+
     def choose(self, **choices: Any) -> None:
         """Change fields of the state."""
         if all(getattr(self.state, name) == value for name, value in choices.items()):
@@ -201,15 +223,20 @@ class Session:
         if choices.keys() & {"marks", "dropped", "names", "threshold"}:
             self._saving(self._save)
 
+    def start_from(self, reference: Reference) -> None:
+        """Take another reference, and forget what was chosen for the old one."""
+        self.choose(reference=reference, earlier=None, threshold=None, dropped=frozenset())
+
     def add(self, mark: Mark, answers: Array | None = None) -> None:
-        if not mark.is_stroke and (model := self._fit.model) is not None:
-            self._unjudged.append((mark, finished(model, self.state.threshold, self.state.names)))
+        if not mark.is_stroke and (model := self.model) is not None:
+            self._unjudged.append((mark, model))
         self.set_marks((*self.marks, mark), answers)
 
     def set_marks(self, marks: Marks, answers: Array | None = None, **choices: Any) -> None:
         """Replace the marks, those of the reference too, as one step that can be undone."""
         state, held = self.state, set(self._fit.held)
         self._history.append(({key: getattr(state, key) for key in _UNDONE}, answers))
+        self._undone = []
         removed = (tuple(mark.points[0].tolist()) for mark in held & set(self.marks) - set(marks))
         own = without_repeats(tuple(mark for mark in marks if mark not in held))
         self.choose(marks=own, dropped=state.dropped.union(removed), **choices)
@@ -218,11 +245,17 @@ class Session:
         """Take back the last change of the marks. A point that was answered is asked again."""
         if self._history:
             choices, answered = self._history.pop()
+            self._undone.append({key: getattr(self.state, key) for key in _UNDONE})
             if answered is not None:
                 self.suggestions.ask_again(answered)
             if len(choices["names"]) <= len(self.state.names):  # only a deleted class comes back
                 del choices["names"]
             self.choose(**choices)
+
+    def redo(self) -> None:
+        if self._undone:
+            self._history.append(({key: getattr(self.state, key) for key in _UNDONE}, None))
+            self.choose(**self._undone.pop())
 
     def add_class(self, name: str) -> None:
         self.rename_class(len(self.class_names), name)
@@ -238,6 +271,7 @@ class Session:
             raise InputError("The background keeps its name. Choose another class first.")
         if not name.strip() or name.strip() in self.class_names:
             raise InputError(f"The class name {name!r} is empty or taken. Give another.")
+        self._undone = []
         self.choose(names=self.state.names | {label: name.strip()})
 
     def delete_class(self, label: int) -> None:
@@ -276,26 +310,32 @@ class Session:
             raise InputError("There is no model yet. Pick a reference, or click an object.")
         return finished(model, state.threshold, state.names)
 
-    def marked(self, state: SessionState, extra: Marks = ()) -> list[Marked]:
+    def marked(self, state: SessionState) -> list[Marked]:
         """Return the images that teach, in the order of their series."""
-        own = Marked(self.image, (*state.marks, *extra), state.dropped)
+        own = Marked(self.image, state.marks, state.dropped)
         images = {n: other for n, other in self._others.items() if other.marks or other.dropped}
         if own.marks or own.dropped or not images:
             images[self.workspace.settings.current] = own
         return [images[number] for number in sorted(images)]
 
     def learn(self, state: SessionState, progress: Progress) -> Reference | None:
-        """Return a reference with a network learnt from all marks and edits, if that helps."""
+        """Return a reference with a network learnt from all marks and edits.
+
+        Return None if learning did not help.
+        """
+        place = self.workspace.settings.current
+        images = self._others | {place: Marked(self.image, state.marks, state.dropped)}
         marked = []
-        for one in self.marked(state, _edits_as_marks(state.objects)):
-            if one.image is not self.image:
-                proofreading = Proofreading(one.image, lambda: None, lambda error: None)
-                if proofreading.edits and proofreading.was_found:
-                    proofreading.found = proofreading.find(progress)
-                    proofreading.catch_up()
-                one = one._replace(marks=one.marks + _edits_as_marks(proofreading.objects))
-            marked.append(one)
-        return state.reference.learnt(marked, progress)
+        for number, one in sorted(images.items()):
+            objects = (
+                state.objects
+                if number == place
+                else saved_proofreading(one.image).replayed(progress)
+            )
+            one = one._replace(marks=one.marks + _edits_as_marks(objects))
+            if one.marks or one.dropped:
+                marked.append(one)
+        return state.reference.learnt(marked or [Marked(self.image)], progress)
 
     def close(self) -> None:
         self._worker.close()
@@ -356,7 +396,7 @@ class Session:
             self._was_predicted[mark] = mask.item() == mark.label
 
     def _refit(self, state: SessionState, progress: Progress) -> None:
-        fit = self._fit
+        fit, notes = self._fit, list[str]()
         try:
             if fit.state.reference is not state.reference or fit.model is None:
                 fit = _Fit()
@@ -367,17 +407,14 @@ class Session:
                 if base is not None or state.marks or self.workspace.settings.recipe:
                     self._saving(lambda: self.workspace.keep(state.reference, state.earlier))
             progress("Fitting", 0, 1)
-            with collected_notes() as notes:
+            with taking_notes(notes.append):
                 model = state.reference.fitted(self.marked(state), progress)
         except Cancelled:
             raise
         except Exception as error:  # recorded as a fit with no model, so that it is told once
             model, notes = None, []
             self._failed(error)
-        self._fit, self.notes = (
-            replace(fit, state=state, model=model),
-            [n.getMessage() for n in notes],
-        )
+        self._fit, self.notes = replace(fit, state=state, model=model), notes
 
     def _show_first_look(self, base: Model, state: SessionState) -> None:
         """Surveying a huge volume takes seconds, so show the reference on this view meanwhile."""

@@ -1,11 +1,9 @@
 """A thread that always works towards the newest request, and the notes that it logs meanwhile."""
 
 import logging
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from logging.handlers import BufferingHandler
 
 from segtransfer._errors import Cancelled
 from segtransfer._wording import THREAD_SPELLING, as_control
@@ -53,14 +51,22 @@ class LatestWorker:
             return self.is_busy
 
 
+class _Notes(logging.Handler):
+    def __init__(self, take: Callable[[str], None]) -> None:
+        super().__init__()
+        self._take, self._thread = take, threading.get_ident()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self._thread:
+            self._take(record.getMessage())
+
+
 @contextmanager
-def collected_notes() -> Iterator[list[logging.LogRecord]]:
-    """Give a list that fills with what this thread logs."""
-    handler, thread = BufferingHandler(sys.maxsize), threading.get_ident()
-    handler.addFilter(lambda record: record.thread == thread)
-    logger = logging.getLogger("segtransfer")
+def taking_notes(take: Callable[[str], None]) -> Iterator[None]:
+    """Pass on each message that this thread logs."""
+    handler, logger = _Notes(take), logging.getLogger("segtransfer")
     logger.addHandler(handler)
     try:
-        yield handler.buffer
+        yield
     finally:
         logger.removeHandler(handler)

@@ -17,6 +17,8 @@ from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner
 
 _ENDINGS = {
+    "edits": ("an edits list", (".csv",)),
+    "painted": ("painted voxels", (".csv",)),
     "table": ("a CSV table", (".csv", ".txt")),
     "segments": ("a CSV table", (".csv", ".txt")),
     "swc": ("an SWC tracing", (".swc",)),

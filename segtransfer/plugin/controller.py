@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,24 +17,35 @@ from segtransfer._wording import counted
 from segtransfer.interactive.archive import SUFFIX, open_session
 from segtransfer.interactive.autosave import Workspace
 from segtransfer.interactive.object_table import ListedObjects
+from segtransfer.interactive.pending_outline import PendingOutline
 from segtransfer.interactive.proofreading import Proofreading
 from segtransfer.interactive.reference import Reference, file_reference
+from segtransfer.interactive.series import add_images, is_present, open_series
 from segtransfer.interactive.session import Session
 from segtransfer.plugin.annotator import Annotator, Mode
-from segtransfer.plugin.file_menu import OPEN_PANELS, read_layers
+from segtransfer.plugin.file_menu import OPEN_PANELS, LayerData, read_layers
 from segtransfer.plugin.layer_source import LayerSource, OpenedLayer, full_data, labels_of
 from segtransfer.plugin.overlays import free_layers_in_canvas_context
 from segtransfer.plugin.placement import Placement
 from segtransfer.plugin.tasks import Mailbox, Task, attempt, notify
 
-FIND, LEARN, AUDIT = "find objects", "learn", "audit"
+FIND, LEARN, AUDIT, REVIEW = "find objects", "learn", "audit", "review"
+_MODES: dict[str, Mode] = {
+    "Objects": "correct",
+    "Audit": "audit",
+    "Save": "look",
+}
+_CARRIED = ("label", "brush", "is_outlined")  # from one image of a series to the next
 _SERIES = "segtransfer series"
 _CACHE_BYTES = 3 * 2**29  # the features of a full screen, and of the patches for suggestions
 _GEOMETRY = ("data", "scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
 
 
 class Controller:
-    """Lives on the GUI thread. ``listeners`` are called after each change."""
+    """Lives on the GUI thread. ``listeners`` are called after each change.
+
+    ``step_keys`` has, by step and key, what a key does that means something else in each step.
+    """
 
     def __init__(self, viewer: Any) -> None:
         self.viewer, self.mailbox = viewer, Mailbox()
@@ -41,6 +53,8 @@ class Controller:
         self.layer: Any = None
         self.listeners: list[Callable[[], None]] = []
         self.step = "Image"
+        self.step_keys: dict[tuple[str, str], Callable[[], object]] = {}
+        self._carried: dict[str, Any] = {}
         self.series: Workspace | None = None
         self.reference, self._is_reference_new = Reference(), False
         self.truth: Any = None
@@ -63,7 +77,7 @@ class Controller:
     @property
     def is_busy(self) -> bool:
         own = self.annotator
-        is_computing = own is not None and (own.session.is_busy or own.proofreading.is_busy)
+        is_computing = own is not None and own.is_busy
         is_running = any(task.is_running for task in self._tasks.values())
         return is_computing or is_running or not self.mailbox.is_empty
 
@@ -73,6 +87,8 @@ class Controller:
 
     def go_to(self, step: str) -> None:
         self.step = step
+        if self.annotator is not None:
+            self.annotator.set_mode(_MODES.get(step, "teach"))
         self.changed()
 
     def task(self, name: str) -> Task | None:
@@ -109,22 +125,32 @@ class Controller:
         except InputError as error:
             notify(error)
             return
-        series = self.series
+        series, chosen = self.series, self.reference if self._is_reference_new else None
+        failed = self.mailbox.post_error
 
-        def read(progress: Progress) -> tuple[OpenedLayer, Session, Proofreading]:
-            opened, failed = source.open(), self.mailbox.post_error
+        def read(progress: Progress) -> tuple[OpenedLayer, Session, Proofreading, bool]:
+            opened = source.open()
             session = Session(opened.image, self.changed, failed, series)
-            return opened, session, Proofreading(opened.image, self.changed, failed)
+            is_origin = False
+            if chosen is not None and session.workspace.settings.recipe:
+                with suppress(InputError):  # the fit will report it
+                    is_origin = session.workspace.has_origin(chosen)
+            return opened, session, Proofreading(opened.image, self.changed, failed), is_origin
 
-        def begin(result: tuple[OpenedLayer, Session, Proofreading]) -> None:
-            opened, session, proofreading = result
+        def begin(result: tuple[OpenedLayer, Session, Proofreading, bool]) -> None:
+            opened, session, proofreading, is_origin = result
             typed = session.workspace.settings.opening
             again = (str(typed.get("axes", "")).replace("c", ""), str(typed.get("spacing", "")))
             if any(again) and not self._has_typed and again != self._overrides:
                 self.set_image(layer, *again)
                 return
             placement = Placement(self.viewer, layer, source.axes, source.shape)
-            self.annotator = Annotator(session, proofreading, opened, placement, self.changed)
+            outline = PendingOutline(opened.image, self.changed, failed)
+            self.annotator = Annotator(
+                session, proofreading, outline, opened, placement, self.changed, self._press
+            )
+            if is_origin and self.reference is chosen:  # the same command goes on with the work
+                self._is_reference_new = False
             self._resume(self.annotator, source.name)
             self.set_truth(self.truth)
 
@@ -139,9 +165,7 @@ class Controller:
         """One that the user has not chosen gives way to the one that the image was left with."""
         self.reference, self._is_reference_new = reference, is_chosen and self.annotator is None
         if self.annotator is not None:
-            self.annotator.session.choose(
-                reference=reference, earlier=None, threshold=None, dropped=frozenset()
-            )
+            self.annotator.session.start_from(reference)
         self.changed()
 
     def open_files(self, paths: Sequence[str]) -> None:
@@ -154,19 +178,35 @@ class Controller:
             self._leave_image()
             paths, opening = open_session(Path(paths[0]))
             self._is_reference_new = False
-        self.series = Workspace.of_series(paths) if len(paths) > 1 else None
+        self.series = open_series(paths) if len(paths) > 1 else None
         if self.series is not None:
-            self.series.load()
             self.turn(0)
         else:
-            self._add_layers(paths[0], opening)
+            self._add_layers(read_layers(paths[0], as_labels=False), opening)
+
+    def add_images(self, paths: Sequence[str]) -> None:
+        """Add images to the series. An image that was open alone starts one with them."""
+        if self.series is not None:
+            add_images(self.series, paths)
+            self.changed()
+        elif self.annotator is not None and self.annotator.opened.path is not None:
+            self.open_files(list(dict.fromkeys([self.annotator.opened.path, *paths])))
+        elif paths:
+            self.open_files(paths)
 
     def turn(self, by: int) -> None:
-        """Show another image of the series in place of this one."""
-        if (series := self.series) is not None:
-            number = (series.settings.current + by) % len(series.series)
-            series.update(current=number)
-            self._add_layers(series.series[number], series.settings.opening)
+        """Show another image of the series in place of this one, passing over missing files."""
+        if (series := self.series) is None:
+            return
+        count, start = len(series.series), series.settings.current + by
+        places = ((start + (-n if by < 0 else n)) % count for n in range(count))
+        number = next((at for at in places if is_present(series.series[at])), start % count)
+        if self.annotator is not None:
+            self._carried = {name: getattr(self.annotator, name) for name in _CARRIED}
+        layers = read_layers(series.series[number], as_labels=False)
+        self._leave_image()
+        series.update(current=number)
+        self._add_layers(layers, series.settings.opening)
 
     def find_objects(self, split: bool | None = None) -> None:
         """Segment the whole image with the model as it is now, or with None as was done last."""
@@ -181,14 +221,15 @@ class Controller:
 
         self.start(FIND, work, proofreading.use)
 
-    def _add_layers(self, path: str, opening: dict[str, Any]) -> None:
-        layers = [Layer.create(*data) for data in read_layers(path, as_labels=False)]
+    def _add_layers(self, read: list[LayerData], opening: dict[str, Any]) -> None:
+        layers = [Layer.create(*data) for data in read]
         self._leave_image()
         for old in [one for one in self.viewer.layers if _SERIES in one.metadata]:
             self.viewer.layers.remove(old)
         for layer in layers:
             layer.metadata.update({_SERIES: self.series} if self.series else {})
             self.viewer.add_layer(layer)
+        self.viewer.fit_to_view()
         self._has_typed = False
         self.set_image(layers[min(int(opening.get("channel", -1)), len(layers) - 1)])
 
@@ -198,8 +239,10 @@ class Controller:
     def _resume(self, annotator: Annotator, name: str) -> None:
         session, saved = annotator.session, annotator.session.workspace.settings
         restored = [counted(len(session.state.marks), "mark")] if session.state.marks else []
-        if self._is_reference_new or saved.recipe is None:
-            session.choose(reference=self.reference, earlier=None)
+        if saved.recipe is None:
+            session.choose(reference=self.reference)
+        elif self._is_reference_new:
+            session.start_from(self.reference)
         elif self.reference.stored and self.reference.stored == session.state.reference.stored:
             session.choose(reference=self.reference)  # it is loaded already
         elif not session.state.reference.is_recipe:
@@ -210,6 +253,11 @@ class Controller:
         session.choose(view=annotator.placement.visible())
         if annotator.proofreading.edits:
             restored.append(counted(len(annotator.proofreading.edits), "edit"))
+        for choice, value in self._carried.items():
+            setattr(annotator, choice, value)
+        self._carried = {}
+        if self.series is not None and saved.min_size not in ("", annotator.proofreading.min_size):
+            attempt(partial(annotator.proofreading.set_min_size, saved.min_size))
         if annotator.proofreading.was_found:
             self.find_objects()
         if restored and self.series is None:
@@ -241,8 +289,7 @@ class Controller:
             if not OPEN_PANELS:
                 CACHE.resize(USUAL_BYTES)
         if self.annotator is not None:
-            self.annotator.session.close()
-            self.annotator.proofreading.close()
+            self.annotator.stop_work()
 
     def close(self) -> None:
         """Stop, and leave a viewer that stays open as it was found."""
@@ -252,7 +299,7 @@ class Controller:
         self._leave_image()
 
     def _leave_image(self) -> None:
-        for name in ("image", "truth", "marks", FIND, LEARN, AUDIT):
+        for name in ("image", "truth", "marks", FIND, LEARN, AUDIT, REVIEW):
             self.cancel(name)
         if self.layer is not None:
             for name in _GEOMETRY:
@@ -267,17 +314,31 @@ class Controller:
     def _reopen(self) -> None:
         self.set_image(self.layer, *self._overrides)
 
-    def _mode(self, annotator: Annotator) -> Mode:
-        if self.step == "Objects" or (self.step == "Save" and annotator.proofreading.objects):
-            return "correct"
-        return "audit" if self.step == "Audit" else "teach"
+    def _press(self, key: str) -> None:
+        if action := self.step_keys.get((self.step, key)):
+            action()
+            self.changed()
+
+    def _note_status(self, series: Workspace, annotator: Annotator) -> None:
+        counts = {
+            "mark": len(annotator.session.state.marks),
+            "edit": len(annotator.proofreading.edits),
+        }
+        work = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
+        saved, fingerprint = series.settings, annotator.session.image.fingerprint()
+        if saved.status.get(saved.current) != (work or "seen"):
+            marked = saved.marked | ({fingerprint: saved.current} if work else {})
+            with suppress(InputError):  # the session reports that nothing can be saved
+                series.update(status=saved.status | {saved.current: work or "seen"}, marked=marked)
 
     def _refresh(self) -> None:
         if self.layer is not None and self.layer not in self.viewer.layers:
             self._leave_image()
         if self.annotator is not None:
-            self.annotator.mode = self._mode(self.annotator)
+            self.annotator.set_mode(_MODES.get(self.step, "teach"))
             self.reference = self.annotator.session.state.reference
             self.annotator.refresh()
+            if self.series is not None:
+                self._note_status(self.series, self.annotator)
         for listener in self.listeners:
             listener()

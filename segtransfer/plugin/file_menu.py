@@ -18,7 +18,7 @@ from segtransfer.plugin.layer_source import ORIGIN, LayerSource, Origin, layer_a
 
 LayerData = tuple[Any, dict[str, Any], str]
 KIND, CLASSES = "segtransfer kind", "segtransfer classes"
-_MOST_PAINTABLE_BYTES = 2**28
+MOST_PAINTABLE_BYTES = 2**28
 OPEN_PANELS: list[Callable[[str], None]] = []
 """For each open panel, what takes a model or a session that is dropped on the viewer."""
 
@@ -72,7 +72,7 @@ def read_layers(path: str, *, as_labels: bool | None = None) -> list[LayerData]:
         options = common | {"metadata": {ORIGIN: Origin(path, channel, levels[0].name)}}
         if as_labels:
             options["metadata"] |= {KIND: record.get("kind"), CLASSES: record.get("class_names")}
-            levels = [np.array(levels[0])] if levels[0].nbytes <= _MOST_PAINTABLE_BYTES else levels
+            levels = [np.array(levels[0])] if levels[0].nbytes <= MOST_PAINTABLE_BYTES else levels
         options["multiscale"] = len(levels) > 1
         if not as_labels:
             options |= {"rgb": image.is_rgb, "contrast_limits": _contrast(image, channel)}

@@ -1,6 +1,7 @@
 """The mouse and keys on the canvas. They act while the image or one of our layers is selected."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from segtransfer._types import Array
 from segtransfer.interactive.marks import line_between
 from segtransfer.plugin.placement import Placement
+from segtransfer.plugin.tasks import attempt
 
 _LEFT, _RIGHT = 1, 2
 _STEADY_PIXELS = 4  # a press that moves further is a drag
@@ -26,11 +28,11 @@ class Gestures:
         keys: Mapping[str, Callable[[], None]],
         clicked: Callable[[Array], None],
         scribbled: Callable[[Array, bool], None],
-        erased: Callable[[Array], None],
+        right_clicked: Callable[[Array], None],
         doubled: Callable[[], None],
     ) -> None:
         self._placement, self._keys = placement, keys
-        self._clicked, self._scribbled, self._erased = clicked, scribbled, erased
+        self._clicked, self._scribbled, self._right_clicked = clicked, scribbled, right_clicked
         self._doubled = doubled
         self._keymaps: list[tuple[Any, dict[Any, Any]]] = []
 
@@ -39,7 +41,7 @@ class Gestures:
         layer.mouse_drag_callbacks.append(self._pressed)
         layer.mouse_double_click_callbacks.append(self._pressed_again)
         for key, action in self._keys.items():
-            layer.bind_key(key, lambda _, action=action: action(), overwrite=True)
+            layer.bind_key(key, lambda _, action=action: attempt(action), overwrite=True)
 
     def is_attached(self, layer: Any) -> bool:
         return any(layer is other for other, _ in self._keymaps)
@@ -66,7 +68,7 @@ class Gestures:
                 voxel = None
             yield
         if voxel is not None and button in (_LEFT, _RIGHT):
-            (self._clicked if button == _LEFT else self._erased)(voxel)
+            attempt(partial(self._clicked if button == _LEFT else self._right_clicked, voxel))
 
     def _pressed_again(self, layer: Any, event: Any) -> None:
         if event.button == _LEFT:
@@ -81,7 +83,7 @@ class Gestures:
                 stroke = np.concatenate([stroke, piece])
             last, is_done = voxel, event.type == "mouse_release"
             if len(stroke):
-                self._scribbled(stroke, is_done)
+                attempt(partial(self._scribbled, stroke, is_done))
             if is_done:
                 return
             yield

@@ -9,6 +9,7 @@ from typing import Any
 from segtransfer._errors import InputError
 from segtransfer.interactive.archive import SUFFIX
 from segtransfer.interactive.reference import Reference
+from segtransfer.interactive.series import series_folder, without_outputs
 from segtransfer.io.images.opening import open_image
 from segtransfer.model.model import load_model
 from segtransfer.studies.image_list import list_inputs
@@ -33,16 +34,18 @@ def has_display() -> bool:
 def open_viewer(*paths: str, model: str | None = None) -> tuple[Any, Any]:
     """Return a new viewer and its panel. Several images or photographs make a series."""
     import napari
+    from qtpy.QtWidgets import QApplication
 
     # A bad path opens no window.
     loaded = None if model is None else load_model(model)
     files = files_to_open(paths) if paths else []
     viewer = napari.Viewer()
     panel = viewer.window.add_plugin_dock_widget("segtransfer", "Adapt and segment")[1]
-    if files:
-        panel.controller.open_files(files)
     if loaded is not None:
         panel.controller.set_reference(Reference(lambda _: loaded, title=Path(str(model)).name))
+    if files:
+        QApplication.processEvents()  # the panel takes its place before the image is fitted in
+        panel.controller.open_files(files)
     return viewer, panel
 
 
@@ -55,6 +58,10 @@ def files_to_open(paths: Sequence[str]) -> list[str]:
     listed = [item.url or str(item.path) for item in list_inputs(paths, os.devnull)]
     if len(paths) != 1:
         return listed
+    if len(listed) > 1:
+        images = without_outputs(listed)
+        if len(images) < len(listed) or series_folder(images).exists():
+            return images  # they have been worked on one by one
     try:  # a folder is one stack, unless it is of colour photographs or cannot be one
         stack = open_image(paths[0])
     except InputError:

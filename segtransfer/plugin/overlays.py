@@ -1,32 +1,49 @@
 """The layers that show marks and previews. None is larger than the screen or the marks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from napari.layers import Image, Labels, Points
-from napari.utils.colormaps import Colormap, DirectLabelColormap
+from napari.utils.colormaps import Colormap, CyclicLabelColormap, DirectLabelColormap
 from napari.utils.colormaps.standardize_color import transform_color
 from qtpy.QtGui import QOpenGLContext
 
 from segtransfer._types import Array
+from segtransfer.editing.masks import ObjectMask, corner_of
 from segtransfer.interactive.marks import Marks, as_table
 from segtransfer.interactive.rendering import Picture
+from segtransfer.plugin.file_menu import LayerData
 from segtransfer.plugin.placement import Placement
 
-# From the background on. The first ones stand out on grey and on a red fundus.
+# From the background on. They are bright, so as to stand out on grey and on an orange fundus, and
+# the first ones differ in blue and in lightness, which red-green colour blindness leaves intact.
 CLASS_COLOURS = (
-    *("#ff9d1f", "#00ff40", "#ff5fd2", "#19f0ff", "#3d8bff"),
-    *("#b388ff", "#ff4040", "#b08968", "#f2f2f2"),
+    *("#3d5afe", "#00e5ff", "#ffea00", "#f032e6", "#69f0ae"),
+    *("#b388ff", "#ffffff", "#00a152", "#ff9ec4"),
 )
+_OBJECT_COLOURS = ("#00e5ff", "#ffea00", "#f032e6", "#448aff", "#69f0ae", "#b388ff", "#aeea00")
 OURS = "segtransfer overlay"
-_SCREEN_SIZES = {"clicks": [11], "scribbles": [4], "next point": [40, 6]}  # a ring and its middle
-_ORDER = ("prediction", "uncertainty", "errors", "objects", "scribbles", "clicks", "next point")
+_SCREEN_SIZES = {"clicks": [12], "scribbles": [4], "next point": [40, 6]}  # a ring and its middle
+_PICTURES = ("prediction", "uncertainty", "errors", "objects")
+_ORDER = (*_PICTURES, "outline", "scribbles", "clicks", "next point")
+_OPACITY = 0.4
 
 
-def class_colour(label: int) -> str:
-    return CLASS_COLOURS[label and 1 + (label - 1) % (len(CLASS_COLOURS) - 1)]
+def class_colour(label: int, chosen: Mapping[int, str]) -> str:
+    return chosen.get(label) or CLASS_COLOURS[label and 1 + (label - 1) % (len(CLASS_COLOURS) - 1)]
+
+
+def object_colours() -> CyclicLabelColormap:
+    """napari's own have greys and browns, which vanish on EM and on a fundus."""
+    return CyclicLabelColormap(colors=["transparent", *_OBJECT_COLOURS])
+
+
+def class_colours(chosen: Mapping[int, str]) -> DirectLabelColormap:
+    colours = {label: class_colour(label, chosen) for label in range(1, 256)}
+    return DirectLabelColormap(color_dict=colours | {0: "transparent", None: "transparent"})
 
 
 def is_overlay(layer: Any) -> bool:
@@ -34,12 +51,18 @@ def is_overlay(layer: Any) -> bool:
 
 
 class Overlays:
-    """Makes each layer when it is needed, so the user may rename or remove any of them."""
+    """Makes each layer when it is needed, so the user may rename or remove any of them.
 
-    def __init__(self, placement: Placement, added: Callable[[Any], None]) -> None:
+    ``whole`` gives all of a kind of picture, which napari gets when it saves or copies the layer.
+    """
+
+    def __init__(
+        self, placement: Placement, added: Callable[[Any], None], whole: Callable[[str], LayerData]
+    ) -> None:
+        self._whole, self._colours = whole, dict[int, str]()
         self._placement, self._viewer, self._added = placement, placement.viewer, added
         self._layers: dict[str, Any] = {}
-        self._shown: dict[str, object] = {}
+        self._shown: dict[str, Any] = {}
         self._kind: str | None = None
         self._zoom, self._is_hidden = 0.0, False
 
@@ -47,6 +70,42 @@ class Overlays:
         """Return the layer that has a role, or None if the viewer has none."""
         layer = self._layers.get(role)
         return layer if layer is not None and layer in self._viewer.layers else None
+
+    def set_colours(self, chosen: Mapping[int, str]) -> None:
+        if chosen != self._colours:
+            self._colours = dict(chosen)
+            self._shown |= dict.fromkeys(self._shown.keys() & {"clicks", "scribbles"})
+            if (layer := self.layer("prediction")) is not None:
+                layer.colormap = class_colours(chosen)
+
+    def show_highlight(self, frame: int, mask: ObjectMask | None) -> None:
+        """Draw one object's rim in white."""
+        shown, layer = self._shown.get("outline"), self.layer("outline")
+        if mask is None:
+            if self._shown.pop("outline", None) is not None and layer is not None:
+                layer.visible = False
+            return
+        if (
+            shown is not None
+            and shown.region == mask.region
+            and np.array_equal(shown.where, mask.where)
+        ):
+            return
+        self._shown["outline"] = mask
+        # napari draws no rim along the edge of an array.
+        margin = np.array([0, 5, 5])
+        values = self._placement.arranged(np.pad(mask.where, margin[:, None]).view(np.uint8))
+        offset = self._placement.indices(np.r_[frame, corner_of(mask.region) - margin])
+        if layer is None:
+            white = DirectLabelColormap(color_dict={1: "white", None: "transparent"})
+            options = self._placement.transform() | {"name": "outline", "colormap": white}
+            layer = Labels(values, translate=offset, opacity=1, **options)
+            layer.contour = self._rim_width
+            self._add("outline", layer)
+        else:
+            layer.visible = True  # first, or napari keeps the old extent
+            layer.data, layer.translate = values, offset
+        layer.editable = False
 
     def show_picture(self, picture: Picture | None) -> None:
         if picture is self._shown.get("picture"):
@@ -61,6 +120,10 @@ class Overlays:
             if (layer := self.layer(picture.kind)) is None:
                 layer = _picture_layer(picture.kind, values, offset, self._placement.transform())
                 layer.visible = not self._is_hidden
+                if picture.kind == "prediction":
+                    layer.colormap = class_colours(self._colours)
+                if picture.kind != "errors":
+                    layer.as_layer_data_tuple = partial(self._saved_as, layer, picture.kind)
                 self._add(picture.kind, layer)
             else:
                 if not np.array_equal(layer.translate, offset):
@@ -79,7 +142,7 @@ class Overlays:
             layer.visible = not is_hidden
         if isinstance(layer, Labels) and is_outlined != layer.metadata.get("is_outlined", False):
             layer.metadata["is_outlined"] = is_outlined
-            layer.contour, layer.opacity = (1, 1.0) if is_outlined else (0, 0.45)
+            layer.contour, layer.opacity = (1, 1.0) if is_outlined else (0, _OPACITY)
         self._is_hidden = is_hidden
 
     def show_marks(self, marks: Marks) -> None:
@@ -100,6 +163,8 @@ class Overlays:
         """Keep the marks at one size on screen."""
         if (zoom := self._viewer.scene.camera.zoom) != self._zoom:
             self._zoom = zoom
+            if (rim := self.layer("outline")) is not None and rim.contour != self._rim_width:
+                rim.contour = self._rim_width
             for role in _SCREEN_SIZES:
                 if (layer := self.layer(role)) is not None:
                     self._resize(role, layer)
@@ -108,6 +173,15 @@ class Overlays:
         for role in self._layers:
             if (layer := self.layer(role)) is not None:
                 self._viewer.layers.remove(layer)
+
+    @property
+    def _rim_width(self) -> int:
+        """In voxels, so that it is about two pixels on screen."""
+        return int(np.clip(2.4 / (self._viewer.scene.camera.zoom * self._placement.pixel), 1, 4))
+
+    def _saved_as(self, layer: Any, kind: str) -> LayerData:
+        data, options, layer_type = self._whole(kind)
+        return data, type(layer).as_layer_data_tuple(layer)[1] | options, layer_type
 
     def _set_points(self, role: str, voxels: Array, labels: Array | None) -> None:
         indices, layer = self._placement.indices(voxels), self.layer(role)
@@ -122,8 +196,12 @@ class Overlays:
         if labels is None:
             layer.border_width = [0.06, 0.5][: len(voxels)]
         elif len(voxels):
-            colours = transform_color([class_colour(n) for n in range(labels.max() + 1)])
+            colours = transform_color(
+                [class_colour(n, self._colours) for n in range(labels.max() + 1)]
+            )
             layer.face_color = colours[labels]
+            if role == "clicks":  # the shape tells background from object, whatever the colours
+                layer.symbol = np.where(labels, "disc", "square")
         layer.selected_data, layer.editable = set(), False
 
     def _resize(self, role: str, layer: Any) -> None:
@@ -154,19 +232,15 @@ def _picture_layer(kind: str, values: Array, offset: Array, transform: dict[str,
         glow = Colormap([[1, 0.2, 0.8, 0], [1, 0.2, 0.8, 1]], name="uncertainty")
         layer = Image(values, rgb=False, colormap=glow, contrast_limits=(0, 1), **options)
         layer.opacity = 0.8
-    elif kind == "objects":
-        layer = Labels(values, opacity=0.45, **options)
     else:
-        colours = {label: class_colour(label) for label in range(1, 256)}
-        colormap = DirectLabelColormap(color_dict=colours | {0: "transparent", None: "transparent"})
-        layer = Labels(values, colormap=colormap, opacity=0.45, **options)
+        layer = Labels(values, colormap=object_colours(), opacity=_OPACITY, **options)
     layer.bounding_box.points, layer.bounding_box.line_color = False, "white"
     return layer
 
 
 def _points_layer(role: str, indices: Array, transform: dict[str, Any]) -> Any:
     styles: dict[str, dict[str, Any]] = {
-        "clicks": {"border_color": "black", "border_width": 0.14},
+        "clicks": {"border_color": "white", "border_width": 0.22},
         "scribbles": {"border_width": 0, "antialiasing": 0},
         "next point": {"face_color": "transparent", "border_color": "yellow", "border_width": 0.08},
     }

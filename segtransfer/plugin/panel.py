@@ -16,15 +16,19 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from segtransfer.interactive.autosave import Workspace
+from segtransfer.interactive.series import is_present
+from segtransfer.io.address import without_secrets
 from segtransfer.plugin.annotator import Annotator
 from segtransfer.plugin.controller import Controller
 from segtransfer.plugin.steps.audit_step import AuditStep
 from segtransfer.plugin.steps.click_step import ClickStep
-from segtransfer.plugin.steps.controls import Caption, Step, button, row, switch
+from segtransfer.plugin.steps.controls import Caption, Choice, Step, button, row, switch
 from segtransfer.plugin.steps.image_step import ImageStep
 from segtransfer.plugin.steps.learn_step import LearnStep
 from segtransfer.plugin.steps.objects_step import ObjectsStep
 from segtransfer.plugin.steps.save_step import SaveStep
+from segtransfer.plugin.tasks import attempt
 
 
 class Panel(QWidget):
@@ -36,14 +40,8 @@ class Panel(QWidget):
         self.click, self.learn = ClickStep(controller), LearnStep(controller)
         self.objects, self.audit = ObjectsStep(controller), AuditStep(controller)
         self.save = SaveStep(controller)
-        self.sections: dict[str, Step] = {
-            "Image": self.image,
-            "Click": self.click,
-            "Learn": self.learn,
-            "Objects": self.objects,
-            "Audit": self.audit,
-            "Save": self.save,
-        }
+        steps = (self.image, self.click, self.learn, self.objects, self.audit, self.save)
+        self.sections: dict[str, Step] = {step.name: step for step in steps}
         self.steps, self._pages, grid = {}, QStackedWidget(), QGridLayout()
         grid.setSpacing(3)
         for number, (name, section) in enumerate(self.sections.items()):
@@ -53,8 +51,10 @@ class Panel(QWidget):
             controller.listeners.append(section.refresh)
         self.previous = button("<", partial(controller.turn, -1), "The previous image")
         self.next = button(">", partial(controller.turn, 1), "The next image")
-        self._place, self._series = Caption(lines=1), QWidget()
-        self._series.setLayout(turning := row(self.previous, self._place, self.next))
+        self.images, self._series = Choice(tip="The images of the series"), QWidget()
+        self._listed: object = None
+        self.images.activated.connect(lambda: attempt(self._image_chosen))
+        self._series.setLayout(turning := row(self.previous, self.images, self.next))
         turning.setContentsMargins(0, 0, 0, 0)
         turning.setStretch(1, 1)
         toggle = partial(self.image.act, Annotator.toggle)
@@ -92,11 +92,23 @@ class Panel(QWidget):
             widget.setChecked(name == controller.step)
         self._series.setVisible(controller.series is not None)
         if (series := controller.series) is not None:
-            at = series.settings.current % len(series.series)
-            self._place.setText(f"{at + 1} of {len(series.series)}: {Path(series.series[at]).name}")
+            if self._listed is not series.settings:
+                self._listed = series.settings
+                self.images.offer([(_entry(series, n), n) for n in range(len(series.series))])
+            self.images.select(series.settings.current)
         self.outline.setChecked(annotator is not None and annotator.is_outlined)
         self.hide_overlay.setChecked(annotator is not None and annotator.is_hidden)
         self.status.setText(_status(controller))
+
+    def _image_chosen(self) -> None:
+        if (series := self.controller.series) is not None:
+            self.controller.turn(self.images.value - series.settings.current)
+
+
+def _entry(series: Workspace, number: int) -> str:
+    path = series.series[number]
+    status = series.settings.status.get(number, "new") if is_present(path) else "missing"
+    return f"{number + 1}/{len(series.series)}  {Path(without_secrets(path)).name}: {status}"
 
 
 def _scrolling(content: QWidget) -> QScrollArea:
@@ -113,13 +125,17 @@ def _status(controller: Controller) -> str:
         if controller.layer is None:
             return "Open an image, or try File > Open Sample > segtransfer."
         return "Opening…" if controller.task("image") else "Check the voxel size and the axes."
-    session = controller.annotator.session
+    annotator, session = controller.annotator, controller.annotator.session
+    if annotator.corrector.outline.is_busy:
+        return "Outlining…" if annotator.corrector.outline.prompts else "Preparing the outliner…"
     if session.picture is not None and session.picture.is_cropped:
         return "Only the outlined middle is shown. Zoom in to see the rest."
-    if session.is_busy or controller.annotator.proofreading.is_busy:
+    if annotator.is_busy:
         return f"{session.stage or 'Working'}…"
     if not session.has_model:
         return "Pick a reference, or start clicking."
+    if session.state.show == "objects" and annotator.is_outdated:
+        return "These objects are outdated: the model has changed. Find them again."
     if session.state.view is None:
         return "Marks and edits need a 2D view of the image."
     if session.state.show == "before":

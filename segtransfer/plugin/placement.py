@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from segtransfer._types import Array
+from segtransfer._types import Array, Region
 from segtransfer.interactive.rendering import Viewport
 
 
@@ -86,6 +86,12 @@ class Placement:
         camera.center = tuple(place[list(dims.displayed)])
         if span is not None:
             camera.zoom = max(camera.zoom, min(self.viewer.canvas.size) / (span * self.pixel))
+
+    def fit(self, frame: int, box: Region, margin: float, least: int = 1) -> None:
+        """Zoom in or out to show a box, with the canvas ``margin`` times as wide as that."""
+        self.fly_to(np.array([frame, *((part.start + part.stop - 1) // 2 for part in box)]))
+        span = max(margin * max(part.stop - part.start for part in box[1:]), least)
+        self.viewer.scene.camera.zoom = min(self.viewer.canvas.size) / (span * self.pixel)
 
     def _voxels(self, world: Array) -> Array:
         own = world[:, -self.layer.ndim :] / world_per_unit(self.viewer, self.layer)

@@ -9,7 +9,7 @@ from napari.layers import Labels
 from segtransfer._types import Array, Progress
 from segtransfer.measuring.pictures import coarse_copy
 from segtransfer.plugin.controller import Controller
-from segtransfer.plugin.overlays import OURS
+from segtransfer.plugin.overlays import OURS, object_colours
 from segtransfer.tiles.workers import Runner
 
 _CELLS, _MOST_SIDE = 4_000_000, 512
@@ -22,6 +22,7 @@ class View3D:
         self._controller, self._viewer = controller, controller.viewer
         self._layer: Any = None
         self._hidden: list[Any] = []
+        self._flat_view: tuple[Any, float] | None = None
 
     @property
     def is_on(self) -> bool:
@@ -47,13 +48,18 @@ class View3D:
             options["scale"] = placement.indices(np.r_[1, factors])
             options["translate"] = placement.indices(np.r_[frame, (factors - 1) / 2])
             values = placement.arranged(numbers.astype(np.uint32))
+            camera = self._viewer.scene.camera
+            self._flat_view = (camera.center, camera.zoom)
             self._hidden = [layer for layer in self._viewer.layers if layer.visible]
             for layer in self._hidden:
                 layer.visible = False
-            self._layer = Labels(values, opacity=1, **options, **placement.transform())
+            self._layer = Labels(
+                values, opacity=1, colormap=object_colours(), **options, **placement.transform()
+            )
             self._viewer.add_layer(self._layer)
             self._viewer.dims.ndisplay = 3
             self._viewer.scene.camera.angles = (20, 0, 35)
+            self._viewer.fit_to_view(margin=0.1)
 
         self._controller.start("3D", work, show)
 
@@ -67,6 +73,8 @@ class View3D:
             self._viewer.layers.remove(layer)
         for other in self._hidden:
             other.visible = True
-        self._hidden = []
+        if self._flat_view is not None:
+            self._viewer.scene.camera.center, self._viewer.scene.camera.zoom = self._flat_view
+        self._hidden, self._flat_view = [], None
         if self._controller.annotator is not None:
             self._controller.annotator.activate()

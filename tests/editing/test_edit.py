@@ -69,6 +69,19 @@ def test_a_list_serves_a_later_mask_and_names_what_no_longer_applies(capsys):
     assert np.array_equal(tifffile.imread("out.tif") > 0, np.isin(later, (7, 41)))
 
 
+def test_a_second_edit_never_reuses_the_number_of_a_deleted_object():
+    edit(balls(), table(("delete", 1, 15, 30, 96)), "first.tif")
+    edit("first.tif", table(("split", 1, 15, 30, 15), ("split", 1, 15, 30, 36)), "second.tif")
+    assert np.unique(tifffile.imread("second.tif")).tolist() == [0, 7, 20, 41, 301]
+
+
+def test_the_scribbles_of_a_deleted_object_follow_it_across_tiles():
+    ids = np.zeros((40, 300, 300), np.uint8)
+    ids[2, 2, :], ids[2, :, -1], ids[2:, -1, -1], ids[9, 9, 9] = 1, 1, 1, 2
+    points = edit(ids, table(("delete", 1, 2, 2, 2))).scribbles.points
+    assert np.array_equal(points[:, 1:], np.argwhere(ids == 1))
+
+
 HEADER = "action,group,z,y,x"
 LEFT, RIGHT = (
     ("merge,{},15,30,15", "merge,{},15,30,70"),
@@ -153,7 +166,7 @@ def test_any_edits_survive_their_file_and_keep_the_list_of_objects_right(tmp_pat
         for one in edits:
             before = objects.read_ids(region)
             try:
-                objects = applied(objects, one, np.ones(3), None)
+                objects = applied(objects, one, np.ones(3))
             except NotApplicable:
                 continue
             named = before[*np.r_[one.points, one.painted][:, 1:].T]
@@ -170,7 +183,7 @@ def test_any_edits_survive_their_file_and_keep_the_list_of_objects_right(tmp_pat
     objects = replayed(edits)
     final = objects.read_ids(region)
     assert np.array_equal(replayed(read_edits(path, image)).read_ids(region), final)
-    first = {(0, n): ObjectRow(0, n, "a", (ids == n).sum(), 0.5, np.zeros(3)) for n in range(1, 5)}
+    first = {(0, n): ObjectRow(0, n, "a", (ids == n).sum(), 0.5, region) for n in range(1, 5)}
     sizes = {number: row.voxels for (_, number), row in after_edits(first, objects).items()}
     assert sizes == {n: (final == n).sum() for n in np.unique(final) if n}
 
@@ -185,6 +198,7 @@ def test_any_edits_survive_their_file_and_keep_the_list_of_objects_right(tmp_pat
         ("action,group,z,y,x\ndelete,1,1,1,999", "outside"),
         ("action,group,z,y,x\nadd,1,1,1,1", "image="),
         ("action,group,z,y,x\npaint,1,1,1,1", "e-painted.csv"),
+        ("action,group,z,y,x\nadd,1,1,1,1\nbox,1,1,2,2", "two opposite corners"),
         ("", "is empty"),
     ],
 )

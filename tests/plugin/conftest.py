@@ -105,6 +105,7 @@ class User:
 
         self.viewer, self.panel, self._messages = viewer, panel, messages
         self._monkeypatch, self._qt, self._test = monkeypatch, Qt, QTest
+        self.questions, self.agrees = [], False
         self.canvas = viewer.window._qt_viewer.canvas.native
 
     @property
@@ -152,8 +153,10 @@ class User:
             if len(places) > 1:
                 self._test.qWait(25)  # napari drops moves that come faster
 
-    def key(self, name, modifier="No"):
-        keys = getattr(self._qt.KeyboardModifier, f"{modifier}Modifier")
+    def key(self, name, *modifiers):
+        keys = self._qt.KeyboardModifier.NoModifier
+        for modifier in modifiers:
+            keys |= getattr(self._qt.KeyboardModifier, f"{modifier}Modifier")
         self._test.keyClick(self.canvas, getattr(self._qt.Key, f"Key_{name}"), keys)
 
     def press(self, button, answer=None):
@@ -197,7 +200,14 @@ class User:
         self._monkeypatch.setattr(
             "qtpy.QtWidgets.QFileDialog.getExistingDirectory", lambda *_: str(answer or "")
         )
+        self._monkeypatch.setattr("qtpy.QtWidgets.QMessageBox.question", self._confirm)
         self._monkeypatch.setattr("qtpy.QtWidgets.QInputDialog.getText", lambda *_: (answer, True))
+
+    def _confirm(self, parent, title, question):
+        from qtpy.QtWidgets import QMessageBox
+
+        self.questions.append(question)
+        return QMessageBox.StandardButton.Yes if self.agrees else QMessageBox.StandardButton.No
 
     def _on_canvas(self, index):
         from qtpy.QtCore import QPointF

@@ -46,6 +46,9 @@ def correct(user):
     then({first})
     user.key("A")
     user.click(place)
+    user.wait()
+    assert np.array_equal(objects(user), steps[-1]) and user.viewer.layers["outline"].visible
+    user.key("Return")
     then({0})
     ends = np.argwhere(ndimage.binary_erosion(steps[0][z] == second, iterations=2))[[0, -1]]
     for key in "SM":
@@ -55,7 +58,7 @@ def correct(user):
         then({second} if key == "S" else {steps[-1].max()})
     assert np.array_equal(steps[-1], steps[-3])
     user.key("P")
-    user.panel.objects.brush.setValue(5)
+    user.panel.objects.tools.brush.setValue(5)
     y, x = inside(np.pad(steps[-1][z, 9:-9, 9:-9] == 0, 9))
     user.scribble((y, x - 5), (y, x + 5))
     then({0})
@@ -80,7 +83,7 @@ user.press(panel.click.rename_class, "mito")
 user.key("1")
 user.click((5, 5))
 user.scribble((150, 5), (150, 30))
-panel.learn.threshold.setValue(45)
+panel.click.threshold.setValue(45)
 user.wait()
 numpy.save("steps.npy", test["correct"](user))
 os.kill(os.getpid(), 9)
@@ -99,7 +102,11 @@ os.kill(os.getpid(), 9)
     assert np.array_equal(objects(user), steps[-1])
     user.press(panel.objects.undo)
     user.wait()
-    assert np.array_equal(objects(user), steps[-2])
+    assert np.array_equal(objects(user), steps[-2]) and not panel.controller.annotator.is_outdated
+    user.key("Z", "Control", "Shift")
+    user.wait()
+    assert np.array_equal(objects(user), steps[-1])
+    user.key("Z", "Control")
     user.type(panel.objects.min_size, "30vx")
     panel.save.with_scores.setChecked(True)
     user.wait()
@@ -110,13 +117,12 @@ os.kill(os.getpid(), 9)
     assert dict(zip(table["id"], table["voxels"], strict=True)) == {
         n: size for n, size in enumerate(sizes) if n and size >= 30
     }
-    assert [cells[1] for cells in panel.objects.rows.rows] == list(table["id"])
+    assert [row.number for row in panel.objects.table.model.rows] == list(table["id"])
     assert set(table["class"]) == {"mito"}
     for name in ("mask", "instances", "scores"):
         assert open_image(tmp_path / f"a-{name}.tif").spacing_nm == dict.fromkeys("zyx", 10)
     assert np.array_equal(tifffile.imread(tmp_path / "a-mask.tif"), steps[-2] > 0)
-    model = panel.controller.annotator.proofreading.found.model
-    edit(steps[0], tmp_path / "a-edits.csv", tmp_path / "b.tif", image=stack_file, model=model)
+    edit(steps[0], tmp_path / "a-edits.csv", tmp_path / "b.tif")
     assert np.array_equal(tifffile.imread(tmp_path / "b.tif"), steps[-2])
 
     user.press(panel.save.save_session, tmp_path / "s.segtransfer")
@@ -135,26 +141,34 @@ def test_the_table_is_linked_to_the_view_and_fits_a_small_screen(started):
     user, section, camera = started, started.panel.objects, started.viewer.scene.camera
     user.press(section.search.start)
     user.wait()
+    table = section.table
     ids, listed = objects(user), user.panel.controller.annotator.proofreading.objects.listed
     z = user.viewer.dims.current_step[0]
     user.click(inside(ids[z] == ids[z].max()))
     user.wait()
-    assert section.rows.rows[section.table.currentIndex().row()][1] == ids[z].max()
-    section.table.sortByColumn(2, Qt.SortOrder.DescendingOrder)
-    section.table.clicked.emit(section.rows.index(0, 0))
-    largest = np.argwhere(ids == np.bincount(ids.ravel())[1:].argmax() + 1).mean(axis=0)
-    np.testing.assert_allclose(camera.center[1:], 10 * largest[1:], atol=6)
+    assert table.model.rows[table.view.currentIndex().row()].number == ids[z].max()
+    table.view.sortByColumn(1, Qt.SortOrder.DescendingOrder)
+    zoom = camera.zoom = 0.05
+    table.view.clicked.emit(table.model.index(0, 0))
+    user.wait()
+    largest = np.argwhere(ids == np.bincount(ids.ravel())[1:].argmax() + 1)
+    np.testing.assert_allclose(camera.center[1:], 5 * (largest.min(0) + largest.max(0))[1:], atol=6)
+    in_slice = np.count_nonzero(largest[:, 0] == user.viewer.dims.current_step[0])
+    assert camera.zoom > 3 * zoom and user.viewer.layers["outline"].data.sum() == in_slice > 0
     user.key("N")
-    assert user.panel.controller.annotator.selected == max(listed, key=lambda k: listed[k].doubt)
+    assert user.panel.controller.annotator.corrector.selected == max(
+        listed, key=lambda k: listed[k].doubt
+    )
     user.key("D")
     user.viewer.reset_view()
     user.click(inside(ids[user.viewer.dims.current_step[0]] == 0))
     user.wait()
     assert "no object at" in user.messages[-1] and "after 0 edits" in section.count.text()
 
+    flat_zoom = camera.zoom = 10 * camera.zoom
     user.press(section.in_3d)
     user.wait()
-    assert user.viewer.dims.ndisplay == 3
+    assert user.viewer.dims.ndisplay == 3 and camera.zoom < flat_zoom / 5
     assert np.array_equal(user.viewer.layers["objects in 3D"].data, ids)
     user.press(section.in_3d)
     user.wait()
@@ -215,6 +229,11 @@ def test_an_audit_by_key(started, target, reference, tmp_path):
         audit(reference.adapt(image), image, answers=tmp_path / "audit.csv")["iou"]
         == live.result["iou"]
     )
+    user.press(user.panel.objects.search.start)
+    user.wait()
+    user.go_to(section.skip)
+    user.wait()
+    assert "200 of 200" in section.result.text() and user.session.picture.kind == "objects"
 
 
 def test_a_series_pools_its_clicks_and_runs_as_a_batch(user, tmp_path):
@@ -274,9 +293,9 @@ def test_brush_eraser_list_classes_and_files_of_marks(started, reference, tmp_pa
     user.scribble((30, 60), (50, 60))
     user.wait()
     stroke = user.session.marks[0].points
-    assert np.ptp(stroke[:, 2]) == 4 and 60 not in stroke[:, 3] and marks.list.count() == 3
-    marks.list.setCurrentRow(0)
-    user.press(marks.remove)
+    assert np.ptp(stroke[:, 2]) == 4 and 60 not in stroke[:, 3]
+    assert marks.slices.currentText().endswith(", 3 marks")
+    user.click((100, 100), "Right")
     user.wait()
     user.press(outputs.save_clicks, tmp_path / "c.csv")
     user.press(outputs.save_model, tmp_path / "m.model")
@@ -320,10 +339,21 @@ def test_napari_layers_as_marks(started, target):
         [3, 20, 50],
         [3, 90, 90],
     ]
+    user.key("1")
+    for name in ("mine", "the canvas only", "mine"):
+        user.pick(linked, name)
+        user.wait()
+    assert [mark.label for mark in user.session.marks] == [1, 1]
     user.pick(linked, "painted")
     labels.paint((3, 60, 60), 1)
+    for name in ("painted", "the canvas only", "painted"):
+        user.wait()
+        user.pick(linked, name)
+    labels.paint((3, 90, 20), 1)
     user.wait()
-    stroke = user.session.marks[-1]
+    labels.undo()
+    user.wait()
+    _, _, stroke = user.session.marks
     assert stroke.label == 0 and np.array_equal(stroke.points[:, 1:], np.argwhere(labels.data))
 
 
@@ -339,7 +369,7 @@ def test_what_is_made_on_a_nifti_is_not_transposed(user, tmp_path):
     user.viewer.add_labels(truth, name="truth", **options)
     user.wait()
     assert read_clicks(tmp_path / "p.csv", open_image(path)).points.tolist() == [[0, 2, 5, 11]]
-    user.pick(user.panel.learn.truth, "truth")
+    user.pick(user.panel.click.truth, "truth")
     user.wait()
     assert np.array_equal(user.session.state.truth.read(np.s_[0:20, 0:20, 0:20]), truth)
 

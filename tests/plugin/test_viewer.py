@@ -47,7 +47,7 @@ def test_clicks_update_the_preview_as_adapt_would_and_undo_restores_it(started, 
     assert_shows(user, after)
     np.testing.assert_array_equal(user.viewer.layers["clicks"].data, np.array(rows)[:, :3])
     assert all("1 click" in button.text() for button in user.panel.click.classes)
-    assert "0 of 2 clicks" in user.panel.learn.scores.text()
+    assert "0 of 2 clicks" in user.panel.click.scores.text()
 
     user.key("B")
     user.wait()
@@ -108,7 +108,7 @@ def test_next_point_flies_and_one_key_answers_or_skips(started, target):
 
 
 def test_threshold_uncertainty_and_errors(started, reference, target):
-    user, check, image = started, started.panel.learn, started.session.image
+    user, check, image = started, started.panel.click, started.session.image
     model = reference.adapt(image)
     check.threshold.setValue(80)
     user.wait()
@@ -149,11 +149,12 @@ def test_saved_files_the_run_and_the_copied_command_all_give_the_previewed_mask(
     user.click((30, 40))
     user.key("1")
     user.scribble((100, 40), (100, 70))
-    user.panel.learn.threshold.setValue(40)
+    user.panel.click.threshold.setValue(40)
     user.press(outputs.save_clicks, tmp_path / "clicks")
     user.press(outputs.save_model, tmp_path / "saved.model")  # before the fit has caught up
     user.press(outputs.copy_command, tmp_path / "for cluster.model")
     user.press(outputs.run, tmp_path / "mask.tif")
+    user.click((60, 60))  # which does nothing in this step
     user.wait()
     assert read_clicks(tmp_path / "clicks.csv", image).points.tolist() == [[0, z, 30, 40]]
     assert len(read_clicks(tmp_path / "clicks-scribbles.csv", image)) == 31
@@ -303,7 +304,7 @@ def test_mistakes_become_one_notification_each(started, stack_file, tmp_path):
     mistakes = {
         "outside": lambda: user.press(panel.save.load_clicks, tmp_path / "outside.csv"),
         "input": lambda: user.press(panel.save.run, stack_file),
-        "image's shape": lambda: user.pick(panel.learn.truth, "small"),
+        "image's shape": lambda: user.pick(panel.click.truth, "small"),
         "model": lambda: user.pick(panel.image.reference, "Model file…", stack_file),
         "40,5,5nm": lambda: user.type(panel.image.spacing, "thick"),
     }
@@ -385,6 +386,7 @@ def test_closing_the_window_stops_a_run(
     monkeypatch.setattr(SegmentJob, "run", held)
     user.press(user.panel.save.run, tmp_path / "mask.tif")
     user.wait(running.is_set)
+    user.go_to(user.panel.click.undo)
     user.click((30, 40))
     user.viewer.close()
     closed.set()

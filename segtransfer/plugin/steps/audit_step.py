@@ -3,9 +3,9 @@
 from napari.utils.notifications import show_info
 
 from segtransfer._types import Progress
-from segtransfer.interactive.live_audit import LiveAudit
+from segtransfer.interactive.live_audit import ANSWERS, LiveAudit
 from segtransfer.model.model import Model
-from segtransfer.plugin.controller import AUDIT, Controller
+from segtransfer.plugin.controller import AUDIT, FIND, Controller
 from segtransfer.plugin.steps.click_step import ClassButtons
 from segtransfer.plugin.steps.controls import Caption, Step, TaskRow, button, row
 
@@ -21,12 +21,17 @@ _ASKING = (
 
 
 class AuditStep(Step):
+    name = "Audit"
+
     def __init__(self, controller: Controller) -> None:
         super().__init__(controller)
-        start = button("", self._start, "It is of the corrected objects, once there are any")
+        self._resumed: object = None
+        start = button(
+            "", lambda: self._start(POINTS), "It is of the corrected objects, once there are any"
+        )
         self.draw = TaskRow(controller, AUDIT, start, "Your answers so far are kept")
         self.hint, self.result, self._classes = Caption(lines=4), Caption(), ClassButtons(self)
-        self.skip = button("Skip  (N)", lambda: self.annotator.next_point())
+        self.skip = self.key_button("Skip", "N", self._skip)
         self.undo = button("Undo", lambda: self.annotator.undo(), "Ctrl+Z")
         self.save = button("Save answers…", self._save, "For segtransfer audit --answers")
         self.form.addRow(self.draw)
@@ -38,6 +43,7 @@ class AuditStep(Step):
     def refresh(self) -> None:
         annotator = self.controller.annotator
         self.setEnabled(annotator is not None and annotator.session.has_model)
+        self._resume()
         audit = annotator.audit if annotator else None
         is_asking = audit is not None and audit.point is not None
         self.hint.setText(_ASKING if is_asking else _ABOUT)
@@ -50,12 +56,29 @@ class AuditStep(Step):
             widget.setEnabled(audit is not None)
         self.result.setText("\n".join(_lines(audit)) if audit else "")
 
-    def _start(self) -> None:
+    def _resume(self) -> None:
+        """On entering this step, go on with the answers that were given earlier."""
+        annotator = self.controller.annotator
+        if annotator is None or annotator.mode != "audit":
+            self._resumed = None
+            return
+        is_ready = annotator.session.has_model and not self.controller.task(FIND)
+        if is_ready and not annotator.proofreading.is_busy and self._resumed is not annotator:
+            self._resumed = annotator
+            has_answers = (annotator.session.autosave.folder / ANSWERS).exists()
+            if has_answers and not self.controller.task(AUDIT):
+                self._start(0)
+
+    def _skip(self) -> None:
+        if self.annotator.audit is not None:
+            self.annotator.audit.answer(-1)
+
+    def _start(self, count: int) -> None:
         annotator = self.annotator
         image, objects = annotator.session.image, annotator.proofreading.objects
 
         def work(model: Model, progress: Progress) -> LiveAudit:
-            return LiveAudit(model, image, objects and objects.edited, POINTS, progress)
+            return LiveAudit(model, image, objects and objects.edited, count, progress)
 
         def done(audit: LiveAudit) -> None:
             annotator.audit = audit

@@ -1,16 +1,16 @@
-"""The panel's second step: classes, marks and the next point."""
+"""The panel's second step: classes, marks, the next point and the threshold."""
 
 from collections import Counter
 from functools import partial
-from typing import Any
 
-from napari.layers import Labels, Points
+from napari.layers import Image, Labels, Points
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor, QIcon, QPixmap
-from qtpy.QtWidgets import QInputDialog, QListWidget, QPushButton, QVBoxLayout
+from qtpy.QtWidgets import QColorDialog, QInputDialog, QLabel, QPushButton, QSlider, QVBoxLayout
 
 from segtransfer._wording import counted
 from segtransfer.interactive.marks import Marks
+from segtransfer.interactive.session import Session
 from segtransfer.plugin.annotator import Annotator
 from segtransfer.plugin.controller import Controller
 from segtransfer.plugin.linked_layer import LinkedLayer
@@ -26,7 +26,19 @@ from segtransfer.plugin.steps.controls import (
 )
 from segtransfer.plugin.steps.image_step import users_layers
 
-_MOST_LISTED = 500
+_SHOWS = [
+    ("Prediction", "prediction"),
+    ("Before my clicks  (B)", "before"),
+    ("Uncertainty  (U)", "uncertainty"),
+]
+_ERRORS = ("Errors against the truth", "errors")
+_RECENT = 10
+
+
+def swatch(colour: str) -> QIcon:
+    square = QPixmap(12, 12)
+    square.fill(QColor(colour))
+    return QIcon(square)
 
 
 class ClassButtons(QVBoxLayout):
@@ -41,13 +53,15 @@ class ClassButtons(QVBoxLayout):
     def show_classes(self, texts: list[str], chosen: int | None = None) -> None:
         for label in range(len(self.buttons), len(texts)):
             widget = switch("", partial(self._step.act, Annotator.pick_class, label))
-            swatch = QPixmap(12, 12)
-            swatch.fill(QColor(class_colour(label)))
-            widget.setIcon(QIcon(swatch))
             widget.setStyleSheet("text-align: left; padding-left: 6px")
             self.buttons.append(widget)
             self.addWidget(widget)
+        annotator = self._step.controller.annotator
+        chosen_colours = annotator.session.workspace.settings.colours if annotator else {}
         for label, widget in enumerate(self.buttons):
+            if widget.property("colour") != (colour := class_colour(label, chosen_colours)):
+                widget.setProperty("colour", colour)
+                widget.setIcon(swatch(colour))
             widget.setVisible(label < len(texts))
             widget.setChecked(label == chosen)
             if label < len(texts):
@@ -56,36 +70,51 @@ class ClassButtons(QVBoxLayout):
 
 
 class ClickStep(Step):
+    name = "Click"
+
     def __init__(self, controller: Controller) -> None:
         super().__init__(controller)
         self._class_list, self._link = ClassButtons(self), LinkedLayer(controller)
-        self._listed: tuple[Any, ...] = ()
         self.classes = self._class_list.buttons
-        self.add_class = button("Add class…", self._add_class)
+        self.add_class = button("Add…", self._add_class, "Add a class")
         self.rename_class = button("Rename…", self._rename_class, "Rename the chosen class")
         self.delete_class = button("Delete", self._delete_class, "Delete the chosen class")
-        self.next = button("", lambda: self.annotator.next_point(), "Go to the most useful place")
+        self.recolour = button("Colour…", self._recolour, "Change the colour of the chosen class")
+        self.next = self.key_button("Next point", "N", lambda: self.annotator.session.next_point())
         self.brush = BrushSize(self)
         self.eraser = switch("Eraser  (E)", lambda: self.annotator.pick_tool("erase"))
         self.linked = Choice(
             tip="Points are clicks of the chosen class. In labels, 1 is background, 2 the object."
         )
-        self.hint, self.list = Caption(lines=3), QListWidget()
-        self.list.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.list.setMinimumHeight(60)
-        self.undo = button("Undo", lambda: self.annotator.session.undo(), "Ctrl+Z")
-        self.remove = button("Remove", self._remove, "Remove the mark that is chosen in the list")
+        self.hint, self.scores = Caption(lines=3), Caption()
+        self.slices = Choice(tip="The slices that have marks. Choose one to go there.")
+        self.undo, self.redo = self.undo_and_redo()
         self.clear = button("Clear", lambda: self.annotator.session.set_marks(()), "Of all marks")
+        self.shown = Choice(_SHOWS)
+        self.truth = Choice(tip="Labels to compare with. The model never learns from them.")
+        self.threshold, self._number = QSlider(Qt.Orientation.Horizontal), QLabel("0.50")
+        self.threshold.setRange(1, 99)
+        self.threshold.setValue(50)
+        self.threshold.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.threshold.setToolTip("Raising it shrinks the mask. It is saved with the model.")
+        self.automatic = button("Auto", lambda: self._choose(threshold=None), "The model's own")
         self.form.addRow(self._class_list)
-        self.form.addRow(row(self.add_class, self.rename_class, self.delete_class))
+        self.form.addRow(row(self.add_class, self.rename_class, self.recolour, self.delete_class))
         self.form.addRow(self.next)
         self.form.addRow(self.hint)
         self.form.addRow("Brush", row(self.brush, self.eraser))
+        self.form.addRow(row(self.undo, self.redo, self.clear))
+        self.form.addRow("Threshold", row(self.threshold, self._number, self.automatic))
+        self.form.addRow("Show", self.shown)
+        self.form.addRow("Go to", self.slices)
         self.form.addRow("Marks from", self.linked)
-        self.form.addRow(row(self.undo, self.remove, self.clear))
-        self.form.addRow(self.list)
+        self.form.addRow("Truth", self.truth)
+        self.form.addRow(self.scores)
         self.linked.activated.connect(lambda: self._link.follow(self.linked.value))
-        self.list.itemClicked.connect(self._go_to_mark)
+        self.slices.activated.connect(self._go_to_marks)
+        self.shown.activated.connect(lambda: self._choose(show=self.shown.value))
+        self.threshold.valueChanged.connect(lambda value: self._choose(threshold=value / 100))
+        self.truth.activated.connect(lambda: controller.changed())
         self._class_list.show_classes(["background", "foreground"])
 
     def refresh(self) -> None:
@@ -96,6 +125,7 @@ class ClickStep(Step):
         layers = users_layers(self.controller.viewer, (Labels, Points))
         self.linked.offer([("the canvas only", None), *layers])
         self.linked.select(self._link.layer)
+        self._offer_truths()
         if annotator is None:
             return
         session = annotator.session
@@ -106,7 +136,16 @@ class ClickStep(Step):
             strokes = counts[label, True]
             texts.append(f"{text}, {counted(strokes, 'stroke')}" if strokes else text)
         self._class_list.show_classes(texts, None if annotator.is_erasing else annotator.label)
-        self._list_marks(session.marks, session.class_names)
+        self._offer_slices(session.marks)
+        self.shown.offer(_SHOWS if self.controller.truth is None else [*_SHOWS, _ERRORS])
+        self.shown.select(session.state.show)
+        self.threshold.blockSignals(True)
+        self.threshold.setValue(round(100 * session.threshold))
+        self.threshold.blockSignals(False)
+        self.automatic.setEnabled(session.state.threshold is not None)
+        self._number.setText(f"{session.threshold:.2f}")
+        self.scores.setText("\n".join(_scores(session)))
+        self.redo.setEnabled(session.can_redo)
         self.brush.setValue(annotator.brush)
         self.eraser.setChecked(annotator.is_erasing)
         self.undo.setEnabled(session.can_undo)
@@ -123,23 +162,40 @@ class ClickStep(Step):
                 "to fix one object alone, go to Objects."
             )
 
-    def _list_marks(self, marks: Marks, names: tuple[str, ...]) -> None:
-        if (listed := (marks[::-1][:_MOST_LISTED], names)) == self._listed:
-            return
-        self._listed, axes = listed, self.annotator.placement.axes
-        self.list.clear()
-        for mark in listed[0]:
-            place = dict(zip("tzyx", mark.points[0].tolist(), strict=True))
-            where = ", ".join(f"{axis} {place[axis]}" for axis in axes)
-            self.list.addItem(f"{names[mark.label]}{' stroke' * mark.is_stroke}: {where}")
+    def _offer_truths(self) -> None:
+        controller = self.controller
+        layers = users_layers(controller.viewer, (Labels, Image))
+        self.truth.offer([("None", None), *(x for x in layers if x[1] is not controller.layer)])
+        if self.truth.value is not controller.truth:
+            controller.set_truth(self.truth.value)
 
-    def _go_to_mark(self) -> None:
-        self.annotator.placement.fly_to(self._listed[0][self.list.currentRow()].points[0])
+    def _offer_slices(self, marks: Marks) -> None:
+        image = self.annotator.session.image
+        counts = Counter(tuple(mark.points[0, :2].tolist()) for mark in marks)
+        items = []
+        for (frame, z), count in sorted(counts.items()):
+            place = f"frame {frame}, " * (image.frames > 1) + f"slice {z}, " * image.is_3d
+            items.append((place + counted(count, "mark"), (frame, z)))
+        self.slices.offer(items)
+        self.form.setRowVisible(self.slices, image.is_3d or image.frames > 1)
 
-    def _remove(self) -> None:
-        if self.list.currentRow() >= 0:
-            chosen, session = self._listed[0][self.list.currentRow()], self.annotator.session
-            session.set_marks(tuple(mark for mark in session.marks if mark is not chosen))
+    def _go_to_marks(self) -> None:
+        points = (mark.points[0] for mark in reversed(self.annotator.session.marks))
+        self.annotator.placement.fly_to(
+            next(p for p in points if tuple(p[:2]) == self.slices.value)
+        )
+
+    def _choose(self, **choices: object) -> None:
+        if self.controller.annotator is not None:
+            self.controller.annotator.session.choose(**choices)
+
+    def _recolour(self) -> None:
+        workspace, label = self.annotator.session.workspace, self.annotator.label
+        colours = workspace.settings.colours
+        colour = QColorDialog.getColor(QColor(class_colour(label, colours)), self)
+        if colour.isValid():
+            workspace.update(colours=colours | {label: colour.name()})
+            self.controller.changed()
 
     def _add_class(self) -> None:
         name, accepted = QInputDialog.getText(self, "Add a class", "Name")
@@ -154,3 +210,18 @@ class ClickStep(Step):
 
     def _delete_class(self) -> None:
         self.annotator.session.delete_class(self.annotator.label)
+
+
+def _scores(session: Session) -> list[str]:
+    lines = []
+    if hits := session.predicted_clicks:
+        line = f"Predicted before learning: {sum(hits)} of {len(hits)} clicks"
+        if len(hits) > _RECENT:
+            line += f", {sum(hits[-_RECENT:])} of the last {_RECENT}"
+        lines.append(f"{line}.")
+    if (picture := session.picture) is not None:
+        if picture.iou is not None:
+            lines.append(f"IoU with the truth in this view: {picture.iou:.2f}.")
+        if picture.kind == "errors":
+            lines.append("Red: found. Green: false. Blue: missed.")
+    return lines

@@ -22,6 +22,7 @@ from qtpy.QtWidgets import (
 )
 
 from segtransfer._types import Progress
+from segtransfer.io.faults import listed
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.model.model import Model
 from segtransfer.plugin.annotator import Annotator
@@ -31,6 +32,8 @@ from segtransfer.plugin.tasks import attempt
 
 class Step(QWidget):
     """One step of the panel, as a form."""
+
+    name: str
 
     def __init__(self, controller: Controller) -> None:
         super().__init__()
@@ -46,6 +49,23 @@ class Step(QWidget):
 
     def refresh(self) -> None:
         raise NotImplementedError
+
+    def key_button(
+        self, text: str, key: str, action: Callable[[], object], tip: str = ""
+    ) -> QPushButton:
+        """Return a button whose action a key has too, while this step is open."""
+
+        def pressed() -> None:
+            self.annotator.activate()
+            action()
+            self.controller.changed()
+
+        self.controller.step_keys[self.name, key] = pressed
+        return button(f"{text}  ({key})", pressed, tip)
+
+    def undo_and_redo(self) -> tuple[QPushButton, QPushButton]:
+        undo = button("Undo", partial(self.act, Annotator.undo), "Ctrl+Z")
+        return undo, button("Redo", partial(self.act, Annotator.redo), "Ctrl+Shift+Z")
 
     def act(self, method: Callable[..., None], *arguments: object) -> None:
         """Call a method of the annotator, if an image is open."""
@@ -81,10 +101,11 @@ class Step(QWidget):
         return path if path == Path(name) or self.may_replace(title, [path]) else None
 
     def may_replace(self, title: str, paths: Sequence[Path]) -> bool:
-        if not (names := [path.name for path in paths if path.exists()]):
-            return True
-        answer = QMessageBox.question(self, title, f"Replace {', '.join(names)}?")
-        return answer == QMessageBox.StandardButton.Yes
+        names = [path.name for path in paths if path.exists()]
+        return not names or self.confirm(title, f"Replace {listed(names)}?")
+
+    def confirm(self, title: str, question: str) -> bool:
+        return QMessageBox.question(self, title, question) == QMessageBox.StandardButton.Yes
 
 
 class TaskRow(QWidget):
@@ -120,6 +141,7 @@ class Choice(QComboBox):
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setSizeAdjustPolicy(self.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.setMinimumContentsLength(10)
+        self.setMinimumWidth(60)
         self.setToolTip(tip)
         self.offer(items)
 
@@ -144,6 +166,7 @@ class Choice(QComboBox):
 def button(text: str, action: Callable[[], object], tip: str = "") -> QPushButton:
     """Return a button whose action's ``InputError`` becomes a notification."""
     widget = QPushButton(text)
+    widget.setMinimumWidth(36)  # the panel is narrow
     widget.setFocusPolicy(Qt.FocusPolicy.NoFocus)
     widget.setToolTip(tip)
     widget.clicked.connect(lambda: attempt(action))

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from napari.layers import Image, Labels
-from qtpy.QtWidgets import QLabel, QLineEdit
+from qtpy.QtWidgets import QFileDialog, QLabel, QLineEdit
 
 from segtransfer._errors import InputError
 from segtransfer._types import Progress
@@ -31,6 +31,8 @@ def users_layers(viewer: Any, kind: Any) -> list[tuple[str, Any]]:
 
 
 class ImageStep(Step):
+    name = "Image"
+
     def __init__(self, controller: Controller) -> None:
         super().__init__(controller)
         self._own: Reference | None = None
@@ -39,6 +41,8 @@ class ImageStep(Step):
         self._is_users_choice = False
         self.image = Choice(tip="The layer to segment")
         self.spacing, self.axes = QLineEdit(), QLineEdit()
+        self._typed_spacing = ""
+        self.spacing.setPlaceholderText("unknown")
         self.spacing.setToolTip("The voxel size along (z,) y and x, as in 40,5,5nm")
         self.axes.setToolTip("The layer's axes, as in zyx, or tyx for a movie")
         self.axes.setFixedWidth(48)
@@ -47,7 +51,9 @@ class ImageStep(Step):
         self.recipe = Choice([(name, name) for name in BUILT_IN_RECIPES], "What to look for")
         self.open_folder = button("Open a folder…", self._open_folder, "Its images are a series")
         self.open_session = button("Open a session…", self._open_session)
+        self.add_images = button("Add images to the series…", self._add_images)
         self.form.addRow(row(self.open_folder, self.open_session))
+        self.form.addRow(self.add_images)
         self.form.addRow("Image", self.image)
         self.form.addRow("Voxel size", row(self.spacing, QLabel("Axes"), self.axes))
         self.form.addRow("Reference", self.reference)
@@ -83,7 +89,8 @@ class ImageStep(Step):
         if (annotator := controller.annotator) is not None:
             sizes = annotator.session.image.spacing_nm
             known = sizes and ",".join(f"{sizes[axis]:g}" for axis in "zyx" if axis in sizes)
-            self.spacing.setPlaceholderText(f"{known}nm" if known else "unknown")
+            if not self.spacing.hasFocus():
+                self.spacing.setText(f"{known}nm" if known else self._typed_spacing)
             self.axes.setPlaceholderText(annotator.placement.axes)
         notes = annotator.session.notes if annotator else []
         # The choices that a fit made for itself have no control here.
@@ -109,6 +116,7 @@ class ImageStep(Step):
     def _follow(self, layer: Any) -> None:
         controller = self.controller
         if layer is not controller.layer:
+            self._typed_spacing = ""
             self.spacing.clear()
             self.axes.clear()
             controller.set_image(layer)
@@ -125,6 +133,9 @@ class ImageStep(Step):
         if folder := self.ask_for_folder("Open a series of images"):
             self.controller.open_files([str(item.path) for item in list_inputs(folder, os.devnull)])
 
+    def _add_images(self) -> None:
+        self.controller.add_images(QFileDialog.getOpenFileNames(self, "Add images")[0])
+
     def _open_session(self) -> None:
         if path := self.ask_to_open("Open a session", f"Sessions (*{SUFFIX})"):
             self.controller.open_files([str(path)])
@@ -140,7 +151,9 @@ class ImageStep(Step):
 
     def _overrides_edited(self) -> None:
         if self.axes.isModified() or self.spacing.isModified():
-            self.controller.override(self.axes.text(), self.spacing.text())
+            if self.spacing.isModified():
+                self._typed_spacing = self.spacing.text()
+            self.controller.override(self.axes.text(), self._typed_spacing)
         for field in (self.spacing, self.axes):
             field.setModified(False)
             field.clearFocus()

@@ -1,11 +1,13 @@
 """The panel's last step: files, the run over the image or the series, and its command."""
 
+import glob
 import itertools
 import math
 import os
 import re
 import shlex
 import subprocess
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -23,27 +25,40 @@ from segtransfer.editing.replay import write_objects
 from segtransfer.interactive.archive import SUFFIX, write_session
 from segtransfer.interactive.marks import as_table, read_strokes, write_strokes
 from segtransfer.interactive.proofreading import Proofreading
+from segtransfer.interactive.series import edited_images, export_series, is_present
 from segtransfer.io.address import without_secrets
 from segtransfer.io.annotations.clicks import read_rows, write_clicks
+from segtransfer.io.faults import listed
 from segtransfer.io.outputs.destinations import check_destination
-from segtransfer.measuring.measure import measure
 from segtransfer.measuring.results import Measurements, total_rows
 from segtransfer.model.model import Model
 from segtransfer.plugin.controller import Controller
-from segtransfer.plugin.file_menu import LayerData, read_layers
+from segtransfer.plugin.file_menu import MOST_PAINTABLE_BYTES, LayerData, read_layers
 from segtransfer.plugin.layer_source import ORIGIN
+from segtransfer.plugin.overlays import object_colours
 from segtransfer.plugin.steps.controls import Caption, Step, TaskRow, button, row
-from segtransfer.studies.batch import run_batch
-from segtransfer.studies.results import REPORT, Outcome
+from segtransfer.plugin.whole_result import whole_result
+from segtransfer.studies.image_list import list_inputs
+from segtransfer.studies.results import REPORT, SUMMARY, Outcome
 
-RUN, SERIES, EXPORT = "run", "run series", "export"
+RUN, SERIES, EXPORT, LAYER = "run", "run series", "export", "layer"
 _SCRIBBLES = re.compile(r"-scribbles(-\d+)?$")
 _LARGEST_TIFF = 2**30  # voxels
+_OUTDATED = (
+    "The model has changed since these objects were found, so they lack your latest marks, "
+    "learning or threshold. “Find again” keeps your edits. Export the old ones anyway?"
+)
+_OUTDATED_IN_SERIES = (
+    "The objects that you corrected in %s were found with another model, threshold or parting. "
+    "Find them again as in this image, and replay your edits on them?"
+)
 _MODELS, _TABLES = "Models (*.model)", "Tables (*.csv)"
 _MASKS = "Masks (*.tif *.tiff *.zarr *.png)"
 
 
 class SaveStep(Step):
+    name = "Save"
+
     def __init__(self, controller: Controller) -> None:
         super().__init__(controller)
         self.export = button("Export objects…", self._export, "Table, mask, objects and edits")
@@ -59,17 +74,22 @@ class SaveStep(Step):
             "Save the model, and copy the command that segments the whole image with it",
         )
         self.run = button("Segment whole image to file…", self._run)
-        self.run_series = button("Segment the whole series…", self._run_series)
+        self.run_series = button(
+            "Export the whole series…", self._run_series, "As a batch's folder"
+        )
+        self.as_layer = button("Add as a Labels layer", self._add_layer, "All of the result")
         tip = "Running the same model to the same place resumes the work"
-        starts = {EXPORT: self.export, RUN: self.run, SERIES: self.run_series}
+        starts = {EXPORT: self.export, RUN: self.run, SERIES: self.run_series, LAYER: self.as_layer}
         self._tasks = [TaskRow(controller, name, start, tip) for name, start in starts.items()]
         self.progress, self.cancel = self._tasks[1].progress, self._tasks[1].cancel
         self.form.addRow(Caption("With your corrections:"))
         self.form.addRow(self._tasks[0])
         self.form.addRow(self.with_scores)
-        self.form.addRow(Caption("\nThe model's own masks:"))
-        for widget in (*self._tasks[1:], self.copy_command):
-            self.form.addRow(widget)
+        self.form.addRow(self._tasks[2])
+        self.form.addRow(self._tasks[3])
+        self.form.addRow(Caption("\nThe model's own mask:"))
+        self.form.addRow(self._tasks[1])
+        self.form.addRow(self.copy_command)
         self.form.addRow(Caption("\nYour work is kept as you go. To hand it on:"))
         self.form.addRow(row(self.save_session, self.save_model))
         self.form.addRow(row(self.save_clicks, self.load_clicks))
@@ -79,7 +99,7 @@ class SaveStep(Step):
         has_model = annotator is not None and annotator.session.has_model
         for widget in (self.load_clicks, self.save_session):
             widget.setEnabled(annotator is not None)
-        for widget in (self.save_model, self.copy_command, self.run):
+        for widget in (self.save_model, self.copy_command, self.run, self.as_layer):
             widget.setEnabled(has_model)
         self.run_series.setEnabled(has_model and self.controller.series is not None)
         self.export.setEnabled(annotator is not None and annotator.proofreading.objects is not None)
@@ -89,6 +109,8 @@ class SaveStep(Step):
             self.save_clicks.setToolTip(f"They are also kept as you go, in {folder}")
 
     def _export(self) -> None:
+        if self.annotator.is_outdated and not self.confirm("Export the objects", _OUTDATED):
+            return
         if not (table := self.ask_to_save("Export the objects", "-objects.csv", _TABLES)):
             return
         proofreading = self.annotator.proofreading
@@ -101,16 +123,8 @@ class SaveStep(Step):
             check_destination(path, inputs=[image], overwrite=True)
 
         def work(progress: Progress) -> Measurements:
-            result = measure(
-                objects.edited,  # type: ignore[arg-type]
-                image=image,
-                ridges=objects.model.recipe.objects.measures == "ridges",
-                min_size=f"{objects.min_voxels}vx",
-                table=table,
-                instances=paths["instances"],
-                overwrite=True,
-                progress=progress,
-            )
+            outputs = {"table": table, "instances": paths["instances"], "overwrite": True}
+            result = objects.measured(image, progress, **outputs)
             write_objects(paths["mask"], objects.edited, image, "mask", "0.5", progress)
             if "edits" in paths:
                 write_edits(paths["edits"], edits, image)
@@ -127,6 +141,26 @@ class SaveStep(Step):
             show_info(f"Wrote {names}: {totals}.")
 
         self.controller.start(EXPORT, work, done)
+
+    def _add_layer(self) -> None:
+        """Add the corrected objects, or without any the mask. A small one can be painted."""
+        annotator, viewer = self.annotator, self.controller.viewer
+        kind = "objects" if annotator.proofreading.objects else "prediction"
+
+        def work(progress: Progress) -> LayerData:
+            progress("Reading", 0, 1)
+            data, options, layer_type = whole_result(annotator.session, annotator.placement, kind)
+            is_small = data.nbytes <= MOST_PAINTABLE_BYTES
+            return data.compute() if is_small else data, options, layer_type
+
+        def done(layer: LayerData) -> None:
+            viewer.add_labels(layer[0], colormap=object_colours(), **layer[1])
+            annotator.is_hidden = True
+            show_info(
+                "The new layer is a copy, and its changes stay in it. H shows the overlay again."
+            )
+
+        self.controller.start(LAYER, work, done)
 
     def _load_clicks(self) -> None:
         """Add a file's clicks and the strokes beside it, and ask about its points with no label."""
@@ -227,22 +261,44 @@ class SaveStep(Step):
         self.start_with_model(RUN, work, done)
 
     def _run_series(self) -> None:
+        """Every image gets the present model, so that their results can be compared."""
+        title, annotator = "Export the series", self.annotator
         if not (folder := self.ask_for_folder("Choose a folder for the results")):
             return
-        workspace = self.annotator.session.workspace
+        workspace, objects = annotator.session.workspace, annotator.proofreading.objects
+        split = objects is not None and objects.split
+        present = [path for path in workspace.series if is_present(path)]
+        names = (f"{item.name}_" for item in list_inputs(present, folder))
+        earlier = [path for name in names for path in folder.glob(f"{glob.escape(name)}*")]
+        if not self.may_replace(
+            title, [*earlier, *(folder / n for n in ("objects.csv", SUMMARY, REPORT))]
+        ):
+            return
 
-        def work(model: Model, progress: Progress) -> list[Outcome]:
-            options = workspace.settings.opening
-            return run_batch(
-                model, workspace.series, folder, table=True, progress=progress, **options
-            )
+        def check(model: Model, progress: Progress) -> tuple[Model, list[str]]:
+            edited = edited_images(workspace).values()
+            return model, [
+                str(one.image.name) for one in edited if not one.was_found_by(model, split)
+            ]
 
-        def done(outcomes: list[Outcome]) -> None:
-            errors = [one.error for one in outcomes if one.status == "failed"]
-            message = f"{len(outcomes) - len(errors)} of {len(outcomes)} images are done."
-            show_info(f"{message} {errors[0] if errors else ''} See {folder / REPORT}.")
+        def start(checked: tuple[Model, list[str]]) -> None:
+            model, outdated = checked
+            if not outdated or self.confirm(title, _OUTDATED_IN_SERIES % listed(outdated)):
+                work = partial(export_series, workspace, model, split, folder)
+                self.controller.start(SERIES, work, done)
 
-        self.start_with_model(SERIES, work, done)
+        def done(result: tuple[list[Outcome], int]) -> None:
+            outcomes, stale = result
+            errors = [str(one.error) for one in outcomes if one.status == "failed"]
+            parts = [
+                f"{len(outcomes) - len(errors)} of {len(outcomes)} images are done.",
+                *errors[:1],
+            ]
+            if stale:
+                parts.append(f"{counted(stale, 'edit')} no longer applied.")
+            show_info(f"{' '.join(parts)} See {folder / REPORT}.")
+
+        self.start_with_model(SERIES, check, start)
 
     def _image_file(self, purpose: str) -> str:
         if (path := self.annotator.opened.path) is None:

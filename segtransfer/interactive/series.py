@@ -1,0 +1,111 @@
+"""A series as a project: which images are in it, and all their corrected results."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from segtransfer._errors import InputError
+from segtransfer._types import Progress
+from segtransfer.editing.edit_list import write_edits
+from segtransfer.editing.replay import write_objects
+from segtransfer.interactive.autosave import Workspace, autosave_root, parse_settings
+from segtransfer.interactive.proofreading import Proofreading, saved_proofreading
+from segtransfer.io.address import is_url, without_secrets
+from segtransfer.io.images.opening import open_image
+from segtransfer.jobs.record import digest, recorded_in
+from segtransfer.model.model import Model
+from segtransfer.studies.batch import run_batch
+from segtransfer.studies.image_list import list_inputs
+from segtransfer.studies.results import Outcome
+
+_OUTPUT_KINDS = ("mask", "instances", "scores", "uncertainty", "centrelines", "overlay")
+
+
+def series_folder(paths: Sequence[str]) -> Path:
+    """Return the folder of the project that has most of these images, or of a new one."""
+    names, candidates = set(map(without_secrets, paths)), []
+    for path in autosave_root().glob("series-*/session.json"):
+        if path.parent.name.count("-") == 1:  # others were set aside
+            with suppress(InputError, OSError):
+                images = parse_settings(path.read_bytes(), path).images
+                shared = len(names.intersection(images))
+                if 2 * shared > min(len(names), len(images)):
+                    candidates.append((shared, path.stat().st_mtime, path.parent))
+    return max(candidates)[2] if candidates else autosave_root() / f"series-{digest(list(paths))}"
+
+
+def without_outputs(paths: Sequence[str], known: Sequence[str] = ()) -> list[str]:
+    """Leave out our own masks and their like, which may have been written beside the images."""
+
+    def is_output(path: str) -> bool:
+        if path in known or is_url(path) or path.lower().endswith((".jpg", ".jpeg")):
+            return False
+        return recorded_in(Path(path)).get("kind") in _OUTPUT_KINDS
+
+    return [path for path in paths if not is_output(path)]
+
+
+def open_series(paths: Sequence[str]) -> Workspace:
+    """Open the project of these images, with those that are new added to it."""
+    workspace = Workspace(series_folder(paths))
+    workspace.load()
+    images = without_outputs(paths, workspace.settings.images)
+    if not images:
+        raise InputError("These are all results of segtransfer. Open the images themselves.")
+    if not workspace.settings.images:  # an older release knew a series by its exact images
+        workspace = Workspace(series_folder(images))
+        workspace.load()
+    add_images(workspace, images)
+    return workspace
+
+
+def add_images(workspace: Workspace, paths: Sequence[str]) -> None:
+    """Images keep their places, by which their work is known. A URL's secrets are not stored."""
+    known = workspace.settings.images
+    given = {
+        without_secrets(path): path for path in (*workspace.series, *without_outputs(paths, known))
+    }
+    images = list(dict.fromkeys([*known, *given]))
+    workspace.series = [given.get(image, image) for image in images]
+    workspace.update(images=images)
+
+
+def is_present(path: str) -> bool:
+    places = Path(path).parents  # as in file.h5/dataset
+    return is_url(path) or Path(path).exists() or any(place.is_file() for place in places)
+
+
+def edited_images(workspace: Workspace) -> dict[str, Proofreading]:
+    """Return the edits of each image that has any, by its path."""
+    paths = (workspace.series[number] for number in workspace.settings.marked.values())
+    images = {p: open_image(p, **workspace.settings.opening) for p in paths if is_present(p)}
+    saved = {path: saved_proofreading(image) for path, image in images.items()}
+    return {path: proofreading for path, proofreading in saved.items() if proofreading.edits}
+
+
+def export_series(
+    workspace: Workspace, model: Model, split: bool, folder: Path, progress: Progress
+) -> tuple[list[Outcome], int]:
+    """Write a batch's folder with the edits in it. Also return how many of those did not apply.
+
+    The corrected masks replace the batch's own, and a second run brings its tables up to date.
+    """
+    paths, settings = list(filter(is_present, workspace.series)), workspace.settings
+    items = list_inputs(paths, folder)
+    options: dict[str, Any] = {"table": True, "instances": True, "split_objects": split}
+    options |= {"min_size": settings.min_size or None, "progress": progress, **settings.opening}
+    outcomes = run_batch(model, items, folder, overwrite=True, **options)
+    edited, stale = edited_images(workspace), 0
+    for path, outcome in zip(paths, outcomes, strict=True):
+        if path not in edited or outcome.status == "failed":
+            continue
+        proofreading = edited[path]
+        proofreading.min_size, image = settings.min_size, proofreading.image
+        objects = proofreading.replayed(progress, model, split)
+        assert objects is not None
+        for kind, own in (("mask", objects.edited), ("instances", objects.without_small())):
+            write_objects(folder / f"{outcome.name}_{kind}.tif", own, image, kind, "0.5", progress)
+        write_edits(folder / f"{outcome.name}_edits.csv", proofreading.edits, image)
+        stale += len(proofreading.stale)
+    return run_batch(model, items, folder, **options) if edited else outcomes, stale
