@@ -26,6 +26,7 @@ _FACES_AND_EDGES = int(np.isin(np.abs(_CUBE).sum(axis=1), (1, 2)) @ _BITS)
 _SLICE = int((_CUBE[:, 0] == 0) @ _BITS)
 # Along z, y and x: the bits of a cube that have another after them.
 _NOT_LAST = tuple(int(bits) for bits in (_CUBE.T < 1) @ _BITS)
+_LEAST_LINE = 5  # thick slices; a shorter line across them is peeled like a bump
 # Thinning peels one layer per pass, so a halo must exceed the thickest ridge's width.
 _HALO_2D = 96
 _HALO_3D = (16, 32, 32)
@@ -80,12 +81,24 @@ def _peel(
     for point in points[~flat[points + side]]:
         around = _neighbours(flat, point, cube)
         is_kept = has_thick_slices and not around & _SLICE
-        if is_kept and along_z:  # it is a bump, unless a line goes on from it across the slices
-            for k in range(27):
-                if around >> k & 1 and _neighbours(flat, point + cube[k], cube) & _SLICE:
-                    is_kept = False
+        if is_kept and along_z:
+            is_kept = _ends_a_line(flat, point, cube, side < 0)
         if not is_kept and _is_simple(around):
             flat[point] = False
+
+
+@jit(_nrt=False)
+def _ends_a_line(flat: Array, point: int, cube: Array, downwards: bool) -> bool:
+    """Whether a line goes on from a voxel across the next slices. Else the voxel is on a bump."""
+    first = 18 if downwards else 0
+    for _ in range(_LEAST_LINE):
+        onward = _neighbours(flat, point, cube) >> first & 0b111_111_111
+        if not onward:
+            return False
+        point += cube[first + int(np.log2(onward))]
+        if _neighbours(flat, point, cube) & _SLICE:
+            return False
+    return True
 
 
 @jit(_nrt=False)
