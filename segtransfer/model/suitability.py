@@ -21,6 +21,7 @@ from segtransfer.tiles.workers import single_threaded_blas
 logger = logging.getLogger(__name__)
 
 _PATCHES, _PATCH_SIDE, _EVERY = 8, 96, 7
+_PATCHES_OF_LINES = 3  # their filters reach so far that eight would cost as much as a photograph
 # In standard deviations. benchmarks/suitability.py shows the distances on either side of it.
 _LIMIT = 4.0
 _OTHER_SLICING = 2.0  # slices this much thicker or thinner mean another technique: half the limit
@@ -38,7 +39,8 @@ def mismatch(model: ModelState, image: Image) -> float | None:
         return 0.0
     calibration, filters = model.target.calibration, Extractors(model.extractors.parts[:1])
     resampled = ResampledImage(image, 0, model.recipe, calibration)
-    regions = itertools.islice(resampled.spread_patches(_PATCH_SIDE, _PATCHES, 0), _PATCHES)
+    count = _PATCHES_OF_LINES if resampled.normalisation.by_lines else _PATCHES
+    regions = itertools.islice(resampled.spread_patches(_PATCH_SIDE, count, 0), count)
     blocks = (block for region in regions for block in resampled.feature_blocks(filters, region))
     patches = [
         block.samples(np.flatnonzero(block.valid)[::_EVERY], filters.count)

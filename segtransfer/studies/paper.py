@@ -156,11 +156,9 @@ def _model(path: Path) -> Iterator[str]:
 
     model = load_model(path).describe()
     target, *references = model["domains"]
-    nouns = {"clicks": "click", "scribbled": "scribbled point", "windows": "corrected window"}
-    labels = [counted(target[key], noun) for key, noun in nouns.items() if target.get(key)]
-    if sum(target["samples"].values()) > target["clicks"] + target["scribbled"] and not target.get(
-        "windows"
-    ):
+    counts = {"click": target["clicks"], "scribbled point": target["scribbled"]}
+    labels = [counted(count, noun) for noun, count in counts.items() if count]
+    if sum(target["samples"].values()) > sum(counts.values()):
         labels.append("dense labels")
     images = counted(len(target["images"]), "image")
     text = f"The model was fitted to {images} with {_and(labels) if labels else 'no labels'}"
@@ -170,6 +168,8 @@ def _model(path: Path) -> Iterator[str]:
     yield text + (
         ", and a U-Net that was trained from it made the masks." if model["learnt"] else "."
     )
+    if windows := model.get("windows"):
+        yield f"Its labels include {counted(windows, 'window')} labelled in full."
     if credits := [credit["credit"] for credit in model["credits"] if credit.get("credit")]:
         yield f"Its training data are credited to {_and(f'[{one}]' for one in credits)}."
 
