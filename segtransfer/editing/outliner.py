@@ -49,8 +49,8 @@ _WIDER_HANDICAP = 0.1  # for each larger crop, which may show the whole cell as 
 _SMOOTHING = 0.2  # as a share of the object's radius
 _STEPS_PER_WIDTH = 9
 _LEAST_BRANCH = 0.2  # as a share of the section
-_MOST_GROWTH = 4
-_LEAST_EVIDENCE = 1.0
+_MOST_GROWTH = 2.5
+_LEAST_EVIDENCE = 1.1
 
 
 class _Proposal(NamedTuple):
@@ -59,7 +59,6 @@ class _Proposal(NamedTuple):
     mask: ObjectMask
     merit: float
     crop: Embedding
-    is_cut: bool
 
     @property
     def extent(self) -> int:
@@ -165,10 +164,8 @@ class Outliner:
             if side >= min(max(self.image.spatial_shape[1:]), _LARGEST_SIDE):
                 return best
             if best is not None:
-                widest = (one for one in proposals if max(one.crop.shape) >= int(side))
-                may_be_part = any(one.is_cut and one.merit + 1 > best.merit for one in widest)
                 # A mask that is doubtful but small gains nothing from a wider view.
-                is_small = best.merit > 0.3 and best.extent < 0.3 * side and not may_be_part
+                is_small = best.merit > 0.3 and best.extent < 0.3 * side
                 if is_small or (best.merit > _SURE_QUALITY and best.extent < 0.6 * side):
                     return best
             sides, handicap = [2 * side], handicap + _WIDER_HANDICAP
@@ -274,9 +271,8 @@ class Outliner:
             if inside[*refused.T].any():
                 inside = _without_points(inside, wanted, refused)
             if inside.any():
-                is_cut = bool((inside & rim).any())
-                merit = quality - 0.3 * faults - is_cut
-                proposals.append(_Proposal(ObjectMask(window, inside[None]), merit, crop, is_cut))
+                merit = quality - 0.3 * faults - (inside & rim).any()
+                proposals.append(_Proposal(ObjectMask(window, inside[None]), merit, crop))
         return proposals
 
     def _scores_on(self, edit: Edit, window: Region) -> tuple[Region, Array] | None:
