@@ -16,7 +16,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from protocol import PAIRS, guided, part, whole
+from protocol import PAIRS, guided, part, score
 
 from segtransfer import load_model, train
 from segtransfer._cache import CACHE
@@ -34,12 +34,6 @@ def reference_file(name):
         with default_workers(1):
             train(data.images, data.truths, data.recipe, mask=data.masks, learn=True).save(path)
     return path
-
-
-def score(model, data):
-    return data.score(
-        model.segmenter(image).compute(0, whole(image))["mask"] for image in data.images
-    )
 
 
 def run(source, target, split, seed):

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from segtransfer import open_image
 from segtransfer.io.annotations.clicks import Clicks, image_keys
@@ -122,6 +123,31 @@ def guided(fit, pool, counts, seed, wrong=0.0):
             yield count, model
         if count < max(counts):
             new = pool.as_places(model.suggest(pool.images, 10, seed=seed))
+
+
+def corrective(fit, pool, seed, least_depth):
+    """Yield a model after 10 random clicks, and after each of five rounds of clicks on errors.
+
+    A round takes another slice, and clicks the deepest point of its three largest false parts and
+    three largest missed parts, unless that is less than ``least_depth`` pixels deep.
+    """
+    random, (image,), (truth,) = np.random.default_rng(seed), pool.images, pool.truths
+    places = pool.random_clicks(10, random)
+    for z in random.permutation(len(truth))[:5].tolist():
+        yield (model := fit(pool.as_clicks(places, pool.labels_at(places))))
+        mask = model.segmenter(image).compute(0, (slice(z, z + 1), *whole(image)[1:]))["mask"][0]
+        for wrong in (mask > truth[z], mask < truth[z]):
+            parts, depth = ndimage.label(wrong)[0], ndimage.distance_transform_edt(wrong)
+            for number in np.argsort(-np.bincount(parts.ravel())[1:])[:3] + 1:
+                deepest = np.unravel_index(np.argmax(depth * (parts == number)), depth.shape)
+                if depth[deepest] >= least_depth:
+                    places = np.r_[places, [(0, z, *deepest)]]
+    yield fit(pool.as_clicks(places, pool.labels_at(places)))
+
+
+def score(model, data):
+    masks = (model.segmenter(image).compute(0, whole(image))["mask"] for image in data.images)
+    return data.score(masks)
 
 
 def whole(image):

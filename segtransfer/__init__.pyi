@@ -5,6 +5,7 @@ from ._errors import InputError as InputError
 from .editing.replay import edit as edit
 from .io.annotations.clicks import Clicks as Clicks
 from .io.annotations.clicks import read_clicks as read_clicks
+from .io.annotations.windows import Windows as Windows
 from .io.images.image import Image as Image
 from .io.images.opening import open_image as open_image
 from .jobs.record import Estimate as Estimate

@@ -1,11 +1,17 @@
-"""The one cache of this process: decoded pieces of files, image statistics, features and scores."""
+"""What is kept once it is computed: in one bounded cache in memory, or an encoder's on disk."""
 
 import hashlib
+import os
 import threading
+import time
+import uuid
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from cachetools import LRUCache
 
 from segtransfer._types import Array
@@ -13,6 +19,7 @@ from segtransfer._types import Array
 _Value = TypeVar("_Value")
 
 USUAL_BYTES = 512 * 2**20
+_DISK_BYTES = 2 * 2**30
 _BYTES_PER_ENTRY = 512  # its key and its place in the cache
 
 
@@ -84,6 +91,33 @@ def arrays_digest(*arrays: Array) -> str:
     for array in arrays:
         digest.update(array.tobytes())
     return digest.hexdigest()[:32]
+
+
+def kept_on_disk(name: str, compute: Callable[[Array], Array], argument: Array) -> Array:
+    """Return an array that is slow to compute, from the user's cache folder if it is there."""
+    path = _disk_folder(os.environ.get("SEGTRANSFER_CACHE"), time.time() // 60) / f"{name}.npy"
+    with suppress(OSError, ValueError, EOFError):
+        os.utime(path)
+        return np.load(path)
+    array = compute(argument)
+    with suppress(OSError):  # a full or read-only disk only costs time
+        np.save(temporary := path.with_name(f"{uuid.uuid4().hex}.npy"), array)
+        temporary.replace(path)
+    return array
+
+
+@lru_cache(maxsize=1)
+def _disk_folder(named: str | None, minute: float) -> Path:
+    """Once a minute, drop what was used longest ago and is beyond the limit."""
+    from platformdirs import user_cache_path
+
+    folder, size = Path(named or user_cache_path("segtransfer")) / "encoded", 0
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for entry in sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime):
+            if (size := size + entry.stat().st_size) > _DISK_BYTES:
+                Path(entry).unlink()
+    return folder
 
 
 CACHE = BoundedCache(USUAL_BYTES)

@@ -23,6 +23,7 @@ class _Flags:
         option("marginal|pooled", "Another name for --weighting.", hidden=True),
     ] = None
     threshold: options.Threshold = None
+    keep_pixels: options.KeepPixels = True
 
 
 @with_keywords(_Flags, options.FittingFlags, options.OpeningFlags)
@@ -47,7 +48,7 @@ def adapt(
     overwrite: options.Overwrite = False,
     **flags: Any,
 ) -> None:
-    """Fit a model to new images, with a few clicks or with none.
+    """Fit a model to new images, with clicks, corrected windows or nothing.
 
     Adapting again to the same images adds the new clicks; other images become a new domain, with
     all earlier ones as references. Settings that are not given come from the data, and a note says
@@ -63,6 +64,7 @@ def adapt(
         opened = open_images(images, **options.taken(flags, options.OpeningFlags))
         scribbles = flags["scribbles"] or []
         inputs = [*opened, flags["clicks"], edits, instances, *scribbles, *(reference or ())]
+        inputs += [*(flags["labels"] or ()), *(flags["mask"] or ())]
         check_destination(output, inputs=inputs, overwrite=overwrite)
         if edits is not None:
             from segtransfer.editing.replay import labels_from_edits

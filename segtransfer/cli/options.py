@@ -67,6 +67,12 @@ Seed = Annotated[int, option("N", "Seed of the random choices.", "--seed", min=0
 Overwrite = Annotated[bool, flag("--overwrite", "Replace outputs that exist.")]
 Json = Annotated[bool, flag("--json", "Print the result as JSON.")]
 
+KeepPixels = Annotated[
+    bool,
+    flag(
+        "--keep-pixels/--no-keep-pixels", "Keep the labelled parts in the model, for later rounds."
+    ),
+]
 Classes = Annotated[
     str | None,
     option("NAMES", "Names of the labels' values: mito,er or 3=mito,7=er.", "--classes"),
@@ -143,6 +149,23 @@ class FittingFlags(ImageFlags):
             "0 = unlabelled, 1 = background, 2 and up = classes. One per image, or a folder.",
         ),
     ] = None
+    labels: Annotated[
+        list[str] | None,
+        option(
+            "LABELS",
+            "Dense labels (0 = background) or SWC. One per image, or a folder.",
+            "--labels",
+        ),
+    ] = None
+    mask: Annotated[
+        list[str] | None,
+        option(
+            "MASK",
+            "Where the labels are complete. One per image, a folder, or a CSV of windows.",
+            "--mask",
+        ),
+    ] = None
+    classes: Classes = None
     learn: Annotated[
         bool, flag("--learn", "Also train a small network, for a better mask. It takes minutes.")
     ] = False

@@ -11,7 +11,7 @@ from segtransfer.cli import options
 from segtransfer.cli.options import flag, option
 from segtransfer.cli.text import model_line
 
-_RECIPES = "mitochondria, ridges, paper-mitochondria, paper-ridges, or a TOML file"
+_RECIPES = "mitochondria, structures, ridges, paper-mitochondria, paper-ridges, or a TOML file"
 
 
 @with_keywords(options.FittingFlags, options.OpeningFlags)
@@ -22,20 +22,8 @@ def train(
     ] = None,
     *,
     output: Annotated[Path, options.output("MODEL", "The model file to write.")],
-    labels: Annotated[
-        list[str] | None,
-        option(
-            "LABELS",
-            "Dense labels (0 = background) or SWC. One per image, or a folder.",
-            "--labels",
-        ),
-    ] = None,
-    mask: Annotated[
-        list[str] | None,
-        option("MASK", "Where the labels count. One per image, or a folder.", "--mask"),
-    ] = None,
     recipe: Annotated[str | None, option("NAME|FILE", f"One of {_RECIPES}.", "--recipe")] = None,
-    classes: options.Classes = None,
+    keep_pixels: options.KeepPixels = False,
     domain_per_image: Annotated[
         bool, flag("--domain-per-image", "Make each image a reference of its own.")
     ] = False,
@@ -51,6 +39,7 @@ def train(
 
     Images and labels are paired by the identifier that their names share.
     """
+    labels, mask = flags.pop("labels"), flags.pop("mask")
     if manifest is None:
         if data or split:
             raise InputError("--data and --split go with a manifest. Add --manifest FILE.")
@@ -74,7 +63,7 @@ def train(
     opening = options.taken(flags, options.OpeningFlags)
     with session(workers, memory) as progress:
         settings: dict[str, Any] = dict(
-            flags, classes=classes, domain_per_image=domain_per_image, progress=progress
+            flags, keep_pixels=keep_pixels, domain_per_image=domain_per_image, progress=progress
         )
         inputs: list[Any] = [recipe, manifest, flags["clicks"], *(flags["scribbles"] or ())]
         if manifest is None:

@@ -14,9 +14,11 @@ from segtransfer.editing.masks import ObjectMask, box_of, corner_of
 from segtransfer.filters.runs import compact
 from segtransfer.io.annotations.clicks import Clicks
 from segtransfer.objects.mask import Reader
+from segtransfer.samples.windows import contacts
 
 _MOST_VOXELS = 2**27
 _SAMPLED_TILE, _MOST_PER_TILE = (32, 128, 128), 10_000
+_SEAM_WIDTH = 4  # pixels
 
 
 class Relabelling(NamedTuple):
@@ -167,20 +169,34 @@ class CorrectedObjects:
         )
 
 
-def corrected_voxels(objects: CorrectedObjects) -> Clicks:
-    """Return, as scribbles, an even sample of the voxels that entered or left the mask."""
+def corrected_voxels(
+    objects: CorrectedObjects, accepted: Mapping[tuple[int, int], Region] | None = None
+) -> Clicks:
+    """Return, as scribbles, an even sample of the voxels that edits changed or confirmed.
+
+    Objects that were split, merged or ``accepted`` count whole, with background where they touch
+    another. The accepted ones are given by frame and number, each with a box that meets it.
+    """
+    regrouped = [move for move in objects.moves if move.source and move.target]
+    confirmed = {(m.frame, n): m.box for m in regrouped for n in (m.source, m.target)}
+    confirmed |= accepted or {}
     grid = TileGrid(
         objects.spatial_shape, _SAMPLED_TILE if objects.spatial_shape[0] > 1 else (1, 512, 512)
     )
     whole = [move for move in objects.moves if move.voxels is None]
     starts = [(patch.frame, patch.region) for patch in objects.patches]
     starts += [(move.frame, move.box) for move in whole]
+    starts += [(frame, box) for (frame, _), box in confirmed.items()]
     waiting = {(t, at) for t, box in starts for at in itertools.product(*grid.spans(box))}
     seen, rows = set(waiting), [np.zeros((0, 5), np.int64)]
     while waiting:
         frame, position = waiting.pop()
         now = objects.read(tile := grid.region(position), frame)
         changed = (now != 0) != (objects.base(tile, frame) != 0)
+        if numbers := [number for t, number in confirmed if t == frame]:
+            ids = objects.read_ids(tile, frame)
+            changed |= (is_confirmed := np.isin(ids, numbers))
+            now = now * ~(is_confirmed & contacts(ids, _SEAM_WIDTH))
         # A deleted object is known by one point, so follow it into the neighbouring tiles.
         for axis, side in itertools.product(range(3), (-1, 1)):
             beside = tuple(at + side * (n == axis) for n, at in enumerate(position))

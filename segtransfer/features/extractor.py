@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from segtransfer._errors import InputError
 from segtransfer._types import Array, Region, Shape
 
 KINDS = {
+    "dinov2": {1: "encoder.EncoderFeatures"},
     "histogram": {1: "paper.HistogramFeatures"},
     "organelle": {1: "organelle.OrganelleFeatures"},
     "ridge": {1: "ridge.RidgeFeatures"},
@@ -55,7 +56,7 @@ class BlockOperator(Protocol):
 
     @property
     def grid(self) -> Shape | None:
-        """The fixed blocks of grid points to work in, if results depend on the block."""
+        """The fixed tiles of grid points that ``inner`` must be, if results depend on the block."""
 
     def halo(self, depth: float | None) -> Shape:
         """Return how many grid points beyond its own a result depends on."""
@@ -67,14 +68,18 @@ class BlockOperator(Protocol):
         """Yield the numbers of the ``inner`` grid points, first slices first."""
 
 
+Sampler: TypeAlias = Callable[[BlockOperator], Array]
+"""Gives an operator's (n, numbers) results at random grid points of some images."""
+
+
 class Extractor(BlockOperator, Protocol):
     """A kind of feature. Any change to their meaning needs a new version in ``KINDS``."""
 
     def darkness(self, samples: Array) -> Array:
         """Return how dark each of (n, features) samples is, for telling an image's polarity."""
 
-    def fit(self, patches: Callable[[], Iterable[Array]]) -> "Extractor":
-        """Return the extractor for the images that some normalised blocks come from."""
+    def fit(self, sample: Sampler) -> "Extractor":
+        """Return the extractor for the images that are sampled."""
 
     def arrays(self) -> Mapping[str, Array]:
         """Return what ``fit`` learnt, for the model file."""
@@ -100,7 +105,7 @@ class FixedFilters:
     def bytes_per_point(self, depth: float | None) -> int:
         return 4 * self.count * (3 if depth is None else 8)
 
-    def fit(self, patches: Callable[[], Iterable[Array]]) -> Self:
+    def fit(self, sample: Sampler) -> Self:
         return self
 
     def arrays(self) -> Mapping[str, Array]:

@@ -43,7 +43,8 @@ def adapted(
     """``choices`` are the user's for the calibration, and ``settings`` for the classifier."""
     known = start.domain_of(builder.images)
     chosen = changed(start.settings if known is start.target else FitSettings(), **settings)
-    if start.class_names == (UNNAMED,) and len(names) > 1 and UNNAMED not in names:
+    is_unnamed = start.class_names == (UNNAMED,) and UNNAMED not in names
+    if is_unnamed and len(names) > 1 and not builder.annotations:
         builder, names = _with_reference_class_first(start, builder, names, choices)
     others = [domain for domain in start.domains if domain is not known and len(domain.labelled)]
     if known is None:

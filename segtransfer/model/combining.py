@@ -9,8 +9,10 @@ from segtransfer._errors import InputError
 from segtransfer._types import Array
 from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.model.state import ModelState
+from segtransfer.recipes.recipe import Resolution
 from segtransfer.samples.domain import DENSE, Domain
 from segtransfer.samples.points import merge_points
+from segtransfer.samples.windows import uncovered
 
 
 def combined_names(models: Sequence[ModelState]) -> tuple[str, ...]:
@@ -51,8 +53,13 @@ def _shared_spans(first: ModelState, other: ModelState) -> list[tuple[slice, sli
         dict(zip((part.digest for part in m.extractors.parts), m.extractors.spans, strict=True))
         for m in (first, other)
     )
-    is_same_grid = first.recipe.resolution == other.recipe.resolution
+    is_same_grid = len({_grid_of(model.recipe.resolution) for model in (first, other)}) == 1
     return [(ours[key], theirs[key]) for key in ours if key in theirs and is_same_grid]
+
+
+def _grid_of(resolution: Resolution) -> tuple[object, ...]:
+    """Where there is a pixel size, the width of lines only stands in for it."""
+    return resolution.pixel_nm or resolution.line_width, resolution.slice_nm, resolution.pool
 
 
 def _with_features_of(first: ModelState, other: ModelState) -> list[Domain]:
@@ -83,4 +90,5 @@ def _merged(one: Domain, other: Domain) -> Domain:
     if len(more):  # a fit takes the first dense samples, so both must be among those
         dense = dense.joined(more)[np.random.default_rng(0).permutation(len(dense) + len(more))]
     points = merge_points(one.marks, other.marks)
-    return replace(one, labelled=dense.joined(points))
+    windows = (*one.windows, *uncovered(other.windows, one.windows))
+    return replace(one, labelled=dense.joined(points), windows=windows)

@@ -29,8 +29,8 @@ from segtransfer.predictors.network.inference import Network, UNet
 from segtransfer.predictors.network.student import EmbeddedMarks, Student
 from segtransfer.preprocess.calibration import Calibration
 from segtransfer.recipes.fields import fill
-from segtransfer.recipes.recipe import load_recipe
-from segtransfer.samples.domain import SCRIBBLE, Domain, KnownImage, Labelled
+from segtransfer.recipes.recipe import Recipe, load_recipe
+from segtransfer.samples.domain import SCRIBBLE, Domain, KnownImage, Labelled, Window
 from segtransfer.svm.expansion import KernelExpansion
 
 FORMAT = "segtransfer-model"
@@ -62,7 +62,8 @@ def write_model(model: ModelState, path: str | os.PathLike[str]) -> None:
             "resemblance": classifier.resemblance,
         },
         "domains": [
-            {"name": d.name, "images": d.images, "look": d.calibration} for d in model.domains
+            {"name": d.name, "images": d.images, "look": d.calibration, "windows": len(d.windows)}
+            for d in model.domains
         ],
         "network": student
         and {
@@ -71,6 +72,7 @@ def write_model(model: ModelState, path: str | os.PathLike[str]) -> None:
             "classes": student.network.class_count,
             "settings": student.network.settings,
             "source": student.source,
+            "held_out_f1": student.held_out_f1,
             "images": student.images,
             "marks": [some.images for some in student.marks],
         },
@@ -101,6 +103,8 @@ def _folders(model: ModelState) -> Iterator[tuple[str, Mapping[str, Array]]]:
     for number, domain in enumerate(model.domains):
         samples = {"unlabelled": domain.unlabelled, "drift": domain.drift}
         yield f"domains/{number}", vars(domain.labelled) | samples
+        for count, window in enumerate(domain.windows):
+            yield f"domains/{number}/windows/{count}", window._asdict()
     if (student := model.student) is not None:
         yield "network/weights", student.network.unet.weights
         yield "network/correction", of(student.corrected.expansion)
@@ -197,7 +201,7 @@ def _model(header: Header, root: _Folder) -> ModelState:
         )
     extractors, threshold = Extractors(tuple(parts)), float(fitted["threshold"])
     domains = tuple(
-        _domain(entry, root / "domains" / number, extractors.count, len(classes))
+        _domain(entry, root / "domains" / number, recipe, extractors.count, len(classes))
         for number, entry in enumerate(header["domains"])
     )
     shares = [tuple(map(float, fitted[key])) for key in ("sharing", "resemblance")]
@@ -244,6 +248,7 @@ def _student(header: Header, folder: _Folder, recipe_table: Header) -> Student:
         marks,
         ClickCorrection(network, _expansion(folder / "correction", count, classes, network.sigma)),
         bool(header["in_use"]),
+        header.get("held_out_f1") and float(header["held_out_f1"]),
     )
 
 
@@ -257,13 +262,25 @@ def _expansion(folder: _Folder, dimensions: int, classes: int, sigma: float) -> 
     )
 
 
-def _domain(entry: Header, folder: _Folder, count: int, classes: int) -> Domain:
+def _domain(entry: Header, folder: _Folder, recipe: Recipe, count: int, classes: int) -> Domain:
     images, calibration = _images(entry["images"]), fill(Calibration, entry["look"], "look")
     unlabelled, drift = (folder.take(n, np.float32, None, count) for n in ("unlabelled", "drift"))
     if not len(unlabelled):
         raise ValueError("one of its domains is empty")
     labelled = _labelled(folder, count, classes, len(images))
-    return Domain(str(entry["name"]), images, calibration, labelled, unlabelled, drift)
+    numbers = range(entry.get("windows", 0))
+    windows = tuple(_window(folder / "windows" / number, recipe, classes) for number in numbers)
+    return Domain(str(entry["name"]), images, calibration, labelled, unlabelled, drift, windows)
+
+
+def _window(folder: _Folder, recipe: Recipe, classes: int) -> Window:
+    weights = folder.take("weights", np.float16, None, None)
+    sides = (side * recipe.resolution.pool for side in weights.shape)
+    pixels = folder.take("pixels", np.float16, recipe.intensity.channels, *sides)
+    shares = folder.take("shares", np.float16, None, *weights.shape)
+    if len(shares) > classes or not weights.any():
+        raise ValueError("one of its windows has no labels, or other classes")
+    return Window(folder.take("place", np.int64, 5), pixels, shares, weights)
 
 
 def _images(entries: list[Header]) -> tuple[KnownImage, ...]:

@@ -10,17 +10,22 @@ from typing import Any, TypeAlias, Unpack
 import numpy as np
 
 from segtransfer._errors import InputError
+from segtransfer._types import Array, Progress
 from segtransfer._wording import Option
 from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.io.annotations.clicks import Clicks, read_clicks
-from segtransfer.io.annotations.labels import read_scribbles
+from segtransfer.io.annotations.label_values import parse_classes
+from segtransfer.io.annotations.labels import Labels, open_label_set, open_labels, read_scribbles
 from segtransfer.io.annotations.pairing import pair_files
+from segtransfer.io.annotations.windows import Windows, read_windows
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.names import files_in
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.io.images.registry import is_store
 from segtransfer.preprocess.field_of_view import field_of_view_of
+from segtransfer.samples.dense import Annotated
 from segtransfer.samples.domain import CLICK, SCRIBBLE, Labelled
+from segtransfer.samples.windows import boxes_of
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +79,66 @@ def one_per_image(sources: Any, images: Sequence[Image], what: str) -> list[Any]
     return list(pair_files(paths, sources, what)) if named and len(set(paths)) > 1 else sources
 
 
+def read_annotations(
+    labels: Any,
+    mask: Any,
+    classes: Any,
+    images: Sequence[Image],
+    known: tuple[str, ...],
+    progress: Progress,
+) -> tuple[list[Annotated], tuple[str, ...]]:
+    """Return each image's dense labels, and all class names, beginning with the ``known`` ones."""
+    if labels is None:
+        if mask is not None:
+            note = "%s says where dense labels count. Add %s, or leave it out."
+            raise InputError(note, Option("mask"), Option("labels"))
+        return [], _merged_names(known, parse_classes(classes)[0], ())[0]
+    if classes is None and len(known) > 1:
+        classes = {name: number for number, name in enumerate(known, 1)}
+    opened = open_label_set(one_per_image(labels, images, "labels"), images, classes=classes)
+    own = known if len(known) == 1 and classes is None else opened[0].class_names
+    names, numbers = _merged_names(known, own, known)
+    annotations = [
+        Annotated(dense, within, numbers, boxes_of(within, progress) if within else None)
+        for dense, within in zip(opened, _masks(mask, images), strict=True)
+    ]
+    if all(one.boxes == [] for one in annotations):
+        raise InputError(
+            "The mask is 0 everywhere, so no label counts. Make it non-zero where the labels are "
+            "complete, or leave out %s.",
+            Option("mask"),
+        )
+    return annotations, names
+
+
+def _merged_names(
+    known: tuple[str, ...], given: tuple[str, ...], needed: tuple[str, ...]
+) -> tuple[tuple[str, ...], Array]:
+    """Return all names, and the numbers among them of the background and of the given ones."""
+    stand_ins = (UNNAMED, *(f"class {n}" for n in range(2, len(known) + 1)))
+    if known == stand_ins[: len(known)] and len(given) >= len(known):
+        known = needed = given  # classes that were only numbered get their names, in order
+    if missing := [name for name in needed if name not in given]:
+        raise InputError(
+            "The model has the class %r, but the labels have only %s. Labels must be complete, so "
+            "name all classes with %s.",
+            missing[0],
+            ", ".join(given),
+            Option("classes"),
+        )
+    names = (*known, *(name for name in given if name not in known))
+    return names, np.array([0, *(names.index(name) + 1 for name in given)], np.uint8)
+
+
+def _masks(mask: Any, images: Sequence[Image]) -> Sequence[Labels | None]:
+    if mask is None:
+        return [None] * len(images)
+    first, *others = _listed(mask)
+    if not others and (isinstance(first, Windows) or _is_table(first)):
+        return (first if isinstance(first, Windows) else read_windows(first, images)).masks(images)
+    return list(map(open_labels, one_per_image(mask, images, "masks"), images))
+
+
 def read_points(
     clicks: Any,
     scribbles: Any,
@@ -117,10 +182,10 @@ def _listed(sources: Any) -> list[Any]:
     return list(sources) if isinstance(sources, list | tuple) else [sources]
 
 
-def _is_table(scribbles: Any) -> bool:
-    """Tell scribbled points, as the plugin and edits give them, from a sparse label image."""
-    is_path = isinstance(scribbles, str | os.PathLike)
-    return isinstance(scribbles, Clicks) or (is_path and Path(scribbles).suffix.lower() == ".csv")
+def _is_table(source: Any) -> bool:
+    """Tell a list of points or of windows from an image."""
+    is_path = isinstance(source, str | os.PathLike)
+    return isinstance(source, Clicks) or (is_path and Path(source).suffix.lower() == ".csv")
 
 
 def _is_plain_folder(path: Path) -> bool:

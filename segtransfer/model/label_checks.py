@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from segtransfer._errors import InputError
 from segtransfer._grid import spread_order, whole
 from segtransfer._types import Array
 from segtransfer._wording import Option
@@ -14,11 +15,13 @@ from segtransfer.io.annotations.label_values import PaintedLabels
 from segtransfer.io.images.image import Image
 from segtransfer.model.state import ModelState
 from segtransfer.samples.dense import Annotated
+from segtransfer.samples.domain import Domain
 from segtransfer.samples.patches import Frame, sample_patches, sampled_frames
 
 logger = logging.getLogger(__name__)
 
 _MOST_SCANNED_VOXELS = 2**27
+_MOST_BOXES = 200
 _LEAST_COVERED = 0.5
 _LEAST_FIT = 0.2  # the correlation of a linear fit with labels that it has not seen
 _POINTS_PER_PATCH = 1500
@@ -44,8 +47,39 @@ def check_labels(
         logger.info(
             "The labels' value %s is declared unknown, so those voxels are left out.", values
         )
-    if not _warn_of_misfit(model, frames, annotations):
+    if any(one.boxes is not None for one in annotations):
+        _warn_of_windows(annotations)
+    elif not _warn_of_misfit(model, frames, annotations):
         _warn_of_partial_labels(frames, annotations)
+
+
+def require_two_classes(domains: Sequence[Domain]) -> None:
+    labels = np.concatenate([domain.labelled.labels for domain in domains])
+    if labels.all() or not labels.any():
+        raise InputError(
+            "The labels show no %s where the image has content and they count, but both are "
+            "needed. Check the labels. If only a few slices are labelled, mark those with %s; give "
+            "sparse labels as scribbles.",
+            "background" if labels.any() else "foreground",
+            Option("mask"),
+        )
+
+
+def _warn_of_windows(annotations: Sequence[Annotated]) -> None:
+    """Windows of one class are labels too, but more often the mask misses what was drawn."""
+    seen = {
+        label
+        for one in annotations
+        for frame, box in (one.boxes or ())[:_MOST_BOXES]
+        for labels, counts in [one.read(box, frame)]
+        for label in np.unique(labels[counts]).tolist()
+    }
+    if len(seen) == 1 and all(one.boxes is not None for one in annotations):
+        logger.warning(
+            "Within the mask, everything is labelled %s, and is learnt as that. Labels outside "
+            "the mask do not count. If that is not meant, correct the mask and run again.",
+            "as background" if seen == {0} else "as one object",
+        )
 
 
 def _warn_of_partial_labels(frames: Sequence[Frame], annotations: Sequence[Annotated]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
@@ -19,15 +20,22 @@ from segtransfer._options import (
     with_keywords,
 )
 from segtransfer._types import PathLike, Progress, no_progress
-from segtransfer._wording import html_table
+from segtransfer._wording import Option, html_table
 from segtransfer.io.annotations.clicks import Clicks, ClicksSource, image_keys
+from segtransfer.io.annotations.label_values import ClassesSource
+from segtransfer.io.annotations.labels import Labels
 from segtransfer.io.annotations.questions import check_questions, write_questions
+from segtransfer.io.annotations.windows import Windows
+from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
+from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.jobs.record import Summary
 from segtransfer.model.adapting import adapted, refitted, with_new_student
 from segtransfer.model.combining import combined_domains, combined_names
 from segtransfer.model.file import read_model, write_model
-from segtransfer.model.inputs import Images, open_images, read_points
+from segtransfer.model.inputs import Images, open_images, read_annotations, read_points
+from segtransfer.model.label_checks import check_labels
+from segtransfer.model.proposing import propose_windows
 from segtransfer.model.segment_job import SegmentJob, layers_for, open_for_job
 from segtransfer.model.segmenter import Segmenter, segmenter_for
 from segtransfer.model.state import ModelState
@@ -77,6 +85,10 @@ class Model(ModelState):
         clicks: ClicksSource | None = None,
         *,
         scribbles: Images | Clicks | None = None,
+        labels: Images | Labels | None = None,
+        mask: Images | Windows | None = None,
+        classes: ClassesSource | None = None,
+        keep_pixels: bool = True,
         sharing: float | None = None,
         threshold: float | None = None,
         weighting: Literal["marginal", "pooled"] | None = None,
@@ -100,6 +112,12 @@ class Model(ModelState):
         scribbles
             One sparse label image per image: 0 unlabelled, 1 background, 2 and up the classes.
             Or the CSV file of scribbled points that the napari plugin saves.
+        labels, mask, classes
+            Dense labels, as for ``train``. Inside the mask, which may be the result of
+            ``suggest_windows``, they are complete; outside it they are unknown. Without
+            ``classes`` their values are the model's class numbers, or with one class any ids.
+        keep_pixels
+            False leaves all labelled parts of images out of the model. Later learning lacks them.
         sharing
             From 0, the clicks alone, to 1, the references' samples pooled with them.
         threshold
@@ -125,12 +143,20 @@ class Model(ModelState):
         chosen, learning = ImageChoices.of(options), LearningOptions.of(options)
         check_learning(self.recipe, learning)
         images = open_images(image, **picked(options, Opening))
-        points, names = read_points(
-            clicks, scribbles, images, self.class_names, self.extractors.count
+        annotations, names = read_annotations(
+            labels, mask, classes, images, self.class_names, progress
         )
+        points, names = read_points(clicks, scribbles, images, names, self.extractors.count)
         images = points.as_hints(self.with_hints(images))
         builder = DomainBuilder(
-            images, self.recipe, self.extractors, points, (), chosen.seed, progress
+            images,
+            self.recipe,
+            self.extractors,
+            points,
+            annotations,
+            chosen.seed,
+            progress,
+            keep_pixels,
         )
         settings = {
             "sharing": sharing,
@@ -139,12 +165,14 @@ class Model(ModelState):
         }
         model = adapted(self, builder, names, chosen.calibration, settings)
         note_choices(model, images)
+        if annotations:
+            check_labels(model, images, annotations)
         if learning.learn:
             # A threshold that is given now is for the result, and must not act on the teacher too.
             unset = replace(model, settings=replace(model.settings, threshold=None))
             model = with_new_student(unset if threshold else model, builder, learning)
             model = replace(model, settings=changed(model.settings, threshold=threshold))
-        return as_model(model)
+        return as_model(model if keep_pixels else model.without_pixels())
 
     def combine(self, *others: Model) -> Model:
         """Add the domains of other models as further references.
@@ -219,9 +247,7 @@ class Model(ModelState):
         images = open_images(image, **opening)
         if output is not None:
             check_questions(output, n, images, overwrite)
-        images = self.with_hints(images)
-        is_fitted = self.domain_of(images) is self.target
-        model = self if is_fitted else self.adapt(images, progress=progress)
+        model, images = self._fitted_to(images, progress)
         if isinstance(skip, Clicks):
             skip = skip.answered(np.zeros(len(skip)))
         skipped = read_points(skip, None, images, (), 0)[0].places
@@ -241,6 +267,70 @@ class Model(ModelState):
                 progress=progress,
             )
         return points
+
+    def suggest_windows(
+        self,
+        image: Images,
+        n: int = 12,
+        size: int | None = None,
+        *,
+        skip: Windows | None = None,
+        output: PathLike | None = None,
+        overwrite: bool = False,
+        seed: int = 0,
+        progress: Progress = no_progress,
+        **opening: Unpack[Opening],
+    ) -> Windows:
+        """Find the windows in which a full correction would teach most.
+
+        Parameters
+        ----------
+        image
+            One image, or a list.
+        n
+            How many windows, up to 1,000. Small images may have room for fewer.
+        size
+            Their side in pixels: by default 128, or 256 where pixels are 6 nm or finer.
+        skip
+            Windows to keep away from, besides those that the model has learnt from.
+        output, overwrite
+            A ``.csv`` file for them, and whether to replace it.
+        seed
+            Seeds the random choices.
+
+        Returns
+        -------
+        Windows
+            With ``image``, ``corners`` as (t, z, y, x), ``sizes`` and ``regions``; the most useful
+            comes first. It serves as the ``mask`` of ``adapt``.
+
+        Examples
+        --------
+        >>> from segtransfer import examples, load_model
+        >>> picture, truth = examples.vessels("target")
+        >>> windows = load_model("retina").suggest_windows(picture, 3, size=64)
+        >>> load_model("retina").adapt(picture, labels=truth, mask=windows).describe()["windows"]
+        3
+        """
+        if not 1 <= n <= MOST_SUGGESTIONS:
+            raise InputError(f"{n} windows were asked for. Ask for 1 to {MOST_SUGGESTIONS}.")
+        if size is not None and not 16 <= size <= 4096:
+            raise InputError("A window needs 16 to 4096 pixels a side. Change %s.", Option("size"))
+        images = open_images(image, **opening)
+        if output is not None:
+            if Path(output).suffix.lower() != ".csv":
+                raise InputError(f"{output} is to hold a list of windows; end its name in .csv.")
+            check_destination(output, inputs=images, overwrite=overwrite)
+        model, images = self._fitted_to(images, progress)
+        windows = propose_windows(model, images, n, size, skip, seed, progress)
+        if output is not None:
+            windows.save(output)
+        return windows
+
+    def _fitted_to(self, images: Sequence[Image], progress: Progress) -> tuple[Model, list[Image]]:
+        images = self.with_hints(images)
+        is_fitted = self.domain_of(images) is self.target
+        return self if is_fitted else self.adapt(images, progress=progress), images
 
     def segment(
         self,

@@ -1,7 +1,7 @@
 """What a model consists of, apart from what users do with it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from segtransfer.features.extractor import Extractors
@@ -59,6 +59,9 @@ class ModelState:
         """Identifies everything that decides a probability."""
         parts = [self.recipe.to_dict(), vars(self.target.calibration), self.predictor.digest]
         return self.stored_id or digest(parts)
+
+    def without_pixels(self) -> "ModelState":
+        return replace(self, domains=tuple(replace(one, windows=()) for one in self.domains))
 
     def with_hints(self, images: Sequence[Image]) -> list[Image]:
         """Return the images, with the places of the model's labels as hints to their content."""

@@ -14,7 +14,6 @@ from segtransfer.samples.patches import Frame, Patch, sample_patches, sampled_fr
 from segtransfer.svm.kernels import squared_distances
 from segtransfer.tiles.workers import map_bounded, single_threaded_blas
 
-_UNCERTAIN_SHARE = 0.02
 _CANDIDATES = 600
 _NOISE = 0.15
 _EDGE_RADIUS = 2
@@ -55,7 +54,8 @@ def suggest_points(
     found = list(map_bounded(lambda p: _candidates(frames[p.frame], p, model), patches))
     owners = np.repeat(np.arange(len(patches)), [len(part.grid_points) for part in found])
     candidates = _Candidates(*map(np.concatenate, zip(*found, strict=True)))
-    wanted = max(_UNCERTAIN_SHARE * sum(patch.block.valid.sum() for patch in patches), 30 * count)
+    sampled = sum(patch.block.valid.sum() for patch in patches)
+    wanted = max(model.recipe.samples.uncertain * sampled, 30 * count)
     rows = np.argsort(candidates.certainty, kind="stable")[: int(wanted)]
     # Doubt gathers in a few places, and the others must still have something to offer.
     weights = np.bincount(owners[rows])[owners[rows]] ** -0.5

@@ -1,6 +1,7 @@
 """Tell the user what a model holds, what was chosen for them and what was assumed."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -17,6 +18,8 @@ from segtransfer.samples.domain import CLICK, SCRIBBLE, Domain
 logger = logging.getLogger(__name__)
 
 _NOTABLE_SHARE = 0.01
+_MANY_ENCODED, _ENCODED_PER_MINUTE = 10**8, 8 * 10**6  # working pixels
+_FAR_COARSER = 5
 _NOTABLE_JUMP = 3.0  # working pixels
 
 
@@ -47,9 +50,11 @@ def model_summary(model: ModelState) -> dict[str, Any]:
         "network": student
         and {
             "learnt_from": student.source,
+            "held_out_f1": student.held_out_f1,
             "weights": sum(array.size for array in student.network.unet.weights.values()),
         },
         "support_vectors": sum(len(expansion.vectors) for expansion in expansions),
+        "windows": sum(len(domain.windows) for domain in model.domains),
         "domains": domains,
         "resembles": [domain["name"] for domain in ranked],
         "credits": [dict(credit) for credit in model.credits],
@@ -73,6 +78,8 @@ def model_rows(model: Mapping[str, Any]) -> list[tuple[str, str]]:
     if network := model["network"]:
         use = "makes the mask" if model["learnt"] else "unused here, but a start for learning"
         rows.append(("network", f"learnt from {network['learnt_from']}; {use}"))
+    kept = counted(model["windows"], "labelled window")
+    rows.append(("pixels", f"it holds those of {kept}" if model["windows"] else "it holds none"))
     for domain in sorted(references, key=lambda domain: -domain["resemblance"]):
         weights = f"resemblance {domain['resemblance']:.2f}, sharing {domain['sharing']:.2f}"
         rows.append(("reference", f"{domain['name']}: {weights}, {_labels_of(domain)}"))
@@ -96,6 +103,7 @@ def _domain_summary(domain: Domain, names: Sequence[str]) -> dict[str, Any]:
         "images": [asdict(image) for image in domain.images],
         "samples": dict(zip(names, counts, strict=True)),
         "clicks": int((labelled.origins == CLICK).sum()),
+        "windows": len(domain.windows),
         "scribbled": int((labelled.origins == SCRIBBLE).sum()),
         **asdict(domain.calibration),
     }
@@ -151,6 +159,12 @@ def note_assumptions(model: ModelState, image: Image) -> None:
             Option("spacing"),
             Option("scale"),
         )
+    elif (wanted := recipe.resolution.pixel_nm) and not recipe.resolution.from_marks:
+        pixel_nm = usable_pixel_nm(image, recipe) or wanted
+        if pixel_nm > _FAR_COARSER * wanted and "scale" not in model.target.calibration.fixed:
+            note = "%s has pixels of %g nm, but the recipe %s is made for %g nm or finer. If that "
+            note += "size is wrong, set %s; for other objects, the recipe structures suits better."
+            logger.warning(note, title, pixel_nm, recipe.name, wanted, Option("spacing"))
     if image.channels > 1 and not (image.is_rgb and resampled.statistics.field_of_view):
         channel = resampled.statistics.channel
         used = "their mean" if channel is None else f"channel {channel}"
@@ -161,6 +175,15 @@ def note_assumptions(model: ModelState, image: Image) -> None:
             used,
             Option("channel"),
         )
+    pixels = image.frames * math.prod(resampled.shape) * resampled.pool**2
+    has_encoder = any(table["kind"] == "dinov2" for table in recipe.features)
+    if has_encoder and pixels > _MANY_ENCODED and not (model.student and model.student.in_use):
+        note = (
+            "Segmenting all of %s with the encoder takes about %.0f minutes on one core. A model "
+        )
+        note += "made with %s is many times as fast."
+        minutes = pixels / _ENCODED_PER_MINUTE
+        logger.warning(note, title, minutes, Option("learn", True), extra={"at_once": True})
     _note_left_out(title, image, resampled)
 
 

@@ -1,7 +1,7 @@
 """Make a first model from labelled images."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,16 +10,22 @@ from segtransfer._errors import InputError
 from segtransfer._options import ImageChoices, LearningOptions, picked, with_keywords
 from segtransfer._types import Array, Progress, no_progress
 from segtransfer._wording import Option
-from segtransfer.features.extractor import Extractors
+from segtransfer.features.extractor import BlockOperator, Extractors
 from segtransfer.io.annotations.clicks import Clicks, ClicksSource
-from segtransfer.io.annotations.label_values import ClassesSource, parse_classes
-from segtransfer.io.annotations.labels import Labels, open_label_set, open_labels
+from segtransfer.io.annotations.label_values import ClassesSource
+from segtransfer.io.annotations.labels import Labels
 from segtransfer.io.annotations.manifest import read_manifest
+from segtransfer.io.annotations.windows import Windows
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import Opening, open_image
 from segtransfer.model.adapting import with_new_student
-from segtransfer.model.inputs import Images, one_per_image, open_images, read_points
-from segtransfer.model.label_checks import check_labels
+from segtransfer.model.inputs import (
+    Images,
+    open_images,
+    read_annotations,
+    read_points,
+)
+from segtransfer.model.label_checks import check_labels, require_two_classes
 from segtransfer.model.model import Model, as_model
 from segtransfer.model.summary import note_choices
 from segtransfer.predictors.classifier.fitting import FitSettings, fit_classifier
@@ -27,8 +33,7 @@ from segtransfer.predictors.network.teaching import check_learning
 from segtransfer.preprocess.calibration import calibrate
 from segtransfer.recipes.recipe import Recipe, RecipeSource, load_recipe
 from segtransfer.samples.building import DomainBuilder
-from segtransfer.samples.dense import Annotated
-from segtransfer.samples.patches import pixel_patches, sampled_frames
+from segtransfer.samples.patches import sampled_frames, unlabelled_samples
 
 
 @with_keywords(ImageChoices, LearningOptions, Opening)
@@ -37,10 +42,11 @@ def train(
     labels: Images | Labels | None = None,
     recipe: RecipeSource = "mitochondria",
     *,
-    mask: Images | None = None,
+    mask: Images | Windows | None = None,
     clicks: ClicksSource | None = None,
     scribbles: Images | Clicks | None = None,
     classes: ClassesSource | None = None,
+    keep_pixels: bool = False,
     domain_per_image: bool = False,
     credit: Mapping[str, str] | None = None,
     progress: Progress = no_progress,
@@ -57,11 +63,13 @@ def train(
     recipe
         The name of a built-in recipe, or a TOML file.
     mask
-        Per image, where the labels count.
+        Per image, where the labels are complete; or windows, or their CSV file.
     clicks, scribbles
         In place of ``labels``, or as well; as in ``Model.adapt``.
     classes
         Names for the labels' non-zero values. Without them, all are one class.
+    keep_pixels
+        Keep the labelled parts of the images in the model, for later learning.
     domain_per_image
         Make each image a domain of its own, for a new image to be compared with.
     credit
@@ -86,17 +94,21 @@ def train(
     loaded, images = load_recipe(recipe), open_images(image, **picked(options, Opening))
     chosen, learning = ImageChoices.of(options), LearningOptions.of(options)
     check_learning(loaded, learning)
-    annotations = [] if labels is None else _annotations(images, labels, mask, classes)
-    names = annotations[0].labels.class_names if annotations else parse_classes(classes)[0]
-    patches = partial(_patches, images, loaded, chosen.calibration)
-    extractors = Extractors(tuple(one.fit(patches) for one in loaded.extractors()))
+    annotations, names = read_annotations(labels, mask, classes, images, (), progress)
+    sample = partial(_samples, images, loaded, chosen.calibration, progress)
+    extractors = Extractors(tuple(one.fit(sample) for one in loaded.extractors()))
     points, names = read_points(clicks, scribbles, images, names, extractors.count)
     images = points.as_hints(images)
-    whole = DomainBuilder(images, loaded, extractors, points, annotations, chosen.seed, progress)
+    whole = DomainBuilder(
+        images, loaded, extractors, points, annotations, chosen.seed, progress, keep_pixels
+    )
     builders = [whole]
     if domain_per_image:
-        builders = [_for_one_image(whole, number) for number in range(len(images))]
+        numbers = (n for n in range(len(images)) if not annotations or annotations[n].boxes != [])
+        builders = [_for_one_image(whole, number) for number in numbers]
     domains = [builder.new(None, **chosen.calibration) for builder in builders]
+    if annotations:
+        require_two_classes(domains)
     domains = [domain for domain in domains if len(domain.labelled)]
     if not domains:
         raise InputError("No click or scribble has a label on the image's content. Add some.")
@@ -106,7 +118,8 @@ def train(
     note_choices(model, images)
     if annotations:
         check_labels(model, images, annotations)
-    return as_model(with_new_student(model, whole, learning)) if learning.learn else model
+    learnt = with_new_student(model, whole, learning) if learning.learn else model
+    return as_model(learnt if keep_pixels else learnt.without_pixels())
 
 
 def train_from_manifest(
@@ -139,20 +152,15 @@ def train_from_manifest(
     )
 
 
-def _annotations(images: Sequence[Image], labels: Any, mask: Any, classes: Any) -> list[Annotated]:
-    masks = [None] * len(images) if mask is None else one_per_image(mask, images, "masks")
-    opened = open_label_set(one_per_image(labels, images, "labels"), images, classes=classes)
-    return [
-        Annotated(dense, None if within is None else open_labels(within, image))
-        for image, dense, within in zip(images, opened, masks, strict=True)
-    ]
-
-
-def _patches(
-    images: Sequence[Image], recipe: Recipe, choices: Mapping[str, Any]
-) -> Iterator[Array]:
+def _samples(
+    images: Sequence[Image],
+    recipe: Recipe,
+    choices: Mapping[str, Any],
+    progress: Progress,
+    operator: BlockOperator,
+) -> Array:
     frames = sampled_frames(images, recipe, calibrate(images, recipe, None, **choices))
-    yield from pixel_patches(frames, recipe.samples.patch)
+    return unlabelled_samples(frames, recipe, operator, progress)
 
 
 def _for_one_image(builder: DomainBuilder, number: int) -> DomainBuilder:

@@ -26,6 +26,8 @@ from segtransfer.svm.kernels import Kernel
 from segtransfer.tiles.workers import single_threaded_blas
 
 _SHARING = 0.95
+_DOUBTFUL = 0.8  # a score, where 1 is sure; other clicks may bring such a place near to 0
+_SETTLED, _MOST_TRIES = 0.1, 5
 _ANCHORS_PER_CLASS, _MOST_SAMPLES = 500, 3000
 
 
@@ -93,8 +95,9 @@ def fit_correction(
     tables.append(DomainSamples(anchors.features.astype(float), anchors.labels, anchor_costs))
     coupling = coupling_for(np.full(len(marks), _SHARING), np.ones((len(tables),) * 2))
     problem = Problem(tables, coupling, Kernel("rbf", (2 * settings.gamma) ** -0.5))
-    samples, labels, _ = map(np.concatenate, zip(*tables, strict=True))
+    samples, labels, costs = map(np.concatenate, zip(*tables, strict=True))
     is_anchor, functions = np.arange(len(labels)) >= len(labels) - len(anchors.labels), []
+    is_click = ~is_anchor & (costs == settings.click_cost)
     for label, scores in enumerate(base.score(samples.T.astype(np.float32, order="C")), 1):
         signs = np.where(labels == label, 1.0, -1.0)
         offset = np.where(is_anchor, signs * np.maximum(signs * scores, 1), scores)
@@ -102,6 +105,25 @@ def fit_correction(
             functions.append(Function(samples[:0], np.zeros(0), 0.0))
             continue
         with single_threaded_blas():
-            function = solve(problem, label, offset)
-            functions.append(shortened(function, problem.kernel, anchors.unlabelled))
+            must_hold = is_click & (abs(offset) < _DOUBTFUL)
+            function = _heeding_clicks(problem, label, offset, must_hold)
+            short = shortened(function, problem.kernel, anchors.unlabelled)
+            # Shortening bounds the mean error, in which that at one click can hide.
+            margins = signs * (offset + short.at(samples, problem.kernel))
+            functions.append(short if (margins[must_hold] > 0).all() else function)
     return ClickCorrection(base, expansion_of(functions, problem.kernel))
+
+
+def _heeding_clicks(problem: Problem, label: int, offset: Array, must_hold: Array) -> Function:
+    """Raise the costs of clicks where the predictor doubts, until they settle their places."""
+    samples, labels, costs = map(np.concatenate, zip(*problem.tables, strict=True))
+    ends = np.cumsum([len(table.labels) for table in problem.tables])[:-1]
+    for _ in range(_MOST_TRIES):
+        pairs = zip(problem.tables, np.split(costs, ends), strict=True)
+        tables = [table._replace(costs=own) for table, own in pairs]
+        function = solve(problem._replace(tables=tables), label, offset)
+        margins = np.where(labels == label, 1, -1) * (offset + function.at(samples, problem.kernel))
+        if not (is_unheard := must_hold & (margins < _SETTLED)).any():
+            break
+        costs = costs * np.where(is_unheard, 2, 1)
+    return function

@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 Polarity = Literal["dark", "bright"]
 SCALES = (0.2, 64.0)
+FINEST_SCALE = 0.5
+"""Enlarging further shows nothing new, and costs the square of the factor."""
 _CLEAR_LINES = 0.3
 _MOST_MEASURED = 32
 
@@ -82,8 +84,10 @@ class Calibration:
         ratio = pixel_nm / self.pixel_nm if pixel_nm and self.pixel_nm else None
         if "scale" in self.fixed:
             scale /= ratio or 1
-        elif pixel_nm and recipe.resolution.pixel_nm:
-            scale = recipe.resolution.pixel_nm / pixel_nm
+        elif (
+            pixel_nm and recipe.resolution.pixel_nm and not (ratio and recipe.resolution.from_marks)
+        ):
+            scale = _scale_of_pixels(pixel_nm, recipe)
         elif ratio:
             scale /= ratio
         elif statistics.lines.width and self.line_width:
@@ -149,11 +153,18 @@ def calibrate(
 
 
 def usable_pixel_nm(image: Image, recipe: Recipe) -> float | None:
-    """Return the pixel size, unless it cannot be true of what the recipe is for."""
+    """Return the pixel size. Normalisations 1 and 2 ignore one that is far from the recipe's."""
     if image.spacing_nm is None:
         return None
     pixel_nm, working_nm = image.spacing_nm["x"], recipe.resolution.pixel_nm
-    return pixel_nm if not working_nm or SCALES[0] <= working_nm / pixel_nm <= SCALES[1] else None
+    if not working_nm or normalisation_of(recipe).trusts_spacing:
+        return pixel_nm
+    return pixel_nm if SCALES[0] <= working_nm / pixel_nm <= SCALES[1] else None
+
+
+def _scale_of_pixels(pixel_nm: float, recipe: Recipe) -> float:
+    scale = (recipe.resolution.pixel_nm or pixel_nm) / pixel_nm
+    return max(scale, FINEST_SCALE) if normalisation_of(recipe).trusts_spacing else scale
 
 
 def _first_scale(
@@ -161,7 +172,7 @@ def _first_scale(
 ) -> float:
     working_nm = recipe.resolution.pixel_nm
     if working_nm and pixel_nm:
-        return working_nm / pixel_nm
+        return _scale_of_pixels(pixel_nm, recipe)
     if width is None:
         return reference.scale if reference else 1.0
     if working_nm and reference and reference.line_width:

@@ -19,11 +19,14 @@ class Normalisation(NamedTuple):
         Search a volume that seems empty, and look for a field of view within a plain margin.
     finds_tissue
         Leave out an info bar, and parts with no structure such as resin and lost slices.
+    trusts_spacing
+        Follow any stated pixel size, and never enlarge an image more than twice to do so.
     """
 
     by_lines: bool
     finds_content: bool = False
     finds_tissue: bool = False
+    trusts_spacing: bool = False
 
 
 def normalisation_of(recipe: Recipe) -> Normalisation:
@@ -32,4 +35,5 @@ def normalisation_of(recipe: Recipe) -> Normalisation:
         1: Normalisation(by_lines=recipe.resolution.pixel_nm is None),
         2: Normalisation(has_lines, finds_content=True, finds_tissue=not has_lines),
     }
+    versions[3] = versions[2]._replace(trusts_spacing=True)
     return versions[recipe.normalisation]

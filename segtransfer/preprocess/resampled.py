@@ -151,6 +151,12 @@ class ResampledImage:
         """Return the grid point that holds each of (n, 3) voxels."""
         return np.minimum((voxels + 0.5) / self.step, np.subtract(self.shape, 1)).astype(np.int64)
 
+    def grid_region_of(self, voxels: Region) -> Region:
+        """Return the grid points that hold some voxels."""
+        corners = [[part.start for part in voxels], [part.stop - 1 for part in voxels]]
+        first, last = self.grid_points_of(np.array(corners))
+        return tuple(map(slice, first.tolist(), (last + 1).tolist()))
+
     def voxels_of(self, grid_points: Array, axis: int | slice = slice(None)) -> Array:
         """Return the voxel at each of (n, 3) grid points, or at positions on one axis."""
         last = np.subtract(self.image.spatial_shape, 1)[axis]
@@ -170,6 +176,13 @@ class ResampledImage:
             voxel = np.array([random.integers(part.start, part.stop) for part in places[number]])
             yield block_around(self.grid_points_of(voxel), (1, size, size), self.shape)
 
+    def nearest_tile(self, patch: Region, operator: BlockOperator) -> Region:
+        """Move a patch onto one fixed tile of that size, as it would otherwise pay for four."""
+        if operator.grid is None or operator.grid[0] > 1:
+            return patch
+        middle = tuple(slice(at := (s.start + s.stop) // 2, at + 1) for s in patch)
+        return next(TileGrid(self.shape, operator.grid).overlapping(middle))
+
     def feature_blocks(
         self, operator: BlockOperator, region: Region, brighter: float = 0.0
     ) -> Iterator[FeatureBlock]:
@@ -184,15 +197,16 @@ class ResampledImage:
             if self.pool > 1:
                 guide = gaussian(shrunk(guide, self.pool), (0, 0.8, 0.8))
                 valid = shrunk(valid, self.pool)
-            wanted = intersect(part, region)
-            z = wanted[0].start
-            for rows in operator.extract(block, relative(wanted, outer), self.depth):
-                done = (slice(z, z + rows.slices), *wanted[1:])
-                within = relative(done, outer)
-                yield FeatureBlock(
-                    done, rows, guide[within].copy(), valid[within] > 0.5, has_blanks
-                )
+            z = part[0].start
+            for rows in operator.extract(block, relative(part, outer), self.depth):
+                done = (slice(z, z + rows.slices), *part[1:])
                 z += rows.slices
+                if all(shape_of(wanted := intersect(done, region))):
+                    within = relative(wanted, outer)
+                    rows = rows if wanted == done else _cropped(rows, done, wanted)
+                    yield FeatureBlock(
+                        wanted, rows, guide[within].copy(), valid[within] > 0.5, has_blanks
+                    )
 
     def blank(self, voxels: Region) -> Array:
         """Return which of some voxels show nothing."""
@@ -334,3 +348,11 @@ class ResampledImage:
         if statistics.field_of_view is not None:
             valid &= statistics.field_of_view.inside(region[1], region[2], self.scale)
         return Pixels(block, valid, has_blanks)
+
+
+def _cropped(features: FeatureTable, region: Region, wanted: Region) -> FeatureTable:
+    (_, table, columns), inner, slices = features, relative(wanted, region), shape_of(wanted)[0]
+    if columns is not None:
+        return FeatureTable(slices, table, columns[inner])
+    table = table.reshape(len(table), *shape_of(region))[:, *inner]
+    return FeatureTable(slices, np.ascontiguousarray(table).reshape(len(table), -1))

@@ -13,8 +13,8 @@ from segtransfer.features.extractor import Extractor, make_extractor, newest_ver
 from segtransfer.io.tables import read_text
 from segtransfer.recipes.fields import between, fill
 
-BUILT_IN_RECIPES = ("mitochondria", "ridges", "paper-mitochondria", "paper-ridges")
-NORMALISATIONS = (1, 2)
+BUILT_IN_RECIPES = ("mitochondria", "structures", "ridges", "paper-mitochondria", "paper-ridges")
+NORMALISATIONS = (1, 2, 3)
 """The released versions; ``preprocess/normalisation.py`` says what each does."""
 
 
@@ -26,6 +26,7 @@ class Resolution:
     pixel_nm: Annotated[float, between(1e-3, 1e9)] | None = None
     slice_nm: Annotated[float, between(1e-3, 1e9)] | None = None
     pool: Annotated[int, between(1, 8)] = 1
+    from_marks: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Samples:
     count: Annotated[int, between(20, 20_000)] = 1500
     foreground_share: Annotated[float, between(0.01, 0.99)] = 0.25
     patch: Annotated[int, between(16, 256)] = 128
+    uncertain: Annotated[float, between(1e-3, 0.2)] = 0.02
     scales: tuple[Annotated[float, between(0.5, 2)], ...] = (1.0,)
     target: Literal["object", "boundary", "centreline"] = "object"
 
@@ -66,6 +68,7 @@ class Learner:
 
     selection: Literal["evidence", "paper"] = "evidence"
     sharing: Annotated[float, between(0, 1)] = 0.9
+    elsewhere: Annotated[float, between(0, 1)] = 1.0
     click_cost: Annotated[float, between(1e-3, 1e3)] = 5.0
     reference_cost: Annotated[float, between(1e-3, 1e3)] = 1.0
     gamma: Annotated[float, between(1e-3, 1e2)] = 0.5
@@ -99,10 +102,12 @@ class NetworkSettings:
 
     widths: tuple[Annotated[int, between(8, 256)], ...] = (16, 32, 48, 64)
     steps: Annotated[int, between(1, 10**6)] = 1500
+    pixels: Annotated[int, between(10**5, 10**9)] = 12_000_000
+    enough_labels: Annotated[int, between(1, 10**9)] = 60_000
     rounds: Annotated[int, between(1, 20)] = 1
     rate: Annotated[float, between(1e-5, 0.1)] = 4e-3
     dice: Annotated[float, between(0, 10)] = 0.0
-    augmentation: Literal["tissue", "lines"] = "tissue"
+    augmentation: Literal["tissue", "structures", "lines"] = "tissue"
     background: Annotated[float, between(0, 32)] = 0.0
     click_radius: Annotated[int, between(0, 8)] = 1
     seams: bool = True
@@ -139,7 +144,11 @@ _FOR_LINES: dict[str, dict[str, Any]] = {
     },
 }
 # The first kind of feature gives these defaults. Released recipes and models rely on them.
-_DEFAULTS = {"ridge": _FOR_LINES, "steered": _FOR_LINES, "organelle": {"resolution": {"pool": 2}}}
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "ridge": _FOR_LINES,
+    "steered": _FOR_LINES,
+    "organelle": {"resolution": {"pool": 2}, "learner": {"elsewhere": 0.63}},
+}
 
 
 @dataclass(frozen=True)

@@ -28,10 +28,13 @@ from segtransfer.samples.points import (
     merge_points,
     thin_points,
 )
+from segtransfer.samples.scale import scale_from_marks
+from segtransfer.samples.windows import cut_windows, uncovered, within_budget
 
 logger = logging.getLogger(__name__)
 
 _TOLERATED_LOSS = 0.03
+_MOST_DENSE = 6000
 
 
 @dataclass(frozen=True)
@@ -48,56 +51,118 @@ class DomainBuilder:
     annotations: Sequence[Annotated]
     seed: int
     progress: Progress
+    keeps_pixels: bool = False
 
     def new(self, reference: Calibration | None, **choices: Any) -> Domain:
         calibration = calibrate(self.images, self.recipe, reference, **choices)
+        if reference and self.recipe.resolution.from_marks and choices.get("scale") is None:
+            as_reference = ResampledImage(self.images[0], 0, self.recipe, reference)
+            calibration = replace(calibration, scale=as_reference.scale)
         known = tuple(KnownImage(image.fingerprint(), image.name) for image in self.images)
         name = known[0].name or "array"
         name += f" and {len(known) - 1} more" if len(known) > 1 else ""
-        calibration = self.sparing_objects(calibration)
+        calibration = self.with_scale_found(self.sparing_objects(calibration))
         return self.with_polarity_checked(self.sampled(name, known, calibration))
 
     def extend(self, domain: Domain, **choices: Any) -> Domain:
-        """Add the points, and any further images, to a domain that has some of these images."""
+        """Add the labels, and any further images, to a domain that has some of these images."""
         known = list(domain.images)
         for image in self.images:
             if all(image.fingerprint() != other.fingerprint for other in known):
                 known.append(KnownImage(image.fingerprint(), image.name))
         domain = replace(domain, images=tuple(known))
-        numbers = [domain.index_of(image.fingerprint()) for image in self.images]
-        by_number = dict(zip(numbers, self.images, strict=True))
-        places = self.points.places.copy()
-        places[:, 0] = np.array(numbers)[places[:, 0]]
-        new = replace(self.points, places=places)
-        dense = domain.labelled.origins == DENSE
-        old = domain.labelled[~dense]
-
+        numbers = np.array([domain.index_of(image.fingerprint()) for image in self.images])
         calibration = domain.calibration.overridden(**choices)
         if len(known) == 1 and _has_other_pixel_size(self.images[0], calibration, self.recipe):
             fixed = {name: getattr(calibration, name) for name in calibration.fixed}
             calibration = calibrate(self.images, self.recipe, calibration, **fixed)
-        if len(by_number) == len(known) and not dense.any():
-            calibration = self.sparing_objects(calibration)
-        same_calibration = replace(calibration, fixed=()) == replace(domain.calibration, fixed=())
-        if same_calibration:
-            resampled = _resampled_images(by_number, self.recipe, calibration)
-            new = compute_point_features(
-                thin_points(new, resampled, self.seed), resampled, self.extractors, self.progress
-            )
-            labelled = domain.labelled[dense].joined(merge_points(old, _usable(new)))
-            domain = replace(domain, calibration=calibration, labelled=labelled)
-        if len(by_number) < len(known) or dense.any():  # it cannot be computed anew
-            if not same_calibration:
+        if len(set(numbers)) < len(known) or domain.is_dense:  # it cannot be computed anew
+            if not _is_same(calibration, domain.calibration):
                 raise InputError(
                     "Changing the spacing, scale, polarity or field of view needs all images of "
                     "the domain, and its dense labels if it had any. Give them all, or train again."
                 )
-            return domain
-        images = [by_number[number] for number in range(len(known))]
-        whole = replace(self, images=images, points=old.joined(new))
-        if not same_calibration:
+            return self._added_to(replace(domain, calibration=calibration), numbers)
+        order = np.unique(numbers, return_index=True)[1].tolist()
+        whole = replace(
+            self,
+            images=[self.images[n] for n in order],
+            annotations=[self.annotations[n] for n in order if self.annotations],
+            points=domain.marks.joined(_renumbered(self.points, numbers)),
+        )
+        calibration = whole.with_scale_found(self.sparing_objects(calibration))
+        if _is_same(calibration, domain.calibration):
+            domain = self._added_to(replace(domain, calibration=calibration), numbers)
+        else:
             domain = whole.sampled(domain.name, domain.images, calibration)
         return whole.with_polarity_checked(domain)
+
+    def _added_to(self, domain: Domain, numbers: Array) -> Domain:
+        """``numbers`` are the domain's for these images. New labels replace those below them."""
+        calibration = domain.calibration
+        resampled = _resampled_images(self.images, self.recipe, calibration)
+        points = thin_points(self.points, resampled, self.seed)
+        points = compute_point_features(points, resampled, self.extractors, self.progress)
+        dense, windows = domain.labelled[domain.labelled.origins == DENSE], domain.windows
+        if self.annotations:
+            frames = self.labelled_frames(calibration)
+            cut = cut_windows(frames, self.annotations, self.recipe, self.seed)
+            cut = [one._replace(place=np.r_[numbers[one.place[0]], one.place[1:]]) for one in cut]
+            older = dense[~self._is_relabelled(dense, numbers, resampled)]
+            dense = _renumbered(self.dense_samples(frames, calibration), numbers).joined(older)
+            # A fit takes the first dense samples, so all rounds must be among those.
+            dense = dense[np.random.default_rng(self.seed).permutation(len(dense))[:_MOST_DENSE]]
+            windows = tuple(within_budget([*cut, *uncovered(windows, cut)]))
+        marks = merge_points(domain.marks, _renumbered(_usable(points), numbers))
+        return replace(domain, labelled=dense.joined(marks), windows=windows)
+
+    def _is_relabelled(
+        self, samples: Labelled, numbers: Array, resampled: ResampledImages
+    ) -> Array:
+        is_covered = np.zeros(len(samples), bool)
+        for number, annotated in enumerate(self.annotations):
+            here = samples.places[:, 0] == numbers[number]
+            if annotated.boxes is None:
+                is_covered |= here
+            for frame, box in annotated.boxes or ():
+                grid = resampled(number, frame)
+                pairs = zip(
+                    grid.grid_points_of(samples.places[:, 2:]).T,
+                    grid.grid_region_of(box),
+                    strict=True,
+                )
+                is_inside = np.all([(s.start <= at) & (at < s.stop) for at, s in pairs], axis=0)
+                is_covered |= here & (samples.places[:, 1] == frame) & is_inside
+        return is_covered
+
+    def labelled_frames(self, calibration: Calibration) -> list[Frame]:
+        """Return a sample of the fully labelled frames, and every frame that has a window."""
+        frames = sampled_frames(self.images, self.recipe, calibration)
+        return [frame for frame in frames if self.annotations[frame.image].boxes is None] + [
+            Frame(number, ResampledImage(self.images[number], frame, self.recipe, calibration))
+            for number, annotated in enumerate(self.annotations)
+            for frame in sorted({frame for frame, _ in annotated.boxes or ()})
+        ]
+
+    def dense_samples(self, frames: Sequence[Frame], calibration: Calibration) -> Labelled:
+        # Objects are larger or smaller in other tissue, so they are shown in several sizes.
+        sizes = [
+            Frame(number, ResampledImage(one.image, one.frame, self.recipe, calibration, zoom))
+            for zoom in self.recipe.samples.scales
+            for number, one in frames
+        ]
+        return draw_dense(
+            sizes, self.annotations, self.recipe, self.extractors, self.seed, self.progress
+        )
+
+    def with_scale_found(self, calibration: Calibration) -> Calibration:
+        if not self.recipe.resolution.from_marks or "scale" in calibration.fixed:
+            return calibration
+        marks = self.points
+        if self.annotations:
+            filters = replace(self, extractors=Extractors(self.extractors.parts[:1]))
+            marks = filters.dense_samples(self.labelled_frames(calibration), calibration)
+        return scale_from_marks(self.images, marks, self.recipe, calibration, self.progress)
 
     def sparing_objects(self, calibration: Calibration) -> Calibration:
         """Leave nothing out as empty if labelled objects lie there, as a plain lumen may."""
@@ -106,8 +171,7 @@ class DomainBuilder:
             return calibration
         sparing = replace(calibration, field_of_view=False)
         strict, lenient = (
-            _resampled_images(dict(enumerate(self.images)), self.recipe, one)
-            for one in (calibration, sparing)
+            _resampled_images(self.images, self.recipe, one) for one in (calibration, sparing)
         )
         lost = labelled = 0
         for number, frame, region, objects in self._labelled_objects(calibration):
@@ -138,23 +202,19 @@ class DomainBuilder:
     def sampled(self, name: str, known: tuple[KnownImage, ...], calibration: Calibration) -> Domain:
         frames = sampled_frames(self.images, self.recipe, calibration)
         unlabelled, drift = domain_statistics(frames, self.recipe, self.extractors, self.progress)
-        resampled = _resampled_images(dict(enumerate(self.images)), self.recipe, calibration)
+        resampled = _resampled_images(self.images, self.recipe, calibration)
         labelled = Labelled.none(self.extractors.count)
         points = merge_points(labelled, thin_points(self.points, resampled, self.seed))
+        windows = []
         if self.annotations:
-            # Objects are larger or smaller in other tissue, so they are shown in several sizes.
-            sizes = [
-                Frame(number, ResampledImage(one.image, one.frame, self.recipe, calibration, zoom))
-                for zoom in self.recipe.samples.scales
-                for number, one in frames
-            ]
-            labelled = draw_dense(
-                sizes, self.annotations, self.recipe, self.extractors, self.seed, self.progress
-            )
+            frames = self.labelled_frames(calibration)
+            labelled = self.dense_samples(frames, calibration)
+            if self.keeps_pixels or any(one.boxes is not None for one in self.annotations):
+                windows = cut_windows(frames, self.annotations, self.recipe, self.seed)
         labelled = labelled.joined(
             _usable(compute_point_features(points, resampled, self.extractors, self.progress))
         )
-        return Domain(name, known, calibration, labelled, unlabelled, drift)
+        return Domain(name, known, calibration, labelled, unlabelled, drift, tuple(windows))
 
     def with_polarity_checked(self, domain: Domain) -> Domain:
         """Compute the features anew if the first class's samples are clearly not the dark ones."""
@@ -167,6 +227,14 @@ class DomainBuilder:
         return self.sampled(domain.name, domain.images, domain.calibration.flipped())
 
 
+def _is_same(one: Calibration, other: Calibration) -> bool:
+    return replace(one, fixed=()) == replace(other, fixed=())
+
+
+def _renumbered(samples: Labelled, numbers: Array) -> Labelled:
+    return replace(samples, places=np.c_[numbers[samples.places[:, 0]], samples.places[:, 1:]])
+
+
 def _has_other_pixel_size(image: Image, calibration: Calibration, recipe: Recipe) -> bool:
     """Notice that the user has corrected the spacing of an image that the model knows."""
     pixel_nm = usable_pixel_nm(image, recipe)
@@ -174,7 +242,7 @@ def _has_other_pixel_size(image: Image, calibration: Calibration, recipe: Recipe
 
 
 def _resampled_images(
-    images: dict[Any, Image], recipe: Recipe, calibration: Calibration
+    images: Sequence[Image], recipe: Recipe, calibration: Calibration
 ) -> ResampledImages:
     return cache(lambda number, frame: ResampledImage(images[number], frame, recipe, calibration))
 

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segtransfer._errors import InputError
-from segtransfer._grid import grow, relative
+from segtransfer._grid import TileGrid, grow, relative, shape_of, shifted, spread_order
 from segtransfer._types import Array, Progress, Region
-from segtransfer._wording import Option
 from segtransfer.features.extractor import Extractors
 from segtransfer.filters.supervoxels import BOUNDARY, INSIDE, supervoxel_classes
 from segtransfer.io.annotations.labels import Labels, counted_voxels
 from segtransfer.io.annotations.swc import Tracing
+from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.domain import DENSE, Labelled
 from segtransfer.samples.patches import Frame
@@ -29,10 +28,20 @@ _RARE = 0.01
 
 
 class Annotated(NamedTuple):
-    """Dense labels, and the mask outside which they do not count."""
+    """Dense labels, and the mask outside which they do not count.
+
+    Attributes
+    ----------
+    numbers
+        The model's class for each of the labels' own, from the background on.
+    boxes
+        By frame, the one-slice regions that hold the mask; None where it covers much of the image.
+    """
 
     labels: Labels
     within: Labels | None
+    numbers: Array
+    boxes: Sequence[tuple[int, Region]] | None = None
 
     @property
     def is_partial(self) -> bool:
@@ -45,7 +54,19 @@ class Annotated(NamedTuple):
         counts = np.ones(labels.shape, bool) if counts is None else counts
         if isinstance(self.labels, Tracing):
             counts &= (labels != 0) | ~self.labels.read_near(region)
-        return labels, counts
+        return self.numbers[labels], counts
+
+    def patches(self, resampled: ResampledImage, side: int, most: int, seed: int) -> list[Region]:
+        """Return up to ``most`` regions of a frame's grid, which cover the labels if they can."""
+        if self.boxes is None:
+            return list(itertools.islice(resampled.spread_patches(side, most, seed), most))
+        found = {}
+        for box in (box for frame, box in self.boxes if frame == resampled.frame):
+            region = resampled.grid_region_of(box)
+            sides = (math.ceil(n / math.ceil(n / side)) for n in shape_of(region))
+            for part in TileGrid(shape_of(region), tuple(sides)):
+                found[repr(shifted(part, region))] = shifted(part, region)
+        return [list(found.values())[n] for n in itertools.islice(spread_order(len(found)), most)]
 
 
 def draw_dense(
@@ -57,13 +78,13 @@ def draw_dense(
     progress: Progress,
 ) -> Labelled:
     """Return ``recipe.samples.count`` samples, the foreground's share split among its classes."""
-    class_count = 1 + len(annotations[0].labels.class_names)
+    class_count = 1 + int(annotations[0].numbers.max())
     each = math.ceil(_PATCHES_SCANNED / len(frames))
     places = [
         (frame, region)
         for frame in frames
-        for region in itertools.islice(
-            frame.resampled.spread_patches(recipe.samples.patch, each, seed), each
+        for region in annotations[frame.image].patches(
+            frame.resampled, recipe.samples.patch, each, seed
         )
     ]
 
@@ -72,8 +93,7 @@ def draw_dense(
         return np.bincount(labels.ravel(), minlength=class_count)[:class_count]
 
     counts = np.array(list(map_bounded(count_classes, places)))
-    _require_two_classes(counts.sum(axis=0))
-    is_rare = counts[:, 1:].sum() < _RARE * counts.sum()
+    is_rare = 0 < counts[:, 1:].sum() < _RARE * counts.sum()
     chance = _inclusion_chances(counts)
     random = np.random.default_rng(seed)
     chosen = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + random.random()), prepend=0))
@@ -90,9 +110,10 @@ def draw_dense(
         parts += found
         progress("Reading the labelled images", done, len(chosen))
     pool = Labelled.none(extractors.count).joined(*(samples for samples, _ in parts))
-    _require_two_classes(np.bincount(pool.labels, minlength=2))
+    if not len(pool):
+        return pool
     weights = np.concatenate([weights for _, weights in parts])
-    if is_rare:
+    if is_rare and 0 < np.count_nonzero(pool.labels) < len(pool):
         weights = _favouring_look_alikes(pool, weights, extractors.darkness(pool.features))
     return _draw(pool, weights, recipe, random)
 
@@ -204,22 +225,13 @@ def _draw(pool: Labelled, weights: Array, recipe: Recipe, random: np.random.Gene
     """Draw rare classes more often than they occur, and common ones as often."""
     classes, rows = np.unique(pool.labels), []
     shares = np.bincount(pool.labels, weights)[classes] / weights.sum()
-    shares[1:] = np.maximum(shares[1:], recipe.samples.foreground_share / (len(classes) - 1))
-    shares[0] = max(1 - shares[1:].sum(), 0.1)
+    objects = classes > 0
+    least = recipe.samples.foreground_share / max(objects.sum(), 1)
+    shares[objects] = np.maximum(shares[objects], least)
+    shares[~objects] = max(1 - shares[objects].sum(), 0.1)
     for label, share in zip(classes, shares, strict=True):
         members = np.flatnonzero(pool.labels == label)
         wanted = round(recipe.samples.count * share / shares.sum(), 6)
         odds = weights[members] / weights[members].sum()
         rows.append(random.choice(members, min(len(members), math.ceil(wanted)), False, odds))
     return pool[random.permutation(np.concatenate(rows))]
-
-
-def _require_two_classes(counts: Array) -> None:
-    if not counts[0] or not counts[1:].any():
-        raise InputError(
-            "The labels show no %s where the image has content, but both are needed. Check the "
-            "labels. If only a few slices are labelled, mark those with %s; give sparse labels as "
-            "scribbles.",
-            "foreground" if counts[0] else "background",
-            Option("mask"),
-        )

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from segtransfer._types import Array
+from segtransfer._types import Array, Region
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.calibration import Calibration
 
@@ -72,11 +73,38 @@ class KnownImage:
     name: str | None = None
 
 
+class Window(NamedTuple):
+    """A labelled part of one slice of the working grid, with a margin.
+
+    Attributes
+    ----------
+    place
+        The image's number in its domain, the frame, and the z, y and x of its first grid point.
+    pixels : (c, y, x)
+        The normalised working pixels.
+    shares : (classes, y, x)
+        How much of each grid point is of each foreground class.
+    weights : (y, x)
+        How much each grid point counts; 0 where it is not labelled.
+    """
+
+    place: Array
+    pixels: Array
+    shares: Array
+    weights: Array
+
+    @property
+    def region(self) -> Region:
+        sides = zip(self.place[2:].tolist(), (1, *self.weights.shape), strict=True)
+        return tuple(slice(first, first + side) for first, side in sides)
+
+
 @dataclass(frozen=True, eq=False)
 class Domain:
     """The images of one acquisition, their labelled samples, and a sample of all their features.
 
     ``drift`` has rows of how the features of some objects change when the image gets brighter.
+    ``windows`` are the only pixels that a model holds.
     """
 
     name: str
@@ -85,6 +113,7 @@ class Domain:
     labelled: Labelled
     unlabelled: Array
     drift: Array
+    windows: tuple[Window, ...] = ()
 
     @cached_property
     def mean(self) -> Array:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,12 +52,21 @@ def sampled_frames(
     return list(map_bounded(frame_at, positions))
 
 
-def pixel_patches(frames: Sequence[Frame], size: int) -> Iterator[Array]:
-    """Yield the normalised pixels of patches spread over the frames."""
-    each = math.ceil(_PATCHES / len(frames))
-    for number, (_, resampled) in enumerate(frames):
-        for region in itertools.islice(resampled.spread_patches(size, each, number), each):
-            yield resampled.pixels(region).values
+def unlabelled_samples(
+    frames: Sequence[Frame], recipe: Recipe, operator: BlockOperator, progress: Progress
+) -> Array:
+    """Return an operator's results at grid points drawn evenly from the patches."""
+    patches, random = (
+        sample_patches(frames, recipe, operator, 0, progress),
+        np.random.default_rng(0),
+    )
+    share = min(1, _UNLABELLED / sum(int(patch.block.valid.sum()) for patch in patches))
+    samples = []
+    for _, block in patches:
+        grid_points = np.flatnonzero(block.valid)
+        chosen = random.choice(grid_points, math.ceil(share * len(grid_points)), replace=False)
+        samples.append(block.samples(chosen, operator.count))
+    return np.concatenate(samples)
 
 
 def sample_patches(
@@ -91,7 +100,8 @@ def domain_statistics(
 
     def compute() -> tuple[Array, Array]:
         patches = sample_patches(frames, recipe, extractors, progress=progress)
-        return _unlabelled(patches, extractors.count), _drift(frames, patches, recipe, extractors)
+        unlabelled = unlabelled_samples(frames, recipe, extractors, progress)
+        return unlabelled, _drift(frames, patches, recipe, extractors)
 
     images = (frame.resampled.key for frame in frames)
     key = (
@@ -102,18 +112,6 @@ def domain_statistics(
         recipe.learner.drift,
     )
     return CACHE.computed(key, compute, lambda found: sum(array.nbytes for array in found))
-
-
-def _unlabelled(patches: Sequence[Patch], count: int) -> Array:
-    """Return the features of grid points drawn evenly from the patches."""
-    random = np.random.default_rng(0)
-    share = min(1, _UNLABELLED / sum(int(patch.block.valid.sum()) for patch in patches))
-    samples = []
-    for _, block in patches:
-        grid_points = np.flatnonzero(block.valid)
-        chosen = random.choice(grid_points, math.ceil(share * len(grid_points)), replace=False)
-        samples.append(block.samples(chosen, count))
-    return np.concatenate(samples)
 
 
 def _drift(
@@ -149,10 +147,11 @@ def _compute(
     patches: list[Patch] = []
     for _ in range(4):
         places = [
-            (number, region)
+            (number, frames[number].resampled.nearest_tile(region, operator))
             for number, stream in enumerate(streams)
             for region in itertools.islice(stream, each)
         ]
+        places = [place for number, place in enumerate(places) if place not in places[:number]]
         for done, found in enumerate(map_bounded(compute_features, places), 1):
             patches += found
             progress("Sampling features", done, len(places))

@@ -16,8 +16,8 @@ from segtransfer.tiles.workers import map_bounded
 logger = logging.getLogger(__name__)
 
 MOST_CLICKS = 5000
-_SCRIBBLE_SPACING = 6  # grid points
-_SCRIBBLES_PER_CLASS = 150
+_SCRIBBLE_SPACING = 2  # grid points; neighbours have nearly the same features
+_MOST_SCRIBBLED = 3000  # in one call, which a fit takes in a tenth of a second
 _NEIGHBOURHOOD = (1, 96, 96)  # points within one are computed together
 
 ResampledImages = Callable[[int, int], ResampledImage]
@@ -76,25 +76,20 @@ def merge_points(old: Labelled, new: Labelled) -> Labelled:
 
 
 def thin_points(points: Labelled, resampled: ResampledImages, seed: int) -> Labelled:
-    """Keep all clicks up to a bound, and of scribbles a few well-spaced points per stroke."""
+    """Keep all clicks up to a bound, and of scribbles as many points as a fit can afford."""
     random = np.random.default_rng(seed)
     clicks = np.flatnonzero(points.origins == CLICK)
     if len(clicks) > MOST_CLICKS:
         logger.warning("Of %d clicks, a random %d are used.", len(clicks), MOST_CLICKS)
         clicks = np.sort(random.choice(clicks, MOST_CLICKS, replace=False))
     kept = [clicks]
-    for label in np.unique(points.labels[points.origins == SCRIBBLE]):
+    for label in (labels := np.unique(points.labels[points.origins == SCRIBBLE])):
         rows = np.flatnonzero((points.origins == SCRIBBLE) & (points.labels == label))
         rows = random.permutation(rows)
-        boxes = _grid_points(points[rows], resampled) // [
-            1,
-            1,
-            1,
-            _SCRIBBLE_SPACING,
-            _SCRIBBLE_SPACING,
-        ]
+        boxes = _grid_points(points[rows], resampled)
+        boxes[:, 3:] //= _SCRIBBLE_SPACING
         first = np.sort(np.unique(boxes, axis=0, return_index=True)[1])
-        kept.append(rows[first[:_SCRIBBLES_PER_CLASS]])
+        kept.append(rows[first[: _MOST_SCRIBBLED // len(labels)]])
     return points[np.concatenate(kept[::-1])]  # clicks last, so that they overrule scribbles
 
 

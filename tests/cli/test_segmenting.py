@@ -12,11 +12,12 @@ import zarr
 from segtransfer import InputError, load_model, open_image
 from segtransfer._grid import TileGrid
 from segtransfer.model import segmenter
+from segtransfer.predictors.classifier import classifier
 
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(segmenter, "_LARGEST_TILE", (16, 64, 64))
+    monkeypatch.setattr(classifier, "_LARGEST_TILE", (16, 64, 64))
 
 
 def test_every_output_agrees_with_the_mask(run):

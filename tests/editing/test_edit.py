@@ -52,8 +52,9 @@ def test_each_action_leaves_the_other_objects_as_they_were():
     expected[..., 26:][ids[..., 26:] == 7] = 301
     assert (replay.applied, replay.skipped) == (3, {}) and found.spacing_nm["z"] == 20
     assert not (np.asarray(found) != expected)[..., np.r_[:24, 28:130]].any()
-    assert set(replay.scribbles.labels) == {0}
-    assert (ids[*replay.scribbles.points[:, 1:].T] == 20).all()
+    was, labels = ids[*replay.scribbles.points[:, 1:].T], replay.scribbles.labels
+    assert set(was[labels == 0]) == {7, 20} and set(was[labels == 1]) == {7, 41, 300}
+    assert set(replay.scribbles.points[(was == 7) & (labels == 0), 3]) <= set(range(22, 30))
 
 
 def test_a_list_serves_a_later_mask_and_names_what_no_longer_applies(capsys):
@@ -222,3 +223,15 @@ def test_adapt_takes_edits_as_labels(em, em_model):
         == 0
     )
     assert em.mask(load_model("n.model"))[deleted].mean() < 0.5
+
+
+def test_split_and_merged_objects_teach_whole_with_a_seam_between_the_parts():
+    y, x = np.ogrid[:60, :160]
+    objects = 1 * ((np.hypot(y - 30, x - 32) < 20) | (np.hypot(y - 30, x - 68) < 20))
+    objects[20:40, 110:120], objects[20:40, 120:130], objects[5:9, 150:154] = 2, 3, 4
+    rows = {"action": ["split"] * 2 + ["merge"] * 2, "group": [1, 1, 2, 2], "y": 30}
+    taught = edit(objects, pd.DataFrame(rows | {"x": [32, 68, 112, 128]})).scribbles
+    labels = np.full(objects.shape, -1)
+    labels[*taught.points[:, 2:].T] = taught.labels
+    assert labels[30, [20, 50, 80, 119, 120]].tolist() == [1, 0, 1, 1, 1]
+    assert np.array_equal(labels >= 0, (objects > 0) & (objects < 4))

@@ -142,7 +142,7 @@ def test_a_thick_wrong_stroke_is_thinned_and_does_not_outvote_the_clicks(ridge_r
     scribbles = np.zeros(ridge.truth.shape, np.uint8)
     scribbles[100:130, 20:230] = 1  # background, straight across vessels
     model = ridge_reference.adapt(ridge.pixels, ridge.clicks(), scribbles=scribbles)
-    assert 0 < model.describe()["domains"][0]["scribbled"] <= 150
+    assert 1000 < model.describe()["domains"][0]["scribbled"] <= 3000
     assert ridge.iou(model) > 0.55
 
 

@@ -282,11 +282,11 @@ def test_a_huge_volume_is_sampled_around_its_clicks(em_model, em, monkeypatch):
             along = zip(region, em.pixels.shape, strict=True)
             return em.pixels[np.ix_(*(np.arange(s.start, s.stop) % n for s, n in along))]
 
-    monkeypatch.setattr(blocks, "_MOST_PIXELS", 6_000_000)
     image = em.open(Endless())
     model = em_model.adapt(image, [(3000, 15_000, 19_999, 0)])
+    recipe = replace(model.recipe, network=replace(model.recipe.network, pixels=6_000_000))
     places = blocks.choose_sites(
-        [image], model.recipe, model.target.calibration, model.target.labelled.places, 0
+        [image], recipe, model.target.calibration, model.target.labelled.places, 0
     )
     assert len(places) == 3
     assert places[0].region[2].stop == places[0].frame.resampled.shape[2]

@@ -109,8 +109,8 @@ class Stretched(FixedFilters):
     def __init__(self, pool, gain=0.0):
         self.gain = float(gain)
 
-    def fit(self, patches):
-        return Stretched(1, np.float32(1 / np.std(next(iter(patches())))))
+    def fit(self, sample):
+        return Stretched(1, np.float32(1 / sample(Stretched(1, 1)).std()))
 
     def load(self, arrays):
         return Stretched(1, arrays["gain"][0])
@@ -150,11 +150,11 @@ def test_features_that_learn_are_fitted_saved_and_aligned(ridge_source, monkeypa
 
 def test_a_reference_with_one_extractor_serves_a_recipe_with_two(ridge_reference, ridge, tmp_path):
     recipe = {"base": "ridges", "features": [{"kind": "steered"}, {"kind": "ridge"}]}
-    alone = train(ridge.pixels, recipe=recipe, clicks=ridge.clicks(4))
+    alone = train(ridge.pixels, ridge.truth, recipe)
     alone.combine(ridge_reference).save(tmp_path / "a.model")
     helped = load_model(tmp_path / "a.model")
     assert [one["kind"] for one in helped.describe()["extractors"]] == ["steered", "ridge"]
-    plain = train(ridge.pixels, recipe="ridges", clicks=ridge.clicks(4)).combine(ridge_reference)
+    plain = train(ridge.pixels, ridge.truth, "ridges").combine(ridge_reference)
     for found, same in zip(helped.classifier.machines, (alone, plain), strict=True):
         expected = same.classifier.machines[0].expansion
         np.testing.assert_allclose(found.expansion.weights, expected.weights, atol=1e-3)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from operator import itemgetter
 from typing import Annotated, Literal, NamedTuple
 
@@ -22,7 +23,19 @@ from segtransfer.predictors.classifier.problem import (
     solve,
 )
 from segtransfer.predictors.classifier.projection import Projection, common_space
-from segtransfer.predictors.classifier.references import resemblances, trust
+from segtransfer.predictors.classifier.references import (
+    SAME_MICROSCOPE,
+    resemblances,
+    trust,
+    unlikeness,
+)
+from segtransfer.predictors.classifier.unlabelled import (
+    class_shares,
+    fit_with_points,
+    random_points,
+    rarity,
+    with_assumed_background,
+)
 from segtransfer.predictors.cleanup import best_threshold
 from segtransfer.recipes.fields import between
 from segtransfer.recipes.recipe import Learner, Recipe
@@ -31,7 +44,6 @@ from segtransfer.svm.kernels import Kernel
 from segtransfer.tiles.workers import single_threaded_blas
 
 _MOST_REFERENCE_SAMPLES = 4000
-_ASSUMED_BACKGROUND = 60
 
 
 @dataclass(frozen=True)
@@ -43,12 +55,21 @@ class FitSettings:
     references: Literal["marginal", "pooled"] = "pooled"
 
 
-class _Fit(NamedTuple):
-    """A machine, its sharing with each reference, and whether dense labels took part."""
+class _Task(NamedTuple):
+    """What one extractor's machine is fitted to.
 
-    machine: Machine
+    Attributes
+    ----------
+    everything
+        The target's unlabelled samples, projected.
+    sharing
+        With each reference; 0 for one that lacks the extractor.
+    """
+
+    projection: Projection
+    problem: Problem
+    everything: Array
     sharing: Array
-    is_informed: bool
 
 
 def fit_classifier(
@@ -59,35 +80,54 @@ def fit_classifier(
     settings: FitSettings,
 ) -> Classifier:
     """Fit a machine to each extractor's features. ``domains[0]`` is the target."""
-    fits, sharing = [], np.zeros(len(domains))
+    is_paper = recipe.learner.selection == "paper"
     with single_threaded_blas():  # small matrices; and results must not depend on the cores
         parts = [
             [d.with_features(itemgetter(np.s_[:, s])) for d in domains] for s in extractors.spans
         ]
         likeness = resemblances(parts[0]) if len(domains) > 1 else np.ones((1, 1))
-        for own in parts:
-            # A reference from another recipe has zeros for the extractors that it lacks.
-            used = [t for t, domain in enumerate(own) if t == 0 or domain.unlabelled.any()]
-            alike = likeness[np.ix_(used, used)]
-            fits.append(_fit_machine([own[t] for t in used], alike, class_count, recipe, settings))
-            sharing[used[1:]] = np.maximum(sharing[used[1:]], fits[-1].sharing)
-    shares = (tuple(values[1:].tolist()) for values in (sharing, likeness[0]))
-    classifier = Classifier(extractors, [fit.machine for fit in fits], recipe.cleanup, 0.5, *shares)
-    # Clicks alone say nothing of how rare the objects are, so their probabilities are too rough.
-    if recipe.learner.selection == "paper" or not any(fit.is_informed for fit in fits):
+        tasks = [_task(own, likeness, recipe, settings) for own in parts]
+        points = [random_points(task.everything) for task in tasks]
+        shares, weight = np.zeros(class_count), 0.0
+        if not (is_paper or domains[0].is_dense):
+            marks = [task.problem.tables[0] for task in tasks]
+            shares = np.mean(list(map(class_shares, marks, points, repeat(class_count))), axis=0)
+            weight = rarity(shares)
+        problems = [task.problem for task in tasks]
+        share = float(shares[0]) if class_count == 1 else 0.0  # several classes are averaged below
+        by_class = [
+            _fit_class(problems, points, label, share, weight, recipe.learner)
+            for label in range(1, class_count + 1)
+        ]
+        if class_count > 1 and not is_paper and (merged := _as_one_class(problems, class_count)):
+            objects = _fit_class(merged, points, 1, share, weight, recipe.learner)
+            by_class = [list(map(_mean, functions, objects)) for functions in by_class]
+        machines = []
+        for task, functions in zip(tasks, zip(*by_class, strict=True), strict=True):
+            kernel = task.problem.kernel
+            short = [f if is_paper else shortened(f, kernel, task.everything) for f in functions]
+            machines.append(Machine(task.projection, expansion_of(short, kernel)))
+    sharing = np.max([task.sharing for task in tasks], axis=0)
+    references = tuple(sharing.tolist()), tuple(likeness[0, 1:].tolist())
+    classifier = Classifier(extractors, machines, recipe.cleanup, 0.5, *references)
+    # Only dense labels make the probabilities good enough to choose a threshold by.
+    informed = max(
+        (s for s, d in zip([1, *sharing], domains, strict=True) if d.is_dense), default=0
+    )
+    if is_paper or not informed:
         return classifier
-    scores = classifier.score(classifier.embed(domains[0].unlabelled.T))
-    return classifier.with_threshold(best_threshold(scores.T, recipe.cleanup))
+    best = best_threshold(
+        classifier.score(classifier.embed(domains[0].unlabelled.T)).T, recipe.cleanup
+    )
+    return classifier.with_threshold(round(float(np.interp(informed, (0.6, 0.95), (0.5, best))), 2))
 
 
-def _fit_machine(
-    domains: Sequence[Domain],
-    likeness: Array,
-    class_count: int,
-    recipe: Recipe,
-    settings: FitSettings,
-) -> _Fit:
-    """Fit each foreground class against the rest."""
+def _task(
+    domains: Sequence[Domain], likeness: Array, recipe: Recipe, settings: FitSettings
+) -> _Task:
+    # A reference from another recipe has zeros for the extractors that it lacks.
+    used = [t for t, domain in enumerate(domains) if t == 0 or domain.unlabelled.any()]
+    sharing, domains = np.zeros(len(domains)), [domains[t] for t in used]
     learner, projections = recipe.learner, common_space(domains, recipe)
     quota = _MOST_REFERENCE_SAMPLES // max(1, sum(domain.is_dense for domain in domains))
     tables = [
@@ -97,19 +137,23 @@ def _fit_machine(
     everything = projections[0](domains[0].unlabelled)
     if learner.selection == "paper":
         problem = paper_problem(tables, settings.sharing)
-        sharing = problem.coupling[0, 1:] / problem.coupling[0, 0]
+        sharing[used[1:]] = problem.coupling[0, 1:] / problem.coupling[0, 0]
+        return _Task(projections[0], problem, everything, sharing[1:])
+    kernel = Kernel("rbf", (2 * learner.gamma) ** -0.5)
+    if not len(tables[0].labels) or settings.sharing is not None:
+        sharing[used[1:]] = settings.sharing if len(tables[0].labels) else 1
     else:
-        kernel = Kernel("rbf", (2 * learner.gamma) ** -0.5)
-        sharing = _choose_sharing(tables, everything, kernel, learner.sharing, settings.sharing)
-        marginal = settings.references == "marginal" and len(domains) > 2
-        coupling = coupling_for(sharing, likeness if marginal else np.ones_like(likeness))
-        problem = Problem(tables, coupling, kernel)
-    functions = [_fit_class(problem, label, everything) for label in range(1, class_count + 1)]
-    if learner.selection != "paper":
-        functions = [shortened(function, problem.kernel, everything) for function in functions]
-    is_informed = bool(problem.coupling[0, [domain.is_dense for domain in domains]].any())
-    machine = Machine(projections[0], expansion_of(functions, problem.kernel))
-    return _Fit(machine, sharing, is_informed)
+        for number, table in enumerate(tables[1:], 1):
+            trusted = trust(table, tables[0], everything, kernel)
+            distance = unlikeness(domains[0], domains[number]) / SAME_MICROSCOPE
+            trusted *= np.interp(distance, (2 / 3, 4 / 3), (1, learner.elsewhere))
+            sharing[used[number]] = learner.sharing * trusted
+            # Through the shared bias, a reference would otherwise act at any sharing above 0.
+            tables[number] = table._replace(costs=table.costs * max(trusted**3, 1e-6))
+    marginal = settings.references == "marginal" and len(domains) > 2
+    alike = likeness[np.ix_(used, used)] if marginal else np.ones((len(used),) * 2)
+    problem = Problem(tables, coupling_for(sharing[used[1:]], alike), kernel)
+    return _Task(projections[0], problem, everything, sharing[1:])
 
 
 def _table(domain: Domain, projection: Projection, learner: Learner, quota: int) -> DomainSamples:
@@ -121,23 +165,49 @@ def _table(domain: Domain, projection: Projection, learner: Learner, quota: int)
     )
 
 
-def _choose_sharing(
-    tables: Sequence[DomainSamples],
-    everything: Array,
-    kernel: Kernel,
-    usual: float,
-    given: float | None,
-) -> Array:
-    target, references = tables[0], tables[1:]
-    if not len(target.labels):
-        return np.ones(len(references))
-    if given is not None:
-        return np.full(len(references), given)
-    return usual * np.array([trust(table, target, everything, kernel) for table in references])
+def _fit_class(
+    problems: Sequence[Problem],
+    points: Sequence[Array],
+    label: int,
+    share: float,
+    weight: float,
+    learner: Learner,
+) -> list[Function]:
+    """Fit one class against the rest, in each machine."""
+    problems = [_with_references_of(problem, label) for problem in problems]
+    labels = [np.concatenate([table.labels for table in one.tables]) for one in problems]
+    if any((some == label).all() for some in labels):
+        problems = list(map(with_assumed_background, problems, points))
+    elif weight and label in problems[0].tables[0].labels:
+        return fit_with_points(problems, points, label, share, weight * learner.click_cost)
+    return [
+        solve(problem, label) if label in some else Function(samples[:0], np.zeros(0), -3.0)
+        for problem, some, samples in zip(problems, labels, points, strict=True)
+    ]
 
 
-def _fit_class(problem: Problem, label: int, everything: Array) -> Function:
-    # A reference's background may hold a class that it has no label for, so it has no say on that.
+def _as_one_class(problems: Sequence[Problem], class_count: int) -> list[Problem]:
+    """Return the problems of all objects against the background, if every domain has all classes.
+
+    Where several classes are common, each alone loses to the rest and leaves too much out. So its
+    score is averaged with that of all objects.
+    """
+    merged = []
+    for problem in (_with_references_of(one, None) for one in problems):
+        if any(0 < len(np.unique(table.labels)) <= class_count for table in problem.tables):
+            return []
+        tables = [table._replace(labels=np.minimum(table.labels, 1)) for table in problem.tables]
+        merged.append(problem._replace(tables=tables))
+    return merged
+
+
+def _mean(one: Function, other: Function) -> Function:
+    weights = np.r_[one.weights, other.weights] / 2
+    return Function(np.r_[one.vectors, other.vectors], weights, (one.bias + other.bias) / 2)
+
+
+def _with_references_of(problem: Problem, label: int | None) -> Problem:
+    """A reference's background may hold a class that it has no label for, so it is left out."""
     known = label in problem.tables[0].labels
     used = [
         t
@@ -145,23 +215,4 @@ def _fit_class(problem: Problem, label: int, everything: Array) -> Function:
         if t == 0 or (problem.coupling[0, t] > 0 and (label in table.labels or not known))
     ]
     tables = [problem.tables[t] for t in used]
-    labels = np.concatenate([table.labels for table in tables])
-    if label not in labels:
-        return Function(everything[:0], np.zeros(0), -3.0)
-    if (labels == label).all():
-        tables[0] = _with_assumed_background(tables[0], everything)
-    coupling = problem.coupling[np.ix_(used, used)]
-    return solve(problem._replace(tables=tables, coupling=coupling), label)
-
-
-def _with_assumed_background(table: DomainSamples, everything: Array) -> DomainSamples:
-    """Most of an image is background, so random grid points serve as weak examples of it."""
-    grid_points = everything[:: max(1, len(everything) // _ASSUMED_BACKGROUND)]
-    # Even one click must weigh enough to stand out from them.
-    table = table._replace(
-        costs=np.maximum(table.costs, len(grid_points) / 2 / max(len(table.costs), 1))
-    )
-    assumed = DomainSamples(
-        grid_points, np.zeros(len(grid_points), np.int64), np.ones(len(grid_points))
-    )
-    return DomainSamples(*map(np.concatenate, zip(table, assumed, strict=True)))
+    return problem._replace(tables=tables, coupling=problem.coupling[np.ix_(used, used)])

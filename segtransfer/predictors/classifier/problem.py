@@ -12,7 +12,7 @@ from segtransfer.svm.expansion import KernelExpansion, reduce_expansion
 from segtransfer.svm.kernels import Kernel
 from segtransfer.svm.selection import select_paper_parameters, shared_coupling, split_cost
 
-_SCRIBBLE_WEIGHT = 20  # a class's scribbles count as much as this many clicks at most
+_SCRIBBLE_WEIGHT = 1.5  # clicks per root of a class's scribbled points, which repeat each other
 _ERROR = 0.03  # that shortening may add to the scores, whose margin is at 1
 
 
@@ -39,6 +39,9 @@ class Function(NamedTuple):
     vectors: Array
     weights: Array
     bias: float
+
+    def at(self, samples: Array, kernel: Kernel) -> Array:
+        return kernel.expand(samples, self.vectors, self.weights) + self.bias
 
 
 def solve(problem: Problem, label: int, offset: Array | None = None) -> Function:
@@ -93,7 +96,9 @@ def costs_of(labelled: Labelled, settings: Learner | NetworkSettings) -> Array:
     costs = np.where(labelled.origins == CLICK, settings.click_cost, settings.reference_cost)
     for label in np.unique(labelled.labels):
         strokes = (labelled.origins == SCRIBBLE) & (labelled.labels == label)
-        costs[strokes] = settings.click_cost * min(0.5, _SCRIBBLE_WEIGHT / max(strokes.sum(), 1))
+        costs[strokes] = settings.click_cost * min(
+            0.5, _SCRIBBLE_WEIGHT / max(strokes.sum(), 1) ** 0.5
+        )
     return costs
 
 

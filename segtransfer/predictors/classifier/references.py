@@ -13,10 +13,17 @@ from segtransfer._types import Array
 from segtransfer.predictors.classifier.problem import DomainSamples, Problem, solve
 from segtransfer.samples.domain import Domain
 from segtransfer.svm.embedding import DomainDistances, domain_similarity
-from segtransfer.svm.kernels import Kernel, squared_distances
+from segtransfer.svm.kernels import Kernel
 
+SAME_MICROSCOPE = 0.3
+"""An ``unlikeness``. It is 0.14 and 0.18 between two stacks of EPFL and of cdeep3m, and 0.48 to 1.7
+between those sets and vnc."""
 _NOISE = 0.6
-_LOWEST_RANK = 0.72
+_REFUTED, _REFUTED_PER_CLICK = -4.5, -0.12
+"""The log-likelihood ratio at which a reference keeps two thirds of its weight. It is a tuned
+value; ``benchmarks/accuracy.py`` checks it with shuffled references and with wrong clicks."""
+_RANKS = (0.6, 0.8)
+"""How a reference must rank the clicked objects among all points: 0.5 is chance."""
 _FEWEST_OBJECTS = 3
 _JUDGED = 300
 _ROWS = 500
@@ -25,11 +32,11 @@ _ROWS = 500
 def trust(
     reference: DomainSamples, target: DomainSamples, everything: Array, kernel: Kernel
 ) -> float:
-    """Return 1, 0.7 or 0 for a reference. ``everything`` is a sample of the target's features."""
+    """Return from 0 to 1 for a reference. ``everything`` is a sample of the target's features."""
     signs = np.where(reference.labels > 0, 1.0, -1.0)
     if len(np.unique(signs[:_JUDGED])) < 2:
         return 0.7  # one class alone cannot be judged
-    few = _gram(reference.samples[:_JUDGED], kernel)
+    few = kernel(*[reference.samples[:_JUDGED]] * 2)
     if len(signs) >= _JUDGED and not _is_learnable(few, signs[:_JUDGED]):
         return 0.0
     # Clicks on a class that the reference does not know speak neither for it nor against it.
@@ -43,15 +50,8 @@ def trust(
     )
     rows = rows[:: len(rows) // _JUDGED + 1]
     clicks, truth = target.samples[rows], np.where(target.labels[rows] > 0, 1.0, -1.0)
-    at_clicks, everywhere = (
-        kernel.expand(samples, alone.vectors, alone.weights) + alone.bias
-        for samples in (clicks, everything[::8])
-    )
-    return _trust_from_scores(_gram(clicks, kernel), truth, at_clicks, everywhere)
-
-
-def _gram(samples: Array, kernel: Kernel) -> Array:
-    return np.exp(-squared_distances(samples, samples) / (2 * kernel.sigma**2))
+    at_clicks, everywhere = (alone.at(samples, kernel) for samples in (clicks, everything[::8]))
+    return _trust_from_scores(kernel(clicks, clicks), truth, at_clicks, everywhere)
 
 
 def _trust_from_scores(gram: Array, signs: Array, at_clicks: Array, everywhere: Array) -> float:
@@ -59,14 +59,13 @@ def _trust_from_scores(gram: Array, signs: Array, at_clicks: Array, everywhere: 
     unrelated = _log_likelihood(signs + 0.5, 0.7 * gram)  # then most of the image is background
     evidence = related - unrelated
     objects = at_clicks[signs > 0]
-    overlooks = (
-        len(objects) >= _FEWEST_OBJECTS and np.mean(objects[:, None] > everywhere) < _LOWEST_RANK
-    )
     # Wrong clicks and honest differences count a little against even a good reference, per click.
-    refuted = -4.5 - 0.12 * len(signs)
-    if evidence < refuted or (overlooks and evidence < 0):
-        return 0.0
-    return 0.7 if evidence < 0.7 * refuted else 1.0
+    refuted = _REFUTED + _REFUTED_PER_CLICK * len(signs)
+    trusted = np.interp(evidence / refuted, (0.5, 2), (1, 0))
+    if len(objects) >= _FEWEST_OBJECTS and evidence < 0:
+        rank = np.mean(objects[:, None] > everywhere)
+        trusted *= np.interp(rank, _RANKS, (0, 1))
+    return float(trusted)
 
 
 def _is_learnable(gram: Array, signs: Array) -> bool:
@@ -81,6 +80,14 @@ def _log_likelihood(residual: Array, covariance: Array) -> float:
     covariance = covariance + _NOISE * np.eye(len(residual))
     misfit = residual @ np.linalg.solve(covariance, residual)
     return float(-0.5 * (misfit + np.linalg.slogdet(covariance)[1]))
+
+
+def unlikeness(one: Domain, other: Domain) -> float:
+    """Return how far the features' means and spreads differ, in units of that spread."""
+    both = (one.deviation > 0) & (other.deviation > 0)
+    first, second = one.deviation[both], other.deviation[both]
+    shift = np.abs(one.mean - other.mean)[both] / np.sqrt(first * second)
+    return float(np.mean(shift + np.abs(np.log(first / second))))
 
 
 def resemblances(domains: Sequence[Domain]) -> Array:

@@ -17,6 +17,7 @@ from segtransfer._types import Array
 from segtransfer.filters.gaussian import gaussian
 from segtransfer.predictors.network.architecture import Architecture
 from segtransfer.predictors.network.blocks import TrainingBlock
+from segtransfer.recipes.recipe import NetworkSettings
 
 _PATCHES, _SIDE = 8, 64  # grid points
 _AT_CLICKS = 0.1
@@ -43,6 +44,7 @@ class _Changes(NamedTuple):
 
 _CHANGES = {
     "lines": _Changes(0.2, 0.5, 0.2, 0.08, 0.3, 0.7, blurs_noise=True),
+    "structures": _Changes(0.5, 0.2, 0.06, 0.2, 0.25, 0.6, curve=0.05),
     "tissue": _Changes(0.4, 0.2, 0.06, 0.2, 0.25, 0.6, own_brightness=0.3, curve=0.07),
 }
 
@@ -54,22 +56,20 @@ class Batches:
         self,
         blocks: Sequence[TrainingBlock],
         architecture: Architecture,
-        augmentation: str,
+        settings: NetworkSettings,
+        at_windows: float,
         painted: tuple[float, Array] | None,
         random: np.random.Generator,
     ) -> None:
-        self._lessons, self._painted, self._random = blocks, painted, random
-        self._pool, self._changes = architecture.pool, _CHANGES[augmentation]
+        self._blocks, self._painted, self._random = blocks, painted, random
+        self._pool, self._changes = architecture.pool, _CHANGES[settings.augmentation]
         self._targets = [
             torch.from_numpy(np.concatenate([one.probabilities, one.weights[None]]))
             for one in blocks
         ]
-        self._anywhere = self._centres([one.weights > 0 for one in blocks])
-        by_class = (
-            self._centres([(one.probabilities[n] > 0.5) & (one.weights > 0) for one in blocks])
-            for n in range(architecture.classes)
-        )
-        self._objects = [centres for centres in by_class if len(centres)]
+        self._anywhere, self._objects = self._centres_in(False, architecture.classes)
+        self._in_windows, self._window_objects = self._centres_in(True, architecture.classes)
+        self._at_windows = at_windows if len(self._in_windows) else 0
         self._clicks = _numbered([one.clicks for one in blocks])
 
     def draw(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -85,20 +85,35 @@ class Batches:
             channel[...] = self._with_other_greys(channel.copy(), probabilities.sum(axis=1))
         return torch.from_numpy(pixels), torch.from_numpy(probabilities), torch.from_numpy(weights)
 
+    def _centres_in(self, windows: bool, classes: int) -> tuple[Array, list[Array]]:
+        """Return grid points of the windows or of the other blocks: any, and each class's."""
+        counts = [(one.weights > 0) & (one.is_window == windows) for one in self._blocks]
+        pairs = list(zip(self._blocks, counts, strict=True))
+        anywhere = self._centres(counts)
+        by_class = (
+            self._centres([(one.probabilities[n] > 0.5) & counted for one, counted in pairs])
+            for n in range(classes)
+        )
+        return anywhere, [centres for centres in by_class if len(centres)]
+
     def _centres(self, allowed: Sequence[Array]) -> Array:
         share = _MOST_CENTRES / max(sum(map(np.count_nonzero, allowed)), 1)
         return _numbered([np.argwhere(a & (self._random.random(a.shape) < share)) for a in allowed])
 
     def _patch(self) -> tuple[Array, Array]:
-        random, centres = self._random, self._anywhere
-        if (draw := random.random()) < _AT_CLICKS and len(self._clicks):
+        random, centres, objects, shift = self._random, self._anywhere, self._objects, 0.35
+        if self._at_windows and (random.random() < self._at_windows or not len(centres)):
+            centres, objects, shift = self._in_windows, self._window_objects, 0.0
+        if (draw := random.random()) < _AT_CLICKS and len(self._clicks) and shift:
             centres = self._clicks
-        elif draw < _AT_CLICKS + self._changes.at_objects and self._objects:
-            centres = self._objects[random.integers(len(self._objects))]
+        elif draw < _AT_CLICKS + self._changes.at_objects and objects:
+            centres = objects[random.integers(len(objects))]
         number, z, *centre = centres[random.integers(len(centres))]
         targets = self._targets[number][:, z]
         size = np.array(targets.shape[1:])
-        centre = np.array(centre) + random.uniform(-0.35, 0.35, 2) * _SIDE
+        centre = np.array(centre) + random.uniform(-shift, shift, 2) * _SIDE
+        if not shift:  # little is labelled beyond a window's edge
+            centre += np.clip(size / 2 - centre, -_SIDE / 6, _SIDE / 6) * random.random()
         centre = np.clip(
             centre, np.minimum(0.3 * _SIDE, size / 2), np.maximum(size - 0.3 * _SIDE, size / 2)
         )
@@ -108,7 +123,7 @@ class Batches:
         turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
         # From the patch to the slice, both running from -1 to 1 along x and y.
         mapping = np.c_[turn * zooms * _SIDE / size[::-1, None], (2 * centre / size - 1)[::-1]]
-        pixels = torch.from_numpy(self._lessons[number].pixels[:, z])
+        pixels = torch.from_numpy(self._blocks[number].pixels[:, z])
         return _warped(pixels, mapping, _SIDE * self._pool), _warped(targets, mapping, _SIDE)
 
     def _paint(

@@ -10,7 +10,6 @@ import numpy as np
 
 from segtransfer._grid import TileGrid, block_around, grow, relative, shape_of
 from segtransfer._types import Array, Progress, Region
-from segtransfer.filters.resample import axis_taps, resample
 from segtransfer.io.images.image import Image
 from segtransfer.predictors.network.architecture import Architecture
 from segtransfer.predictors.predictor import Predictor
@@ -18,14 +17,13 @@ from segtransfer.preprocess.calibration import Calibration
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.dense import Annotated
-from segtransfer.samples.domain import CLICK, Labelled
+from segtransfer.samples.domain import CLICK, Labelled, Window
 from segtransfer.samples.patches import Frame, sampled_frames
+from segtransfer.samples.windows import label_shares
 from segtransfer.tiles.workers import map_bounded
 
-_MOST_PIXELS = 12_000_000
 _BLOCK_3D, _BLOCK_2D = (12, 192, 192), (1, 384, 384)
 _CLICK_WEIGHT, _SCRIBBLE_WEIGHT = 15.0, 2.0
-_SEAM_WEIGHT = 3.0
 _MOST_LABEL_BLOCKS = 400
 
 
@@ -47,6 +45,8 @@ class TrainingBlock:
         Where the probabilities come from the user, and so never change.
     clicks : (n, 3)
         Grid points to show often.
+    is_window
+        It is a corrected window, with no pseudo-labels, and is shown often too.
     """
 
     pixels: Array
@@ -55,6 +55,15 @@ class TrainingBlock:
     weights: Array
     is_labelled: Array
     clicks: Array
+    is_window: bool = False
+
+    @classmethod
+    def of(cls, window: Window, architecture: Architecture) -> "TrainingBlock":
+        parts = (window.pixels, window.shares, window.weights)
+        pixels, shares, weights = (part[..., None, :, :].astype(np.float32) for part in parts)
+        shares = np.pad(shares, [(0, architecture.classes - len(shares)), *[(0, 0)] * 3])
+        none, everywhere = np.zeros((0, 3), np.int64), np.ones(weights.shape, bool)
+        return cls(architecture.prepared(pixels), None, shares, weights, everywhere, none, True)
 
     def set_pseudo_labels(self, logits: Array) -> None:
         """Take a teacher's (classes, z, y, x) log-odds wherever the user has not spoken.
@@ -79,7 +88,7 @@ def choose_sites(
     frames = sampled_frames(images, recipe, calibration)
     random, pool = np.random.default_rng(seed), recipe.resolution.pool
     grids = [_even_grid(frame.resampled) for frame in frames]
-    budget = _MOST_PIXELS // pool**2
+    budget = recipe.network.pixels // pool**2
     if sum(math.prod(grid.shape) for grid in grids) <= budget:
         return [
             Site(frame, region)
@@ -136,8 +145,12 @@ def read_blocks(
             np.zeros((0, 3), np.int64),
         )
         block.set_pseudo_labels(logits)
-        if annotations:
-            _add_labels(block, site, annotations[site.frame.image], recipe.network.seams)
+        if annotations and (annotated := annotations[site.frame.image]).boxes is None:
+            shares, weights = label_shares(annotated, resampled, site.region, recipe.network.seams)
+            block.is_labelled = weights > 0
+            block.probabilities[:, block.is_labelled] = 0
+            np.copyto(block.probabilities[: len(shares)], shares, where=block.is_labelled)
+            block.weights *= np.maximum(weights, 1)
         _add_points(block, site, points, recipe.network.click_radius)
         return block, logits
 
@@ -166,37 +179,6 @@ def _even_grid(resampled: ResampledImage) -> TileGrid:
 def _holds(site: Site, frame: Frame, point: Array) -> bool:
     same = (site.frame.image, site.frame.resampled.frame) == (frame.image, frame.resampled.frame)
     return same and all(s.start <= at < s.stop for s, at in zip(site.region, point, strict=True))
-
-
-def _add_labels(block: TrainingBlock, site: Site, annotated: Annotated, seams: bool) -> None:
-    """Give each grid point the shares of the classes among its labelled voxels."""
-    resampled = site.frame.resampled
-    lengths = resampled.image.spatial_shape
-    y, x = (axis_taps(site.region[axis], resampled.step[axis], lengths[axis]) for axis in (1, 2))
-    for at, z in enumerate(range(site.region[0].start, site.region[0].stop)):
-        taps = (axis_taps(slice(z, z + 1), resampled.step[0], lengths[0]), y, x)
-        labels, counts = annotated.read(tuple(along.source for along in taps), resampled.frame)
-        known = resample(counts.view(np.uint8), taps)[0]
-        block.is_labelled[at] = is_labelled = known > 1e-3
-        for number, probabilities in enumerate(block.probabilities, 1):
-            share = resample(((labels == number) & counts).view(np.uint8), taps)[0]
-            probabilities[at][is_labelled] = share[is_labelled] / known[is_labelled]
-        if seams and getattr(annotated.labels, "has_object_ids", False):
-            voxels = tuple(along.source for along in taps)
-            ids = annotated.labels.read_ids(voxels, resampled.frame)  # type: ignore[attr-defined]
-            is_seam = resample(_contacts(ids, resampled.step[2]).view(np.uint8), taps)[0] > 0.3
-            block.probabilities[:, at, is_seam & is_labelled] = 0
-            block.weights[at, is_seam & is_labelled] *= _SEAM_WEIGHT
-
-
-def _contacts(ids: Array, width: float) -> Array:
-    """Return where two objects lie within a grid step, which the network is to keep apart."""
-    size = (1, *[2 * math.ceil(width / 2) + 1] * 2)
-    from scipy import ndimage  # only now, since `segment` starts without it
-
-    highest = ndimage.maximum_filter(ids, size)
-    lowest = ndimage.minimum_filter(np.where(ids != 0, ids, ids.max()), size)
-    return lowest < highest
 
 
 def _add_points(block: TrainingBlock, site: Site, points: Labelled, radius: int) -> None:

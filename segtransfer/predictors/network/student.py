@@ -11,6 +11,7 @@ import numpy as np
 from segtransfer._types import Array
 from segtransfer._wording import Option
 from segtransfer.predictors.classifier.classifier import Classifier
+from segtransfer.predictors.classifier.references import SAME_MICROSCOPE, unlikeness
 from segtransfer.predictors.cleanup import cleaned_log_odds, dice, result_layers
 from segtransfer.predictors.correction import (
     Anchors,
@@ -29,8 +30,10 @@ from segtransfer.tiles.workers import map_bounded
 
 logger = logging.getLogger(__name__)
 
-_SAME_MICROSCOPE = 0.3
+_LEAST_SHARING = 0.5  # below this, the clicks speak against the references
 _AGREEMENT_IF_ALIKE = 0.75
+"""Of the masks, as Dice. An EPFL network has 0.80 on that set's other stack, and 0.41 and 0.53 on
+other microscopes'. The recipe's ``agreement`` holds there, and is set above all three."""
 
 
 class EmbeddedMarks(NamedTuple):
@@ -54,6 +57,8 @@ class Student:
         The network with those marks on top.
     in_use
         False where it does not suit the target. It is then only a start for learning.
+    held_out_f1
+        Its score on dense labels that were held out of the learning, if there were any.
     """
 
     network: Network
@@ -63,6 +68,7 @@ class Student:
     marks: tuple[EmbeddedMarks, ...]
     corrected: ClickCorrection
     in_use: bool = True
+    held_out_f1: float | None = None
 
 
 def new_student(network: Network, domains: Sequence[Domain], builder: DomainBuilder) -> Student:
@@ -106,9 +112,9 @@ def carried_over(
         return followed
     source = next((d for d in domains if _share_an_image(d.images, student.images)), None)
     least = builder.recipe.network.agreement
-    if source is not None and _unlikeness(source, target) < _SAME_MICROSCOPE:
+    if source is not None and unlikeness(source, target) < SAME_MICROSCOPE:
         least = min(least, _AGREEMENT_IF_ALIKE)
-    if any(classifier.sharing):
+    if max(classifier.sharing, default=0) > _LEAST_SHARING:
         masks = (_sampled_mask(one, target, builder) for one in (classifier, followed.corrected))
         if dice(*masks) >= least:
             return followed
@@ -142,14 +148,6 @@ def _embedded(
 
 def _share_an_image(some: Sequence[KnownImage], others: Sequence[KnownImage]) -> bool:
     return bool({image.fingerprint for image in some} & {image.fingerprint for image in others})
-
-
-def _unlikeness(one: Domain, other: Domain) -> float:
-    """Return how far the features' means and spreads differ, in units of that spread."""
-    both = (one.deviation > 0) & (other.deviation > 0)
-    first, second = one.deviation[both], other.deviation[both]
-    shift = np.abs(one.mean - other.mean)[both] / np.sqrt(first * second)
-    return float(np.mean(shift + np.abs(np.log(first / second))))
 
 
 def _sampled_mask(predictor: Predictor, target: Domain, builder: DomainBuilder) -> Array:

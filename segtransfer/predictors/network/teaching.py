@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,20 +23,24 @@ from segtransfer.predictors.network.blocks import (
     log_odds_at,
     read_blocks,
 )
-from segtransfer.predictors.network.inference import Network
+from segtransfer.predictors.network.inference import Network, UNet
 from segtransfer.predictors.network.student import Student, new_student
 from segtransfer.predictors.predictor import Predictor
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.fields import changed
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.building import DomainBuilder
-from segtransfer.samples.domain import CLICK, DENSE, SCRIBBLE, Domain, Labelled
+from segtransfer.samples.domain import CLICK, DENSE, SCRIBBLE, Domain, Labelled, Window
+from segtransfer.samples.patches import Frame
 from segtransfer.tiles.workers import map_bounded
 
 logger = logging.getLogger(__name__)
 
 _HELD_OUT_CLICKS, _HELD_OUT_SQUARES = 6, 10  # one in so many
 _SQUARE = (1, 48, 48)
+_FEWEST_AT_WINDOWS = 0.25  # of the examples; the rest have pseudo-labels
+_FEWEST_CHECKED = 30  # grid points of objects
+_CHANCE = 0.03  # by how much F1 varies on a few parts of windows
 _LEAST_OVERLAP = 0.75  # with the teacher, as Dice
 
 
@@ -76,47 +81,132 @@ def teach(
     from segtransfer.predictors.network.training import train_network  # it imports PyTorch
 
     images, progress, recipe, target = builder.images, builder.progress, builder.recipe, domains[0]
+    is_complete = any(one.boxes is None for one in builder.annotations)
+    held_out = [] if is_complete else _windows_to_hold_out(target, builder)
     is_held = np.zeros(len(target.labelled), bool)
-    if not builder.annotations:
+    if held_out:
+        is_held = np.any([one.holds(target.labelled.places) for one in held_out], axis=0)
+    elif not builder.annotations:
         is_held = _clicks_to_hold_out(target.labelled, np.random.default_rng(builder.seed))
     shown = [replace(target, labelled=target.labelled[~is_held]), *domains[1:]]
     teachers = teachers_for(shown if is_held.any() else domains)
-    first, *others = (_places_only(d.renumbered(d.labelled, images)) for d in shown)
-    samples = first.joined(*others)
-    strokes = builder.points[builder.points.origins == SCRIBBLE]  # the domains keep only a few
-    points = _places_only(strokes).joined(samples[samples.origins != DENSE])
-    # The samples of dense labels favour objects, and so show where those are.
-    known = (samples if builder.annotations else points).places
-    sites = choose_sites(images, recipe, target.calibration, known, builder.seed)
-    blocks, taught = read_blocks(sites, recipe, teachers, builder.annotations, points, progress)
+    architecture = Architecture.of(recipe, teachers[0].class_count)
+    # Those of images with complete labels are in the other blocks already.
+    own = [TrainingBlock.of(one, architecture) for one in ([] if is_complete else target.windows)]
+    others = (w for d in domains[1:] for w in d.windows if len(w.shares) == architecture.classes)
+    windows = [*own, *(TrainingBlock.of(window, architecture) for window in others)]
+    labelled_points = sum(np.count_nonzero(block.weights) for block in own)
+    at_windows = min(_FEWEST_AT_WINDOWS + labelled_points / recipe.network.enough_labels, 1)
+    sites, blocks, taught = list[Site](), list[TrainingBlock](), list[Array]()
+    if at_windows < 1 or not held_out:  # enough windows teach better alone than with pseudo-labels
+        sites, blocks, taught = _pseudo_labelled_blocks(builder, shown, teachers)
     counts = [block.weights > 0 for block in blocks]
-    checked = _hold_out_labels(blocks) if builder.annotations else None
+    checked = _hold_out_labels(blocks) if is_complete else None
+    for one in held_out:
+        own[one.number].weights[one.where] = 0
+    scores: list[float] = []
+
+    def check_on_windows(unet: UNet) -> None:
+        """Windows are too few to leave any unused, so the last round learns the held-out parts."""
+        where, places = [one.where for one in held_out], [one.site for one in held_out]
+        truth = [_true_classes(own[one.number]) for one in held_out]
+        for predictor in (Network(unet, recipe.network), teachers[0]):
+            scores.append(_dice(_classes_at(predictor, places), truth, where))
+        for one in held_out:
+            own[one.number].weights[0] = target.windows[one.number].weights
+
     unet = train_network(
-        blocks,
-        Architecture.of(recipe, teachers[0].class_count),
+        [*blocks, *windows],
+        architecture,
         changed(recipe.network, steps=learning.steps),
         start=start.network.unet.weights if start else {},
         device=learning.device or "cpu",
+        at_windows=at_windows,
         seed=builder.seed,
         progress=progress,
+        before_last_round=check_on_windows if held_out else None,
     )
     network = Network(unet, recipe.network)
     student = new_student(network, shown, builder).corrected
-    found = _classes_at(student, sites)
     if checked is not None:
-        truth = [_classes(b.probabilities - (1 - b.probabilities.sum(axis=0))) for b in blocks]
-        has_helped, finding = _check_labels(found, _classes_at(teachers[0], sites), truth, checked)
+        truth = list(map(_true_classes, blocks))
+        scores = [_dice(_classes_at(one, sites), truth, checked) for one in (student, teachers[0])]
+    if scores:
+        has_helped = scores[0] > 0 and scores[0] >= scores[1] - (_CHANCE if held_out else 0)
+        finding = "On the labels checked, F1 is {:.2f} with it and {:.2f} without.".format(*scores)
     else:
         held = target.renumbered(target.labelled[is_held], images)
         new, old = (_count_right(one, held, target, builder) for one in (student, teachers[0]))
-        overlap = _dice(found, [_classes(logits) for logits in taught], counts)
+        overlap = _dice(_classes_at(student, sites), list(map(_classes, taught)), counts)
         has_helped, finding = _check_clicks(new, old, len(held), overlap)
     if not has_helped:
         note = "Learning did not help, so the earlier model is kept. %s Try more labels or steps."
         logger.warning(note, finding)
         return None
     logger.info("Learnt a network. %s", finding)
-    return new_student(network, domains, builder)
+    return replace(
+        new_student(network, domains, builder), held_out_f1=scores[0] if scores else None
+    )
+
+
+def _pseudo_labelled_blocks(
+    builder: DomainBuilder, domains: Sequence[Domain], teachers: Sequence[Predictor]
+) -> tuple[list[Site], list[TrainingBlock], list[Array]]:
+    images, recipe = builder.images, builder.recipe
+    first, *others = (_places_only(d.renumbered(d.labelled, images)) for d in domains)
+    samples = first.joined(*others)
+    strokes = builder.points[builder.points.origins == SCRIBBLE]  # the domains keep only a sample
+    points = _places_only(strokes).joined(samples[samples.origins != DENSE])
+    # The samples of dense labels favour objects, and so show where those are.
+    known = (samples if builder.annotations else points).places
+    sites = choose_sites(images, recipe, domains[0].calibration, known, builder.seed)
+    return sites, *read_blocks(
+        sites, recipe, teachers, builder.annotations, points, builder.progress
+    )
+
+
+class _HeldOut(NamedTuple):
+    """A part of one of the target's windows, and that window's place on an image at hand."""
+
+    number: int
+    window: Window
+    site: Site
+    where: Array
+
+    def holds(self, places: Array) -> Array:
+        local = self.site.frame.resampled.grid_points_of(places[:, 2:]) - self.window.place[2:]
+        is_inside = (places[:, :2] == self.window.place[:2]).all(axis=1)
+        is_inside &= ((local >= 0) & (local < self.where.shape)).all(axis=1)
+        is_inside[is_inside] = self.where[*local[is_inside].T]
+        return is_inside
+
+
+def _windows_to_hold_out(target: Domain, builder: DomainBuilder) -> list[_HeldOut]:
+    """Take a quarter of every other window. The newest come first, and no network has seen them."""
+    at_hand = {target.index_of(image.fingerprint()): n for n, image in enumerate(builder.images)}
+    newest = sum(len(one.boxes or ()) for one in builder.annotations) or len(target.windows)
+    held = []
+    for number, window in list(enumerate(target.windows))[:newest:2]:
+        if (image := at_hand.get(int(window.place[0]))) is not None:
+            grid = ResampledImage(
+                builder.images[image], int(window.place[1]), builder.recipe, target.calibration
+            )
+            site = Site(Frame(image, grid), window.region)
+            held.append(_HeldOut(number, window, site, _typical_quarter(window)[None]))
+    objects = sum(one.window.shares[:, one.where[0]].sum(dtype=float) for one in held)
+    return held if objects >= _FEWEST_CHECKED else []
+
+
+def _typical_quarter(window: Window) -> Array:
+    """Return the quarter of the labelled points that has the second most objects."""
+    (y, x), quarters = np.nonzero(window.weights), np.full(window.weights.shape, -1)
+    quarters[y, x] = 2 * (y > np.median(y)) + (x > np.median(x))
+    objects = np.bincount(quarters[y, x], window.shares[:, y, x].sum(axis=0), 4)
+    return quarters == np.argsort(objects)[2]
+
+
+def _true_classes(block: TrainingBlock) -> Array:
+    return _classes(block.probabilities - (1 - block.probabilities.sum(axis=0)))
 
 
 def _clicks_to_hold_out(labelled: Labelled, random: np.random.Generator) -> Array:
@@ -164,16 +254,6 @@ def _dice(first: Sequence[Array], second: Sequence[Array], where: Sequence[Array
         np.concatenate([a[w] for a, w in zip(maps, where, strict=True)]) for maps in (first, second)
     )
     return dice(one, other)
-
-
-def _check_labels(
-    found: Sequence[Array], before: Sequence[Array], truth: Sequence[Array], held: Sequence[Array]
-) -> tuple[bool, str]:
-    new, old = _dice(found, truth, held), _dice(before, truth, held)
-    return (
-        new > 0 and new >= old,
-        f"On the labels checked, F1 is {new:.2f} with it and {old:.2f} without.",
-    )
 
 
 def _count_right(

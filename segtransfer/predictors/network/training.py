@@ -1,6 +1,6 @@
 """Train the U-Net with PyTorch, which nothing else in the package needs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -74,8 +74,10 @@ def train_network(
     *,
     start: Mapping[str, Array],
     device: str,
+    at_windows: float,
     seed: int,
     progress: Progress,
+    before_last_round: Callable[[UNet], None] | None = None,
 ) -> UNet:
     """Teach a network, from those of the ``start`` weights that fit its layers.
 
@@ -85,6 +87,10 @@ def train_network(
     random = np.random.default_rng(seed)
     is_taught = any((~one.is_labelled & (one.weights > 0)).any() for one in blocks)
     rounds = max(min(settings.rounds if is_taught else 1, settings.steps // _LEAST_ROUND), 1)
+    ends = np.arange(1, rounds) * settings.steps // rounds
+    if before_last_round and rounds == 1 and settings.steps >= _LEAST_ROUND:
+        ends = np.array([settings.steps * 4 // 5])
+    taught = [block for block in blocks if not block.is_window]
     painted = None
     if settings.painted_lines and is_taught and architecture.classes == architecture.pool == 1:
         painted = (settings.painted_lines, painted_sheets(random))
@@ -94,15 +100,21 @@ def train_network(
             if name in start and start[name].shape == tensor.shape:
                 tensor.copy_(torch.tensor(start[name]))
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        shares = _class_shares(blocks, [one.probabilities - 0.5 for one in blocks])
-        for number, steps in enumerate(np.array_split(np.arange(settings.steps), rounds)):
-            if number:
-                _renew_pseudo_labels(network, blocks, settings.across, shares)
-            batches = Batches(blocks, architecture, settings.augmentation, painted, random)
+        shares = _class_shares(taught) if rounds > 1 else np.zeros(0)
+        for number, steps in enumerate(np.split(np.arange(settings.steps), ends)):
+            if number and rounds > 1:
+                _renew_pseudo_labels(network, taught, settings.across, shares)
+            batches = Batches(blocks, architecture, settings, at_windows, painted, random)
             for step in _optimised(network, batches, settings, len(steps)):
                 progress("Learning", int(steps[step]) + 1, settings.steps)
-        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in network.tensors().items()}
-        return UNet(architecture, arrays | _summary(network, batches))
+            if before_last_round and number == max(len(ends) - 1, 0):
+                before_last_round(_finished(network, batches))
+        return _finished(network, batches)
+
+
+def _finished(network: _TorchUNet, batches: Batches) -> UNet:
+    arrays = {name: tensor.cpu().numpy().copy() for name, tensor in network.tensors().items()}
+    return UNet(network.architecture, arrays | _summary(network, batches))
 
 
 @contextmanager
@@ -195,8 +207,8 @@ def _counted(blocks: Sequence[TrainingBlock], values: Sequence[Array]) -> Array:
     return np.concatenate([some[:, block.weights > 0] for block, some in pairs], axis=1)
 
 
-def _class_shares(blocks: Sequence[TrainingBlock], scores: Sequence[Array]) -> Array:
-    return (_counted(blocks, scores) > 0).mean(axis=1)
+def _class_shares(blocks: Sequence[TrainingBlock]) -> Array:
+    return (_counted(blocks, [one.probabilities for one in blocks]) > 0.5).mean(axis=1)
 
 
 @torch.no_grad()

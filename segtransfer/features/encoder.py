@@ -1,0 +1,141 @@
+"""The features of a pretrained vision transformer, DINOv2.
+
+A transformer has no finite reach, so it works on tiles that are fixed in the image. A tile takes a
+third of a second, and so its tokens are kept on disk.
+"""
+
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from segtransfer._cache import CACHE, arrays_digest, kept_on_disk
+from segtransfer._grid import grow, relative
+from segtransfer._types import Array, Region, Shape
+from segtransfer.features.extractor import FeatureTable, Sampler
+from segtransfer.features.pretrained import DINOV2, load_pretrained
+from segtransfer.filters.resample import axis_taps, resample
+
+_SIDE, _MARGIN, _TOKEN = 224, 16, 14  # working pixels; the side is that of its training pictures
+_LAYERS, _WIDTH, _OTHER_TOKENS = (6, 9, 12), 384, 5
+_COMPONENTS = 32  # of each layer
+_MOST_CONTRAST = 3.0  # standard deviations, as in the photographs that it was trained on
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True, eq=False)
+class _Tokens:
+    """A ``BlockOperator`` of the encoder's own tokens, each shared by the grid points it covers."""
+
+    pool: int
+    alignment = 1
+
+    @property
+    def digest(self) -> str:
+        return f"{DINOV2.name} {DINOV2.digests['model.safetensors']} {self.pool}"
+
+    @property
+    def count(self) -> int:
+        return len(_LAYERS) * _WIDTH
+
+    @property
+    def grid(self) -> Shape:
+        return (1, *[(_SIDE - 2 * _MARGIN) // self.pool] * 2)
+
+    def halo(self, depth: float | None) -> Shape:
+        return (0, _MARGIN // self.pool, _MARGIN // self.pool)
+
+    def bytes_per_point(self, depth: float | None) -> int:
+        return 4 * 3 * len(_LAYERS) * _COMPONENTS
+
+    def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[FeatureTable]:
+        for tokens, (_, y, x) in self._tokens(block, inner):
+            rows, columns = (np.arange(s.start, s.stop) * self.pool // _TOKEN for s in (y, x))
+            numbers = rows[None, :, None] * tokens.shape[2] + columns
+            yield FeatureTable(1, tokens.reshape(len(tokens), -1), numbers)
+
+    def _tokens(self, block: Array, inner: Region) -> Iterator[tuple[Array, Region]]:
+        """Yield each slice's (features, y, x) tokens, and where the inner points lie among them."""
+        shape = (block.shape[1], *(side // self.pool for side in block.shape[2:]))
+        outer = grow(inner, self.halo(None), shape)
+        y, x = (slice(part.start * self.pool, part.stop * self.pool) for part in outer[1:])
+        for plane in block[0, inner[0], y, x]:
+            pixels = np.pad(plane, [(0, -side % _TOKEN) for side in plane.shape], "symmetric")
+            pixels = np.clip(pixels, -_MOST_CONTRAST, _MOST_CONTRAST).astype(np.float16)
+            tokens = kept_on_disk(f"{DINOV2.name}-{arrays_digest(pixels)}", _encoded, pixels)
+            yield tokens.astype(np.float32), relative(inner, outer)
+
+
+@dataclass(frozen=True, eq=False)
+class EncoderFeatures(_Tokens):
+    """The leading principal components of three layers' tokens, interpolated to the grid."""
+
+    basis: Mapping[str, Array] = field(default_factory=dict)
+
+    @property
+    def digest(self) -> str:
+        return f"{super().digest} {arrays_digest(*self.basis.values())}"
+
+    @property
+    def count(self) -> int:
+        return len(_LAYERS) * _COMPONENTS
+
+    def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[FeatureTable]:
+        for tokens, (_, y, x) in self._tokens(block, inner):
+            coarse = np.tensordot(self.basis["axes"], tokens, 1)
+            steps = (1, self.pool / _TOKEN, self.pool / _TOKEN)
+            taps = list(map(axis_taps, (slice(0, self.count), y, x), steps, coarse.shape))
+            fine = resample(np.ascontiguousarray(coarse[*(one.source for one in taps)]), taps)
+            yield FeatureTable(1, fine.reshape(self.count, -1))
+
+    def darkness(self, samples: Array) -> Array:
+        return np.zeros(len(samples))
+
+    def fit(self, sample: Sampler) -> "EncoderFeatures":
+        tokens = sample(_Tokens(self.pool))
+        key = ("encoder axes", arrays_digest(tokens[:, ::16]))  # a viewer trains after each click
+        axes = CACHE.computed(key, lambda: _principal_axes(tokens), lambda found: found.nbytes)
+        return replace(self, basis={"axes": axes})
+
+    def arrays(self) -> Mapping[str, Array]:
+        return self.basis
+
+    def load(self, arrays: Mapping[str, Array]) -> "EncoderFeatures":
+        if arrays["axes"].shape != (self.count, super().count):
+            raise ValueError("its encoder's axes have the wrong shape")
+        return replace(self, basis={"axes": arrays["axes"]})
+
+
+def _principal_axes(tokens: Array) -> Array:
+    """Return the matrix that standardises (n, features) tokens and takes their components."""
+    deviation = tokens.std(axis=0) + np.float32(1e-4)
+    standard = (tokens - tokens.mean(axis=0)) / deviation
+    axes = np.linalg.eigh(standard.T @ standard)[1][:, ::-1][:, : len(_LAYERS) * _COMPONENTS]
+    return np.ascontiguousarray(axes.T / deviation, np.float32)
+
+
+@cache
+def _network() -> Any:
+    return load_pretrained(DINOV2)
+
+
+def _encoded(pixels: Array) -> Array:
+    with _loading:
+        network = _network()
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # tiles run side by side
+    try:
+        with torch.inference_mode():
+            picture = torch.from_numpy(pixels.astype(np.float32)).expand(1, 3, -1, -1)
+            layers = network(picture, output_hidden_states=True).hidden_states
+            tokens = torch.cat(
+                [network.layernorm(layers[n])[0, _OTHER_TOKENS:] for n in _LAYERS], 1
+            )
+    finally:
+        torch.set_num_threads(threads)
+    return tokens.T.reshape(-1, *(side // _TOKEN for side in pixels.shape)).half().numpy()

@@ -1,0 +1,62 @@
+"""Find from the marks the scale at which a user's structure is best seen."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from segtransfer._types import Array, Progress
+from segtransfer.features.extractor import Extractors
+from segtransfer.io.images.image import Image
+from segtransfer.preprocess.calibration import FINEST_SCALE, SCALES, Calibration
+from segtransfer.preprocess.resampled import ResampledImage
+from segtransfer.recipes.recipe import Recipe
+from segtransfer.samples.domain import Labelled
+from segtransfer.samples.patches import domain_statistics, sampled_frames
+from segtransfer.samples.points import compute_point_features
+from segtransfer.svm.kernels import Kernel
+
+_FEWEST_MARKS, _MOST_MARKS = 16, 200
+_KERNEL, _NOISE = Kernel("rbf", 1.0), 0.2
+_CLEAR_GAIN = 2.0  # standard errors
+
+
+def scale_from_marks(
+    images: Sequence[Image], marks: Labelled, recipe: Recipe, start: Calibration, progress: Progress
+) -> Calibration:
+    """Halve or double the scale while that clearly predicts left-out marks better.
+
+    Only the recipe's first extractor judges, since an encoder would take a minute.
+    """
+    marks = marks[:: len(marks) // (_MOST_MARKS + 1) + 1]
+    if len(marks) < _FEWEST_MARKS or np.ptp(marks.labels) == 0:
+        return start
+    filters = Extractors(tuple(recipe.extractors()[:1]))
+
+    def errors_at(calibration: Calibration) -> Array:
+        frames = sampled_frames(images, recipe, calibration)
+        unlabelled = domain_statistics(frames, recipe, filters, progress)[0]
+        resampled = cache(lambda n, frame: ResampledImage(images[n], frame, recipe, calibration))
+        features = compute_point_features(marks, resampled, filters, progress).features
+        standard = (features - unlabelled.mean(axis=0)) / (unlabelled.std(axis=0) + 1e-6)
+        return _left_out_errors(np.nan_to_num(standard) / np.sqrt(filters.count), marks.labels)
+
+    best, errors = start, errors_at(start)
+    for factor in (0.5, 2):
+        while best.scale > FINEST_SCALE if factor < 1 else best.scale < SCALES[1] / 2:
+            trial = replace(best, scale=max(best.scale * factor, FINEST_SCALE))
+            gains = errors - (found := errors_at(trial))
+            if gains.mean() <= _CLEAR_GAIN * gains.std() / np.sqrt(len(gains)):
+                break
+            best, errors = trial, found
+        if best is not start:
+            break
+    return best
+
+
+def _left_out_errors(samples: Array, labels: Array) -> Array:
+    """Return each mark's squared error, in a kernel ridge regression on all the others."""
+    inverse = np.linalg.inv(_KERNEL(samples, samples) + 1 + _NOISE * np.eye(len(samples)))
+    classes = labels[:, None] == np.unique(labels)
+    return np.square(inverse @ classes / inverse.diagonal()[:, None]).sum(axis=1)

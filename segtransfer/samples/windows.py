@@ -1,0 +1,137 @@
+"""Cut labelled windows out of the images, for a model to keep and a network to learn from."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from segtransfer._grid import TileGrid, grow, overlap, relative, shape_of, shifted
+from segtransfer._types import Array, Progress, Region
+from segtransfer.filters.resample import axis_taps, reduce_blocks, resample
+from segtransfer.io.annotations.labels import Labels
+from segtransfer.io.annotations.windows import WindowMask
+from segtransfer.preprocess.resampled import ResampledImage
+from segtransfer.recipes.recipe import Recipe
+from segtransfer.samples.dense import Annotated
+from segtransfer.samples.domain import Window
+from segtransfer.samples.patches import Frame
+from segtransfer.tiles.workers import map_bounded
+
+MOST_PIXELS = 16_000_000
+"""Of a domain's windows together, with their margins: 32 MB in a model."""
+_SIDE, _MARGIN = 160, 32  # grid points; a network needs to see around what it learns
+_SEAM_WEIGHT = 3.0
+_SCANNED_BLOCK, _COARSENING = (8, 2048, 2048), 8
+
+
+def boxes_of(mask: Labels, progress: Progress) -> list[tuple[int, Region]] | None:
+    """Return the one-slice boxes of a mask's pieces, or None if they cover half of the image."""
+    if isinstance(mask, WindowMask):
+        return mask.boxes
+    grid = TileGrid(mask.spatial_shape, _SCANNED_BLOCK)
+    boxes, room = [], mask.frames * math.prod(mask.spatial_shape) / 2
+    for done, (frame, block) in enumerate(itertools.product(range(mask.frames), grid), 1):
+        for box in _boxes_in(mask.read(block, frame)):
+            boxes.append((frame, shifted(box, block)))
+            if (room := room - math.prod(shape_of(box))) < 0:
+                return None
+        progress("Finding the labelled parts", done, mask.frames * len(grid))
+    return boxes
+
+
+def _boxes_in(block: Array) -> Iterator[Region]:
+    from scipy import ndimage  # only now, since `segment` starts without it
+
+    for z in np.flatnonzero(block.any(axis=(1, 2))).tolist():
+        coarse = reduce_blocks(np.maximum, block[z : z + 1], (1, _COARSENING, _COARSENING))[0]
+        for rough in ndimage.find_objects(ndimage.label(coarse)[0]):
+            y, x = (slice(part.start * _COARSENING, part.stop * _COARSENING) for part in rough)
+            (exact,) = ndimage.find_objects((block[z, y, x] > 0).view(np.uint8))
+            yield slice(z, z + 1), *shifted(exact, (y, x))
+
+
+def cut_windows(
+    frames: Sequence[Frame], annotations: Sequence[Annotated], recipe: Recipe, seed: int
+) -> list[Window]:
+    """Return the labelled parts, or a sample of them if they are very large."""
+    each = math.ceil(MOST_PIXELS / (recipe.resolution.pool * 2 * _MARGIN) ** 2 / len(frames))
+    sites = [
+        (frame, region)
+        for frame in frames
+        for region in annotations[frame.image].patches(frame.resampled, _SIDE, each, seed)
+    ]
+    sites = [sites[n] for n in np.random.default_rng(seed).permutation(len(sites))]
+
+    def cut(site: tuple[Frame, Region]) -> Window:
+        (image, resampled), region = site
+        outer = grow(region, (0, _MARGIN, _MARGIN), resampled.shape)
+        (pixels, valid, _), pool = resampled.pixels(outer), resampled.pool
+        shares, weights = label_shares(annotations[image], resampled, region, recipe.network.seams)
+        planes = np.zeros((len(shares) + 1, *shape_of(outer)), np.float16)
+        planes[:, *relative(region, outer)] = [*shares, weights]
+        planes[-1] *= valid[:, ::pool, ::pool]
+        place = np.array([image, resampled.frame, *(part.start for part in outer)], np.int64)
+        pixels = np.clip(pixels[:, 0], -1e4, 1e4).astype(np.float16)
+        return Window(place, pixels, planes[:-1, 0], planes[-1, 0])
+
+    return within_budget(window for window in map_bounded(cut, sites) if window.weights.any())
+
+
+def uncovered(older: Sequence[Window], newer: Sequence[Window]) -> Iterator[Window]:
+    """Yield what is left of the older windows where the newer ones are not labelled."""
+    for window in older:
+        weights = window.weights[None].copy()
+        for other in (one for one in newer if (one.place[:2] == window.place[:2]).all()):
+            ours, theirs = overlap(window.region, other.region)
+            if weights[ours].size:
+                weights[ours] *= other.weights[None][theirs] == 0
+        if weights.any():
+            yield window._replace(weights=weights[0])
+
+
+def within_budget(windows: Iterable[Window]) -> list[Window]:
+    kept, room = [], MOST_PIXELS
+    for window in windows:
+        if (room := room - window.pixels.size) < 0:
+            break
+        kept.append(window)
+    return kept
+
+
+def label_shares(
+    annotated: Annotated, resampled: ResampledImage, region: Region, seams: bool
+) -> tuple[Array, Array]:
+    """Return each class's share of each grid point's labelled voxels, and the points' weights.
+
+    A weight is 0 where no voxel is labelled. With ``seams``, touching objects get background
+    between them.
+    """
+    shares = np.zeros((annotated.numbers.max(), *shape_of(region)), np.float32)
+    weights, lengths = np.zeros(shape_of(region), np.float32), resampled.image.spatial_shape
+    y, x = (axis_taps(region[axis], resampled.step[axis], lengths[axis]) for axis in (1, 2))
+    for at, z in enumerate(range(region[0].start, region[0].stop)):
+        taps = (axis_taps(slice(z, z + 1), resampled.step[0], lengths[0]), y, x)
+        voxels = tuple(along.source for along in taps)
+        labels, counts = annotated.read(voxels, resampled.frame)
+        known = resample(counts.view(np.uint8), taps)[0]
+        weights[at] = is_labelled = known > 1e-3
+        for number, plane in enumerate(shares[:, at], 1):
+            share = resample(((labels == number) & counts).view(np.uint8), taps)[0]
+            plane[is_labelled] = share[is_labelled] / known[is_labelled]
+        if seams and getattr(annotated.labels, "has_object_ids", False):
+            ids = annotated.labels.read_ids(voxels, resampled.frame)  # type: ignore[attr-defined]
+            touching = contacts(ids, resampled.step[2]) & counts
+            is_seam = is_labelled & (resample(touching.view(np.uint8), taps)[0] > 0.3 * known)
+            shares[:, at, is_seam], weights[at, is_seam] = 0, _SEAM_WEIGHT
+    return shares, weights
+
+
+def contacts(ids: Array, width: float) -> Array:
+    """Return where two objects lie within ``width`` pixels, which a network is to keep apart."""
+    size = (1, *[2 * math.ceil(width / 2) + 1] * 2)
+    from scipy import ndimage  # only now, since `segment` starts without it
+
+    highest = ndimage.maximum_filter(ids, size)
+    lowest = ndimage.minimum_filter(np.where(ids != 0, ids, ids.max()), size)
+    return lowest < highest

@@ -1,0 +1,167 @@
+"""Corrected windows: they are proposed, teach round after round, and are kept only as asked."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+
+from segtransfer import InputError, load_model, open_image, train
+from segtransfer.cli import main
+from segtransfer.examples import vessels
+
+
+@pytest.fixture(scope="module")
+def start(ridge):
+    return train(ridge.pixels, None, "ridges", clicks=ridge.clicks(6))
+
+
+@pytest.fixture(scope="module")
+def windows(start, ridge):
+    return start.suggest_windows(ridge.pixels, 4, 64)
+
+
+@pytest.fixture(scope="module")
+def corrected(start, ridge, windows):
+    return start.adapt(ridge.pixels, labels=ridge.truth, mask=windows)
+
+
+@pytest.fixture
+def unseen(ridge):
+    return ridge._replace(**dict(zip(("pixels", "truth"), vessels("target", seed=7), strict=True)))
+
+
+def coverage(windows, shape=(256, 256)):
+    counts = np.zeros((1, *shape), np.uint8)
+    for region in windows.regions:
+        counts[region] += 1
+    return counts[0]
+
+
+def test_windows_hold_objects_and_overlap_neither_each_other_nor_earlier_ones(
+    start, corrected, windows, ridge
+):
+    assert windows.sizes.tolist() == [[64, 64]] * 4
+    assert all(ridge.truth[region[1:]].any() for region in windows.regions)
+    for later in (
+        corrected.suggest_windows(ridge.pixels, 3, 64),
+        start.suggest_windows(ridge.pixels, 3, 64, skip=windows),
+    ):
+        assert len(later) == 3 and (coverage(windows) + coverage(later)).max() == 1
+
+
+@pytest.mark.parametrize(("spacing", "side"), [(10, 128), (5, 256)])
+def test_a_window_is_larger_where_pixels_are_fine(em_model, em, spacing, side):
+    image = open_image(np.tile(em.pixels[:12], (2, 2)), spacing=spacing)
+    assert em_model.suggest_windows(image, 2).sizes.tolist() == [[side, side]] * 2
+
+
+def test_only_labels_inside_the_mask_count_in_whatever_form_it_comes(
+    start, corrected, windows, ridge
+):
+    inside = coverage(windows) > 0
+    spoilt = np.where(inside, ridge.truth, ~ridge.truth)
+    assert start.adapt(ridge.pixels, labels=spoilt, mask=windows).digest == corrected.digest
+    samples = start.adapt(ridge.pixels, labels=spoilt, mask=inside).target.labelled
+    dense = samples[samples.origins == 0]
+    assert len(dense) > 500 and inside[*dense.places[:, 3:].T].all()
+    assert np.array_equal(dense.labels, ridge.truth[*dense.places[:, 3:].T])
+
+
+def test_windows_teach_at_once_and_then_a_network_in_a_later_call(
+    start, corrected, ridge, unseen, tmp_path
+):
+    assert unseen.iou(corrected) > unseen.iou(start) + 0.02
+    no_pseudo_labels = replace(corrected.recipe.network, enough_labels=1)
+    replace(corrected, recipe=replace(corrected.recipe, network=no_pseudo_labels)).save(
+        tmp_path / "a.model"
+    )
+    learnt = load_model(tmp_path / "a.model").adapt(ridge.pixels, learn=True, steps=300)
+    assert learnt.describe()["learnt"] and unseen.iou(learnt) > unseen.iou(start) + 0.02
+    assert 0.7 < learnt.describe()["network"]["held_out_f1"] < 1
+
+
+def test_a_later_round_adds_windows_and_replaces_those_that_are_corrected_again(
+    corrected, windows, ridge
+):
+    more = corrected.suggest_windows(ridge.pixels, 2, 64)
+    second = corrected.adapt(ridge.pixels, labels=ridge.truth, mask=more)
+    assert second.describe()["windows"] == 6
+    third = second.adapt(ridge.pixels, labels=np.zeros_like(ridge.truth), mask=windows)
+    dense = third.target.labelled[third.target.labelled.origins == 0]
+    is_redone = coverage(windows)[*dense.places[:, 3:].T] > 0
+    assert not dense.labels[is_redone].any() and dense.labels[~is_redone].any()
+    assert sum(window.shares[0][window.weights > 0].any() for window in third.target.windows) == 2
+
+
+def test_pixels_are_kept_by_adapt_and_not_by_train_unless_told(start, corrected, windows, ridge):
+    labels = {"labels": ridge.truth, "mask": windows}
+    models = [
+        corrected,
+        start.adapt(ridge.pixels, **labels, keep_pixels=False),
+        corrected.adapt(ridge.pixels, keep_pixels=False),
+        train(ridge.pixels, recipe="ridges", **labels),
+        train(ridge.pixels, recipe="ridges", **labels, keep_pixels=True),
+    ]
+    assert [model.describe()["windows"] for model in models] == [4, 0, 0, 0, 4]
+
+
+def test_a_small_window_is_found_in_a_large_volume(em_model, em):
+    pixels, truth = (np.tile(one, (2, 6, 6)) for one in (em.pixels, em.truth))
+    mask = np.zeros(truth.shape, bool)
+    z = int(em.truth[:, :90, :90].sum(axis=(1, 2)).argmax()) + 30
+    mask[z, 800:890, 640:730] = True
+    target = em_model.adapt(em.open(pixels), labels=truth, mask=mask).target
+    assert len(target.windows) == 1 and set(target.labelled.labels) == {0, 1}
+
+
+def test_labels_name_numbered_classes_and_must_have_all_named_ones(ridge, windows):
+    two = (ridge.truth * (1 + (np.arange(256) > 128))).astype(np.uint8)
+    clicks = ridge._replace(truth=two).clicks(9, labels=(0, 1, 2))
+    model = train(ridge.pixels, None, "ridges", clicks=clicks)
+    named = model.adapt(ridge.pixels, labels=5 * two, classes="5=left,10=right")
+    assert named.class_names == ("left", "right")
+    swapped = named.adapt(ridge.pixels, labels=(3 - two) * (two > 0), classes="1=right,2=left")
+    samples = swapped.target.labelled
+    assert np.array_equal(samples.labels, two[*samples.places[:, 3:].T])
+    with pytest.raises(InputError, match="has the class 'right', but the labels have only left"):
+        named.adapt(ridge.pixels, labels=two == 1, classes="left", mask=windows)
+
+
+def test_a_mask_that_misses_the_labels_is_told_and_an_empty_one_refused(start, ridge, caplog):
+    mask = np.zeros(ridge.truth.shape, bool)
+    with pytest.raises(InputError, match="mask is 0 everywhere"):
+        start.adapt(ridge.pixels, labels=ridge.truth, mask=mask)
+    mask[:40, :40] = True
+    model = start.adapt(ridge.pixels, labels=ridge.truth & ~mask, mask=mask)
+    (message,) = (r.message for r in caplog.records if r.levelno == logging.WARNING)
+    assert (
+        "Labels outside the mask do not count" in message and len(model.clicks(ridge.pixels)) == 6
+    )
+    with pytest.raises(InputError, match="show no foreground"):
+        train(ridge.pixels, ridge.truth & ~mask, "ridges", mask=mask)
+
+
+def test_the_commands_and_a_list_that_a_spreadsheet_saved(
+    start, ridge, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    start.save("a.model")
+    tifffile.imwrite("eye.tif", ridge.pixels)
+    tifffile.imwrite("labels.tif", ridge.truth.astype(np.uint8))
+
+    def run(line):
+        return main(line.split()), "".join(capsys.readouterr())
+
+    assert run("suggest a.model eye.tif --windows 3 --size 48 -o w.csv")[0] == 0
+    table = pd.read_csv("w.csv")
+    assert list(table) == ["image", "z", "y", "x", "height", "width"] and len(table) == 3
+    table.rename(columns=str.upper).to_csv("w.csv", sep=";", index=False, encoding="utf-8-sig")
+    assert run("adapt a.model eye.tif --labels labels.tif --mask w.csv -o b.model")[0] == 0
+    assert "it holds those of 3 labelled windows" in run("info b.model")[1]
+    table.assign(width="wide").to_csv("w.csv", index=False)
+    code, said = run("adapt a.model eye.tif --labels labels.tif --mask w.csv -o c.model")
+    assert code == 2 and "needs a height and a width" in said
+    assert "Add --labels" in run("adapt a.model eye.tif --mask labels.tif -o c.model")[1]
