@@ -35,11 +35,11 @@ from segtransfer.model.combining import combined_domains, combined_names
 from segtransfer.model.file import read_model, write_model
 from segtransfer.model.inputs import Images, open_images, read_annotations, read_points
 from segtransfer.model.label_checks import check_labels
-from segtransfer.model.proposing import propose_windows
+from segtransfer.model.next_points import suggest_points
+from segtransfer.model.next_windows import suggest_windows
 from segtransfer.model.segment_job import SegmentJob, layers_for, open_for_job
 from segtransfer.model.segmenter import Segmenter, segmenter_for
 from segtransfer.model.state import ModelState
-from segtransfer.model.suggesting import suggest_points
 from segtransfer.model.suitability import warn_if_unsuited
 from segtransfer.model.summary import model_rows, model_summary, note_assumptions, note_choices
 from segtransfer.predictors.network.teaching import check_learning
@@ -322,7 +322,7 @@ class Model(ModelState):
                 raise InputError(f"{output} is to hold a list of windows; end its name in .csv.")
             check_destination(output, inputs=images, overwrite=overwrite)
         model, images = self._fitted_to(images, progress)
-        windows = propose_windows(model, images, n, size, skip, seed, progress)
+        windows = suggest_windows(model, images, n, size, skip, seed, progress)
         if output is not None:
             windows.save(output)
         return windows

@@ -35,7 +35,7 @@ class _Candidate(NamedTuple):
     worth: Array
 
 
-def propose_windows(
+def suggest_windows(
     model: ModelState,
     images: Sequence[Image],
     count: int,
