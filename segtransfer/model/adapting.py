@@ -51,6 +51,12 @@ def adapted(
         target = builder.new(start.target.calibration, **choices)
     else:
         target = builder.extend(known, **choices)
+        if known.is_dense and len(names) > len(start.class_names):
+            logger.warning(
+                "Earlier windows or labels of these images count the new class %r as background. "
+                "If it occurs in them, correct them again with all classes.",
+                names[-1],
+            )
     model = refitted(start, names, [target, *others], chosen)
     student = start.student and carried_over(
         start.student, model.classifier, model.domains, builder

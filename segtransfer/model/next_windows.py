@@ -159,10 +159,13 @@ def _labelled_places(
                 np.array([points.min(axis=0), points.max(axis=0)])
             ).tolist()
             places.append((number, grid.frame, tuple(map(slice, first, np.add(last, 1).tolist()))))
-    if not target.windows:
-        dense = target.renumbered(target.labelled[target.labelled.origins == DENSE], images)
-        for number, frame, *voxel in dense.places[:200].tolist():
-            places.append((number, frame, tuple(slice(at, at + 1) for at in voxel)))
+    dense = target.renumbered(target.labelled[target.labelled.origins == DENSE], images)
+    kept = list(places)
+    for number, frame, *voxel in dense.places[:200].tolist():
+        point = tuple(slice(at, at + 1) for at in voxel)
+        boxes = (box for *where, box in kept if where == [number, frame])
+        if not any(intersect(box, point) == point for box in boxes):
+            places.append((number, frame, point))
     for number, mask in enumerate(skip.masks(images) if skip else ()):
         places += [(number, frame, box) for frame, box in mask.boxes]
     return places

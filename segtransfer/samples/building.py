@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._grid import spread_patches
+from segtransfer._grid import shape_of, spread_patches
 from segtransfer._types import Array, Progress, Region
 from segtransfer.features.extractor import Extractors
 from segtransfer.io.images.image import Image
@@ -35,6 +35,7 @@ logger = logging.getLogger(__name__)
 
 _TOLERATED_LOSS = 0.03
 _MOST_DENSE = 6000
+_MOST_BOXES_CHECKED = 32
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,11 @@ class DomainBuilder:
             dense = _renumbered(self.dense_samples(frames, calibration), numbers).joined(older)
             # A fit takes the first dense samples, so all rounds must be among those.
             dense = dense[np.random.default_rng(self.seed).permutation(len(dense))[:_MOST_DENSE]]
-            windows = tuple(within_budget([*cut, *uncovered(windows, cut)]))
+            ranked = [*cut, *uncovered(windows, cut)]
+            if any(one.boxes is None for one in self.annotations):  # these could fill the budget
+                turns = np.r_[: len(cut), : len(ranked) - len(cut)]
+                ranked = [ranked[n] for n in np.argsort(turns, kind="stable")]
+            windows = tuple(within_budget(ranked))
         marks = merge_points(domain.marks, _renumbered(_usable(points), numbers))
         return replace(domain, labelled=dense.joined(marks), windows=windows)
 
@@ -122,17 +127,21 @@ class DomainBuilder:
         is_covered = np.zeros(len(samples), bool)
         for number, annotated in enumerate(self.annotations):
             here = samples.places[:, 0] == numbers[number]
-            if annotated.boxes is None:
+            if not annotated.is_partial:
                 is_covered |= here
+            elif annotated.boxes is None:
+                for n in np.flatnonzero(here):
+                    frame, *voxel = samples.places[n, 1:].tolist()
+                    is_covered[n] = annotated.read(_at(voxel), frame)[1].any()
             for frame, box in annotated.boxes or ():
                 grid = resampled(number, frame)
-                pairs = zip(
-                    grid.grid_points_of(samples.places[:, 2:]).T,
-                    grid.grid_region_of(box),
-                    strict=True,
-                )
-                is_inside = np.all([(s.start <= at) & (at < s.stop) for at, s in pairs], axis=0)
-                is_covered |= here & (samples.places[:, 1] == frame) & is_inside
+                z = grid.grid_points_of(samples.places[:, 2:])[:, 0]
+                local = samples.places[:, 3:] - [part.start for part in box[1:]]
+                is_inside = here & (samples.places[:, 1] == frame)
+                is_inside &= z == grid.grid_region_of(box)[0].start
+                is_inside &= ((local >= 0) & (local < shape_of(box)[1:])).all(axis=1)
+                if is_inside.any():
+                    is_covered[is_inside] |= annotated.read(box, frame)[1][0, *local[is_inside].T]
         return is_covered
 
     def labelled_frames(self, calibration: Calibration) -> list[Frame]:
@@ -189,15 +198,21 @@ class DomainBuilder:
         """Yield a sample of regions of the images' frames, with the objects' voxels in them."""
         points = self.points[self.points.labels > 0]
         for number, frame, *voxel in points.places[:: len(points) // 100 + 1].tolist():
-            yield number, frame, tuple(slice(at, at + 1) for at in voxel), np.ones((1, 1, 1), bool)
+            yield number, frame, _at(voxel), np.ones((1, 1, 1), bool)
         frames = sampled_frames(self.images, self.recipe, calibration) if self.annotations else []
+        places = [
+            (number, frame, box)
+            for number, annotated in enumerate(self.annotations)
+            for frame, box in (annotated.boxes or ())[:_MOST_BOXES_CHECKED]
+        ]
         for number, resampled in frames:
-            each = math.ceil(16 / len(frames))
-            for region in itertools.islice(
-                spread_patches(resampled.image.spatial_shape, 512, each, 0), each
-            ):
-                labels, counts = self.annotations[number].read(region, resampled.frame)
-                yield number, resampled.frame, region, (labels > 0) & counts
+            if self.annotations[number].boxes is None:
+                each = math.ceil(16 / len(frames))
+                patches = spread_patches(resampled.image.spatial_shape, 512, each, 0)
+                places += [(number, resampled.frame, p) for p in itertools.islice(patches, each)]
+        for number, frame, region in places:
+            labels, counts = self.annotations[number].read(region, frame)
+            yield number, frame, region, (labels > 0) & counts
 
     def sampled(self, name: str, known: tuple[KnownImage, ...], calibration: Calibration) -> Domain:
         frames = sampled_frames(self.images, self.recipe, calibration)
@@ -225,6 +240,10 @@ class DomainBuilder:
         if "polarity" in domain.calibration.fixed or votes.sum() > -max(1.5, 0.3 * len(votes)):
             return domain
         return self.sampled(domain.name, domain.images, domain.calibration.flipped())
+
+
+def _at(voxel: Sequence[int]) -> Region:
+    return tuple(slice(at, at + 1) for at in voxel)
 
 
 def _is_same(one: Calibration, other: Calibration) -> bool:

@@ -151,10 +151,12 @@ def _labels_at(frame: Frame, annotated: Annotated, region: Region, thin: bool = 
     plane = tuple(slice(int(along[0]), int(along[-1]) + 1) for along in centres[1:])
     picks = np.ix_(*(along - along[0] for along in centres[1:]))
     # A grid slice may stand for several, of which only one is labelled.
-    reach = int(resampled.step[0] / 2) if annotated.is_partial else 0
+    reach = math.ceil(resampled.step[0]) if annotated.is_partial else 0
     planes = []
-    for z in centres[0].tolist():
-        near = range(max(z - reach, 0), min(z + reach + 1, resampled.image.spatial_shape[0]))
+    for own, z in enumerate(centres[0].tolist(), outer[0].start):
+        around = range(max(z - reach, 0), min(z + reach + 1, resampled.image.spatial_shape[0]))
+        holders = resampled.grid_points_of(np.c_[around, np.zeros((len(around), 2))])[:, 0]
+        near = [at for at, holder in zip(around, holders, strict=True) if holder == own or at == z]
         for at in sorted(near, key=partial(_distance, z)):
             found, counts = annotated.read((slice(at, at + 1), *plane), resampled.frame)
             if counts.any():

@@ -29,7 +29,7 @@ def scale_from_marks(
 
     Only the recipe's first extractor judges, since an encoder would take a minute.
     """
-    marks = marks[:: len(marks) // (_MOST_MARKS + 1) + 1]
+    marks = marks[np.lexsort(marks.places.T)[:: len(marks) // (_MOST_MARKS + 1) + 1]]
     if len(marks) < _FEWEST_MARKS or np.ptp(marks.labels) == 0:
         return start
     filters = Extractors(tuple(recipe.extractors()[:1]))

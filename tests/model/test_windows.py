@@ -165,3 +165,45 @@ def test_the_commands_and_a_list_that_a_spreadsheet_saved(
     code, said = run("adapt a.model eye.tif --labels labels.tif --mask w.csv -o c.model")
     assert code == 2 and "needs a height and a width" in said
     assert "Add --labels" in run("adapt a.model eye.tif --mask labels.tif -o c.model")[1]
+
+
+def test_the_windows_of_another_image_are_refused(start, ridge, unseen):
+    windows = start.suggest_windows([ridge.pixels, unseen.pixels], 8, 64)
+    with pytest.raises(InputError, match="which was not given"):
+        start.adapt(ridge.pixels, labels=ridge.truth, mask=windows)
+
+
+@pytest.mark.parametrize("reach", [40, 200])
+def test_a_mask_replaces_earlier_labels_only_where_it_lies(corrected, ridge, reach):
+    mask = np.zeros(ridge.truth.shape, bool)
+    mask[:reach, :150] = mask[:150, :reach] = True
+    later = corrected.adapt(ridge.pixels, labels=ridge.truth, mask=mask)
+
+    def outside(model):
+        places = model.target.labelled.places
+        return {tuple(place) for place in places[~mask[*places[:, 3:].T]].tolist()}
+
+    assert len(outside(corrected)) > 100 and outside(later) == outside(corrected)
+
+
+@pytest.mark.parametrize("z", [9, 10, 11])
+def test_a_window_teaches_on_a_slice_between_those_of_the_working_grid(em_model, em, z):
+    mask = np.zeros(em.truth.shape, bool)
+    mask[z] = True
+    image = open_image(em.pixels, spacing=(20, 10, 10))
+    assert len(em_model.adapt(image, labels=em.truth, mask=mask).target.labelled) > 100
+
+
+def test_windows_whose_pixels_were_not_kept_are_still_avoided(ridge, windows):
+    model = train(ridge.pixels, ridge.truth, "ridges", mask=windows)
+    model = model.adapt(
+        ridge.pixels, labels=ridge.truth, mask=model.suggest_windows(ridge.pixels, 1, 64)
+    )
+    shared = coverage(model.suggest_windows(ridge.pixels, 3, 64)) & coverage(windows)
+    assert shared.sum() < 64**2 / 4
+
+
+def test_a_new_class_warns_that_earlier_windows_count_it_as_background(corrected, ridge, caplog):
+    two = (ridge.truth * (1 + (np.arange(256) > 128))).astype(np.uint8)
+    corrected.adapt(ridge.pixels, ridge._replace(truth=two).clicks(3, labels=(2,)))
+    assert "as background" in caplog.text

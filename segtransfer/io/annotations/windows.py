@@ -57,12 +57,14 @@ class Windows:
         write_table(path, *self._table())
 
     def masks(self, images: Sequence[Image]) -> list["WindowMask"]:
-        keys = image_keys(images)
-        if unknown := [name for name in self.image if name not in keys and len(images) > 1]:
+        keys, names = image_keys(images), list(self.image)
+        if len(keys) == len(set(names)) == 1 and None in (*keys, *names):  # an array has no name
+            names = keys * len(self)
+        if unknown := [name for name in names if name not in keys]:
             raise InputError(f"A window lies on {unknown[0]}, which was not given. Add that image.")
-        rows = list(zip(self.image, self.corners[:, 0].tolist(), self.regions, strict=True))
+        rows = list(zip(names, self.corners[:, 0].tolist(), self.regions, strict=True))
         return [
-            WindowMask(image, [row[1:] for row in rows if row[0] == key or len(images) == 1])
+            WindowMask(image, [row[1:] for row in rows if row[0] == key])
             for image, key in zip(images, keys, strict=True)
         ]
 

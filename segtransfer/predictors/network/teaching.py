@@ -81,8 +81,9 @@ def teach(
     from segtransfer.predictors.network.training import train_network  # it imports PyTorch
 
     images, progress, recipe, target = builder.images, builder.progress, builder.recipe, domains[0]
-    is_complete = any(one.boxes is None for one in builder.annotations)
-    held_out = [] if is_complete else _windows_to_hold_out(target, builder)
+    pairs = zip(images, builder.annotations, strict=False)
+    complete = {target.index_of(image.fingerprint()) for image, one in pairs if one.boxes is None}
+    held_out = [] if complete else _windows_to_hold_out(target, builder)
     is_held = np.zeros(len(target.labelled), bool)
     if held_out:
         is_held = np.any([one.holds(target.labelled.places) for one in held_out], axis=0)
@@ -92,7 +93,7 @@ def teach(
     teachers = teachers_for(shown if is_held.any() else domains)
     architecture = Architecture.of(recipe, teachers[0].class_count)
     # Those of images with complete labels are in the other blocks already.
-    own = [TrainingBlock.of(one, architecture) for one in ([] if is_complete else target.windows)]
+    own = [TrainingBlock.of(w, architecture) for w in target.windows if w.place[0] not in complete]
     others = (w for d in domains[1:] for w in d.windows if len(w.shares) == architecture.classes)
     windows = [*own, *(TrainingBlock.of(window, architecture) for window in others)]
     labelled_points = sum(np.count_nonzero(block.weights) for block in own)
@@ -101,7 +102,7 @@ def teach(
     if at_windows < 1 or not held_out:  # enough windows teach better alone than with pseudo-labels
         sites, blocks, taught = _pseudo_labelled_blocks(builder, shown, teachers)
     counts = [block.weights > 0 for block in blocks]
-    checked = _hold_out_labels(blocks) if is_complete else None
+    checked = _hold_out_labels(blocks) if complete else None
     for one in held_out:
         own[one.number].weights[one.where] = 0
     scores: list[float] = []
