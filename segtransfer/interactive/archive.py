@@ -24,7 +24,7 @@ from segtransfer.io.faults import reading
 
 SUFFIX = ".segtransfer"
 _INDEX, _SERIES = "images.json", "series"
-_MEMBER = re.compile(r"(series|[0-9a-f]{32})/[\w-]+\.(csv|json|model)")
+_MEMBER = re.compile(r"(series|[0-9a-f]{32})/[\w-]+\.(csv|json|model|npz)")
 _MOST_BYTES = 2**31
 
 

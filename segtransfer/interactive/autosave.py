@@ -104,8 +104,8 @@ class SavedChoices:
         In a series: the image that was open last, and by fingerprint those that have work.
     images, status, min_size
         In a series: all its images, by place what was done to each, and their objects' least size.
-    origin
-        The file name of the reference that the user chose, before any learning.
+    origin, round
+        The file name of the reference that the user chose, and how often it has learnt since.
     """
 
     version: int = _VERSION
@@ -122,6 +122,7 @@ class SavedChoices:
     status: dict[int, str] = field(default_factory=dict)
     min_size: str = ""
     origin: str | None = None
+    round: int = 0
     colours: dict[int, str] = field(default_factory=dict)
 
 

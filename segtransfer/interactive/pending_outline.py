@@ -22,6 +22,7 @@ class OutlineTarget(NamedTuple):
     model: Model | None
     is_taken: Callable[[Region], Array]
     take: Callable[[Edit], None]
+    is_flat: bool
 
 
 class PendingOutline:
@@ -137,7 +138,9 @@ class PendingOutline:
 
         if self._finished is None or self._finished[0] is not prompts:
             outliner, edit = self._outliner_for(target.model), None
-            for edit in outliner.outlined(prompts, target.is_taken, progress):
+            for edit in outliner.outlined(
+                prompts, target.is_taken, progress, is_flat=target.is_flat
+            ):
                 self._show(prompts, edit)
             self._finished = (prompts, edit)
             if edit is None:

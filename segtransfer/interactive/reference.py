@@ -11,6 +11,7 @@ import numpy as np
 from segtransfer._types import PathLike, Progress
 from segtransfer.interactive.marks import Marks, as_table
 from segtransfer.io.annotations.clicks import Clicks, image_keys
+from segtransfer.io.annotations.labels import Labels
 from segtransfer.io.images.image import Image
 from segtransfer.model.model import Model, load_model
 from segtransfer.model.training import train
@@ -22,11 +23,16 @@ Point = tuple[int, ...]
 
 
 class Marked(NamedTuple):
-    """An image with its marks. ``dropped`` are clicks of the reference that the user removed."""
+    """An image with its marks. ``dropped`` are clicks of the reference that the user removed.
+
+    ``labels`` are those of its corrected windows, and ``cover`` marks where the windows lie.
+    """
 
     image: Image
     marks: Marks = ()
     dropped: Collection[Point] = ()
+    labels: Labels | None = None
+    cover: Labels | None = None
 
 
 class Reference:
@@ -61,13 +67,16 @@ class Reference:
         images = [one.image for one in marked]
         clicks, scribbles = (_pooled(marked, strokes) or None for strokes in (False, True))
         options = {"scribbles": scribbles, "progress": progress, **learning}
+        labels: Any = [one.labels for one in marked if one.labels] or None
+        if labels:
+            options |= {"mask": [one.cover for one in marked], "keep_pixels": True}
         if (base := self.model(progress)) is not None:
             for one in marked:
                 base = _without(base, one.image, one.dropped) if one.dropped else base
-            return base.adapt(images, clicks, **options)
-        if clicks is None and scribbles is None:
+            return base.adapt(images, clicks, labels=labels, **options)
+        if clicks is None and scribbles is None and labels is None:
             return None
-        return train(images, None, self.recipe, clicks=clicks, **options)
+        return train(images, labels, self.recipe, clicks=clicks, **options)
 
     def learnt(
         self, marked: Sequence[Marked], progress: Progress, **learning: Any

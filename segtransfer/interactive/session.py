@@ -1,5 +1,6 @@
 """One person annotating one image: the state behind an interactive shell, with no GUI in it."""
 
+import itertools
 import math
 import threading
 import time
@@ -28,9 +29,11 @@ from segtransfer.interactive.proofreading import is_same_model, saved_proofreadi
 from segtransfer.interactive.reference import Marked, Point, Reference, finished
 from segtransfer.interactive.rendering import Picture, Show, Viewport
 from segtransfer.interactive.suggestion_queue import AHEAD, SuggestionQueue
+from segtransfer.interactive.windows import Window, WindowLabels, WindowLoop, read_windows
 from segtransfer.interactive.worker import LatestWorker, taking_notes
 from segtransfer.io.annotations.clicks import Clicks
 from segtransfer.io.annotations.labels import Labels
+from segtransfer.io.annotations.windows import WindowMask
 from segtransfer.io.images.image import Image
 from segtransfer.model.model import Model
 
@@ -120,6 +123,10 @@ class Session:
         self._worker = LatestWorker(self._serve, failed, changed)
         self.workspace = series or Workspace(self.autosave.folder)
         self._others: dict[int, Marked] = {}
+        self.windows, self.other_windows = (
+            WindowLoop(image, changed, failed),
+            dict[int, list[Window]](),
+        )
         try:
             marks, names = self.autosave.load()
             self.state = SessionState(marks=marks, names=names)
@@ -143,6 +150,9 @@ class Session:
             threshold=settings.threshold,
         )
         self._others = self.workspace.others(self.image, self._failed)
+        for number, other in self._others.items():
+            windows = read_windows(Autosave(other.image).folder)
+            self.other_windows[number] = [one for one in windows if one.is_done]
 
     @property
     def is_busy(self) -> bool:
@@ -167,6 +177,11 @@ class Session:
         if (model := self.model) is None or not self._fit.serves(self.state):
             return False
         return is_same_model(model, other)
+
+    @property
+    def done_windows(self) -> list[Window]:
+        """Those of all images of the series."""
+        return [*self.windows.done, *itertools.chain(*self.other_windows.values())]
 
     @property
     def marks(self) -> Marks:
@@ -284,6 +299,11 @@ class Session:
             )
         if any(mark.label >= label for mark in self.other_marks):
             raise InputError("Other images of the series have marks of it. Remove those first.")
+        windows = (*self.windows.windows.values(), *self.done_windows)
+        if any(window.classes.max() >= label for window in windows):
+            raise InputError(
+                "A corrected window has this class or a later one. Erase it there first."
+            )
         marks = (mark for mark in self.marks if mark.label != label)
         moved = tuple(replace(m, label=m.label - 1) if m.label > label else m for m in marks)
         later = {n - (n > label): name for n, name in self.state.names.items() if n != label}
@@ -319,12 +339,13 @@ class Session:
         return [images[number] for number in sorted(images)]
 
     def learn(self, state: SessionState, progress: Progress) -> Reference | None:
-        """Return a reference with a network learnt from all marks and edits.
+        """Return a reference with a network learnt from all marks, edits and done windows.
 
         Return None if learning did not help.
         """
-        place = self.workspace.settings.current
+        place, names = self.workspace.settings.current, self.class_names[1:]
         images = self._others | {place: Marked(self.image, state.marks, state.dropped)}
+        windows = self.other_windows | {place: self.windows.done}
         marked = []
         for number, one in sorted(images.items()):
             objects = (
@@ -333,7 +354,12 @@ class Session:
                 else saved_proofreading(one.image).replayed(progress)
             )
             one = one._replace(marks=one.marks + _edits_as_marks(objects))
-            if one.marks or one.dropped:
+            done = windows.get(number, [])
+            if any(windows.values()):
+                labels = WindowLabels(done, one.image.spatial_shape, one.image.frames, names)
+                cover = WindowMask(one.image, [(own.frame, own.region) for own in done])
+                one = one._replace(labels=labels, cover=cover)
+            if one.marks or one.dropped or done:
                 marked.append(one)
         return state.reference.learnt(marked or [Marked(self.image)], progress)
 

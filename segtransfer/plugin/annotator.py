@@ -1,4 +1,4 @@
-"""One image layer being worked on: joins its session and its objects to the canvas."""
+"""One image layer being worked on: joins its session, its windows and its objects to the canvas."""
 
 import time
 from collections.abc import Callable
@@ -13,8 +13,9 @@ from segtransfer.interactive.live_audit import LiveAudit
 from segtransfer.interactive.marks import Mark, prompt_marks, rectangle, thickened, without_voxels
 from segtransfer.interactive.pending_outline import PendingOutline
 from segtransfer.interactive.proofreading import Proofreading
-from segtransfer.interactive.rendering import Picture, Show
+from segtransfer.interactive.rendering import Picture, Show, paint_window
 from segtransfer.interactive.session import Session
+from segtransfer.interactive.windows import Window
 from segtransfer.plugin.corrector import TOOLS, Corrector
 from segtransfer.plugin.gestures import Gestures
 from segtransfer.plugin.layer_source import OpenedLayer
@@ -22,8 +23,8 @@ from segtransfer.plugin.overlays import CLASS_COLOURS, Overlays
 from segtransfer.plugin.placement import Placement
 from segtransfer.plugin.whole_result import whole_result
 
-Mode = Literal["teach", "correct", "audit", "look"]
-STEP_KEYS = ("N", "K", "X")
+Mode = Literal["teach", "window", "correct", "audit", "look"]
+STEP_KEYS = ("N", "F", "K", "X")
 """Keys whose meaning the open step gives."""
 
 _ERASER_PIXELS = 12  # on screen
@@ -52,15 +53,16 @@ class Annotator:
         changed: Callable[[], None],
         step_key: Callable[[str], None],
     ) -> None:
-        self.session, self.proofreading = session, proofreading
+        self.session, self.proofreading, self.windows = session, proofreading, session.windows
         self.opened, self.placement, self._changed = opened, placement, changed
-        self.corrector = Corrector(session, proofreading, outline)
+        self.corrector = Corrector(session, proofreading, self.windows, outline)
         self.mode: Mode = "teach"
         self.label, self.brush = 1, 1
         self.is_erasing = self.is_outlined = self.is_hidden = False
         self.audit: LiveAudit | None = None
         self._stroke: tuple[Mark, ...] = ()
         self._asked: list[int] | None = None
+        self._window_shown: tuple[Window, Picture] | None = None
         self._retract: tuple[float, Callable[[], None]] | None = None
         keys: dict[str, Callable[[], None]] = {
             "Escape": self.stop,
@@ -93,7 +95,7 @@ class Annotator:
 
     @property
     def is_correcting(self) -> bool:
-        return self.mode == "correct" and self.proofreading.objects is not None
+        return self.mode in ("correct", "window") and self.corrector.has_objects
 
     @property
     def is_busy(self) -> bool:
@@ -113,7 +115,10 @@ class Annotator:
     def set_mode(self, mode: Mode) -> None:
         if mode != self.mode:
             self.corrector.cancel()
-            self.mode, self.is_erasing = mode, False
+            self.mode, self.corrector.in_window = mode, mode == "window"
+            self._window_shown, self.is_erasing = None, False
+            if mode == "window":
+                self.label = self.label or 1
 
     def toggle(self, name: str) -> None:
         setattr(self, name, not getattr(self, name))
@@ -126,6 +131,8 @@ class Annotator:
         if self.mode == "audit":
             if self.audit is not None:
                 self.audit.answer(label)
+        elif self.mode == "window" and not label:
+            self.corrector.pick_tool("erase")
         else:
             self.label, self.is_erasing = label, False
         if self.mode == "teach":
@@ -172,16 +179,16 @@ class Annotator:
         if self.mode != "audit":  # the mask may now change, so its next start judges it anew
             self.audit = None
         self.label = min(self.label, len(session.class_names) - 1)
-        asked = self._asked_point()
+        asked, window = self._asked_point(), self._window_picture()
         overlays.set_colours(session.workspace.settings.colours)
-        overlays.show_picture(session.picture)
+        overlays.show_picture(window or session.picture)
         # A fill would hide the membrane that is asked about, and a prediction would sway an audit.
         is_asking = asked is not None
         is_hidden = self.is_hidden or (is_asking and self.mode == "audit")
         overlays.set_style(is_hidden, self.is_outlined or is_asking)
         overlays.show_question(corrector.first_point if self.is_correcting else asked)
         overlays.show_marks(self._marks_to_show() + self._stroke)
-        self._highlight(session.picture)
+        self._highlight(window or session.picture)
         overlays.follow_zoom()
 
         objects, show = self.proofreading.objects, session.state.show
@@ -189,7 +196,8 @@ class Annotator:
             show = "objects"
         elif show == "objects":
             show = "prediction"
-        session.choose(view=self.placement.visible(), show=show, objects=objects)
+        view = None if window else self.placement.visible()
+        session.choose(view=view, show=show, objects=objects)
 
     def stop_work(self) -> None:
         self.session.close()
@@ -213,6 +221,21 @@ class Annotator:
         if point is not None or not suggestions.is_on:
             self._asked = None if point is None else point.tolist()
         return point
+
+    def _window_picture(self) -> Picture | None:
+        """Return the picture of the open window, and fly to it if it is new."""
+        window, shown = self.windows.current, self._window_shown
+        if self.mode != "window" or window is None:
+            self._window_shown = None
+            return None
+        if shown is None or shown[0].file_name != window.file_name:
+            self.placement.fit(window.frame, window.region, margin=1.15)
+            self.corrector.cancel()
+            self.corrector.pick_tool(self.corrector.tool)
+        if shown is None or shown[0] is not window:
+            has_classes = len(self.session.class_names) > 2
+            shown = self._window_shown = (window, paint_window(window, has_classes))
+        return shown[1]
 
     def _marks_to_show(self) -> tuple[Mark, ...]:
         if self.mode == "teach":
@@ -241,7 +264,9 @@ class Annotator:
 
     @property
     def _new_label(self) -> int:
-        """0 leaves the class to the model."""
+        """For the objects of a whole image, 0 leaves the class to the model."""
+        if self.mode == "window":
+            return self.label or 1
         objects = self.proofreading.objects
         count = len(objects.edited.class_names) if objects else 1
         return self.label if 1 < count >= self.label else 0

@@ -29,8 +29,9 @@ from segtransfer.plugin.overlays import free_layers_in_canvas_context
 from segtransfer.plugin.placement import Placement
 from segtransfer.plugin.tasks import Mailbox, Task, attempt, notify
 
-FIND, LEARN, AUDIT, REVIEW = "find objects", "learn", "audit", "review"
+FIND, LEARN, AUDIT, WINDOW, REVIEW = "find objects", "learn", "audit", "window", "review"
 _MODES: dict[str, Mode] = {
+    "Learn": "window",
     "Objects": "correct",
     "Audit": "audit",
     "Save": "look",
@@ -253,6 +254,8 @@ class Controller:
         session.choose(view=annotator.placement.visible())
         if annotator.proofreading.edits:
             restored.append(counted(len(annotator.proofreading.edits), "edit"))
+        if annotator.windows.windows:
+            restored.append(counted(len(annotator.windows.windows), "window"))
         for choice, value in self._carried.items():
             setattr(annotator, choice, value)
         self._carried = {}
@@ -299,7 +302,7 @@ class Controller:
         self._leave_image()
 
     def _leave_image(self) -> None:
-        for name in ("image", "truth", "marks", FIND, LEARN, AUDIT, REVIEW):
+        for name in ("image", "truth", "marks", FIND, LEARN, AUDIT, WINDOW, REVIEW):
             self.cancel(name)
         if self.layer is not None:
             for name in _GEOMETRY:
@@ -322,6 +325,7 @@ class Controller:
     def _note_status(self, series: Workspace, annotator: Annotator) -> None:
         counts = {
             "mark": len(annotator.session.state.marks),
+            "window": len(annotator.windows.done),
             "edit": len(annotator.proofreading.edits),
         }
         work = ", ".join(counted(count, noun) for noun, count in counts.items() if count)

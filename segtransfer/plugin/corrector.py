@@ -1,10 +1,12 @@
-"""The tools that correct objects."""
+"""The tools that correct objects, those of the whole image or those of one window."""
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from segtransfer._errors import InputError
+from segtransfer._grid import shape_of
 from segtransfer._types import Array
 from segtransfer.editing.actions import others_than
 from segtransfer.editing.edit_list import Edit
@@ -12,6 +14,7 @@ from segtransfer.interactive.object_table import Key
 from segtransfer.interactive.pending_outline import OutlineTarget, PendingOutline
 from segtransfer.interactive.proofreading import Proofreading
 from segtransfer.interactive.session import Session
+from segtransfer.interactive.windows import WindowLoop
 
 TOOLS = {
     "select": "V",
@@ -24,11 +27,12 @@ TOOLS = {
     "interpolate": "I",
 }
 """What a click does to objects, and the key that chooses it."""
+WINDOW_TOOLS = ("add", "paint", "erase", "delete", "split", "merge")
 _TWO_CLICKS = ("merge", "split", "interpolate")
 
 
 class Corrector:
-    """Turns clicks and strokes into edits.
+    """Turns clicks and strokes into edits. ``in_window`` says where they go.
 
     Attributes
     ----------
@@ -42,19 +46,30 @@ class Corrector:
         self,
         session: Session,
         proofreading: Proofreading,
+        windows: WindowLoop,
         outline: PendingOutline,
     ) -> None:
-        self._session, self._proofreading = session, proofreading
-        self.outline, self.tool = outline, "select"
+        self._session, self._proofreading, self._windows = session, proofreading, windows
+        self.outline, self.in_window = outline, False
+        self._tools = {False: "select", True: "add"}
         self.first_point: Array | None = None
         self.selected: Key | None = None
 
+    @property
+    def tool(self) -> str:
+        return self._tools[self.in_window]
+
+    @property
+    def has_objects(self) -> bool:
+        return (self._windows.current if self.in_window else self._proofreading.objects) is not None
+
     def pick_tool(self, tool: str) -> None:
-        if tool != self.tool:
+        if tool in (WINDOW_TOOLS if self.in_window else TOOLS) and tool != self.tool:
             self.cancel()
-            self.tool = tool
-        if tool == "add" and (objects := self._proofreading.objects):
-            self.outline.prepare(objects.model)
+            self._tools[self.in_window] = tool
+        if self.tool == "add":
+            objects = None if self.in_window else self._proofreading.objects
+            self.outline.prepare(objects.model if objects else self._session.model)
 
     def cancel(self) -> None:
         self.first_point = None
@@ -89,20 +104,30 @@ class Corrector:
         elif self.first_point is not None:
             self.first_point = None
         else:
-            self._proofreading.undo()
+            (self._windows if self.in_window else self._proofreading).undo()
 
     def redo(self) -> None:
-        self._proofreading.redo()
+        (self._windows if self.in_window else self._proofreading).redo()
 
     def _edit(self, edit: Edit) -> Callable[[], None]:
+        if self.in_window:
+            self._windows.add(edit)
+            return self._windows.undo
         self._proofreading.add(edit)
         return partial(self._proofreading.retract, edit)
 
     def _target(self, voxel: Array) -> OutlineTarget:
+        if self.in_window and (window := self._windows.current) is not None:
+            if voxel[0] != window.frame or voxel[1] != window.region[0].start:
+                raise InputError("The window is on another slice. Go back to it to correct it.")
+            take = partial(self._windows.add, window=window)
+            return OutlineTarget(
+                self._session.model, lambda region: np.zeros(shape_of(region), bool), take, True
+            )
         objects = self._proofreading.objects
         assert objects is not None
         return OutlineTarget(
-            objects.model, others_than(objects.edited, voxel), self._proofreading.add
+            objects.model, others_than(objects.edited, voxel), self._proofreading.add, False
         )
 
     def _object_shown_at(self, voxel: Array) -> Key | None:

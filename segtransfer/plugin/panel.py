@@ -134,6 +134,8 @@ def _status(controller: Controller) -> str:
         return f"{session.stage or 'Working'}…"
     if not session.has_model:
         return "Pick a reference, or start clicking."
+    if annotator.mode == "window" and annotator.is_correcting:
+        return "Correct all that is in the frame."
     if session.state.show == "objects" and annotator.is_outdated:
         return "These objects are outdated: the model has changed. Find them again."
     if session.state.view is None:

@@ -1,4 +1,4 @@
-"""The panel's third step: learning a network."""
+"""The panel's third step: correct a few windows in full, learn from them, and go round again."""
 
 from collections.abc import Callable
 
@@ -7,17 +7,25 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QImage, QPixmap
 from qtpy.QtWidgets import QDialog, QGridLayout, QLabel, QWidget
 
+from segtransfer._errors import InputError
+from segtransfer._grid import block_around
 from segtransfer._types import Array, Progress
+from segtransfer._wording import counted
 from segtransfer.interactive.reference import Reference
+from segtransfer.interactive.windows import Window, filled_window, held_out_scores
 from segtransfer.interactive.worker import taking_notes
-from segtransfer.plugin.controller import LEARN, Controller
-from segtransfer.plugin.steps.controls import Caption, Step, TaskRow, button, row, switch
+from segtransfer.plugin.controller import LEARN, WINDOW, Controller
+from segtransfer.plugin.corrector import WINDOW_TOOLS
+from segtransfer.plugin.steps.controls import Caption, Choice, Step, TaskRow, button, row, switch
+from segtransfer.plugin.steps.tools import ToolButtons
 
 _SIDE = 420
-_ABOUT_LEARNING = (
-    "After about 40 clicks, a network gives a better mask. It learns from your marks and edits, "
-    "and takes a few minutes, in which you can go on working."
+_NO_WINDOW = (
+    "Go to a window and correct all that is in it. After four to six, learn. Marks alone serve "
+    "too, from about 40 on."
 )
+_ABOUT_LEARNING = "It learns from your windows, marks and edits, and takes a few minutes."
+_OWN_SIDE = 256  # pixels
 
 
 class ComparisonWindow(QDialog):
@@ -51,29 +59,97 @@ class LearnStep(Step):
 
     def __init__(self, controller: Controller) -> None:
         super().__init__(controller)
-        self.outcome = Caption(_ABOUT_LEARNING)
+        self._scored: list[Window] = []
+        self.next = self.key_button("Next window", "N", self._next, "Where you would teach most")
+        self.here = button("Here", self._open_here, "Open a window in the middle of the view")
+        self.search = TaskRow(controller, WINDOW, self.next, "No window is lost")
+        self.windows = Choice(tip="The windows of this image")
+        self.tools = ToolButtons(self, WINDOW_TOOLS)
+        self.done = self.key_button(
+            "Done", "F", self._finish, "All in it is right. Go to the next."
+        )
+        self.undo, self.redo = self.undo_and_redo()
+        self.reopen = button("Not done", lambda: self.annotator.windows.set_done(False))
+        self.rounds, self.outcome = Caption(), Caption(_ABOUT_LEARNING)
         self.learn = TaskRow(
             controller, LEARN, button("Learn a network", self._learn), "The model stays as it is"
         )
         self.compare = switch("Before and after", self._toggle_comparison)
         self.discard = button("Discard", self._discard, "Go back to the model before learning")
         self.comparison = ComparisonWindow(self, lambda: self._choose(is_comparing=False))
+        self.form.addRow(top := row(self.search, self.here))
+        top.setStretch(0, 1)
+        self.form.addRow(listing := row(self.windows, self.reopen))
+        listing.setStretch(0, 1)
+        self.form.addRow(self.tools)
+        self.form.addRow(row(self.undo, self.redo, self.done))
         self.form.addRow(self.learn)
         self.form.addRow(row(self.compare, self.discard))
+        self.form.addRow(self.rounds)
         self.form.addRow(self.outcome)
+        self.windows.activated.connect(self._window_chosen)
 
     def refresh(self) -> None:
         annotator = self.controller.annotator
         self.setEnabled(annotator is not None)
+        self.tools.refresh(_NO_WINDOW)
         if annotator is None:
             self.comparison.hide()
             return
-        session = annotator.session
-        self.learn.start.setEnabled(session.has_model)
+        session, current = annotator.session, annotator.windows.current
+        self._list_windows()
+        for widget in (self.next, self.here, self.learn.start):
+            widget.setEnabled(session.has_model)
+        for widget in (self.undo, self.redo, self.done):
+            widget.setEnabled(current is not None)
+        self.reopen.setVisible(current is not None and current.is_done)
+        if (done := session.done_windows) != self._scored:
+            self._scored = done
+            self.rounds.setText("\n".join(_rounds(done)))
         for widget in (self.compare, self.discard):
             widget.setEnabled(session.state.earlier is not None)
         self.compare.setChecked(session.state.is_comparing)
         self.comparison.show_pictures(session.comparison if session.state.is_comparing else [])
+
+    def _list_windows(self) -> None:
+        loop, items = self.annotator.windows, [("No window: the prediction", "")]
+        windows = loop.windows | ({loop.current.file_name: loop.current} if loop.current else {})
+        for number, (name, window) in enumerate(windows.items(), 1):
+            place = f", slice {window.region[0].start}" if loop.image.is_3d else ""
+            items.append((f"Window {number}{place}: {'done' if window.is_done else 'open'}", name))
+        self.windows.offer(items)
+        self.windows.select(loop.current.file_name if loop.current else "")
+
+    def _window_chosen(self) -> None:
+        loop = self.annotator.windows
+        if loop.current is None or loop.current.file_name != self.windows.value:
+            loop.open(loop.windows.get(self.windows.value))
+
+    def _next(self) -> None:
+        if not self.controller.task(WINDOW):
+            loop, round = self.annotator.windows, self.annotator.session.workspace.settings.round
+            self.start_with_model(
+                WINDOW, lambda model, p: loop.proposed(model, round, p), loop.open
+            )
+
+    def _open_here(self) -> None:
+        loop, round = self.annotator.windows, self.annotator.session.workspace.settings.round
+        if (view := self.annotator.placement.visible()) is None:
+            raise InputError("A window needs a 2D view of the image. Go to one first.")
+        centre = [(part.start + part.stop - 1) / 2 for part in view.region]
+        place = (
+            view.frame,
+            block_around(centre, (1, _OWN_SIDE, _OWN_SIDE), loop.image.spatial_shape),
+        )
+        self.start_with_model(
+            WINDOW, lambda model, _: filled_window(model, loop.image, place, round), loop.open
+        )
+
+    def _finish(self) -> None:
+        if self.annotator.windows.current is not None and not self.controller.task(WINDOW):
+            self.annotator.corrector.outline.accept()
+            self.annotator.windows.set_done(True)
+            self._next()
 
     def _learn(self) -> None:
         session = self.annotator.session
@@ -89,6 +165,8 @@ class LearnStep(Step):
             reference, outcome = result
             self.outcome.setText(outcome)
             if reference is not None:
+                session.workspace.update(round=session.workspace.settings.round + 1)
+                session.windows.leave_unless_begun()
                 session.choose(
                     reference=reference, earlier=state.reference, threshold=None, is_comparing=True
                 )
@@ -107,3 +185,19 @@ class LearnStep(Step):
     def _choose(self, **choices: object) -> None:
         if self.controller.annotator is not None:
             self.controller.annotator.session.choose(**choices)
+
+
+def _rounds(windows: list[Window]) -> list[str]:
+    """Say how each round's model did on the windows that it had not seen, and when to stop."""
+    scores = held_out_scores(windows)
+    lines = ["IoU on windows that the model had not seen:"] if scores else []
+    for round, (iou, count) in list(scores.items())[-4:]:
+        name = f"After learning {round}" if round else "Before learning"
+        lines.append(f"   {name}: {iou:.2f} on {counted(count, 'window')}")
+    last = [iou for iou, count in list(scores.values())[-2:] if count >= 3]
+    if len(last) == 2:
+        is_rising = last[1] > last[0] + 0.02
+        lines.append(
+            "It still rises, so go on." if is_rising else "It no longer rises: you may stop."
+        )
+    return lines

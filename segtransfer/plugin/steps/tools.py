@@ -1,4 +1,4 @@
-"""The buttons of the tools that correct objects."""
+"""The buttons of the tools that correct objects, which two steps share."""
 
 from collections.abc import Sequence
 from functools import partial
