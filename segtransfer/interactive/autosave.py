@@ -104,8 +104,11 @@ class SavedChoices:
         In a series: the image that was open last, and by fingerprint those that have work.
     images, status, min_size
         In a series: all its images, by place what was done to each, and their objects' least size.
-    origin, round
-        The file name of the reference that the user chose, and how often it has learnt since.
+    origin
+        The file name of the reference that the user chose, before any learning.
+    round, earlier_round, scores
+        Which learning made the reference, and the earlier one, with 0 for none; and by round the
+        F1 on the labels that were held out of it.
     """
 
     version: int = _VERSION
@@ -123,6 +126,8 @@ class SavedChoices:
     min_size: str = ""
     origin: str | None = None
     round: int = 0
+    earlier_round: int = 0
+    scores: dict[int, float | None] = field(default_factory=dict)
     colours: dict[int, str] = field(default_factory=dict)
 
 

@@ -78,13 +78,13 @@ class Previewer:
             slices = range(grid_points[0].start, grid_points[0].stop)
             nearest = int(resampled.grid_points_of(np.array([region[0].start, 0, 0]))[0])
             stride = 2 if rough and _is_wide(resampled, region) else 1
-            features = ("preview", resampled.key, predictor.embedding_digest)
+            features = _features_key(resampled, predictor)
 
             def score_column(column: Region) -> list[tuple[FeatureBlock, Array]]:
                 progress("Previewing", 0, len(columns))
                 results = []
                 wanted = [nearest] if rough else slices
-                for block in self._column(resampled, predictor, features, wanted, column):
+                for block in self.embedded(resampled, predictor, wanted, column):
                     part = intersect(block.region, grid_points)
                     inner = relative(part, block.region)
                     key = (features, model.digest, stride, *((s.start, s.stop) for s in part))
@@ -111,15 +111,15 @@ class Previewer:
 
         return segmenter.compute(frame, region, scored)
 
-    def _column(
+    def embedded(
         self,
         resampled: ResampledImage,
         predictor: Predictor,
-        features: Hashable,
         slices: Sequence[int],
         column: Region,
     ) -> list[FeatureBlock]:
         """Return one tile's embedding, slice by slice, computing those not cached."""
+        features = _features_key(resampled, predictor)
         keys = {z: (features, z, column[1].start, column[2].start) for z in slices}
         feature_blocks = {z: CACHE.get(key) for z, key in keys.items()}
         if missing := [z for z, block in feature_blocks.items() if block is None]:
@@ -132,6 +132,10 @@ class Previewer:
                     size = part.features.table.nbytes + part.guide.nbytes + part.valid.nbytes
                     CACHE.put(keys[z], part, size)
         return [block for block in feature_blocks.values() if block is not None]
+
+
+def _features_key(resampled: ResampledImage, predictor: Predictor) -> Hashable:
+    return ("preview", resampled.key, predictor.embedding_digest)
 
 
 def _is_wide(resampled: ResampledImage, region: Region) -> bool:

@@ -14,10 +14,11 @@ import numpy as np
 from segtransfer._errors import Cancelled, InputError
 from segtransfer._types import Array, Progress
 from segtransfer.editing.actions import NotApplicable, applied, others_than, single_adds
-from segtransfer.editing.corrected import CorrectedObjects
+from segtransfer.editing.corrected import CorrectedObjects, corrected_voxels
 from segtransfer.editing.edit_list import Edit, read_edits, write_edits
 from segtransfer.editing.region_growing import RegionGrower
 from segtransfer.interactive.autosave import Autosave, reading_saved, write_json
+from segtransfer.interactive.marks import Marks, strokes_by_class
 from segtransfer.interactive.object_table import (
     Key,
     ListedObjects,
@@ -127,6 +128,17 @@ class Proofreading:
             self.found = self.find(progress, model, split)
             self.catch_up()
         return self.objects
+
+    def lessons(self, progress: Progress, objects: ListedObjects | None = None) -> Marks:
+        """Return the edits and the kept objects as strokes. Objects not given are found again."""
+        if objects is None and self.was_found and (self.edits or self.kept):
+            self.found = self.find(progress)
+            self.catch_up()
+            objects = self.objects
+        if objects is None:
+            return ()
+        accepted = {key: objects.listed[key].box for key in self.kept if key in objects.listed}
+        return strokes_by_class(corrected_voxels(objects.edited, accepted))
 
     def was_found_by(self, model: Model, split: bool) -> bool:
         is_split_alike = self.was_found and self._choices["split"] == split

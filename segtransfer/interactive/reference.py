@@ -69,7 +69,9 @@ class Reference:
         options = {"scribbles": scribbles, "progress": progress, **learning}
         labels: Any = [one.labels for one in marked if one.labels] or None
         if labels:
+            names = labels[0].class_names
             options |= {"mask": [one.cover for one in marked], "keep_pixels": True}
+            options |= {"classes": list(names)} if len(names) > 1 else {}
         if (base := self.model(progress)) is not None:
             for one in marked:
                 base = _without(base, one.image, one.dropped) if one.dropped else base

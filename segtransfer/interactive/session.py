@@ -13,14 +13,13 @@ import numpy as np
 
 from segtransfer._errors import Cancelled, InputError
 from segtransfer._types import Array, Progress, no_progress
-from segtransfer.editing.corrected import corrected_voxels
 from segtransfer.interactive import rendering
 from segtransfer.interactive.autosave import Autosave, Workspace
+from segtransfer.interactive.encoding import BackgroundEncoding
 from segtransfer.interactive.marks import (
     Mark,
     Marks,
     click_marks,
-    strokes_by_class,
     without_repeats,
 )
 from segtransfer.interactive.object_table import ListedObjects
@@ -31,6 +30,7 @@ from segtransfer.interactive.rendering import Picture, Show, Viewport
 from segtransfer.interactive.suggestion_queue import AHEAD, SuggestionQueue
 from segtransfer.interactive.windows import Window, WindowLabels, WindowLoop, read_windows
 from segtransfer.interactive.worker import LatestWorker, taking_notes
+from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.io.annotations.clicks import Clicks
 from segtransfer.io.annotations.labels import Labels
 from segtransfer.io.annotations.windows import WindowMask
@@ -123,10 +123,9 @@ class Session:
         self._worker = LatestWorker(self._serve, failed, changed)
         self.workspace = series or Workspace(self.autosave.folder)
         self._others: dict[int, Marked] = {}
-        self.windows, self.other_windows = (
-            WindowLoop(image, changed, failed),
-            dict[int, list[Window]](),
-        )
+        self.windows = WindowLoop(image, changed, failed)
+        self.other_windows: dict[int, list[Window]] = {}
+        self.encoding = BackgroundEncoding(image, failed)
         try:
             marks, names = self.autosave.load()
             self.state = SessionState(marks=marks, names=names)
@@ -339,21 +338,21 @@ class Session:
         return [images[number] for number in sorted(images)]
 
     def learn(self, state: SessionState, progress: Progress) -> Reference | None:
-        """Return a reference with a network learnt from all marks, edits and done windows.
+        """Return a reference with a network learnt from marks, edits, kept objects and windows.
 
         Return None if learning did not help.
         """
-        place, names = self.workspace.settings.current, self.class_names[1:]
+        place, base = self.workspace.settings.current, state.reference.model(progress)
+        # The model's own names, since the user's are laid over every fit afterwards.
+        names = base.class_names if base else (UNNAMED,)
+        names += tuple(f"class {n}" for n in range(len(names) + 1, len(self.class_names)))
         images = self._others | {place: Marked(self.image, state.marks, state.dropped)}
         windows = self.other_windows | {place: self.windows.done}
         marked = []
         for number, one in sorted(images.items()):
-            objects = (
-                state.objects
-                if number == place
-                else saved_proofreading(one.image).replayed(progress)
-            )
-            one = one._replace(marks=one.marks + _edits_as_marks(objects))
+            shown = state.objects if number == place else None
+            lessons = saved_proofreading(one.image).lessons(progress, shown)
+            one = one._replace(marks=one.marks + lessons)
             done = windows.get(number, [])
             if any(windows.values()):
                 labels = WindowLabels(done, one.image.spatial_shape, one.image.frames, names)
@@ -363,7 +362,28 @@ class Session:
                 marked.append(one)
         return state.reference.learnt(marked or [Marked(self.image)], progress)
 
+    def adopt(self, learnt: Reference, earlier: Reference) -> None:
+        """Begin a new round with what ``learn`` returned."""
+        settings, model = self.workspace.settings, learnt.model(no_progress)
+        round = max(settings.scores, default=0) + 1
+        score = model.student.held_out_f1 if model and model.student else None
+        self.windows.leave_unless_begun()
+        self.choose(reference=learnt, earlier=earlier, threshold=None, is_comparing=True)
+        self._note(
+            round=round, earlier_round=settings.round, scores=settings.scores | {round: score}
+        )
+
+    def discard_learning(self) -> None:
+        if (earlier := self.state.earlier) is not None:
+            self.windows.leave_unless_begun()
+            self.choose(reference=earlier, earlier=None, is_comparing=False)
+            self._note(round=self.workspace.settings.earlier_round)
+
+    def _note(self, **settings: Any) -> None:
+        self._saving(lambda: self.workspace.update(**settings))
+
     def close(self) -> None:
+        self.encoding.close()
         self._worker.close()
 
     def _saving(self, save: Callable[[], None]) -> None:
@@ -498,7 +518,3 @@ class Session:
             if self.state is state:
                 self.picture = picture
         self._changed()
-
-
-def _edits_as_marks(objects: ListedObjects | None) -> Marks:
-    return () if objects is None else strokes_by_class(corrected_voxels(objects.edited))

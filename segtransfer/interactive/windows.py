@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,16 +12,19 @@ from scipy import ndimage
 from segtransfer._errors import InputError
 from segtransfer._grid import overlap, shape_of, whole
 from segtransfer._types import Array, Progress, Region, Shape
+from segtransfer._wording import counted
 from segtransfer.editing.actions import NotApplicable, applied
 from segtransfer.editing.corrected import CorrectedObjects
 from segtransfer.editing.edit_list import Edit
 from segtransfer.editing.masks import ObjectMask, corner_of, mask_of
 from segtransfer.interactive.autosave import Autosave, reading_saved
+from segtransfer.io.annotations.windows import Windows
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.images.image import Image
 from segtransfer.model.model import Model
 
 _PROPOSED_AT_ONCE = 6
+_FEWEST_TO_COMPARE, _CHANCE = 3, 0.02  # windows in a round, and a gain in IoU that means nothing
 Place = tuple[int, Region]
 """A frame, and a region of one of its slices."""
 
@@ -60,6 +63,10 @@ class Window:
         points = edit.points - np.r_[self.frame, corner_of(self.region)]
         if ((points < 0) | (points >= (1, *self.ids.shape))).any():
             raise NotApplicable("That is outside the window.")
+        if not self.ids[
+            *points[:, 1:].T
+        ].all():  # the edit's own message would count from the corner
+            raise NotApplicable("There is no object there. Click on one.")
         names = ("",) * max(int(self.classes.max()), 2)
         objects = CorrectedObjects(
             lambda region, _: self.ids[region],
@@ -134,6 +141,25 @@ def held_out_scores(windows: Iterable[Window]) -> dict[int, tuple[float, int]]:
     return scores
 
 
+def round_report(windows: Iterable[Window], f1: Mapping[int, float | None]) -> list[str]:
+    """Say how each round's model did on labels that it had not seen, and when to stop."""
+    scores, lines = held_out_scores(windows), []
+    for round in sorted({*scores, *f1}):
+        parts = [] if f1.get(round) is None else [f"F1 {f1[round]:.2f}"]
+        if round in scores:
+            parts.append(f"IoU {scores[round][0]:.2f} in {counted(scores[round][1], 'window')}")
+        if parts:
+            lines.append(f"{f'Round {round}' if round else 'At first'}: {', '.join(parts)}")
+    lines = ["On held-out labels:", *lines[-3:]] if lines else []
+    last = [iou for iou, count in list(scores.values())[-2:] if count >= _FEWEST_TO_COMPARE]
+    if len(last) == 2:
+        is_rising = last[1] > last[0] + _CHANCE
+        lines.append(
+            "It still rises, so go on." if is_rising else "It no longer rises: you may stop."
+        )
+    return lines
+
+
 @dataclass
 class WindowLabels:
     """An image's windows as labels."""
@@ -191,11 +217,11 @@ class WindowLoop:
         places = [one for one in self._proposals[1] if _is_free(one, taken)]
         if self._proposals[0] != round or not places:
             progress("Choosing windows", 0, 1)
-            places = _suggested(model, self.image, len(taken) + _PROPOSED_AT_ONCE, progress)
-            places = [one for one in places if _is_free(one, taken)]
+            places = _suggested(model, self.image, taken, progress)
         self._proposals = (round, places)
         if not places:
-            raise InputError("This image has no further window. Learn, or go to another image.")
+            self._shown = []  # those that were skipped come next
+            raise InputError("There is no further window, but for any that you skipped. Learn now.")
         progress("Filling the window", 0, 1)
         return filled_window(model, self.image, places[0], round)
 
@@ -266,6 +292,9 @@ def _is_free(place: Place, taken: Sequence[Place]) -> bool:
     return not any(frame == place[0] and mine.within(region).any() for frame, region in taken)
 
 
-def _suggested(model: Model, image: Image, count: int, progress: Progress) -> list[Place]:
-    windows = model.suggest_windows(image, count, progress=progress)
+def _suggested(model: Model, image: Image, taken: list[Place], progress: Progress) -> list[Place]:
+    corners = np.array([(frame, *corner_of(region)) for frame, region in taken])
+    sizes = np.array([shape_of(region)[1:] for _, region in taken])
+    skip = Windows((None,) * len(taken), corners, sizes) if taken else None
+    windows = model.suggest_windows(image, _PROPOSED_AT_ONCE, skip=skip, progress=progress)
     return list(zip(windows.corners[:, 0].tolist(), windows.regions, strict=True))

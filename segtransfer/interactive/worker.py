@@ -57,13 +57,29 @@ class _Notes(logging.Handler):
         self._take, self._thread = take, threading.get_ident()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.thread == self._thread:
+        if record.thread == self._thread and not _is_urgent(record):
             self._take(record.getMessage())
+
+
+class UrgentNotes(logging.Handler):
+    """Passes on, from any thread, what cannot wait for the result: the notice of a download."""
+
+    def __init__(self, take: Callable[[str], None]) -> None:
+        super().__init__()
+        self._take = take
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if _is_urgent(record):
+            self._take(record.getMessage())
+
+
+def _is_urgent(record: logging.LogRecord) -> bool:
+    return getattr(record, "at_once", False)
 
 
 @contextmanager
 def taking_notes(take: Callable[[str], None]) -> Iterator[None]:
-    """Pass on each message that this thread logs."""
+    """Pass on each message that this thread logs, but for the urgent ones."""
     handler, logger = _Notes(take), logging.getLogger("segtransfer")
     logger.addHandler(handler)
     try:

@@ -156,6 +156,7 @@ class Annotator:
         self.corrector.cancel()
         self.corrector.selected = None
         self.session.suggestions.stop()
+        self.session.encoding.cancel()
         self._changed()
 
     def undo(self) -> None:

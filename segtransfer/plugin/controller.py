@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from napari.layers import Layer
-from napari.utils.notifications import show_info
+from napari.utils.notifications import show_info, show_warning
 
 from segtransfer._cache import CACHE, USUAL_BYTES
 from segtransfer._errors import InputError
@@ -22,6 +22,7 @@ from segtransfer.interactive.proofreading import Proofreading
 from segtransfer.interactive.reference import Reference, file_reference
 from segtransfer.interactive.series import add_images, is_present, open_series
 from segtransfer.interactive.session import Session
+from segtransfer.interactive.worker import UrgentNotes
 from segtransfer.plugin.annotator import Annotator, Mode
 from segtransfer.plugin.file_menu import OPEN_PANELS, LayerData, read_layers
 from segtransfer.plugin.layer_source import LayerSource, OpenedLayer, full_data, labels_of
@@ -74,13 +75,17 @@ class Controller:
         free_layers_in_canvas_context(viewer)
         if (logger := logging.getLogger("segtransfer")).level == logging.NOTSET:
             logger.setLevel(logging.INFO)  # the panel shows what a fit had to assume
+        self._urgent = UrgentNotes(lambda text: self.mailbox.post(partial(show_warning, text)))
+        logger.addHandler(self._urgent)
 
     @property
     def is_busy(self) -> bool:
-        own = self.annotator
-        is_computing = own is not None and own.is_busy
-        is_running = any(task.is_running for task in self._tasks.values())
-        return is_computing or is_running or not self.mailbox.is_empty
+        return self._is_working or not self.mailbox.is_empty
+
+    @property
+    def _is_working(self) -> bool:
+        is_computing = self.annotator is not None and self.annotator.is_busy
+        return is_computing or any(task.is_running for task in self._tasks.values())
 
     def changed(self) -> None:
         """From any thread, or from within an event of napari's: refresh soon."""
@@ -287,6 +292,7 @@ class Controller:
         """Stop all work without waiting for it. Clicks are on disk, and a run can be resumed."""
         self.mailbox.is_closed = True
         self.listeners.clear()
+        logging.getLogger("segtransfer").removeHandler(self._urgent)
         if self._open_dropped in OPEN_PANELS:
             OPEN_PANELS.remove(self._open_dropped)
             if not OPEN_PANELS:
@@ -342,6 +348,9 @@ class Controller:
             self.annotator.set_mode(_MODES.get(self.step, "teach"))
             self.reference = self.annotator.session.state.reference
             self.annotator.refresh()
+            session = self.annotator.session
+            is_idle = not self._is_working and session.state.show != "objects"
+            session.encoding.follow(session.model, session.state.view if is_idle else None)
             if self.series is not None:
                 self._note_status(self.series, self.annotator)
         for listener in self.listeners:

@@ -102,6 +102,7 @@ class ClickStep(Step):
         self.form.addRow(row(self.add_class, self.rename_class, self.recolour, self.delete_class))
         self.form.addRow(self.next)
         self.form.addRow(self.hint)
+        self.eraser.setMinimumWidth(self.eraser.sizeHint().width())
         self.form.addRow("Brush", row(self.brush, self.eraser))
         self.form.addRow(row(self.undo, self.redo, self.clear))
         self.form.addRow("Threshold", row(self.threshold, self._number, self.automatic))

@@ -10,9 +10,8 @@ from qtpy.QtWidgets import QDialog, QGridLayout, QLabel, QWidget
 from segtransfer._errors import InputError
 from segtransfer._grid import block_around
 from segtransfer._types import Array, Progress
-from segtransfer._wording import counted
 from segtransfer.interactive.reference import Reference
-from segtransfer.interactive.windows import Window, filled_window, held_out_scores
+from segtransfer.interactive.windows import filled_window, round_report
 from segtransfer.interactive.worker import taking_notes
 from segtransfer.plugin.controller import LEARN, WINDOW, Controller
 from segtransfer.plugin.corrector import WINDOW_TOOLS
@@ -41,6 +40,9 @@ class ComparisonWindow(QDialog):
         self.rejected.connect(closed)
 
     def show_pictures(self, pictures: list[Array]) -> None:
+        if pictures and not self.isVisible() and (step := self.parentWidget()):
+            # Qt would centre it on the panel, where it hides the scores.
+            self.move((step.window() or step).pos())
         self.setVisible(bool(pictures))
         if pictures is self._shown:
             return
@@ -59,7 +61,7 @@ class LearnStep(Step):
 
     def __init__(self, controller: Controller) -> None:
         super().__init__(controller)
-        self._scored: list[Window] = []
+        self._scored: object = None
         self.next = self.key_button("Next window", "N", self._next, "Where you would teach most")
         self.here = button("Here", self._open_here, "Open a window in the middle of the view")
         self.search = TaskRow(controller, WINDOW, self.next, "No window is lost")
@@ -103,9 +105,9 @@ class LearnStep(Step):
         for widget in (self.undo, self.redo, self.done):
             widget.setEnabled(current is not None)
         self.reopen.setVisible(current is not None and current.is_done)
-        if (done := session.done_windows) != self._scored:
-            self._scored = done
-            self.rounds.setText("\n".join(_rounds(done)))
+        if (scored := (session.done_windows, session.workspace.settings.scores)) != self._scored:
+            self._scored = scored
+            self.rounds.setText("\n".join(round_report(*scored)))
         for widget in (self.compare, self.discard):
             widget.setEnabled(session.state.earlier is not None)
         self.compare.setChecked(session.state.is_comparing)
@@ -165,11 +167,7 @@ class LearnStep(Step):
             reference, outcome = result
             self.outcome.setText(outcome)
             if reference is not None:
-                session.workspace.update(round=session.workspace.settings.round + 1)
-                session.windows.leave_unless_begun()
-                session.choose(
-                    reference=reference, earlier=state.reference, threshold=None, is_comparing=True
-                )
+                session.adopt(reference, state.reference)
 
         self.controller.start(LEARN, work, done)
 
@@ -177,27 +175,9 @@ class LearnStep(Step):
         self._choose(is_comparing=not self.annotator.session.state.is_comparing)
 
     def _discard(self) -> None:
-        self._choose(
-            reference=self.annotator.session.state.earlier, earlier=None, is_comparing=False
-        )
+        self.annotator.session.discard_learning()
         self.outcome.setText(_ABOUT_LEARNING)
 
     def _choose(self, **choices: object) -> None:
         if self.controller.annotator is not None:
             self.controller.annotator.session.choose(**choices)
-
-
-def _rounds(windows: list[Window]) -> list[str]:
-    """Say how each round's model did on the windows that it had not seen, and when to stop."""
-    scores = held_out_scores(windows)
-    lines = ["IoU on windows that the model had not seen:"] if scores else []
-    for round, (iou, count) in list(scores.items())[-4:]:
-        name = f"After learning {round}" if round else "Before learning"
-        lines.append(f"   {name}: {iou:.2f} on {counted(count, 'window')}")
-    last = [iou for iou, count in list(scores.values())[-2:] if count >= 3]
-    if len(last) == 2:
-        is_rising = last[1] > last[0] + 0.02
-        lines.append(
-            "It still rises, so go on." if is_rising else "It no longer rises: you may stop."
-        )
-    return lines

@@ -52,6 +52,7 @@ class ObjectsStep(Step):
         self.delete = button(
             "Delete", lambda: self._delete(self.table.picked), "The filtered or the picked rows"
         )
+        self.delete.setMinimumWidth(self.delete.sizeHint().width())
         self.table = ReviewTable(self._go_to, controller.changed, self.delete)
         self.table.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         self.form.addRow(row(self.split, self.min_size))

@@ -47,6 +47,7 @@ class ToolButtons(QWidget):
         layout.setSpacing(3)
         grid.setSpacing(3)
         layout.addLayout(grid)
+        self.accept.setMinimumWidth(self.accept.sizeHint().width())
         layout.addLayout(row(self.label, self.brush, self.accept))
         layout.addWidget(self.hint)
 

@@ -1,0 +1,207 @@
+"""Correcting windows, learning from them, and encoding ahead, none of which needs a display."""
+
+import shutil
+import threading
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tifffile
+
+from segtransfer import InputError, open_image, train
+from segtransfer._cache import CACHE
+from segtransfer._errors import Cancelled
+from segtransfer._types import no_progress
+from segtransfer.editing.edit_list import Edit
+from segtransfer.editing.masks import ObjectMask
+from segtransfer.features import encoder
+from segtransfer.interactive.archive import open_session, write_session
+from segtransfer.interactive.encoding import BackgroundEncoding
+from segtransfer.interactive.marks import Mark
+from segtransfer.interactive.preview import Previewer
+from segtransfer.interactive.proofreading import saved_proofreading
+from segtransfer.interactive.reference import Reference
+from segtransfer.interactive.rendering import Viewport
+from segtransfer.interactive.session import Session
+from segtransfer.interactive.windows import Window, round_report
+from segtransfer.model import adapting
+
+REGION = np.s_[0:1, 100:120, 50:70]
+
+
+def settled(worker):
+    deadline = time.monotonic() + 240
+    while worker.is_busy:
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    return worker
+
+
+def new_session(image, errors=None):
+    return Session(image, lambda: None, pytest.fail if errors is None else errors.append)
+
+
+def at(*places):
+    return np.array([(0, 0, y, x) for y, x in places])
+
+
+def two_squares(round=0):
+    ids = np.zeros((1, 20, 20), np.uint32)
+    ids[0, :4, :4], ids[0, 10:14, 10:14] = 1, 2
+    classes = (ids > 0).astype(np.uint8)
+    return Window(0, REGION, ids, classes, classes, round)
+
+
+@pytest.fixture
+def session(ridge, ridge_model):
+    session = new_session(ridge.open())
+    session.choose(reference=Reference(lambda _: ridge_model))
+    return settled(session)
+
+
+def finish_next(session, truth):
+    loop = session.windows
+    window = loop.proposed(session.model, session.workspace.settings.round, no_progress)
+    loop.open(window)
+    right = truth[None][window.region].astype(np.uint8)
+    loop.current = replace(window, ids=right.astype(np.uint32), classes=right)
+    loop.set_done(True)
+    return window
+
+
+def test_each_tool_changes_only_its_part_of_a_window():
+    window = two_squares()
+    assert np.unique(window.after(Edit("delete", at((101, 51)))).ids).tolist() == [0, 2]
+    stroke = at((104, 50), (104, 49), (105, 50))  # one voxel is outside
+    painted = window.after(Edit("paint", stroke[:1], stroke, 1))
+    assert (painted.ids == 1).sum() == 18
+    erased = painted.after(Edit("erase", stroke[:1], stroke))
+    assert np.array_equal(erased.ids, window.ids) and np.array_equal(erased.classes, window.classes)
+    outline = ObjectMask(np.s_[0:1, 111:130, 60:64], np.ones((1, 19, 4), bool))
+    redrawn = window.after(Edit("add", at((112, 61)), label=1, outline=outline))
+    assert np.bincount(redrawn.ids.ravel())[1:].tolist() == [16, 0, 36]
+    covered = window.after(Edit("add", at((112, 61)), label=2, outline=outline))
+    assert np.bincount(covered.classes.ravel())[1:].tolist() == [20, 36]
+    for place, message in (((5, 5), "outside the window"), ((108, 58), "no object there")):
+        with pytest.raises(InputError, match=message):
+            window.after(Edit("delete", at(place)))
+
+
+def test_the_report_follows_the_rounds_and_says_when_to_stop():
+    right = [replace(two_squares(n), is_done=True) for n in range(3)]
+    half = right[0].after(Edit("delete", at((101, 51))))
+    assert round_report([two_squares()], {}) == []
+    assert round_report([half, right[1]] * 3, {1: 0.8, 2: None})[1:] == [
+        "At first: IoU 0.50 in 3 windows",
+        "Round 1: F1 0.80, IoU 1.00 in 3 windows",
+        "It still rises, so go on.",
+    ]
+    assert "may stop" in round_report([half, *right[1:]] * 3, {})[-1]
+
+
+def test_windows_are_new_places_survive_a_kill_and_travel(
+    session, ridge, tmp_path, autosave_folder
+):
+    first, second = finish_next(session, ridge.truth), finish_next(session, ridge.truth)
+    assert np.array_equal(first.proposed[0], ridge.mask(session.model)[first.region[1:]])
+    assert not ObjectMask(first.region, first.ids >= 0).within(second.region).any()
+    session.windows.undo()
+    tifffile.imwrite(path := tmp_path / "eye.tif", ridge.pixels)
+    saved = tmp_path / "work.segtransfer"
+    write_session(saved, [str(path)], session.workspace, session.autosave.folder)
+    resumed = new_session(session.image).windows
+    shutil.rmtree(autosave_folder)
+    open_session(saved)
+    for loop in (resumed, new_session(session.image).windows):
+        (done,) = loop.done
+        assert (done.region, loop.current.region) == (first.region, second.region)
+        assert np.array_equal(done.classes[0], ridge.truth[first.region[1:]])
+
+
+def test_learning_gets_done_windows_with_new_classes_and_a_stop_changes_nothing(
+    session, ridge, monkeypatch
+):
+    session.rename_class(1, "vein")
+    session.add_class("artery")
+    truth = ridge.truth * (1 + np.arange(256) // 32 % 2)
+    done = [finish_next(settled(session), truth)]
+    session.windows.open(two_squares())
+    session.windows.set_done(False)
+    taught = []
+
+    def teach(builder, domains, *rest):
+        taught.append(domains[0])
+        raise Cancelled
+
+    def files():
+        return {path: path.read_bytes() for path in session.autosave.folder.iterdir()}
+
+    monkeypatch.setattr(adapting, "teach", teach)
+    state, before = session.state, files()
+    with pytest.raises(Cancelled):
+        session.learn(state, no_progress)
+    assert session.state is state and files() == before
+    dense = taught[0].labelled[taught[0].labelled.origins == 0]
+    assert len(taught[0].windows) == len(done) and set(dense.labels) == {0, 1, 2}
+    assert np.array_equal(dense.labels, truth[*dense.places[:, 3:].T])
+
+
+def test_kept_objects_teach(session, monkeypatch):
+    proofreading = saved_proofreading(session.image)
+    found = proofreading.find(no_progress, session.model)
+    key = max(found.listed, key=lambda key: found.listed[key].voxels)
+    proofreading.keep(key)
+    monkeypatch.setattr(Reference, "learnt", lambda self, marked, progress: marked)
+    for objects in (found, None):
+        (marked,) = session.learn(replace(session.state, objects=objects), no_progress)
+        taught = np.concatenate([mark.points for mark in marked.marks])  # seams are background
+        ids = found.read(np.s_[0:1, 0:256, 0:256], 0)
+        assert {*map(tuple, taught[:, 1:])} == {*map(tuple, np.argwhere(ids == key[1]))}
+        assert max(marked.marks, key=lambda mark: len(mark.points)).label == 1
+
+
+def test_without_the_encoder_the_marks_stay_and_the_cause_is_told(ridge, tmp_path, monkeypatch):
+    monkeypatch.setenv("SEGTRANSFER_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(encoder, "_network", encoder._network.__wrapped__)
+    session = new_session(open_image(ridge.pixels[:96, :96], spacing=10), errors := [])
+    session.choose(reference=Reference(recipe="structures"), marks=(Mark(1, at((9, 9))),))
+    (error,) = settled(session) and errors
+    assert "dinov2" in str(error) and len(new_session(session.image).marks) == 1
+
+
+def test_encoding_goes_outwards_gives_way_and_spares_the_preview(em, tmp_path, monkeypatch):
+    def encoded(pixels):
+        tokens = pixels[::14, ::14][None] * np.linspace(1, 2, 1152)[:, None, None]
+        return tokens.astype(np.float16)
+
+    monkeypatch.setenv("SEGTRANSFER_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(encoder, "_encoded", encoded)
+    image = open_image(em.pixels[:15:3, :64, :64], spacing=(30, 10, 10))
+    clicks = [(2, 9, 9, 1), (2, 40, 40, 0)]
+    model = train(image, None, "structures", clicks=clicks, scale=1, polarity="dark")
+    view, slices, embedded = Viewport(0, np.s_[3:4, 0:64, 0:64]), [], Previewer.embedded
+    has_begun, may_go_on = threading.Event(), threading.Event()
+
+    def watched(self, resampled, predictor, wanted, column):
+        slices.extend(wanted)
+        has_begun.set()
+        assert may_go_on.wait(60)
+        return embedded(self, resampled, predictor, wanted, column)
+
+    monkeypatch.setattr(Previewer, "embedded", watched)
+    encoding = BackgroundEncoding(image, (errors := []).append)
+    encoding.follow(model, view)
+    assert has_begun.wait(60)
+    encoding.follow(model, None)
+    may_go_on.set()
+    assert settled(encoding) and slices == [3]
+    encoding.follow(model, view)
+    assert settled(encoding) and slices == [3, 3, 2, 4, 1, 0] and not errors
+    monkeypatch.setattr(encoder, "kept_on_disk", None)  # any further encoding now fails
+    assert Previewer(image).view(model, np.s_[0:1, 0:64, 0:64])["mask"].shape == (1, 64, 64)
+    with CACHE.limited_to(0):
+        for z in (1, 2):
+            encoding.follow(model, Viewport(0, np.s_[z : z + 1, 0:64, 0:64]))
+            settled(encoding)
+    assert len(errors) == 1

@@ -1,0 +1,52 @@
+"""The window loop, with mouse and keys."""
+
+import logging
+import threading
+from dataclasses import replace
+
+import numpy as np
+
+from segtransfer.interactive.reference import Reference
+from segtransfer.predictors.network import teaching
+
+
+def test_a_window_is_corrected_finished_and_learnt_from(user, ridge, ridge_model, monkeypatch):
+    monkeypatch.setattr(teaching, "_CHANCE", 1)  # keep the network, however little it has learnt
+    network = replace(ridge_model.recipe.network, steps=20, enough_labels=1)
+    quick = replace(ridge_model, recipe=replace(ridge_model.recipe, network=network))
+    user.viewer.add_image(ridge.pixels)
+    user.wait()
+    user.panel.controller.set_reference(Reference(lambda _: quick))
+    user.wait()
+    step, loop, camera = user.panel.learn, user.session.windows, user.viewer.scene.camera
+    user.go_to(step.next)
+    zoom = camera.zoom
+    user.key("N")
+    user.wait()
+    first = loop.current
+    corner = np.array([part.start for part in first.region[1:]])
+    assert camera.zoom > 1.5 * zoom and np.allclose(camera.center[-2:], corner + 63.5, atol=1)
+    user.key("D")
+    user.click(corner + (point := np.argwhere(first.ids[0])[20]))
+    assert np.array_equal(loop.current.ids, first.ids * (first.ids != first.ids[0, *point]))
+    user.key("Z", "Control")
+    user.key("P")
+    gap = np.argwhere(ridge.truth[first.region[1:]] > first.classes[0])[0]
+    user.click(corner + gap)
+    assert np.argwhere(loop.current.classes != first.classes).tolist() == [[0, *gap]]
+    user.key("F")
+    user.wait()
+    assert loop.current.region != first.region and "in 1 window" in step.rounds.text()
+    user.key("F")
+    user.wait()
+    user.press(step.learn.start)
+    user.wait()
+    score = user.session.model.describe()["network"]["held_out_f1"]
+    assert f"Round 1: F1 {score:.2f}" in step.rounds.text() and loop.current is None
+    user.press(step.discard)
+    user.wait()
+    assert user.session.workspace.settings.round == 0 and len(loop.done) == 2
+
+    warn = logging.getLogger("segtransfer.features.pretrained").warning
+    threading.Thread(target=lambda: warn("Downloading", extra={"at_once": True})).start()
+    user.wait(lambda: "Downloading" in user.messages)
