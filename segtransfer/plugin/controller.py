@@ -324,6 +324,8 @@ class Controller:
         self.set_image(self.layer, *self._overrides)
 
     def _press(self, key: str) -> None:
+        if self.step == "Image" and ("Click", key) in self.step_keys:
+            self.go_to("Click")
         if action := self.step_keys.get((self.step, key)):
             action()
             self.changed()

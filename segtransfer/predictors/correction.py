@@ -17,6 +17,7 @@ from segtransfer.predictors.classifier.problem import (
     shortened,
     solve,
 )
+from segtransfer.predictors.cleanup import dice
 from segtransfer.predictors.predictor import Predictor
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.recipe import Learner, NetworkSettings
@@ -28,6 +29,7 @@ from segtransfer.tiles.workers import single_threaded_blas
 _SHARING = 0.95
 _DOUBTFUL = 0.8  # a score, where 1 is sure; other clicks may bring such a place near to 0
 _SETTLED, _MOST_TRIES = 0.1, 5
+_LEAST_KEPT = 0.97  # of the mask, as Dice, when some clicks are made to hold
 _ANCHORS_PER_CLASS, _MOST_SAMPLES = 500, 3000
 
 
@@ -98,7 +100,10 @@ def fit_correction(
     samples, labels, costs = map(np.concatenate, zip(*tables, strict=True))
     is_anchor, functions = np.arange(len(labels)) >= len(labels) - len(anchors.labels), []
     is_click = ~is_anchor & (costs == settings.click_cost)
-    for label, scores in enumerate(base.score(samples.T.astype(np.float32, order="C")), 1):
+    at_samples, at_others = (
+        base.score(one.T.astype(np.float32, order="C")) for one in (samples, anchors.unlabelled)
+    )
+    for label, (scores, others) in enumerate(zip(at_samples, at_others, strict=True), 1):
         signs = np.where(labels == label, 1.0, -1.0)
         offset = np.where(is_anchor, signs * np.maximum(signs * scores, 1), scores)
         if (signs * offset >= 1).all() or np.ptp(signs) == 0:
@@ -106,7 +111,7 @@ def fit_correction(
             continue
         with single_threaded_blas():
             must_hold = is_click & (abs(offset) < _DOUBTFUL)
-            function = _heeding_clicks(problem, label, offset, must_hold)
+            function = _heeding_clicks(problem, label, offset, must_hold, anchors, others)
             short = shortened(function, problem.kernel, anchors.unlabelled)
             # Shortening bounds the mean error, in which that at one click can hide.
             margins = signs * (offset + short.at(samples, problem.kernel))
@@ -114,16 +119,27 @@ def fit_correction(
     return ClickCorrection(base, expansion_of(functions, problem.kernel))
 
 
-def _heeding_clicks(problem: Problem, label: int, offset: Array, must_hold: Array) -> Function:
-    """Raise the costs of clicks where the predictor doubts, until they settle their places."""
+def _heeding_clicks(
+    problem: Problem, label: int, offset: Array, must_hold: Array, anchors: Anchors, others: Array
+) -> Function:
+    """Raise the costs of clicks where the predictor doubts, until they settle their places.
+
+    That stops before it redraws the mask elsewhere, as a click on an outline would move them all.
+    ``others`` are the predictor's scores of the unlabelled points.
+    """
     samples, labels, costs = map(np.concatenate, zip(*problem.tables, strict=True))
     ends = np.cumsum([len(table.labels) for table in problem.tables])[:-1]
+    functions, masks = list[Function](), list[Array]()
     for _ in range(_MOST_TRIES):
         pairs = zip(problem.tables, np.split(costs, ends), strict=True)
         tables = [table._replace(costs=own) for table, own in pairs]
         function = solve(problem._replace(tables=tables), label, offset)
+        masks.append(others + function.at(anchors.unlabelled, problem.kernel) > 0)
+        if functions and dice(masks[0], masks[-1]) < _LEAST_KEPT:
+            break
+        functions.append(function)
         margins = np.where(labels == label, 1, -1) * (offset + function.at(samples, problem.kernel))
         if not (is_unheard := must_hold & (margins < _SETTLED)).any():
             break
         costs = costs * np.where(is_unheard, 2, 1)
-    return function
+    return functions[-1]

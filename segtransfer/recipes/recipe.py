@@ -68,13 +68,14 @@ class Learner:
 
     selection: Literal["evidence", "paper"] = "evidence"
     sharing: Annotated[float, between(0, 1)] = 0.9
-    elsewhere: Annotated[float, between(0, 1)] = 1.0
     click_cost: Annotated[float, between(1e-3, 1e3)] = 5.0
     reference_cost: Annotated[float, between(1e-3, 1e3)] = 1.0
     gamma: Annotated[float, between(1e-3, 1e2)] = 0.5
     whitening: Annotated[float, between(0, 0.5)] = 0.25
     drift: Annotated[float, between(0, 1e3)] = 0.0
     dimensions: Annotated[int, between(1, 512)] = 48
+    elsewhere: Annotated[float, between(0, 1)] = 1.0
+    unlabelled: Annotated[float, between(0, 10)] = 1.0
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,7 @@ _SECTIONS = {
 }
 _FOR_LINES: dict[str, dict[str, Any]] = {
     "intensity": {"contrast": "lines"},
+    "learner": {"unlabelled": 0.0},  # as background, those points would suppress faint lines
     "objects": {"suggest": "crest", "outline": "line", "measures": "ridges"},
     "network": {
         "augmentation": "lines",

@@ -267,9 +267,9 @@ def write_objects(path: Path, folder: Path, study: Sequence[StudyImage], always:
 
     if not (tables or always):
         return False
-    header = ["image", "name", *own, *columns]
+    header = ["image", *columns, "name", *own]  # the first keep their released places
     keys = {
-        e.name: [e.name, e.name, *(_cell(e.sample.get(k, "")) for k in own)]
+        e.name: [e.name, *(_cell(e.sample.get(k, "")) for k in own)]
         for e in study
         if not e.has_failed
     }
@@ -277,14 +277,14 @@ def write_objects(path: Path, folder: Path, study: Sequence[StudyImage], always:
     with _open_table(path, [header, keys, classes]) as file:
         file.write(csv_line(header) + "\r\n")
         for name, table in tables.items():
-            start = csv_line(keys[name])
+            start, end = csv_line([name]), csv_line(keys[name])
             if _is_plain(table) and _header(table) == columns:  # far quicker, for a million rows
                 with reading(table, "a CSV table"), table.open(encoding="utf-8-sig") as lines:
                     rows = (line.rstrip("\n") for line in itertools.islice(lines, 1, None))
-                    file.writelines(f"{start},{row}\r\n" for row in rows if row.strip(","))
+                    file.writelines(f"{start},{row},{end}\r\n" for row in rows if row.strip(","))
             else:
                 cells = ([_cell(row.get(key)) for key in columns] for row in object_rows(table))
-                file.writelines(f"{start},{csv_line(row)}\r\n" for row in cells)
+                file.writelines(f"{start},{csv_line(row)},{end}\r\n" for row in cells)
     return True
 
 

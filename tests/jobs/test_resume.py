@@ -105,10 +105,10 @@ def test_damaged_tiles_are_computed_again():
 def test_a_full_disk_stops_cleanly_and_resumes(monkeypatch):
     write, room = TileStore.write, iter(range(5))
 
-    def write_until_full(*arguments):
+    def write_until_full(*arguments, **keywords):
         if next(room, None) is None:
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(*arguments)
+        write(*arguments, **keywords)
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match=r"No space.*resume"):
         patch.setattr(TileStore, "write", write_until_full)

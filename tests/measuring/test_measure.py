@@ -170,7 +170,7 @@ def test_a_batch_has_one_table_and_plots(ridge_model, ridge, capsys):
     assert list(table)[:2] == ["image", "id"] and set(table["image"]) == {"'=a", "b"}
     assert table[table["image"] == "b"]["bbox_y_stop"].max() == 128
     assert len(table) == pd.read_csv("out/summary.csv")["objects"].sum()
-    assert "Histograms" in Path("out/report.html").read_text()
+    assert "Histogram of" in Path("out/report.html").read_text()
     run_batch(ridge_model, "in", "out", within="regions", table=True)
     assert len(pd.read_csv("out/objects.csv")) < len(table)  # no longer split
     Path("out/objects.csv").write_text("mine")

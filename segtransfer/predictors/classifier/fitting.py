@@ -44,6 +44,7 @@ from segtransfer.svm.kernels import Kernel
 from segtransfer.tiles.workers import single_threaded_blas
 
 _MOST_REFERENCE_SAMPLES = 4000
+_OF_ALL_OBJECTS = 0.25  # the share of their score in that of each of several classes
 
 
 @dataclass(frozen=True)
@@ -89,19 +90,19 @@ def fit_classifier(
         tasks = [_task(own, likeness, recipe, settings) for own in parts]
         points = [random_points(task.everything) for task in tasks]
         shares, weight = np.zeros(class_count), 0.0
-        if not (is_paper or domains[0].is_dense):
+        if recipe.learner.unlabelled and not (is_paper or domains[0].is_dense):
             marks = [task.problem.tables[0] for task in tasks]
             shares = np.mean(list(map(class_shares, marks, points, repeat(class_count))), axis=0)
-            weight = rarity(shares)
+            weight = recipe.learner.unlabelled * rarity(shares)
         problems = [task.problem for task in tasks]
-        share = float(shares[0]) if class_count == 1 else 0.0  # several classes are averaged below
+        share = float(shares[0]) if class_count == 1 else 0.0  # several classes are blended below
         by_class = [
             _fit_class(problems, points, label, share, weight, recipe.learner)
             for label in range(1, class_count + 1)
         ]
         if class_count > 1 and not is_paper and (merged := _as_one_class(problems, class_count)):
             objects = _fit_class(merged, points, 1, share, weight, recipe.learner)
-            by_class = [list(map(_mean, functions, objects)) for functions in by_class]
+            by_class = [list(map(_blended, functions, objects)) for functions in by_class]
         machines = []
         for task, functions in zip(tasks, zip(*by_class, strict=True), strict=True):
             kernel = task.problem.kernel
@@ -190,7 +191,7 @@ def _as_one_class(problems: Sequence[Problem], class_count: int) -> list[Problem
     """Return the problems of all objects against the background, if every domain has all classes.
 
     Where several classes are common, each alone loses to the rest and leaves too much out. So its
-    score is averaged with that of all objects.
+    score is blended with that of all objects.
     """
     merged = []
     for problem in (_with_references_of(one, None) for one in problems):
@@ -201,9 +202,10 @@ def _as_one_class(problems: Sequence[Problem], class_count: int) -> list[Problem
     return merged
 
 
-def _mean(one: Function, other: Function) -> Function:
-    weights = np.r_[one.weights, other.weights] / 2
-    return Function(np.r_[one.vectors, other.vectors], weights, (one.bias + other.bias) / 2)
+def _blended(own: Function, objects: Function) -> Function:
+    weights = np.r_[(1 - _OF_ALL_OBJECTS) * own.weights, _OF_ALL_OBJECTS * objects.weights]
+    bias = (1 - _OF_ALL_OBJECTS) * own.bias + _OF_ALL_OBJECTS * objects.bias
+    return Function(np.r_[own.vectors, objects.vectors], weights, bias)
 
 
 def _with_references_of(problem: Problem, label: int | None) -> Problem:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.optim.swa_utils import update_bn
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Progress
@@ -21,6 +22,7 @@ from segtransfer.tiles.workers import single_threaded_blas, worker_count
 
 _MOST_THREADS = 4  # patches are too small to keep more busy
 _MOST_LOGIT = 6.0
+_SETTLING_BATCHES = 40
 _LEAST_ROUND = 200  # steps; after fewer, a student knows too little to teach
 _SUMMARY_SPREAD = 0.5  # of all its features together, in scores
 
@@ -113,6 +115,8 @@ def train_network(
 
 
 def _finished(network: _TorchUNet, batches: Batches) -> UNet:
+    # The running statistics follow only the last few batches, and so shift the mask by chance.
+    update_bn((batches.draw()[0] for _ in range(_SETTLING_BATCHES)), network)
     arrays = {name: tensor.cpu().numpy().copy() for name, tensor in network.tensors().items()}
     return UNet(network.architecture, arrays | _summary(network, batches))
 
