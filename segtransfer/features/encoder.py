@@ -1,7 +1,7 @@
 """The features of a pretrained vision transformer, DINOv2.
 
-A transformer has no finite reach, so it works on tiles that are fixed in the image. A tile takes a
-third of a second, and so its tokens are kept on disk.
+A transformer has no finite reach, so it works on tiles that are fixed in the image. A tile takes
+most of a second, and so its tokens are kept on disk.
 """
 
 import threading
@@ -19,9 +19,10 @@ from segtransfer.features.extractor import FeatureTable, Sampler
 from segtransfer.features.pretrained import DINOV2, load_pretrained
 from segtransfer.filters.resample import axis_taps, resample
 
-_SIDE, _MARGIN, _TOKEN = 224, 16, 14  # working pixels; the side is that of its training pictures
-_LAYERS, _WIDTH, _OTHER_TOKENS = (6, 9, 12), 384, 5
-_COMPONENTS = 32  # of each layer
+_SIDE, _MARGIN, _TOKEN = 192, 8, 8  # working pixels
+_OWN_TOKEN = 14  # pixels; tiles are enlarged to that, since small organelles need finer tokens
+_LAYERS, _WIDTH, _OTHER_TOKENS = (9, 12), 384, 5
+_COMPONENTS = 96
 _MOST_CONTRAST = 3.0  # standard deviations, as in the photographs that it was trained on
 _loading = threading.Lock()
 
@@ -49,7 +50,7 @@ class _Tokens:
         return (0, _MARGIN // self.pool, _MARGIN // self.pool)
 
     def bytes_per_point(self, depth: float | None) -> int:
-        return 4 * 3 * len(_LAYERS) * _COMPONENTS
+        return 4 * 3 * _COMPONENTS
 
     def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[FeatureTable]:
         for tokens, (_, y, x) in self._tokens(block, inner):
@@ -71,7 +72,7 @@ class _Tokens:
 
 @dataclass(frozen=True, eq=False)
 class EncoderFeatures(_Tokens):
-    """The leading principal components of three layers' tokens, interpolated to the grid."""
+    """The leading principal components of two layers' tokens, interpolated to the grid."""
 
     basis: Mapping[str, Array] = field(default_factory=dict)
 
@@ -81,7 +82,7 @@ class EncoderFeatures(_Tokens):
 
     @property
     def count(self) -> int:
-        return len(_LAYERS) * _COMPONENTS
+        return _COMPONENTS
 
     def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[FeatureTable]:
         for tokens, (_, y, x) in self._tokens(block, inner):
@@ -110,11 +111,16 @@ class EncoderFeatures(_Tokens):
 
 
 def _principal_axes(tokens: Array) -> Array:
-    """Return the matrix that standardises (n, features) tokens and takes their components."""
+    """Return the matrix that standardises (n, features) tokens and takes their components.
+
+    They are mixed evenly, or else standardising each would make the weakest as loud as the first.
+    """
+    from scipy.fft import dct
+
     deviation = tokens.std(axis=0) + np.float32(1e-4)
     standard = (tokens - tokens.mean(axis=0)) / deviation
-    axes = np.linalg.eigh(standard.T @ standard)[1][:, ::-1][:, : len(_LAYERS) * _COMPONENTS]
-    return np.ascontiguousarray(axes.T / deviation, np.float32)
+    axes = np.linalg.eigh(standard.T @ standard)[1][:, ::-1][:, :_COMPONENTS]
+    return np.ascontiguousarray(dct(axes, 4, norm="ortho").T / deviation, np.float32)
 
 
 @cache
@@ -131,8 +137,10 @@ def _encoded(pixels: Array) -> Array:
     torch.set_num_threads(1)  # tiles run side by side
     try:
         with torch.inference_mode():
-            picture = torch.from_numpy(pixels.astype(np.float32)).expand(1, 3, -1, -1)
-            layers = network(picture, output_hidden_states=True).hidden_states
+            picture = torch.from_numpy(pixels.astype(np.float32))[None, None]
+            size = [side // _TOKEN * _OWN_TOKEN for side in pixels.shape]
+            picture = torch.nn.functional.interpolate(picture, size, mode="bicubic")
+            layers = network(picture.expand(1, 3, -1, -1), output_hidden_states=True).hidden_states
             tokens = torch.cat(
                 [network.layernorm(layers[n])[0, _OTHER_TOKENS:] for n in _LAYERS], 1
             )

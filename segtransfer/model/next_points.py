@@ -86,10 +86,15 @@ def suggest_points(
             seen = model.student.marks[0].labelled.features
         else:
             seen = predictor.embed(target.marks.features.T).T
+        # The classes take turns, or the commonest would get nearly all questions.
+        classes = predictor.score(samples.T).argmax(axis=0)
+        common, asked = np.sqrt(np.bincount(classes))[classes], np.zeros(len(classes))
         covariance = _unexplained(samples, seen[-1000:], predictor.sigma)
         while len(picks) < count and (is_free := crowded < _SAME_PLACE).any():
             gain = np.square(covariance).sum(axis=0) / (covariance.diagonal() + _NOISE)
-            best = int(np.argmax(np.where(is_free, (gain + 1e-9) / (1 + crowded), -1)))
+            gain = (gain + 1e-9) / ((1 + crowded) * (1 + asked) * common)
+            best = int(np.argmax(np.where(is_free, gain, -1)))
+            asked += classes == classes[best]
             picks.append(places[best])
             crowded += crowding(places[best])
             row = covariance[best]

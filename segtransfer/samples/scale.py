@@ -19,7 +19,8 @@ from segtransfer.svm.kernels import Kernel
 
 _FEWEST_MARKS, _MOST_MARKS = 16, 200
 _KERNEL, _NOISE = Kernel("rbf", 1.0), 0.2
-_CLEAR_GAIN = 2.0  # standard errors
+_CLEAR_GAIN = 3.0  # standard errors; clicks lie where this scale fails, which flatters any other
+_LEAST_STEP = 1.4  # to the finest scale; a smaller one is not worth encoding the images again
 
 
 def scale_from_marks(
@@ -44,7 +45,7 @@ def scale_from_marks(
 
     best, errors = start, errors_at(start)
     for factor in (0.5, 2):
-        while best.scale > FINEST_SCALE if factor < 1 else best.scale < SCALES[1] / 2:
+        while FINEST_SCALE * _LEAST_STEP / 2 < best.scale * factor < SCALES[1]:
             trial = replace(best, scale=max(best.scale * factor, FINEST_SCALE))
             gains = errors - (found := errors_at(trial))
             if gains.mean() <= _CLEAR_GAIN * gains.std() / np.sqrt(len(gains)):
