@@ -19,7 +19,8 @@ from segtransfer.svm.kernels import Kernel
 
 _FEWEST_MARKS, _MOST_MARKS = 16, 200
 _KERNEL, _NOISE = Kernel("rbf", 1.0), 0.2
-_CLEAR_GAIN = 3.0  # standard errors; clicks lie where this scale fails, which flatters any other
+_CLEAR_GAIN = 2.0  # standard errors
+_LEAST_GAIN = 0.35  # of the error; clicks lie where this scale fails, which flatters any other
 _LEAST_STEP = 1.4  # to the finest scale; a smaller one is not worth encoding the images again
 
 
@@ -48,7 +49,8 @@ def scale_from_marks(
         while FINEST_SCALE * _LEAST_STEP / 2 < best.scale * factor < SCALES[1]:
             trial = replace(best, scale=max(best.scale * factor, FINEST_SCALE))
             gains = errors - (found := errors_at(trial))
-            if gains.mean() <= _CLEAR_GAIN * gains.std() / np.sqrt(len(gains)):
+            chance = _CLEAR_GAIN * gains.std() / np.sqrt(len(gains))
+            if gains.mean() <= max(chance, _LEAST_GAIN * errors.mean()):
                 break
             best, errors = trial, found
         if best is not start:
