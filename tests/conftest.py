@@ -7,15 +7,18 @@ import numpy as np
 import pytest
 
 from segtransfer import open_image, train
+from segtransfer._jit import _KernelCache
 from segtransfer.editing.sam import load_sam
 from segtransfer.examples import EM_SPACING_NM, em_stack, vessels
-from segtransfer.features.pretrained import FOLDER_VARIABLE
+from segtransfer.features import encoder
+from segtransfer.features.pretrained import FOLDER_VARIABLE, WeightsUnavailable
 
 VIEWED_SHAPE = (12, 160, 192)
 SLOWEST = ("plugin", "model")
 
 # PyTorch's idle threads would otherwise spin, on cores that other tests need.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+_KernelCache.has_said = True  # or the note would join the output of whichever test compiles
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -124,3 +127,13 @@ def target():
 def reference():
     stack, truth = em_stack("reference", VIEWED_SHAPE)
     return train(open_image(stack, spacing=EM_SPACING_NM), truth)
+
+
+@pytest.fixture
+def with_encoder(monkeypatch, tmp_path):
+    monkeypatch.delenv("SEGTRANSFER_WEIGHTS", raising=False)
+    monkeypatch.setenv("SEGTRANSFER_CACHE", str(tmp_path / "cache"))
+    try:
+        encoder._network()
+    except WeightsUnavailable as error:
+        pytest.skip(f"The real encoder is not tested: {error}")

@@ -1,5 +1,7 @@
 """Gather the commands, and turn whatever stops one into a line and an exit code."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -92,6 +94,9 @@ def main(args: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the console's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    if args is None:  # the process is ours, and imports and the exit would mostly seek garbage
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     words = with_optional_values(sys.argv[1:] if args is None else args)
     try:
         # A quoted glob is one stack, so Windows must not expand it either.

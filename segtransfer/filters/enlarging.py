@@ -59,7 +59,10 @@ def enlarged_above(block: Array, taps: Sequence[Taps], level: np.float32) -> Arr
             np.ascontiguousarray, (np.pad(indices, missing, "edge"), np.pad(weights, missing))
         )
     out = np.zeros([len(along.indices) for along in taps], np.uint8)
-    lows, highs, sources = _span_ranges(block, pairs[4])
+    firsts = np.arange(0, len(pairs[4]), _SPAN)
+    starts = np.minimum.reduceat(pairs[4].min(axis=1), firsts)
+    sources = np.c_[starts, np.maximum.reduceat(pairs[4].max(axis=1), firsts) + 1].astype(np.uint64)
+    lows, highs = _span_ranges(block, sources)
     below, above = highs < level - _ROUNDING, lows > level + _ROUNDING
     sides = below.view(np.uint8) * np.uint8(_BELOW) + above.view(np.uint8) * np.uint8(_ABOVE)
     lines = np.empty((2, block.shape[2]), np.float32)
@@ -108,13 +111,9 @@ def _enlarge(
 
 
 @jit()
-def _span_ranges(block: Array, x_indices: Array) -> tuple[Array, Array, Array]:
-    """For each span of output columns: each row's lowest and highest source, and their columns."""
-    count = (len(x_indices) + _SPAN - 1) // _SPAN
-    sources = np.empty((count, 2), np.uint64)
-    for span in range(count):
-        columns = x_indices[span * _SPAN : (span + 1) * _SPAN]
-        sources[span, 0], sources[span, 1] = columns.min(), columns.max() + np.uint64(1)
+def _span_ranges(block: Array, sources: Array) -> tuple[Array, Array]:
+    """Return each row's lowest and highest value, in the source columns of each span."""
+    count = len(sources)
     lows = np.full((block.shape[0], block.shape[1], count), np.inf, np.float32)
     highs = -lows
     for z in range(block.shape[0]):
@@ -123,4 +122,4 @@ def _span_ranges(block: Array, x_indices: Array) -> tuple[Array, Array, Array]:
                 for column in range(sources[span, 0], sources[span, 1]):
                     lows[z, y, span] = min(lows[z, y, span], block[z, y, column])
                     highs[z, y, span] = max(highs[z, y, span], block[z, y, column])
-    return lows, highs, sources
+    return lows, highs

@@ -46,6 +46,7 @@ from segtransfer.predictors.network.teaching import check_learning
 from segtransfer.recipes.fields import changed
 from segtransfer.samples.building import DomainBuilder
 from segtransfer.samples.domain import CLICK
+from segtransfer.tiles.workers import alongside
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -412,10 +413,13 @@ class Model(ModelState):
         source = segmenter_for(model, opened, layers_for(options), chosen.threshold)
         job = SegmentJob(source, output, **picked(options, *JOB_OPTIONS))
         note_assumptions(model, source.image)
-        unlike = warn_if_unsuited(model, source.image)
         if dry_run:
+            warn_if_unsuited(model, source.image)
             return Summary(math.nan, None, None, None, estimate=job.estimate())
-        return replace(job.run(progress), model_mismatch=unlike)
+        with alongside(
+            warn_if_unsuited, model, source.image, workers=options.get("workers")
+        ) as fit:
+            return replace(job.run(progress), model_mismatch=fit.result())
 
     def segmenter(
         self,

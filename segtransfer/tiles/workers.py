@@ -6,7 +6,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from typing import Self, TypeVar
 
@@ -100,6 +100,18 @@ def map_bounded(
                 pending.extend(pool.submit(function, x) for x in itertools.islice(remaining, 1))
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def alongside(
+    function: Callable[..., Result], *arguments: object, workers: int | None = None
+) -> Iterator[Future[Result]]:
+    """Run a short call beside the block, or before it if there is only one worker."""
+    with ThreadPoolExecutor(1, "segtransfer", lambda: setattr(_in_pool, "workers", 1)) as pool:
+        future = pool.submit(function, *arguments)
+        if worker_count(workers) == 1:
+            future.result()
+        yield future
 
 
 class Runner:

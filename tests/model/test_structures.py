@@ -12,7 +12,6 @@ from segtransfer import load_model, open_image, train
 from segtransfer._cache import CACHE
 from segtransfer._grid import TileGrid, whole
 from segtransfer.features import encoder
-from segtransfer.features.pretrained import WeightsUnavailable
 from segtransfer.predictors.classifier import fitting
 
 FILTERS_ALONE = {"base": "structures", "features": {"kind": "organelle"}}
@@ -59,16 +58,6 @@ def test_a_stated_pixel_size_is_never_overruled(em, recipe, caplog):
     model = train(image, None, recipe, clicks=[(*np.argwhere(em.truth[15])[50], 1), (3, 3, 0)])
     assert (model.target.calibration.pixel_nm, model.target.calibration.scale) == (100, 0.5)
     assert ("is made for 10 nm" in caplog.text) == (recipe == "mitochondria")
-
-
-@pytest.fixture
-def with_encoder(monkeypatch, tmp_path):
-    monkeypatch.delenv("SEGTRANSFER_WEIGHTS", raising=False)
-    monkeypatch.setenv("SEGTRANSFER_CACHE", str(tmp_path / "cache"))
-    try:
-        encoder._network()
-    except WeightsUnavailable as error:
-        pytest.skip(f"The real encoder is not tested: {error}")
 
 
 def test_the_real_encoder_segments_in_any_tiles_and_a_learnt_model_needs_none(
