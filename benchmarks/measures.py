@@ -1,15 +1,16 @@
 """Our counts, sizes and vessel measures beside those of the true labels.
 
-    python benchmarks/measures.py
+    python benchmarks/measures.py [objects] [vessels] [--model retina-2]
 
-EPFL's models are those that benchmarks/learning.py leaves in results/. Vessels are segmented by the
+EPFL's model is one that ``effort.py structures`` leaves in results/. Vessels are segmented by the
 built-in retina, and measured within the data set's fields of view.
 """
 
+import argparse
 import logging
 
 import numpy as np
-from learning import RESULTS
+from effort import RESULTS
 from protocol import part
 
 from segtransfer import load_model, measure
@@ -24,30 +25,45 @@ def object_row(name, mask, image):
     print(f"| {name} | {found.objects} | {found.volume_fraction:.2%} | {' | '.join(medians)} |")
 
 
-def main():
-    logging.disable(logging.WARNING)
-    epfl, stare, retina = part("epfl", "test"), part("stare", "all"), load_model("retina")
-    header = ["mask", "objects", "volume fraction", *OF_OBJECTS]
+def object_rows():
+    epfl = part("epfl", "test")
+    (image,), header = epfl.images, ["mask", "objects", "volume fraction", *OF_OBJECTS]
     print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
-    object_row("true labels", epfl.truths[0], epfl.images[0])
-    for source in ("vnc", "cdeep3m"):
-        mask = load_model(RESULTS / f"{source}-to-epfl-0.model").segment(epfl.images[0]).compute()
-        object_row(f"learnt, from {source}", mask, epfl.images[0])
+    object_row("true labels", epfl.truths[0], image)
+    model = load_model(RESULTS.with_name("epfl-windows-0.model"))
+    object_row("learnt from twelve windows", model.segment(image).compute(), image)
 
-    totals = [
-        [
-            measure(mask, within=view[0], ridges=True).totals
-            for mask in (truth[0], retina.segment(image).compute())
-        ]
-        for image, truth, view in zip(stare.images, stare.truths, stare.masks, strict=True)
-    ]
-    print("\n| measure | true labels | `retina` | correlation over the eyes |\n" + "|---" * 4 + "|")
-    for key in OF_VESSELS:
-        true, ours = np.array([[one[key] for one in pair] for pair in totals]).T
-        print(
-            f"| {key} | {true.mean():.4g} | {ours.mean():.4g} "
-            f"| {np.corrcoef(true, ours)[0, 1]:.2f} |"
+
+def vessel_rows(model):
+    """Each measure has our mean over that of the labels, and its correlation from eye to eye."""
+    print("| set | F1 | " + " | ".join(OF_VESSELS) + " |\n" + "|---" * (2 + len(OF_VESSELS)) + "|")
+    for name in ("chase", "fives", "stare"):
+        data = part(name, "all")
+        masks = [model.segment(image).compute()[None] for image in data.images]
+        true, ours = (
+            [
+                measure(mask[0], within=view[0], ridges=True).totals
+                for mask, view in zip(some, data.masks, strict=True)
+            ]
+            for some in (data.truths, masks)
         )
+        pairs = (
+            np.array([[one[key] for one in some] for some in (ours, true)]) for key in OF_VESSELS
+        )
+        cells = (f"{p[0].sum() / p[1].sum():.3f} ({np.corrcoef(p)[0, 1]:.2f})" for p in pairs)
+        print(f"| {name} | {data.score(masks):.3f} | {' | '.join(cells)} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", default=["objects", "vessels"])
+    parser.add_argument("--model", default="retina", help="for the vessels")
+    options = parser.parse_args()
+    logging.disable(logging.WARNING)
+    if "objects" in options.parts:
+        object_rows()
+    if "vessels" in options.parts:
+        vessel_rows(load_model(options.model))
 
 
 if __name__ == "__main__":

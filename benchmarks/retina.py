@@ -1,6 +1,6 @@
 """The built-in retina models with no clicks: F1, and whether vessel density follows the truth.
 
-Neither model has seen STARE. F1 is pooled over its last 10 photographs, and the correlation of
+No model has seen STARE. F1 is pooled over its last 10 photographs, and the correlation of
 densities is over all 20, both within the field of view.
 """
 
@@ -16,7 +16,7 @@ def main():
     logging.disable(logging.WARNING)
     test, every = part("stare", "test"), part("stare", "all")
     print("| model | F1 | density r | mean density | true |\n|---|---|---|---|---|")
-    for name in ("retina", "retina-1"):
+    for name in ("retina", "retina-2", "retina-1"):
         model = load_model(name)
         masks = [model.segment(image).compute()[None] for image in every.images]
         found, true = (

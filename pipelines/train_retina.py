@@ -1,9 +1,10 @@
 """Train the built-in model ``retina`` on all of CHASE_DB1 and on the photographs of FIVES.
 
-    python pipelines/train_retina.py DATA [-o MODEL]
+    python pipelines/train_retina.py DATA [-o MODEL] [--network retina-2]
 
 DATA holds both sets, laid out as their manifests say. The model keeps weights and feature vectors,
-and no pixels. It never sees STARE, on which it is scored.
+and no pixels. It never sees STARE, on which it is scored. With --network, that model is only
+sharpened, which is how the packaged one is made.
 """
 
 import argparse
@@ -11,11 +12,32 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from segtransfer import train
+from segtransfer import Model, load_model, train
 from segtransfer.io.annotations.manifest import read_manifest
+from segtransfer.predictors.correction import ClickCorrection
+from segtransfer.predictors.network.inference import Network
 
 ROOT = Path(__file__).resolve().parents[1]
 STEPS = 6000
+
+
+def trained(data: Path) -> Model:
+    manifests = [read_manifest(ROOT / "data_manifests" / f"{n}.toml") for n in ("chase", "fives")]
+    entries = [entry for one in manifests for entry in one.entries(data, "all")]
+    images, labels = [entry.image for entry in entries], [entry.labels for entry in entries]
+    model = train(images, labels, "ridges", learn=True, steps=STEPS)
+    return replace(model, credits=tuple(manifest.attribution() for manifest in manifests))
+
+
+def sharpened(model: Model) -> Model:
+    """The recipe stays as it is, since a network that learns from these masks has their lines."""
+    if (student := model.student) is None:
+        raise SystemExit("The model has no network.")
+    network = Network(student.network.unet, replace(student.network.settings, sharpen=1.0))
+    corrected = ClickCorrection(network, student.corrected.expansion)
+    return replace(
+        model, student=replace(student, network=network, corrected=corrected), stored_id=None
+    )
 
 
 def main() -> None:
@@ -23,14 +45,11 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder above both sets")
     packaged = ROOT / "segtransfer" / "model" / "built_in" / "retina.model"
     parser.add_argument("-o", "--output", type=Path, default=packaged)
+    parser.add_argument("--network", help="a model that has learnt already")
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    manifests = [read_manifest(ROOT / "data_manifests" / f"{n}.toml") for n in ("chase", "fives")]
-    entries = [entry for one in manifests for entry in one.entries(arguments.data, "all")]
-    images, labels = [entry.image for entry in entries], [entry.labels for entry in entries]
-    model = train(images, labels, "ridges", learn=True, steps=STEPS)
-    credits = tuple(manifest.attribution() for manifest in manifests)
-    replace(model, credits=credits).save(arguments.output)
+    model = load_model(arguments.network) if arguments.network else trained(arguments.data)
+    sharpened(model).save(arguments.output)
     print(arguments.output)
 
 

@@ -36,7 +36,7 @@ from segtransfer.svm.expansion import KernelExpansion
 FORMAT = "segtransfer-model"
 FORMAT_VERSION = 3
 NETWORK_VERSION = 1
-BUILT_IN_MODELS = ("retina", "retina-1")
+BUILT_IN_MODELS = ("retina", "retina-2", "retina-1")
 MOST_BYTES = 512 * 2**20
 _MOST_HEADER_BYTES = 16 * 2**20
 _HEADER = "model.json"

@@ -15,6 +15,8 @@ from segtransfer.tiles.source import OWN_SCORES
 _TRUNCATE = 2.5
 _ROUNDS_ACROSS_SLICES = 3  # a viewer must score every slice within reach after each click
 _PEAK_BLUR = 0.3  # of its radius
+_SHARPEN_SIGMA, _SHARPEN_GAIN, _SHARPEN_LIFT, _SHARPEN_RANGE = 0.7, 3.5, 0.1, (-7, 3)
+_REDUCED = (1.15, 1.55)  # the scales between which sharpening sets in
 
 
 def cleanup_halo(cleanup: Cleanup, depth: float | None) -> Shape:
@@ -23,7 +25,8 @@ def cleanup_halo(cleanup: Cleanup, depth: float | None) -> Shape:
     smoothed = [gaussian_radius(sigma, _TRUNCATE) for sigma in _sigmas(cleanup, depth)]
     radius = cleanup.peak_radius
     peak = gaussian_radius(_PEAK_BLUR * radius, _TRUNCATE) + radius if cleanup.peak else 0
-    return tuple(np.add(np.maximum(diffused, smoothed), (0, peak, peak)).tolist())
+    after = peak + (gaussian_radius(_SHARPEN_SIGMA) if cleanup.sharpen else 0)
+    return tuple(np.add(np.maximum(diffused, smoothed), (0, after, after)).tolist())
 
 
 def cleaned_log_odds(
@@ -49,6 +52,18 @@ def cleaned_log_odds(
         level = gaussian(plane, (_PEAK_BLUR * reach).tolist(), truncate=_TRUNCATE)
         plane -= cleanup.peak * dilate(np.maximum(level, 0), reach.tolist(), octagon=True)
     return result
+
+
+def sharpen_lines(odds: Array, cleanup: Cleanup, scale: float) -> None:
+    """Raise thin crests of (classes, z, y, x) log-odds, if the grid is coarser than the image.
+
+    A line that is thinner than a grid point fills only a part of it, and so stays below one half.
+    """
+    strength = np.float32(cleanup.sharpen * np.interp(scale, _REDUCED, (0, 1)))
+    for plane in odds if strength else ():
+        unsure = np.clip(plane, *_SHARPEN_RANGE)
+        crests = unsure - gaussian(unsure, (0, _SHARPEN_SIGMA, _SHARPEN_SIGMA))
+        plane += strength * (_SHARPEN_GAIN * crests + _SHARPEN_LIFT)
 
 
 def best_threshold(scores: Array, cleanup: Cleanup) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from segtransfer._grid import grow, relative, shape_of
 from segtransfer._types import Array, Region, Shape
 from segtransfer.features.extractor import BlockOperator
-from segtransfer.predictors.cleanup import cleaned_log_odds, cleanup_halo
+from segtransfer.predictors.cleanup import cleaned_log_odds, cleanup_halo, sharpen_lines
 from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
 from segtransfer.recipes.recipe import Cleanup
 
@@ -73,6 +73,7 @@ class Predictor(Protocol):
             scores[:, *place], guide[place], valid[place] = values, block.guide, block.valid
             near_blanks |= block.near_blanks
         odds = cleaned_log_odds(scores, guide, valid, self.cleanup, resampled.depth)
+        sharpen_lines(odds, self.cleanup, resampled.scale)
         inner = relative(region, outer)
         odds, valid = odds[:, *inner], valid[inner]
         odds[:, ~valid] = np.minimum(odds[:, ~valid], -2 * self.cleanup.slope)

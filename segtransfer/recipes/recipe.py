@@ -91,6 +91,7 @@ class Cleanup:
     peak_radius: Annotated[int, between(1, 16)] = 5
     offset: Annotated[float, between(-0.99, 0.99)] = 0.0
     slope: Annotated[float, between(0.1, 100)] = 3.0
+    sharpen: Annotated[float, between(0, 4)] = 0.0
 
     def __post_init__(self) -> None:
         if len(self.strides) > 8:
@@ -118,6 +119,7 @@ class NetworkSettings:
     click_cost: Annotated[float, between(1e-3, 1e3)] = 1.0
     reference_cost: Annotated[float, between(1e-3, 1e3)] = 0.1
     gamma: Annotated[float, between(1e-3, 1e2)] = 2.0
+    sharpen: Annotated[float, between(0, 4)] = 0.0
 
     def __post_init__(self) -> None:
         if not 2 <= len(self.widths) <= 5:
@@ -149,7 +151,7 @@ _FOR_LINES: dict[str, dict[str, Any]] = {
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "ridge": _FOR_LINES,
     "steered": _FOR_LINES,
-    "organelle": {"resolution": {"pool": 2}, "learner": {"elsewhere": 0.63}},
+    "organelle": {"resolution": {"pool": 2}, "learner": {"elsewhere": 0.85}},
 }
 
 

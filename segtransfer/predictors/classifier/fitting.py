@@ -39,11 +39,12 @@ from segtransfer.predictors.classifier.unlabelled import (
 from segtransfer.predictors.cleanup import best_threshold
 from segtransfer.recipes.fields import between
 from segtransfer.recipes.recipe import Learner, Recipe
-from segtransfer.samples.domain import DENSE, Domain
+from segtransfer.samples.domain import CLICK, DENSE, Domain
 from segtransfer.svm.kernels import Kernel
 from segtransfer.tiles.workers import single_threaded_blas
 
 _MOST_REFERENCE_SAMPLES = 4000
+_MOST_BALANCE = 3.0
 _OF_ALL_OBJECTS = 0.25  # the share of their score in that of each of several classes
 
 
@@ -161,9 +162,12 @@ def _table(domain: Domain, projection: Projection, learner: Learner, quota: int)
     labelled = domain.labelled
     dense = labelled.origins == DENSE
     labelled = labelled[~dense | (np.cumsum(dense) <= quota)]  # dense samples are in random order
-    return DomainSamples(
-        projection(labelled.features), labelled.labels, costs_of(labelled, learner)
-    )
+    costs, is_click = costs_of(labelled, learner), labelled.origins == CLICK
+    if not learner.unlabelled and is_click.any():
+        # Or a round of clicks on the background could outvote the objects, and empty the mask.
+        counts = np.bincount(labels := labelled.labels[is_click])
+        costs[is_click] *= np.minimum(counts[counts > 0].mean() / counts[labels], _MOST_BALANCE)
+    return DomainSamples(projection(labelled.features), labelled.labels, costs)
 
 
 def _fit_class(

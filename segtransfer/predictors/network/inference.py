@@ -151,9 +151,12 @@ class Network(Predictor):
     def __init__(self, unet: UNet, settings: NetworkSettings) -> None:
         self.operator = self.unet = unet
         self.settings, self.threshold, self.sigma = settings, 0.5, (2 * settings.gamma) ** -0.5
-        self.cleanup = Cleanup(across=settings.across, blend=1.0, slope=SURE_LOGIT)
+        self.cleanup = Cleanup(
+            across=settings.across, blend=1.0, slope=SURE_LOGIT, sharpen=settings.sharpen
+        )
         self.class_count, self.dimensions = unet.architecture.classes, unet.count
-        self.embedding_digest, self.digest = unet.digest, f"{unet.digest} {settings.across}"
+        self.embedding_digest = unet.digest
+        self.digest = f"{unet.digest} {settings.across} {settings.sharpen}"
 
     def embed(self, table: Array) -> Array:
         logits, components = np.split(table, [self.class_count])
