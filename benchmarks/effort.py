@@ -110,7 +110,7 @@ def means(runs):
 def plot(results, path):
     from matplotlib.figure import Figure
 
-    steps, figure = ["0", *map(str, CLICKS), "windows"], Figure((6.4, 4), layout="constrained")
+    steps, figure = ["0", *map(str, CLICKS), "windows"], Figure((6.4, 4.2), layout="constrained")
     axes = figure.subplots()
     lines = [(f"reference: {title}", f"transfer, {title}", "") for title in TRANSFER]
     for label, title, prefix in [*lines, ("forest, same labels", "transfer, none", "forest ")]:
@@ -120,7 +120,7 @@ def plot(results, path):
         axes.errorbar(places, middle, spread, marker="o", capsize=3, label=label)
     axes.set_xticks(range(len(steps)), [*steps[:-1], "40 and twelve\nwindows"])
     axes.set(xlabel="simulated clicks", ylabel="IoU of the instant mask", ylim=(0, 1))
-    axes.legend(loc="lower right", frameon=False)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
 

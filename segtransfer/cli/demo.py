@@ -1,5 +1,6 @@
 """``segtransfer demo``."""
 
+import logging
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -33,6 +34,8 @@ def demo(
         candidates = (Path(f"{_FOLDER}-{n}" if n > 1 else _FOLDER) for n in count(1))
         folder = next(path for path in candidates if not path.exists())
     with session(workers, quiet=True) as progress:
+        # The reference alone is meant not to suit, and the stack is meant to be small.
+        logging.getLogger("segtransfer").setLevel(logging.ERROR)
         shown = run_demo(folder, seed=seed, overwrite=overwrite, progress=progress)
     print(
         f"Synthetic EM data and {CLICKS} simulated clicks, scored on a stack that had no clicks:\n"

@@ -55,7 +55,7 @@ def run_demo(
     steps = iter(range(_STEPS + 1))
 
     def step() -> None:
-        progress("Demo", next(steps), _STEPS)
+        progress("Demo (a first run also compiles)", next(steps), _STEPS)
 
     step()
     reference, reference_truth = _write_stack(folder, "reference", "reference", seed)

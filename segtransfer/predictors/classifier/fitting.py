@@ -148,7 +148,9 @@ def _task(
         for number, table in enumerate(tables[1:], 1):
             trusted = trust(table, tables[0], everything, kernel)
             distance = unlikeness(domains[0], domains[number]) / SAME_MICROSCOPE
-            trusted *= np.interp(distance, (2 / 3, 4 / 3), (1, learner.elsewhere))
+            # A few clicks cannot yet correct what another microscope's reference gets wrong.
+            elsewhere = learner.elsewhere ** np.interp(len(tables[0].labels), (10, 30), (3, 1))
+            trusted *= np.interp(distance, (2 / 3, 4 / 3), (1, elsewhere))
             sharing[used[number]] = learner.sharing * trusted
             # Through the shared bias, a reference would otherwise act at any sharing above 0.
             tables[number] = table._replace(costs=table.costs * max(trusted**3, 1e-6))

@@ -39,6 +39,7 @@ logger = logging.getLogger(__name__)
 _HELD_OUT_CLICKS, _HELD_OUT_SQUARES = 6, 10  # one in so many
 _SQUARE = (1, 48, 48)
 _FEWEST_AT_WINDOWS = 0.25  # of the examples; the rest have pseudo-labels
+_SURE = 0.99  # the probability from which a pseudo-label counts beside windows
 _FEWEST_CHECKED = 30  # grid points of objects
 _CHANCE = 0.03  # by how much F1 varies on a few parts of windows
 _LEAST_OVERLAP = 0.75  # with the teacher, as Dice
@@ -102,6 +103,10 @@ def teach(
     if at_windows < 1 or not held_out:  # enough windows teach better alone than with pseudo-labels
         sites, blocks, taught = _pseudo_labelled_blocks(builder, shown, teachers)
     counts = [block.weights > 0 for block in blocks]
+    for block in blocks if held_out else ():  # windows know the outlines better than the teacher
+        shares = block.probabilities
+        is_sure = np.maximum(shares.max(axis=0), 1 - shares.sum(axis=0)) > _SURE
+        block.weights *= is_sure | block.is_labelled
     checked = _hold_out_labels(blocks) if complete else None
     for one in held_out:
         own[one.number].weights[one.where] = 0
