@@ -9,7 +9,7 @@ image; "learnt" is the network of benchmarks/learning.py as it is.
 import logging
 
 import numpy as np
-from learning import RESULTS
+from commands import learnt_model
 from protocol import part
 
 from segtransfer import load_model, open_image, train
@@ -42,7 +42,7 @@ def main():
     source, target = part("cdeep3m"), part("epfl")
     reference, learnt = (
         train(source.images, source.truths),
-        load_model(RESULTS / "vnc-to-epfl-0.model"),
+        load_model(learnt_model()),
     )
     stack = np.asarray(target.images[0])[:32]
     places = target.random_clicks(80, np.random.default_rng(0))

@@ -2,7 +2,7 @@
 
     python benchmarks/audit.py [--audits 300] [--development]
 
-The good EM model is the one that benchmarks/learning.py leaves in results/. The poor models are
+The good EM model has learnt from 40 simulated clicks, and is kept in results/. The poor models are
 references that got no click. To make hundreds of audits quick, each stack is segmented once, and
 the audits and the true values are of every fourth slice and every second row and column.
 """
@@ -12,7 +12,7 @@ import logging
 from types import SimpleNamespace
 
 import numpy as np
-from learning import RESULTS
+from commands import learnt_model
 from protocol import part, whole
 
 from segtransfer import evaluate, load_model, train
@@ -75,7 +75,7 @@ def main():
     logging.disable(logging.INFO)
     split = None if options.development else "test"
     cases = {
-        "EPFL, learnt": (load_model(RESULTS / "vnc-to-epfl-0.model"), "epfl"),
+        "EPFL, learnt": (load_model(learnt_model()), "epfl"),
         "EPFL, no clicks": (reference("vnc"), "epfl"),
         "STARE, `retina`": (load_model("retina"), "stare"),
         "STARE, from neurites with no clicks": (reference("deepneurite"), "stare"),

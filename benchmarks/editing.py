@@ -2,7 +2,7 @@
 
     python benchmarks/editing.py [--development]
 
-EPFL's model is the one that benchmarks/learning.py leaves in results/. That of cardiac_tem learns
+EPFL's model has learnt from 40 simulated clicks, and is kept in results/. That of cardiac_tem learns
 from the numbered objects of its first two images. The user sees the truth, takes the largest fault
 first, and undoes an edit that does not help; such an edit counts too.
 """
@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from learning import RESULTS
+from commands import RESULTS, learnt_model
 from protocol import part, whole
 from scipy import ndimage
 from splitting import objects as true_objects
@@ -126,7 +126,7 @@ def main():
     parser.add_argument("--development", action="store_true")
     split = None if parser.parse_args().development else "test"
     logging.disable(logging.WARNING)
-    models = {"epfl": load_model(RESULTS / "vnc-to-epfl-0.model"), "cardiac_tem": cardiac_model()}
+    models = {"epfl": load_model(learnt_model()), "cardiac_tem": cardiac_model()}
     print("| image | before | after | edits | longest edit |\n" + "|---" * 5 + "|")
     for name, model in models.items():
         data = part(name, split)
