@@ -2,7 +2,7 @@
 
     python benchmarks/editing.py [--development]
 
-EPFL's model has learnt from 40 simulated clicks, and is kept in results/. That of cardiac_tem learns
+EPFL's model learns from 40 simulated clicks, and is kept in results/. That of cardiac_tem learns
 from the numbered objects of its first two images. The user sees the truth, takes the largest fault
 first, and undoes an edit that does not help; such an edit counts too.
 """

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class _KernelCache(FunctionCache):
     has_said = False
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)  # type: ignore[no-untyped-call]
+        rtsys.initialize(target_context)
         with self._guard_against_spurious_io_errors():
             if (kernel := self._load_overload(sig, target_context)) is not None:
                 return kernel

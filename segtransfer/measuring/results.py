@@ -159,7 +159,10 @@ def total_rows(totals: dict[str, Any]) -> Iterator[tuple[str, str]]:
         corrected = f"{totals['unbiased_count']:,.1f} objects when corrected for the border"
         yield f"number per {size_unit}", f"{totals['number_per_volume']:.3g}, from {corrected}"
         if (mean := totals["corrected_mean_volume"]) is not None:
-            yield f"mean {extent}", f"{mean:.3g} {size_unit}, corrected for the border"
+            text = f"{mean:.3g} {size_unit}, corrected for the border"
+            if (whole := totals["objects"] - totals["objects_at_border"]) < totals["objects"] / 2:
+                text += f", but unreliable, as it rests on {counted(max(whole, 0), 'whole object')}"
+            yield f"mean {extent}", text
     if totals.get("fibres"):
         fibres = counted(totals["fibres"], "whole fibre")
         yield "g-ratio", f"{totals['mean_g_ratio']:.3f}, the mean of {fibres}"
