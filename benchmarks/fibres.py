@@ -41,7 +41,7 @@ def sheath_rows(file):
         model = train(known.images, labels, known.recipe, classes=known.classes, scale=SCALE)
     else:
         model = load_model(file)
-    values = np.array([0, *(1 + (name == "axon") for name in model.class_names)], np.uint8)
+    values = np.array([0, 2, 1] if model.class_names[0] == "axon" else [0, 1, 2], np.uint8)
     print(
         "| image | true fibres | paired | true g-ratio | ours | correlation |\n" + "|---" * 6 + "|"
     )
