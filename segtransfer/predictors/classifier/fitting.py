@@ -149,7 +149,11 @@ def _task(
             trusted = trust(table, tables[0], everything, kernel)
             distance = unlikeness(domains[0], domains[number]) / SAME_MICROSCOPE
             # A few clicks cannot yet correct what another microscope's reference gets wrong.
-            elsewhere = learner.elsewhere ** np.interp(len(tables[0].labels), (10, 30), (3, 1))
+            # With none on an object, though, it alone knows them.
+            power = np.interp(len(tables[0].labels), (10, 30), (3, 1))
+            elsewhere = learner.elsewhere ** (
+                power * min(np.count_nonzero(tables[0].labels) / 4, 1)
+            )
             trusted *= np.interp(distance, (2 / 3, 4 / 3), (1, elsewhere))
             sharing[used[number]] = learner.sharing * trusted
             # Through the shared bias, a reference would otherwise act at any sharing above 0.
