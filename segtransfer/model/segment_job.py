@@ -114,9 +114,14 @@ class SegmentJob:
         """Everything that decides the tiles."""
         return provenance(self.source, self._roi, self._regions)
 
+    @property
+    def _lasting_origin(self) -> dict[str, Any]:
+        """Unfinished work is named with the first version, so that it resumes after an upgrade."""
+        return {key: "0.1.0" if key == "segtransfer" else v for key, v in self.origin.items()}
+
     def staging(self, overwrite: bool) -> Staging:
         settings = [self._objects.key(self.min_voxels), self._writing.ome_zarr_version]
-        return Staging(self.outputs, digest([self.origin, settings]), overwrite)
+        return Staging(self.outputs, digest([self._lasting_origin, settings]), overwrite)
 
     def estimate(self) -> Estimate:
         """Check the outputs and forecast the cost from one tile. Nothing is written."""
@@ -160,7 +165,7 @@ class SegmentJob:
     def write(self, staging: Staging, progress: Progress) -> Summary:
         """Stage and publish the outputs that an open ``staging`` asks for."""
         grid = self._plan.grid
-        tiles = staging.tile_folder(digest([self.origin, grid.shape, grid.tile_shape]))
+        tiles = staging.tile_folder(digest([self._lasting_origin, grid.shape, grid.tile_shape]))
         if found := staging.recover():
             return replace(Summary(**found), tiles_computed=0, tiles_reused=len(self._plan))
         with self._runner(progress) as runner:

@@ -172,7 +172,7 @@ def test_without_the_encoder_the_marks_stay_and_the_cause_is_told(ridge, tmp_pat
 
 def test_encoding_goes_outwards_gives_way_and_spares_the_preview(em, tmp_path, monkeypatch):
     def encoded(pixels):
-        tokens = pixels[::14, ::14][None] * np.linspace(1, 2, 1152)[:, None, None]
+        tokens = pixels[::8, ::8][None] * np.linspace(1, 2, 768)[:, None, None]
         return tokens.astype(np.float16)
 
     monkeypatch.setenv("SEGTRANSFER_CACHE", str(tmp_path / "cache"))

@@ -44,7 +44,7 @@ from segtransfer.svm.kernels import Kernel
 from segtransfer.tiles.workers import single_threaded_blas
 
 _MOST_REFERENCE_SAMPLES = 4000
-_MOST_BALANCE = 3.0
+_MOST_BALANCE, _FEW_MARKS = 3.0, 10
 _OF_ALL_OBJECTS = 0.25  # the share of their score in that of each of several classes
 
 
@@ -91,10 +91,12 @@ def fit_classifier(
         tasks = [_task(own, likeness, recipe, settings) for own in parts]
         points = [random_points(task.everything) for task in tasks]
         shares, weight = np.zeros(class_count), 0.0
-        if recipe.learner.unlabelled and not (is_paper or domains[0].is_dense):
+        is_bare = len(domains) == 1 and len(domains[0].labelled) < _FEW_MARKS
+        unlabelled = recipe.learner.unlabelled or float(is_bare)  # so few would flood the image
+        if unlabelled and not (is_paper or domains[0].is_dense):
             marks = [task.problem.tables[0] for task in tasks]
             shares = np.mean(list(map(class_shares, marks, points, repeat(class_count))), axis=0)
-            weight = recipe.learner.unlabelled * rarity(shares)
+            weight = unlabelled * rarity(shares)
         problems = [task.problem for task in tasks]
         share = float(shares[0]) if class_count == 1 else 0.0  # several classes are blended below
         by_class = [
