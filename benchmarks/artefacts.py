@@ -3,7 +3,7 @@
     python benchmarks/artefacts.py
 
 The artefacts are simulated on real images. Each model is adapted, with its clicks, to the spoilt
-image; "learnt" is the network of benchmarks/learning.py as it is.
+image; "learnt" is an EPFL network from 40 simulated clicks, as it is.
 """
 
 import logging

@@ -129,17 +129,21 @@ def _heeding_clicks(
     """
     samples, labels, costs = map(np.concatenate, zip(*problem.tables, strict=True))
     ends = np.cumsum([len(table.labels) for table in problem.tables])[:-1]
-    functions, masks = list[Function](), list[Array]()
-    for _ in range(_MOST_TRIES):
-        pairs = zip(problem.tables, np.split(costs, ends), strict=True)
-        tables = [table._replace(costs=own) for table, own in pairs]
-        function = solve(problem._replace(tables=tables), label, offset)
-        masks.append(others + function.at(anchors.unlabelled, problem.kernel) > 0)
-        if functions and dice(masks[0], masks[-1]) < _LEAST_KEPT:
-            break
-        functions.append(function)
+
+    def mask_of(function: Function) -> Array:
+        return others + function.at(anchors.unlabelled, problem.kernel) > 0
+
+    function, first_mask = solve(problem, label, offset), None
+    for _ in range(_MOST_TRIES - 1):
         margins = np.where(labels == label, 1, -1) * (offset + function.at(samples, problem.kernel))
         if not (is_unheard := must_hold & (margins < _SETTLED)).any():
             break
+        first_mask = mask_of(function) if first_mask is None else first_mask
         costs = costs * np.where(is_unheard, 2, 1)
-    return functions[-1]
+        pairs = zip(problem.tables, np.split(costs, ends), strict=True)
+        tables = [table._replace(costs=own) for table, own in pairs]
+        bolder = solve(problem._replace(tables=tables), label, offset)
+        if dice(first_mask, mask_of(bolder)) < _LEAST_KEPT:
+            break
+        function = bolder
+    return function

@@ -77,6 +77,10 @@ class _BlasLimit:
 single_threaded_blas = _BlasLimit()
 
 
+def _thread_pool(workers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(workers, "segtransfer", lambda: setattr(_in_pool, "workers", 1))
+
+
 def map_bounded(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
 ) -> Generator[Result, None, None]:
@@ -92,7 +96,7 @@ def map_bounded(
         if workers == 1 or len(first) <= 1:
             yield from map(function, itertools.chain(first, remaining))
             return
-        pool = ThreadPoolExecutor(workers, "segtransfer", lambda: setattr(_in_pool, "workers", 1))
+        pool = _thread_pool(workers)
         try:
             pending = deque(pool.submit(function, item) for item in first)
             while pending:
@@ -107,7 +111,7 @@ def alongside(
     function: Callable[..., Result], *arguments: object, workers: int | None = None
 ) -> Iterator[Future[Result]]:
     """Run a short call beside the block, or before it if there is only one worker."""
-    with ThreadPoolExecutor(1, "segtransfer", lambda: setattr(_in_pool, "workers", 1)) as pool:
+    with _thread_pool(1) as pool:
         future = pool.submit(function, *arguments)
         if worker_count(workers) == 1:
             future.result()
