@@ -1,5 +1,6 @@
 """Small synthetic domains, and models trained on them once."""
 
+import logging
 import os
 from typing import NamedTuple
 
@@ -110,6 +111,12 @@ def without_weights(tmp_path, monkeypatch):
     """No test downloads anything, or depends on what this computer has downloaded."""
     monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path / "no weights"))
     load_sam.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def default_log_level():
+    """A panel lowers the level for the rest of its process, and so for later tests."""
+    logging.getLogger("segtransfer").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(autouse=True)
