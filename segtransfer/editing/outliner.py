@@ -2,10 +2,10 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
@@ -44,13 +44,12 @@ logger = logging.getLogger(__name__)
 _USUAL_SIDE, _USUAL_NM, _LARGEST_SIDE = 192, 900, 3072  # of the first crop, in pixels and in nm
 _SIDES_PER_OBJECT = 2.2  # a crop that shows an object with its surroundings
 _SURE_QUALITY = 0.7
-_BOX_HANDICAP = 0.2  # given a box, SAM 2 is sure of a mask even where nothing is
 _WIDER_HANDICAP = 0.1  # for each larger crop, which may show the whole cell as one object
 _SMOOTHING = 0.2  # as a share of the object's radius
 _STEPS_PER_WIDTH = 9
-_LEAST_BRANCH = 0.2  # as a share of the section
-_MOST_GROWTH = 2.5
-_LEAST_EVIDENCE = 1.1
+_SIDES_PER_SECTION = 2.5
+_LEAST_BRANCH = 0.2  # the share of a part that must lie on the section before
+_LEAST_QUALITY = 0.75  # of a further section; below it, the object has ended
 
 
 class _Proposal(NamedTuple):
@@ -58,17 +57,10 @@ class _Proposal(NamedTuple):
 
     mask: ObjectMask
     merit: float
-    crop: Embedding
 
     @property
     def extent(self) -> int:
         return max(shape_of(self.mask.trimmed().region))
-
-    def contrast(self) -> Array:
-        """Return the direction in which the object's features differ from those around it."""
-        inside = self.mask.where[0]
-        difference = self.crop.mean_in(inside) - self.crop.mean_in(_ring(inside))
-        return difference / (np.linalg.norm(difference) or 1)
 
 
 class Outliner:
@@ -174,7 +166,8 @@ class Outliner:
         self, sam: Sam, edit: Edit, seed: _Proposal, direction: int
     ) -> Iterator[ObjectMask]:
         """Yield the object's sections in some of the further slices, until it ends."""
-        z, before, look = int(edit.points[0, 1]), seed.mask.trimmed(), seed.contrast()
+        z, before = int(edit.points[0, 1]), seed.mask.trimmed()
+        memories = [self._memory(sam, edit, before, self._around(before, z))]
         ends = [0, self.image.spatial_shape[0] - 1]
         if len(edit.box) and np.ptp(edit.box[:, 1]):
             ends = sorted(edit.box[:, 1].tolist())
@@ -183,70 +176,73 @@ class Outliner:
         while (ends[direction > 0] - z) * direction > 0:
             gaps = [(other - z) * direction for other in steered]
             gap = min(step, *(gap for gap in gaps if gap > 0))
-            found = self._next_section(sam, edit, before, z + direction * gap, look)
+            found = self._next_section(sam, edit, before, z + direction * gap, memories)
             if found is None and gap > 2:  # look for the object's tip
                 gap = step = gap // 2
-                found = self._next_section(sam, edit, before, z + direction * gap, look)
+                found = self._next_section(sam, edit, before, z + direction * gap, memories)
             if found is None:
                 # A further click on the object carries the outline over a gap.
                 later = [at for at in edit.points[:, 1].tolist() if (at - z) * direction > 0]
                 if not later:
                     return
                 gap = min(abs(at - z) for at in later)
-                found = self._next_section(sam, edit, before, z + direction * gap, look)
+                found = self._next_section(sam, edit, before, z + direction * gap, memories)
             z += direction * gap
             if found is not None:
+                memories.append(self._memory(sam, edit, found, self._around(before, z)))
                 yield (before := found)
 
     def _next_section(
-        self, sam: Sam, edit: Edit, before: ObjectMask, z: int, look: Array
+        self, sam: Sam, edit: Edit, before: ObjectMask, z: int, memories: Sequence[Any]
     ) -> ObjectMask | None:
-        """Ask with the last section's middle, and with its box. Return None if the object ends."""
+        """Return the object in a further slice, or None if it has ended."""
         before = ObjectMask((slice(z, z + 1), *before.region[1:]), before.where)
-        corner, lengths = corner_of(before.region[1:]), np.array(before.where.shape[1:])
-        given, given_kinds = _prompts(replace(edit, box=edit.box[:0]), z)
-        if THIS in given_kinds:
+        points, kinds = _prompts(replace(edit, box=edit.box[:0]), z)
+        if THIS in kinds:
             clicked = self._in_clicked_slice(sam, _starting_in(edit, z))
             return None if clicked is None else clicked.mask.trimmed()
-        if NOT_THIS in given_kinds and _depth_at(before, given) > 0.5:
+        if NOT_THIS in kinds and _depth_at(before, points) > 0.5:
             return None
-        side = max(lengths.max() * _SIDES_PER_OBJECT, _USUAL_SIDE * 0.8)
-        window = self._window(z, corner + lengths / 2, side)
-        branches = [one for one in before.pieces() if one.voxels > _LEAST_BRANCH * before.voxels]
-        middles = [one.deepest_point()[1:] for one in branches or [before]]
-        points, kinds = np.vstack([*middles, given]), np.r_[[THIS] * len(middles), given_kinds]
-        free = self._proposals(sam, edit, window, points, kinds, before)
-        corners = [corner - 2, corner + lengths + 1]
-        points, kinds = np.vstack([corners, points]), np.r_[FIRST_CORNER, LAST_CORNER, kinds]
-        boxed = self._proposals(sam, edit, window, points, kinds, before)
-        boxed = [one._replace(merit=one.merit - _BOX_HANDICAP) for one in boxed]
-        fitting = [one for one in free + boxed if one.mask.voxels < _MOST_GROWTH * before.voxels]
-        if not fitting:
-            return None
-        best = max(fitting, key=lambda one: one.merit + 0.3 * _iou(one.mask, before))
-        # The object goes on if it looks as it did, and if SAM 2 sees it without a box too.
-        support = max((one.merit * _iou(one.mask, best.mask) for one in free), default=0)
-        return best.mask.trimmed() if best.contrast() @ look + support > _LEAST_EVIDENCE else None
+        window = self._around(before, z)
+        masks = sam.decode(self._crop(sam, edit, window), points[:0], kinds[:0], memories)
+        mask, quality = max(masks, key=lambda pair: pair[1])
+        pieces = ndimage.label(_tidied(mask))[0]
+        sizes = np.bincount(pieces.ravel())
+        shared = np.bincount(pieces[before.within(window)[0]], minlength=len(sizes))
+        shared[0] = 0
+        inside = (shared > np.minimum(_LEAST_BRANCH * sizes, max(shared.max() - 1, 0)))[pieces]
+        refused = points - corner_of(window[1:])
+        refused = refused[((refused >= 0) & (refused < inside.shape)).all(axis=1)]
+        if inside[*refused.T].any():
+            middle = before.deepest_point()[None, 1:] - corner_of(window[1:])
+            inside = _without_points(inside, middle, refused)
+        goes_on = quality > _LEAST_QUALITY and inside.any()
+        return ObjectMask(window, inside[None]).trimmed() if goes_on else None
+
+    def _memory(self, sam: Sam, edit: Edit, section: ObjectMask, window: Region) -> Any:
+        if not section.within(window).any():  # a further click has moved the outline
+            window = self._around(section, window[0].start)
+        return sam.remember(self._crop(sam, edit, window), section.within(window)[0])
+
+    def _around(self, section: ObjectMask, z: int) -> Region:
+        lengths = np.array(section.where.shape[1:])
+        side = max(lengths.max() * _SIDES_PER_SECTION, _USUAL_SIDE * 2 / 3)
+        return self._window(z, corner_of(section.region[1:]) + lengths / 2, side)
+
+    def _crop(self, sam: Sam, edit: Edit, window: Region) -> Embedding:
+        frame = int(edit.points[0, 0])
+        if (crop := self._crops.get(key := repr((frame, window)))) is None:
+            crop = self._crops[key] = sam.encode(read_greys(self.image, window, frame)[0])
+        return crop
 
     def _window(self, z: int, centre: Array, side: float) -> Region:
         return block_around(np.r_[z, centre], (1, int(side), int(side)), self.image.spatial_shape)
 
     def _proposals(
-        self,
-        sam: Sam,
-        edit: Edit,
-        window: Region,
-        points: Array,
-        kinds: Array,
-        before: ObjectMask | None = None,
+        self, sam: Sam, edit: Edit, window: Region, points: Array, kinds: Array
     ) -> list[_Proposal]:
-        """Return the masks that hold a point, with less merit if they defy a prompt or are cut.
-
-        Parts that lie mostly on the section ``before`` are branches, and are kept too.
-        """
-        frame = int(edit.points[0, 0])
-        if (crop := self._crops.get(key := repr((frame, window)))) is None:
-            crop = self._crops[key] = sam.encode(read_greys(self.image, window, frame)[0])
+        """Return the masks that hold a point, with less merit if they defy a prompt or are cut."""
+        crop = self._crop(sam, edit, window)
         points = points - corner_of(window[1:])
         is_seen = ((points >= 0) & (points < crop.shape)).all(axis=1)
         wanted, refused = (points[is_seen & (kinds == kind)] for kind in (THIS, NOT_THIS))
@@ -263,16 +259,12 @@ class Outliner:
             if FIRST_CORNER in kinds and not held.any() and pieces.any():
                 held = np.array([np.bincount(pieces[pieces > 0]).argmax()])
             inside = np.isin(pieces, held[held > 0])
-            if before is not None and inside.any():
-                sizes = np.bincount(pieces.ravel())
-                shared = np.bincount(pieces[before.within(window)[0]], minlength=len(sizes))
-                inside |= (shared > 0.7 * sizes)[pieces] & (pieces > 0)
             faults = np.count_nonzero(held == 0) + np.count_nonzero(inside[*refused.T])
             if inside[*refused.T].any():
                 inside = _without_points(inside, wanted, refused)
             if inside.any():
                 merit = quality - 0.3 * faults - (inside & rim).any()
-                proposals.append(_Proposal(ObjectMask(window, inside[None]), merit, crop))
+                proposals.append(_Proposal(ObjectMask(window, inside[None]), merit))
         return proposals
 
     def _scores_on(self, edit: Edit, window: Region) -> tuple[Region, Array] | None:
@@ -340,11 +332,6 @@ def _without_points(inside: Array, wanted: Array, refused: Array) -> Array:
 def _ring(inside: Array) -> Array:
     distances = ndimage.distance_transform_edt(~inside) / max(inside.shape)
     return (distances > 0.01) & (distances < 0.05)
-
-
-def _iou(first: ObjectMask, second: ObjectMask) -> float:
-    shared = np.count_nonzero(first.where & second.within(first.region))
-    return shared / (first.voxels + second.voxels - shared)
 
 
 def _agreement(mask: ObjectMask, window: Region, scores: Array) -> float:

@@ -36,7 +36,7 @@ class Weights(NamedTuple):
 SAM2 = Weights(
     "facebook/sam2.1-hiera-tiny",
     "de431c4043854a71d8101e17995dfe596bf101a5",
-    "Sam2Model",
+    "Sam2VideoModel",
     156,
     "Apache 2.0",
     {
@@ -84,6 +84,15 @@ def load_pretrained(weights: Weights) -> Any:
         return getattr(transformers, weights.architecture).from_pretrained(folder, **offline).eval()
 
 
+def quick_precision() -> Any:
+    """Return a context for bfloat16 where the processor has it; imitating it would be slow."""
+    import torch
+
+    capabilities = torch.cpu.get_capabilities()
+    is_native = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
+    return torch.autocast("cpu", torch.bfloat16, enabled=bool(is_native))
+
+
 def _folder_of(weights: Weights) -> Path:
     files = " and ".join(weights.digests)
     source = f"https://huggingface.co/{weights.repository}"
@@ -116,7 +125,7 @@ def _folder_of(weights: Weights) -> Path:
 
 @contextmanager
 def _quietly(settings: Any) -> Iterator[None]:
-    """transformers draws a bar, and warns that SAM 2's file also holds the parts for videos."""
+    """transformers would draw a bar for each network."""
     level, has_bars = settings.get_verbosity(), settings.is_progress_bar_enabled()
     settings.set_verbosity_error()
     settings.disable_progress_bar()

@@ -47,13 +47,13 @@ class DarkPieces:
         def __init__(self, greys):
             self.greys, self.shape = greys, greys.shape
 
-        def mean_in(self, where):
-            return np.array([self.greys[where].mean() if where.any() else 0.0])
-
     encode = Crop
 
-    def decode(self, crop, points, kinds):
-        assert THIS in kinds
+    def remember(self, crop, inside):
+        return inside
+
+    def decode(self, crop, points, kinds, memories=()):
+        assert THIS in kinds or all(inside.any() for inside in memories)
         return [(crop.greys < 100, 0.8), (crop.greys < 180, 0.9)]
 
 

@@ -12,6 +12,7 @@ from torch.optim.swa_utils import update_bn
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Progress
 from segtransfer._wording import Option
+from segtransfer.features.pretrained import quick_precision
 from segtransfer.filters.gaussian import gaussian
 from segtransfer.predictors.network.architecture import NORM_ARRAYS, NORM_EPSILON, Architecture
 from segtransfer.predictors.network.augmentation import Batches, painted_sheets
@@ -50,8 +51,7 @@ class _TorchUNet(nn.Module):
         """Return each class's log-odds against the background, and the last layer."""
         device = next(self.parameters()).device
         pixels = pixels.to(device, memory_format=torch.channels_last)
-        is_quicker = device.type == "cpu" and _has_bfloat16()
-        with torch.autocast("cpu", torch.bfloat16, enabled=is_quicker):
+        with quick_precision():
             last = self.architecture.body(pixels, self._layer, _add_enlarged)
             return self._layer("head", last).float(), last
 
@@ -237,9 +237,3 @@ def _summary(network: _TorchUNet, batches: Batches) -> dict[str, Array]:
 
 def _add_enlarged(fine: torch.Tensor, coarse: torch.Tensor) -> torch.Tensor:
     return fine + functional.interpolate(coarse, scale_factor=2.0)
-
-
-def _has_bfloat16() -> bool:
-    """Whether the processor multiplies in bfloat16; imitating it would be slower than float32."""
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
