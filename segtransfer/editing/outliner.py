@@ -273,7 +273,7 @@ class Outliner:
             return None
         frame = int(edit.points[0, 0])
         if (scores := self._scores.get(key := repr((frame, window)))) is None:
-            scores = self._segmenter.compute(frame, window)["scores"]
+            scores = self._segmenter.compute(frame, window, flat=True)["scores"]
             scores = self._scores[key] = scores.reshape(-1, *shape_of(window))
         if edit.label > len(scores):  # a class that the model has yet to learn
             return None

@@ -61,7 +61,7 @@ class BackgroundEncoding:
             for tile in islice(_nearest_first(resampled, grid, view.region), _MOST_TILES):
                 if self._wanted is not wanted or self._worker.is_closed:
                     return
-                self._previewer.embedded(resampled, predictor, [tile[0].start], tile)
+                self._previewer.features(resampled, predictor.operator, [tile[0].start], tile)
         except Exception:
             self._has_failed = True  # told once; the preview computes what it needs itself
             raise

@@ -1,5 +1,6 @@
 """The outline that a user is steering, which is shown before it is accepted."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +15,8 @@ from segtransfer.editing.outliner import Outliner
 from segtransfer.interactive.worker import LatestWorker, taking_notes
 from segtransfer.io.images.image import Image
 from segtransfer.model.model import Model
+
+_DRAWING_SECONDS = 0.2  # with no GPU, further work would hold up the window that shows an outline
 
 
 class OutlineTarget(NamedTuple):
@@ -142,6 +145,8 @@ class PendingOutline:
                 prompts, target.is_taken, progress, is_flat=target.is_flat
             ):
                 self._show(prompts, edit)
+                if self._image.is_3d and not target.is_flat:
+                    time.sleep(_DRAWING_SECONDS)
             self._finished = (prompts, edit)
             if edit is None:
                 self._failed(

@@ -1,20 +1,21 @@
 """Segment what is on screen, paying for a tile's features once however often the model changes."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from segtransfer._cache import CACHE
 from segtransfer._grid import TileGrid, intersect, relative, shape_of
 from segtransfer._types import Array, Progress, Region, no_progress
-from segtransfer.features.extractor import FeatureTable
+from segtransfer.features.extractor import BlockOperator, FeatureTable
 from segtransfer.io.images.image import Image
 from segtransfer.model.model import Model
 from segtransfer.model.segmenter import LAYERS
 from segtransfer.predictors.cleanup import cleanup_halo
 from segtransfer.predictors.predictor import Predictor
 from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
+from segtransfer.samples.points import viewed_key, viewed_tile
 from segtransfer.tiles.workers import map_bounded
 
 _SIDE = 128  # grid points
@@ -33,7 +34,7 @@ class Previewer:
         """Return the region, or its middle if the whole would be slow or overflow the cache."""
         resampled = model.segmenter(self.image).resampled(frame)
         halo = np.multiply(cleanup_halo(model.predictor.cleanup, resampled.depth), 2)
-        point_bytes = 4 * model.predictor.dimensions + 5
+        point_bytes = 4 * model.predictor.operator.count + 5
         most_points = min(_MOST_POINTS, CACHE.limit / point_bytes / 2)
         longest = max(shape_of(region))
         while True:
@@ -78,16 +79,15 @@ class Previewer:
             slices = range(grid_points[0].start, grid_points[0].stop)
             nearest = int(resampled.grid_points_of(np.array([region[0].start, 0, 0]))[0])
             stride = 2 if rough and _is_wide(resampled, region) else 1
-            features = _features_key(resampled, predictor)
 
             def score_column(column: Region) -> list[tuple[FeatureBlock, Array]]:
                 progress("Previewing", 0, len(columns))
                 results = []
                 wanted = [nearest] if rough else slices
-                for block in self.embedded(resampled, predictor, wanted, column):
+                for block in self.features(resampled, predictor.operator, wanted, column):
                     part = intersect(block.region, grid_points)
                     inner = relative(part, block.region)
-                    key = (features, model.digest, stride, *((s.start, s.stop) for s in part))
+                    key = ("scores", resampled.key, predictor.digest, stride, repr(part))
                     if (scores := CACHE.get(key)) is None:
                         scores = _score(predictor, block, inner, stride)
                         CACHE.put(key, scores, scores.nbytes)
@@ -101,7 +101,7 @@ class Previewer:
                     ]
                 return results
 
-            side = (predictor.operator.grid or (1, _SIDE, _SIDE))[1:]
+            side = viewed_tile(predictor.operator)
             columns = list(
                 TileGrid(resampled.shape, (resampled.shape[0], *side)).overlapping(grid_points)
             )
@@ -109,33 +109,29 @@ class Previewer:
                 progress("Previewing", done, len(columns))
                 yield from parts
 
-        return segmenter.compute(frame, region, scored)
+        return segmenter.compute(frame, region, scored, flat=rough)
 
-    def embedded(
+    def features(
         self,
         resampled: ResampledImage,
-        predictor: Predictor,
+        operator: BlockOperator,
         slices: Sequence[int],
         column: Region,
     ) -> list[FeatureBlock]:
-        """Return one tile's embedding, slice by slice, computing those not cached."""
-        features = _features_key(resampled, predictor)
-        keys = {z: (features, z, column[1].start, column[2].start) for z in slices}
+        """Return one tile's features, slice by slice, computing those not cached."""
+        corner = (column[1].start, column[2].start)
+        keys = {z: viewed_key(resampled, operator, (z, *corner)) for z in slices}
         feature_blocks = {z: CACHE.get(key) for z, key in keys.items()}
         if missing := [z for z, block in feature_blocks.items() if block is None]:
             for block in resampled.feature_blocks(
-                predictor.operator, (slice(missing[0], missing[-1] + 1), *column[1:])
+                operator, (slice(missing[0], missing[-1] + 1), *column[1:])
             ):
-                planes = block.per_point(predictor.embed(block.features.table))
+                planes = block.per_point(block.features.table)
                 for z, part in _by_slice(block, planes):
                     feature_blocks[z] = part
                     size = part.features.table.nbytes + part.guide.nbytes + part.valid.nbytes
                     CACHE.put(keys[z], part, size)
         return [block for block in feature_blocks.values() if block is not None]
-
-
-def _features_key(resampled: ResampledImage, predictor: Predictor) -> Hashable:
-    return ("preview", resampled.key, predictor.embedding_digest)
 
 
 def _is_wide(resampled: ResampledImage, region: Region) -> bool:
@@ -153,7 +149,8 @@ def _by_slice(block: FeatureBlock, planes: Array) -> Iterator[tuple[int, Feature
 def _score(predictor: Predictor, block: FeatureBlock, inner: Region, stride: int) -> Array:
     planes = block.per_point(block.features.table)[:, *inner]
     chosen = np.ascontiguousarray(planes[..., ::stride, ::stride])
-    scores = predictor.score(chosen.reshape(len(chosen), -1)).reshape(-1, *chosen.shape[1:])
+    scores = predictor.score(predictor.embed(chosen.reshape(len(chosen), -1)))
+    scores = scores.reshape(-1, *chosen.shape[1:])
     if stride == 1:
         return scores
     height, width = planes.shape[2:]

@@ -108,12 +108,14 @@ class Segmenter:
             points = tuple(along.source for along in resampled.taps_to(region))
             resampled.prefetch(points, self.predictor.halo(resampled.depth))
 
-    def compute(self, frame: int, region: Region, scored: Scored | None = None) -> dict[str, Array]:
-        """Return the layers on any region of voxels; ``scored`` lets a viewer reuse features."""
+    def compute(
+        self, frame: int, region: Region, scored: Scored | None = None, flat: bool = False
+    ) -> dict[str, Array]:
+        """Return the layers on any region of voxels. The further arguments are ``log_odds``'s."""
         resampled = self.resampled(frame)
         taps = resampled.taps_to(region)
         points = tuple(along.source for along in taps)
-        odds, near_blanks = self.predictor.log_odds(resampled, points, scored)
+        odds, near_blanks = self.predictor.log_odds(resampled, points, scored, flat)
         layers = self._at_full_resolution(odds, taps)
         layers = as_blocks(layers) if near_blanks else layers
         for z, blank in enumerate(resampled.blank_slices(region) if near_blanks else ()):

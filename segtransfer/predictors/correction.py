@@ -48,7 +48,7 @@ class ClickCorrection(Predictor):
         self.base, self.expansion = base, expansion
         self.operator, self.cleanup, self.threshold = base.operator, base.cleanup, base.threshold
         self.class_count, self.dimensions = base.class_count, base.dimensions
-        self.sigma, self.embedding_digest = expansion.sigma, base.embedding_digest
+        self.sigma = expansion.sigma
         numbers = arrays_digest(expansion.vectors, expansion.weights, expansion.biases)
         self.digest = f"{base.digest} {self.sigma} {numbers}"
 

@@ -22,8 +22,8 @@ class Predictor(Protocol):
     """Gives each class's log-odds on the working grid. It never changes, and can be pickled.
 
     It works in three steps: its ``operator`` runs on the pixels, ``embed`` takes the result to a
-    space in which similar grid points lie close, and ``score`` judges them there. A click changes
-    only the last step, so a viewer keeps the embedding.
+    space in which similar grid points lie close, and ``score`` judges them there. A click leaves
+    the first step as it is, so a viewer keeps its results.
 
     Attributes
     ----------
@@ -31,8 +31,8 @@ class Predictor(Protocol):
         The probability above which a voxel is best taken for foreground.
     sigma
         The distance in the embedding over which a click acts.
-    digest, embedding_digest
-        Equal for predictors that give equal scores, and for those that give equal embeddings.
+    digest
+        Equal for predictors that give equal scores.
     """
 
     operator: BlockOperator
@@ -42,7 +42,6 @@ class Predictor(Protocol):
     threshold: float
     sigma: float
     digest: str
-    embedding_digest: str
 
     @abstractmethod
     def embed(self, table: Array) -> Array:
@@ -61,10 +60,18 @@ class Predictor(Protocol):
         return tuple(np.add(self.operator.halo(depth), cleanup_halo(self.cleanup, depth)).tolist())
 
     def log_odds(
-        self, resampled: ResampledImage, region: Region, scored: Scored | None = None
+        self,
+        resampled: ResampledImage,
+        region: Region,
+        scored: Scored | None = None,
+        flat: bool = False,
     ) -> tuple[Array, bool]:
-        """Return the (classes, z, y, x) log-odds of some grid points, and if blanks are near."""
-        outer = grow(region, cleanup_halo(self.cleanup, resampled.depth), resampled.shape)
+        """Return the (classes, z, y, x) log-odds of some grid points, and if blanks are near.
+
+        ``flat`` cleans up each slice alone.
+        """
+        depth = None if flat else resampled.depth
+        outer = grow(region, cleanup_halo(self.cleanup, depth), resampled.shape)
         scores = np.empty((self.class_count, *shape_of(outer)), np.float32)
         guide, valid = np.empty(scores.shape[1:], np.float32), np.empty(scores.shape[1:], bool)
         near_blanks = False
@@ -72,7 +79,7 @@ class Predictor(Protocol):
             place = relative(block.region, outer)
             scores[:, *place], guide[place], valid[place] = values, block.guide, block.valid
             near_blanks |= block.near_blanks
-        odds = cleaned_log_odds(scores, guide, valid, self.cleanup, resampled.depth)
+        odds = cleaned_log_odds(scores, guide, valid, self.cleanup, depth)
         sharpen_lines(odds, self.cleanup, resampled.scale)
         inner = relative(region, outer)
         odds, valid = odds[:, *inner], valid[inner]

@@ -2,14 +2,14 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
 from segtransfer._cache import CACHE
-from segtransfer._types import Array, Progress
+from segtransfer._types import Array, Progress, Shape
 from segtransfer.features.extractor import BlockOperator
-from segtransfer.preprocess.resampled import ResampledImage
+from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
 from segtransfer.samples.domain import CLICK, SCRIBBLE, Labelled
 from segtransfer.tiles.workers import map_bounded
 
@@ -19,9 +19,21 @@ MOST_CLICKS = 5000
 _SCRIBBLE_SPACING = 2  # grid points; neighbours have nearly the same features
 _MOST_SCRIBBLED = 3000  # in one call, which a fit takes in a tenth of a second
 _NEIGHBOURHOOD = (1, 96, 96)  # points within one are computed together
+_VIEWED = (1, 128, 128)
 
 ResampledImages = Callable[[int, int], ResampledImage]
 """Gives the resampled image for an image's number and a frame."""
+
+
+def viewed_tile(operator: BlockOperator) -> Shape:
+    """Return the (y, x) size of the tiles whose features a viewer keeps in the cache."""
+    return (operator.grid or _VIEWED)[1:]
+
+
+def viewed_key(resampled: ResampledImage, operator: BlockOperator, at: Sequence[int]) -> Hashable:
+    """Return the key of the one-slice ``FeatureBlock`` that holds a grid point."""
+    tile = np.floor_divide(at, (1, *viewed_tile(operator))).tolist()
+    return ("viewed", resampled.key, operator.digest, *tile)
 
 
 def compute_point_features(
@@ -32,10 +44,23 @@ def compute_point_features(
     features = np.full((len(points), count), np.nan, np.float32)
     grid_points, keys = _grid_points(points, resampled), []
     groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
+
+    def take_features(rows: list[int], blocks: Iterable[FeatureBlock]) -> None:
+        for block in blocks:
+            local = grid_points[rows, 2:] - [part.start for part in block.region]
+            here = np.asarray(((local >= 0) & (local < block.valid.shape)).all(axis=1))
+            flat = np.ravel_multi_index(tuple(local[here].T), block.valid.shape)
+            valid = block.valid.ravel()[flat]
+            features[np.array(rows)[here][valid]] = block.samples(flat[valid], count)
+        for row in rows:
+            CACHE.put(keys[row], features[row].copy(), features[row].nbytes)
+
     for row, (image, frame, *grid_point) in enumerate(grid_points.tolist()):
         keys.append(("point", operator.digest, resampled(image, frame).key, *grid_point))
         if (known := CACHE.get(keys[row])) is not None:
             features[row] = known
+        elif viewed := CACHE.get(viewed_key(resampled(image, frame), operator, grid_point)):
+            take_features([row], [viewed])
         else:
             box = operator.grid or _NEIGHBOURHOOD
             key = (image, frame, *np.floor_divide(grid_point, box).tolist())
@@ -45,14 +70,7 @@ def compute_point_features(
         places = grid_points[rows, 2:]
         region = tuple(map(slice, places.min(axis=0).tolist(), (places.max(axis=0) + 1).tolist()))
         image, frame = grid_points[rows[0], :2].tolist()
-        for block in resampled(image, frame).feature_blocks(operator, region):
-            local = places - [part.start for part in block.region]
-            here = np.asarray(((local >= 0) & (local < block.valid.shape)).all(axis=1))
-            flat = np.ravel_multi_index(tuple(local[here].T), block.valid.shape)
-            valid = block.valid.ravel()[flat]
-            features[np.array(rows)[here][valid]] = block.samples(flat[valid], count)
-        for row in rows:
-            CACHE.put(keys[row], features[row].copy(), features[row].nbytes)
+        take_features(rows, resampled(image, frame).feature_blocks(operator, region))
 
     for done, _ in enumerate(map_bounded(compute_features, groups.values()), 1):
         progress("Reading around the clicks", done, len(groups))

@@ -180,16 +180,16 @@ def test_encoding_goes_outwards_gives_way_and_spares_the_preview(em, tmp_path, m
     image = open_image(em.pixels[:15:3, :64, :64], spacing=(30, 10, 10))
     clicks = [(2, 9, 9, 1), (2, 40, 40, 0)]
     model = train(image, None, "structures", clicks=clicks, scale=1, polarity="dark")
-    view, slices, embedded = Viewport(0, np.s_[3:4, 0:64, 0:64]), [], Previewer.embedded
+    view, slices, features = Viewport(0, np.s_[3:4, 0:64, 0:64]), [], Previewer.features
     has_begun, may_go_on = threading.Event(), threading.Event()
 
-    def watched(self, resampled, predictor, wanted, column):
+    def watched(self, resampled, operator, wanted, column):
         slices.extend(wanted)
         has_begun.set()
         assert may_go_on.wait(60)
-        return embedded(self, resampled, predictor, wanted, column)
+        return features(self, resampled, operator, wanted, column)
 
-    monkeypatch.setattr(Previewer, "embedded", watched)
+    monkeypatch.setattr(Previewer, "features", watched)
     encoding = BackgroundEncoding(image, (errors := []).append)
     encoding.follow(model, view)
     assert has_begun.wait(60)

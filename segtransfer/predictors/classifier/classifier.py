@@ -54,8 +54,7 @@ class Classifier(Predictor):
         self.sigma = float(np.linalg.norm([expansion.sigma for expansion in expansions]))
         space = arrays_digest(*(array for p in projections for array in (p.matrix, p.shift)))
         numbers = arrays_digest(*(a for e in expansions for a in (e.vectors, e.weights, e.biases)))
-        self.embedding_digest = f"{extractors.digest} {space}"
-        self.digest = f"{self.embedding_digest} {self.sigma} {numbers}"
+        self.digest = f"{extractors.digest} {space} {self.sigma} {numbers}"
 
     def embed(self, table: Array) -> Array:
         pairs = zip(self.machines, self.extractors.spans, strict=True)

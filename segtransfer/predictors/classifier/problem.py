@@ -1,7 +1,7 @@
 """The samples that one SVM is fitted to, and its solution by ``SharedSVC``."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,19 +44,24 @@ class Function(NamedTuple):
         return kernel.expand(samples, self.vectors, self.weights) + self.bias
 
 
-def solve(problem: Problem, label: int, offset: Array | None = None) -> Function:
-    """Fit one class against the rest, on top of the samples' scores ``offset``."""
+def new_solver(problem: Problem) -> Any:
     from segtransfer.svm.shared import SharedSVC  # segmenting should not wait for scikit-learn
 
+    sigma, shared_bias = problem.kernel.sigma, problem.shared_bias
+    return SharedSVC(sigma=sigma, tol=1e-2, shared_bias=shared_bias, warm_start=True)
+
+
+def solve(problem: Problem, label: int, offset: Array | None = None, warm: Any = None) -> Function:
+    """Fit one class against the rest, on top of the samples' scores ``offset``.
+
+    ``warm`` is a ``new_solver``, which goes on from its last problem if that had the same samples.
+    """
     domain = np.repeat(np.arange(len(problem.tables)), [len(t.labels) for t in problem.tables])
     samples, labels, costs = map(np.concatenate, zip(*problem.tables, strict=True))
     present = np.union1d([0], domain)
-    fitted = SharedSVC(
-        sigma=problem.kernel.sigma,
-        tol=1e-2,
-        coupling=problem.coupling[np.ix_(present, present)],
-        shared_bias=problem.shared_bias,
-    ).fit(samples, np.where(labels == label, 1.0, -1.0), domain, cost=costs, offset=offset)
+    fitted = warm or new_solver(problem)
+    fitted.coupling = problem.coupling[np.ix_(present, present)]
+    fitted.fit(samples, np.where(labels == label, 1, -1), domain, cost=costs, offset=offset)
     weights = fitted.weights_[0, :, 0]
     used = weights != 0
     return Function(fitted.support_vectors_[used], weights[used], float(fitted.intercept_[0, 0]))

@@ -42,8 +42,7 @@ def common_space(domains: Sequence[Domain], recipe: Recipe) -> list[Projection]:
     """Standardise each domain on its own; then shrink the directions in which objects vary
     among themselves, or with the brightness of the image.
 
-    The result does not depend on the target's clicks, so projected features can be kept between
-    them. The target's samples have a total variance of 1, or less if its objects are very rare.
+    The target's samples get a total variance of 1, or less if its objects are very rare.
     """
     learner, objects = recipe.learner, []
     usable = np.all([domain.deviation > 0 for domain in domains], axis=0)

@@ -10,7 +10,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from segtransfer._types import Array
-from segtransfer.predictors.classifier.problem import DomainSamples, Function, Problem, solve
+from segtransfer.predictors.classifier.problem import (
+    DomainSamples,
+    Function,
+    Problem,
+    new_solver,
+    solve,
+)
 from segtransfer.svm.kernels import Kernel
 
 _POINTS, _ASSUMED, _MOST_LABELLED = 600, 60, 300
@@ -62,13 +68,14 @@ def fit_with_points(
     ``cost`` is that of a click, times the objects' rarity.
     """
     quick = [one._replace(tables=list(map(_thinned, one.tables))) for one in problems]
+    solvers = list(map(new_solver, problems))
 
     def with_points(some: Sequence[Problem], votes: Array) -> list[Problem]:
         """A vote's sign is a point's class, and its size the cost."""
-        used, result = np.abs(votes) > 1e-3, []
+        result = []
         for problem, samples in zip(some, points, strict=True):
             target, *references = problem.tables
-            added = (samples[used], label * (votes[used] > 0), np.abs(votes[used]))
+            added = (samples, label * (votes > 0), np.abs(votes))
             joined = DomainSamples(*map(np.concatenate, zip(target, added, strict=True)))
             result.append(problem._replace(tables=[joined, *references]))
         return result
@@ -78,7 +85,8 @@ def fit_with_points(
         return np.mean([f.at(samples, problem.kernel) for f, samples, problem in triples], axis=0)
 
     def scores(some: Sequence[Problem]) -> Array:
-        return mean_score([solve(problem, label) for problem in some])
+        pairs = zip(some, solvers, strict=True)
+        return mean_score([solve(problem, label, warm=solver) for problem, solver in pairs])
 
     marks, count = problems[0].tables[0], len(points[0])
     own = marks.costs[marks.labels == label].sum() / marks.costs.max()

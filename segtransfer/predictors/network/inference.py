@@ -155,7 +155,6 @@ class Network(Predictor):
             across=settings.across, blend=1.0, slope=SURE_LOGIT, sharpen=settings.sharpen
         )
         self.class_count, self.dimensions = unet.architecture.classes, unet.count
-        self.embedding_digest = unet.digest
         self.digest = f"{unet.digest} {settings.across} {settings.sharpen}"
 
     def embed(self, table: Array) -> Array:
