@@ -40,8 +40,8 @@ class Runs(NamedTuple):
 
     def compacted(self) -> tuple["Runs", Array]:
         """Return the runs with values from 1 in place of their own, and those after a 0."""
-        values, small = np.unique(self.values, return_inverse=True)
-        return self._replace(values=small + 1), np.r_[0, values]
+        values = np.unique(self.values)
+        return self._replace(values=np.searchsorted(values, self.values) + 1), np.r_[0, values]
 
     def painted(self, shape: Shape, dtype: Any = np.int32) -> Array:
         """Return the block of this shape that has these runs."""

@@ -14,8 +14,6 @@ from segtransfer.jobs.outputs import check_outputs, write_layer
 from segtransfer.jobs.record import digest
 from segtransfer.jobs.staging import Output, Staging
 from segtransfer.measuring.mask_input import open_mask
-from segtransfer.measuring.meshes import write_meshes
-from segtransfer.measuring.pictures import write_overlay, write_picture
 from segtransfer.measuring.results import Measurements, find_objects, measurements_of
 from segtransfer.measuring.rules import Rules
 from segtransfer.measuring.tracing import root_place, write_tracing
@@ -142,10 +140,16 @@ def measure(
         if "swc" in paths:
             write_tracing(paths["swc"], opened, first, only_first=root is not None)
         if "meshes" in paths:
+            from segtransfer.measuring.meshes import write_meshes
+
             write_meshes(paths["meshes"], opened, objects.store, first, runner)
         if "picture" in paths:
+            from segtransfer.measuring.pictures import write_picture
+
             write_picture(paths["picture"], opened, shown, objects.store, first, runner)
         if "overlay" in paths:
+            from segtransfer.measuring.pictures import write_overlay
+
             write_overlay(paths["overlay"], opened, shown, objects.store, progress)
         staging.publish()
     return result

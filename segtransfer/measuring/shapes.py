@@ -1,7 +1,11 @@
 """The measures that need a whole object at once: its largest diameter, solidity and length."""
 
+import heapq
+from itertools import product
+
 import numpy as np
 
+from segtransfer._jit import jit
 from segtransfer._types import Array
 from segtransfer.filters.runs import exposed_faces, pooled_counts
 from segtransfer.measuring.convex_hull import filled_rows, hull_measures
@@ -42,7 +46,6 @@ def _length(crop: Crop, dims: int, diameter: float, voxel: Array) -> float:
 def _middle_path(crop: Crop, dims: int) -> Array | None:
     """Return the points of the longest path that keeps to the middle, or None for a blob."""
     from scipy import ndimage
-    from skimage.graph import MCP_Geometric
 
     runs, shape, _, steps, _ = crop
     margin = [(int(dims == 3),) * 2, (1, 1), (1, 1)]
@@ -52,15 +55,17 @@ def _middle_path(crop: Crop, dims: int) -> Array | None:
     counts = pooled_counts(runs, shape, factors)[0].astype(np.float32)
     shares, pitch = np.pad(counts / np.float32(factors.prod()), margin), steps * factors
     depth = ndimage.distance_transform_edt(shares >= 0.5, sampling=pitch)
-    seed = np.unravel_index((depth + shares * pitch.min()).argmax(), shares.shape)
-    walker, tips = MCP_Geometric(np.where(shares > 0, 1.0, -1), sampling=tuple(pitch)), [seed]
+    moves = np.array(list(product((-1, 0, 1) if dims == 3 else (0,), (-1, 0, 1), (-1, 0, 1))))
+    strides = (shares[0].size, shares.shape[2], 1)
+    ways = (moves @ np.array(strides), np.linalg.norm(moves * pitch, axis=1))
+    tips = [(depth + shares * pitch.min()).argmax()]
     for _ in range(2):
-        distances = walker.find_costs([tips[-1]])[0]
-        tips.append(np.unravel_index(np.nan_to_num(distances, posinf=-1).argmax(), shares.shape))
-    costs = np.where(shares > 0, (depth / pitch.min() + shares).clip(0.1) ** -2.0, -1)
-    walker = MCP_Geometric(costs, sampling=tuple(pitch))
-    walker.find_costs([tips[1]], [tips[2]])
-    voxels = np.array(walker.traceback(tips[2]))
+        tips.append(_cheapest_paths((shares > 0).ravel() * 1.0, *ways, tips[-1])[0].argmax())
+    costs = (shares > 0) * (depth / pitch.min() + shares).clip(0.1) ** -2.0
+    before, cells = _cheapest_paths(costs.ravel(), *ways, tips[1])[1], [tips[2]]
+    while cells[-1] != tips[1]:
+        cells.append(before[cells[-1]])
+    voxels = np.column_stack(np.unravel_index(cells[::-1], shares.shape))
     path = (voxels - np.array(margin)[:, 0]) * pitch + (pitch - steps) / 2
 
     # Near its ends the path leaves the middle for a corner, so those are drawn anew.
@@ -74,6 +79,26 @@ def _middle_path(crop: Crop, dims: int) -> Array | None:
     tips_of = [(path[0], path[back]), (path[-1], path[-1 - back])]
     first, last = (_exit(crop, end, end - inner) for end, inner in tips_of)
     return np.vstack([first, path, last])
+
+
+@jit()
+def _cheapest_paths(costs: Array, moves: Array, lengths: Array, start: int) -> tuple[Array, Array]:
+    """Return each cell's total from the start, or -1, and the cell before it. A cost of 0 bars.
+
+    This is Dijkstra's algorithm. That of scikit-image holds the GIL, and so idles other workers.
+    """
+    totals, before = np.full(len(costs), -1.0), np.zeros(len(costs), np.int64)
+    totals[start], waiting = 0.0, [(0.0, start)]
+    while waiting:
+        total, cell = heapq.heappop(waiting)
+        for move in range(len(moves) if total == totals[cell] else 0):
+            other = cell + moves[move]
+            if costs[other] > 0:
+                further = total + lengths[move] * (costs[cell] + costs[other]) / 2
+                if totals[other] < 0 or further < totals[other]:
+                    totals[other], before[other] = further, cell
+                    heapq.heappush(waiting, (further, other))
+    return totals, before
 
 
 def _exit(crop: Crop, start: Array, way: Array) -> Array:

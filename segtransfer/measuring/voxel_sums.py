@@ -9,7 +9,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
 
 from segtransfer._grid import grow, relative, shape_of
 from segtransfer._jit import jit
@@ -123,7 +122,11 @@ def crofton_weights(spacing: tuple[float, ...], is_3d: bool) -> tuple[Array, Arr
     normals = directions(dims, 2000)
     crossings_per_area = np.abs(normals @ (half * spacing).T) / np.prod(spacing[-dims:])
     scale = crossings_per_area.mean()
-    areas = nnls(crossings_per_area / scale, np.ones(len(normals)))[0]
+    system = (crossings_per_area / scale, np.ones(len(normals)))
+    if (areas := np.linalg.lstsq(*system)[0]).min() < 0:
+        from scipy.optimize import nnls  # slow to import, and only thick slices need it
+
+        areas = nnls(*system)[0]
     areas /= (crossings_per_area @ areas).mean()
     return steps, np.concatenate([areas, areas[::-1]])
 

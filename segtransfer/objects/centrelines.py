@@ -42,9 +42,7 @@ def thin_3d(mask: Array, steps: Array) -> Array:
     """
     padded = np.pad(mask, 1)
     flat, strides = padded.reshape(-1), np.array(padded.strides)
-    points = np.flatnonzero(flat)
-    z, y, x = np.unravel_index(points, padded.shape)
-    points = points[np.argsort((z % 2 * 4 + y % 2 * 2 + x % 2).astype(np.uint8), kind="stable")]
+    points = _by_parity(padded, np.count_nonzero(mask))
     cube, rates = _CUBE @ strides, (1 + 1e-9) * steps.min() / steps
     has_thick_slices = bool(rates[0] < 2 / 3)
     unchanged, turn = np.zeros(3, bool), 0
@@ -54,11 +52,23 @@ def thin_3d(mask: Array, steps: Array) -> Array:
             before = len(points)
             for side in (-strides[axis], strides[axis]):
                 points = _without_necks(flat, points, cube)
-                _peel(flat, points, cube, side, has_thick_slices, bool(axis == 0))
-                points = points[flat[points]]
+                points = _peeled(flat, points, cube, side, has_thick_slices, bool(axis == 0))
             unchanged[axis] = True
             unchanged &= len(points) == before
     return padded[1:-1, 1:-1, 1:-1]
+
+
+@jit()
+def _by_parity(mask: Array, count: int) -> Array:
+    """Return the flat indices of a mask's voxels, in eight groups."""
+    points, (depth, height, width), found = np.empty(count + 1, np.int64), mask.shape, 0
+    for group in range(8):
+        for z in range(group >> 2, depth, 2):
+            for y in range(group >> 1 & 1, height, 2):
+                for x in range(group & 1, width, 2):
+                    points[found] = (z * height + y) * width + x
+                    found += mask[z, y, x]
+    return points[:count]
 
 
 @jit()
@@ -67,17 +77,21 @@ def _without_necks(flat: Array, points: Array, cube: Array) -> Array:
 
     Keeping those, and not every voxel with one neighbour, stops bumps from growing into spurs.
     """
-    removable = np.empty(len(points), np.bool_)
-    for i, point in enumerate(points):
-        removable[i] = _is_one_piece(_neighbours(flat, point, cube))
-    return points[removable]
+    kept = 0
+    for point in points:
+        is_inside = True
+        for face in (4, 10, 12, 14, 16, 22):
+            is_inside &= flat[np.uint64(point + cube[face])]
+        points[kept] = point
+        kept += is_inside or _is_one_piece(_neighbours(flat, point, cube))
+    return points[:kept]
 
 
 @jit()
-def _peel(
+def _peeled(
     flat: Array, points: Array, cube: Array, side: int, has_thick_slices: bool, along_z: bool
-) -> None:
-    """Remove the simple voxels on one side."""
+) -> Array:
+    """Remove the simple voxels on one side, and return the other points."""
     for point in points[~flat[points + side]]:
         around = _neighbours(flat, point, cube)
         is_kept = has_thick_slices and not around & _SLICE
@@ -85,6 +99,7 @@ def _peel(
             is_kept = _ends_a_line(flat, point, cube, side < 0)
         if not is_kept and _is_simple(around):
             flat[point] = False
+    return points[flat[points]]
 
 
 @jit(_nrt=False)
@@ -111,8 +126,6 @@ def _neighbours(flat: Array, point: int, cube: Array) -> int:
 
 @jit(_nrt=False)
 def _is_one_piece(around: int) -> bool:
-    if around & _FACES == _FACES:  # the common case, deep inside
-        return True
     return around != 0 and _flood(around & -around, around, True) == around
 
 

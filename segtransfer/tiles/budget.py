@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
-import psutil
 from rich.filesize import decimal
 
 from segtransfer._cache import CACHE
 from segtransfer._options import Resources
+from segtransfer.tiles.machine import free_memory
 from segtransfer.tiles.workers import worker_count
 
 logger = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ def cache_bytes(budget: float) -> int:
 def within_memory(resources: Resources, tile_bytes: int, held: int = 0) -> Iterator[int]:
     """Bound the cache, and give as many of the wanted workers as fit beside it, or else one."""
     wanted = worker_count(resources.workers)
-    budget = resources.memory_bytes or _free_memory()
+    budget = resources.memory_bytes or free_memory()
     reserved = BASE_BYTES + held + cache_bytes(budget)
     affordable = (budget - reserved) // tile_bytes
     if affordable < 1:
@@ -44,29 +43,3 @@ def within_memory(resources: Resources, tile_bytes: int, held: int = 0) -> Itera
         )
     with CACHE.limited_to(cache_bytes(budget)):
         yield max(min(wanted, affordable), 1)
-
-
-def _free_memory() -> int:
-    limits = [int(0.9 * psutil.virtual_memory().available), *memory_limits(Path("/"))]
-    if hasattr(psutil, "RLIMIT_RSS"):  # which some batch queues on Linux set
-        limits += [size for size in psutil.Process().rlimit(psutil.RLIMIT_RSS) if size > 0]
-    return min(limits)
-
-
-def memory_limits(root: Path) -> Iterator[int]:
-    """Yield the limits that Linux puts on this process, as in a container or a SLURM job.
-
-    dask's helper misses those of a nested group, and takes most of a second to import.
-    """
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, name = line.split(":", 2)
-            if controllers not in ("", "memory"):
-                continue
-            group = Path(name.lstrip("/"))
-            for folder in (group, *group.parents):
-                for file in ("memory.max", "memory.high", "memory.limit_in_bytes"):
-                    with suppress(OSError, ValueError):  # none is set
-                        yield int(
-                            (root / "sys/fs/cgroup" / controllers / folder / file).read_text()
-                        )

@@ -13,6 +13,7 @@ from typing import Self, TypeVar
 from threadpoolctl import ThreadpoolController
 
 from segtransfer._types import Progress, no_progress
+from segtransfer.tiles.machine import usable_cores
 
 _defaults: list[int | None] = [None]
 _in_pool = threading.local()
@@ -30,15 +31,9 @@ def default_workers(workers: int | None) -> Iterator[None]:
         _defaults.pop()
 
 
-def _usable_cores() -> int:
-    from dask.system import CPU_COUNT  # within a container's quota, or a cluster's allocation
-
-    return int(CPU_COUNT)
-
-
 def worker_count(workers: int | None = None) -> int:
     """Return ``workers``, or the default; that is 1 on a thread that is already one of several."""
-    return workers or getattr(_in_pool, "workers", None) or _defaults[-1] or _usable_cores()
+    return workers or getattr(_in_pool, "workers", None) or _defaults[-1] or usable_cores()
 
 
 @functools.lru_cache(maxsize=1)

@@ -6,8 +6,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from segtransfer._grid import TileGrid, grow, intersect, relative, shape_of
-from segtransfer.tiles.budget import memory_limits
 from segtransfer.tiles.lazy import lazy_layer
+from segtransfer.tiles.machine import core_limits, memory_limits
 from segtransfer.tiles.source import Layer
 from segtransfer.tiles.workers import map_bounded
 
@@ -126,3 +126,19 @@ def test_the_memory_limit_of_an_enclosing_group_is_found(line, file, tmp_path):
         path.write_text(text)
     assert list(memory_limits(tmp_path)) == [4 * 10**9]
     assert list(memory_limits(groups)) == []
+
+
+def test_a_containers_share_of_the_processor_is_found(tmp_path):
+    texts = {
+        "proc/self/cgroup": "3:cpu,cpuacct:/a\n0::/job/step\n",
+        "sys/fs/cgroup/cpu,cpuacct/a/cpu.cfs_quota_us": "-1\n",
+        "sys/fs/cgroup/cpu,cpuacct/a/cpu.cfs_period_us": "100000\n",
+        "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "400000\n",
+        "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000\n",
+        "sys/fs/cgroup/job/step/cpu.max": "max 100000\n",
+        "sys/fs/cgroup/job/cpu.max": "150000 100000\n",
+    }
+    for name, text in texts.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert list(core_limits(tmp_path)) == [4, 2]

@@ -137,7 +137,13 @@ def _voxels_by_segment(skeleton: Skeleton, rows: Array, tips: list[int], steps: 
     owners = np.unique(np.r_[skeleton.owners[kept], catchments[:, 3]], return_inverse=True)[1]
     apart = owners * 4 * (skeleton.radii.max() + steps.max())
     places = np.column_stack([np.r_[skeleton.voxels[kept], catchments[:, :3]] * steps, apart])
-    gaps, nearest = KDTree(places[: len(kept)]).query(places[len(kept) :])
+    line, others = places[: len(kept)], places[len(kept) :]
+    # Most lie on a line themselves, which a sort finds sooner than the tree does.
+    keys = [voxels @ (1 << 42, 1 << 21, 1) for voxels in (skeleton.voxels[kept], catchments[:, :3])]
+    order = np.argsort(keys[0])
+    nearest = order.take(np.searchsorted(keys[0][order], keys[1]), mode="clip")
+    gaps, is_off = np.zeros(len(others)), (line[nearest] != others).any(axis=1)
+    gaps[is_off], nearest[is_off] = KDTree(line).query(others[is_off])
     is_near = gaps <= 2 * skeleton.radii[kept[nearest]]
     sizes = np.bincount(kept[nearest], catchments[:, 4] * is_near, len(rows))
     # A rounded end lies beyond the line, and would widen it. So a tip counts as half a usual step.
