@@ -26,6 +26,8 @@ _FACES_AND_EDGES = int(np.isin(np.abs(_CUBE).sum(axis=1), (1, 2)) @ _BITS)
 _SLICE = int((_CUBE[:, 0] == 0) @ _BITS)
 # Along z, y and x: the bits of a cube that have another after them.
 _NOT_LAST = tuple(int(bits) for bits in (_CUBE.T < 1) @ _BITS)
+_NECK, _NEEDED, _SIMPLE = range(3)
+_KNOWN = 1 << 16  # neighbourhoods whose kind is remembered
 _LEAST_LINE = 5  # thick slices; a shorter line across them is peeled like a bump
 # Thinning peels one layer per pass, so a halo must exceed the thickest ridge's width.
 _HALO_2D = 96
@@ -45,14 +47,15 @@ def thin_3d(mask: Array, steps: Array) -> Array:
     points = _by_parity(padded, np.count_nonzero(mask))
     cube, rates = _CUBE @ strides, (1 + 1e-9) * steps.min() / steps
     has_thick_slices = bool(rates[0] < 2 / 3)
+    known = np.full(_KNOWN, -1, np.int32)
     unchanged, turn = np.zeros(3, bool), 0
     while not unchanged.all():
         turn += 1
         for axis in np.flatnonzero(np.floor(turn * rates) > np.floor((turn - 1) * rates)):
             before = len(points)
             for side in (-strides[axis], strides[axis]):
-                points = _without_necks(flat, points, cube)
-                points = _peeled(flat, points, cube, side, has_thick_slices, bool(axis == 0))
+                points = _without_necks(flat, points, cube, known)
+                points = _peeled(flat, points, cube, known, side, has_thick_slices, bool(axis == 0))
             unchanged[axis] = True
             unchanged &= len(points) == before
     return padded[1:-1, 1:-1, 1:-1]
@@ -72,7 +75,7 @@ def _by_parity(mask: Array, count: int) -> Array:
 
 
 @jit()
-def _without_necks(flat: Array, points: Array, cube: Array) -> Array:
+def _without_necks(flat: Array, points: Array, cube: Array, known: Array) -> Array:
     """Drop for good the voxels where the object is already a line.
 
     Keeping those, and not every voxel with one neighbour, stops bumps from growing into spurs.
@@ -83,13 +86,19 @@ def _without_necks(flat: Array, points: Array, cube: Array) -> Array:
         for face in (4, 10, 12, 14, 16, 22):
             is_inside &= flat[np.uint64(point + cube[face])]
         points[kept] = point
-        kept += is_inside or _is_one_piece(_neighbours(flat, point, cube))
+        kept += is_inside or _kind(_neighbours(flat, point, cube), known) != _NECK
     return points[:kept]
 
 
 @jit()
 def _peeled(
-    flat: Array, points: Array, cube: Array, side: int, has_thick_slices: bool, along_z: bool
+    flat: Array,
+    points: Array,
+    cube: Array,
+    known: Array,
+    side: int,
+    has_thick_slices: bool,
+    along_z: bool,
 ) -> Array:
     """Remove the simple voxels on one side, and return the other points."""
     for point in points[~flat[points + side]]:
@@ -97,7 +106,7 @@ def _peeled(
         is_kept = has_thick_slices and not around & _SLICE
         if is_kept and along_z:
             is_kept = _ends_a_line(flat, point, cube, side < 0)
-        if not is_kept and _is_simple(around):
+        if not is_kept and _kind(around, known) == _SIMPLE:
             flat[point] = False
     return points[flat[points]]
 
@@ -116,7 +125,7 @@ def _ends_a_line(flat: Array, point: int, cube: Array, downwards: bool) -> bool:
     return True
 
 
-@jit(_nrt=False)
+@jit(_nrt=False, forceinline=True)
 def _neighbours(flat: Array, point: int, cube: Array) -> int:
     around: Any = 0
     for k in range(27):
@@ -124,19 +133,23 @@ def _neighbours(flat: Array, point: int, cube: Array) -> int:
     return around & ~(1 << _CENTRE)
 
 
-@jit(_nrt=False)
-def _is_one_piece(around: int) -> bool:
-    return around != 0 and _flood(around & -around, around, True) == around
+@jit(_nrt=False, forceinline=True)
+def _kind(around: int, known: Array) -> int:
+    """Look a neighbourhood up, since smooth outlines have few different ones."""
+    slot = np.uint64(around * 2654435761 >> 24 & _KNOWN - 1)
+    if known[slot] >> 2 != around:
+        known[slot] = around << 2 | _judged(around)
+    return int(known[slot] & 3)
 
 
 @jit(_nrt=False)
-def _is_simple(around: int) -> bool:
-    """Whether the object and the background each form one piece around a voxel."""
-    if not _is_one_piece(around):
-        return False
+def _judged(around: int) -> int:
+    """A voxel is simple if the object and the background each form one piece around it."""
+    if around == 0 or _flood(around & -around, around, True) != around:
+        return _NECK
     open_faces = ~around & _FACES
     reached = _flood(open_faces & -open_faces, ~around & _FACES_AND_EDGES, False)
-    return reached & _FACES == open_faces
+    return _SIMPLE if reached & _FACES == open_faces else _NEEDED
 
 
 @jit(_nrt=False)
