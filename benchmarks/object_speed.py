@@ -1,9 +1,10 @@
 """The cost of ``measure``: beside scikit-image, beside an earlier release, and on hard shapes.
 
-    python benchmarks/object_speed.py [peer] [release] [hard] [--release FOLDER]
+    python benchmarks/object_speed.py [peer] [release] [start] [hard] [--release FOLDER]
 
 FOLDER holds the ``segtransfer`` package of the release, as ``git archive`` unpacks it. Times are
-processor seconds with one worker, and ours include the start of the process.
+processor seconds with one worker, and ours include the start of the process. Against the
+release, they are the best of several runs in turns.
 """
 
 import argparse
@@ -63,14 +64,20 @@ def peer_rows(folder, release):
 
 
 def release_rows(folder, release):
-    if release is None:
-        raise SystemExit("Give --release FOLDER.")
     for work, mask, options in (
         ("200,000 tiny objects", specks(200_000), []),
         ("`--ridges`, a dense network of 17 M voxels", network((64, 512, 512)), ["--ridges"]),
     ):
-        ours, theirs = (cost(folder, mask, *options, package=at) for at in (None, release))
-        yield work, "the release", ours.cpu_seconds, theirs.cpu_seconds
+        costs = [cost(folder, mask, *options, package=at) for at in (None, release) * 2]
+        yield work, "the release", *(min(one.cpu_seconds for one in costs[n::2]) for n in (0, 1))
+
+
+def start_rows(folder, release):
+    """Both run one model of the release. These are seconds on the clock, with all cores."""
+    model = Path(__file__).resolve().parents[1] / "tests/released/4d7ddea/models/mitochondria.model"
+    command = ("segment", model, part("epfl", "test").entries[0].image, "-o", folder / "mask.tif")
+    costs = [run(*command, folder=at).seconds for at in (None, release) * 6]
+    yield "a learnt `segment`, 31 M voxels", "the release", min(costs[::2]), min(costs[1::2])
 
 
 def hard_rows(folder, release):
@@ -88,7 +95,7 @@ def hard_rows(folder, release):
         yield f"{work}: {peak}", "a tenth of it", large.cpu_seconds, small.cpu_seconds
 
 
-PARTS = {"peer": peer_rows, "release": release_rows, "hard": hard_rows}
+PARTS = {"peer": peer_rows, "release": release_rows, "start": start_rows, "hard": hard_rows}
 
 
 def main():
@@ -96,6 +103,8 @@ def main():
     parser.add_argument("parts", nargs="*", default=["peer", "hard"])
     parser.add_argument("--release", type=Path)
     arguments = parser.parse_args()
+    if {"release", "start"} & {*arguments.parts} and arguments.release is None:
+        parser.error("Give --release FOLDER.")
     print("| work | beside | ours (s) | that (s) | that over ours |\n" + "|---" * 5 + "|")
     for name in arguments.parts:
         with tempfile.TemporaryDirectory() as folder:

@@ -40,6 +40,7 @@ def mismatch(model: ModelState, image: Image) -> float | None:
     calibration, filters = model.target.calibration, Extractors(model.extractors.parts[:1])
     resampled = ResampledImage(image, 0, model.recipe, calibration)
     count = _PATCHES_OF_LINES if resampled.normalisation.by_lines else _PATCHES
+    resampled = resampled.for_patches(filters, _PATCH_SIDE, count)
     regions = itertools.islice(resampled.spread_patches(_PATCH_SIDE, count, 0), count)
     blocks = (block for region in regions for block in resampled.feature_blocks(filters, region))
     patches = [

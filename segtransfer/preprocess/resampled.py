@@ -20,6 +20,7 @@ from segtransfer._grid import (
     shifted,
     spread_order,
     spread_patches,
+    whole,
 )
 from segtransfer._types import Array, Region, Shape
 from segtransfer.features.extractor import BlockOperator, FeatureTable
@@ -114,6 +115,7 @@ class ResampledImage:
             max(1, math.ceil(length / step - 0.01))
             for length, step in zip(image.spatial_shape, self.step, strict=True)
         )
+        self._held: Pixels | None = None
         self.channels, self._further = recipe.intensity.channels, list[ResampledImage]()
         others = [number for number in range(image.channels) if number != statistics.channel]
         for number in others[: self.channels - 1] if image.channels > 1 else ():
@@ -175,6 +177,15 @@ class ResampledImage:
         for number in itertools.cycle(spread_order(len(places))):
             voxel = np.array([random.integers(part.start, part.stop) for part in places[number]])
             yield block_around(self.grid_points_of(voxel), (1, size, size), self.shape)
+
+    def for_patches(self, operator: BlockOperator, size: int, count: int) -> "ResampledImage":
+        """Return a copy that holds all its pixels, if the patches and their halos are more."""
+        sides = np.add((1, size, size), np.multiply(operator.halo(self.depth), 2))
+        if math.prod(self.shape) > count * int(np.minimum(sides, self.shape).prod()):
+            return self
+        held = copy.copy(self)
+        held._held = self.pixels(whole(self.shape))  # noqa: SLF001
+        return held
 
     def nearest_tile(self, patch: Region, operator: BlockOperator) -> Region:
         """Move a patch onto one fixed tile of that size, as it would otherwise pay for four."""
@@ -269,6 +280,10 @@ class ResampledImage:
 
     def pixels(self, grid_points: Region) -> Pixels:
         """Return the working pixels of some grid points. Channels that the image lacks are 0."""
+        if self._held is not None:
+            y, x = (slice(s.start * self.pool, s.stop * self.pool) for s in grid_points[1:])
+            (values, valid, has_blanks), part = self._held, (grid_points[0], y, x)
+            return Pixels(values[:, *part].copy(), valid[part], has_blanks)
         grey = self.channel_pixels(grid_points)
         if self.channels == 1:
             return grey._replace(values=grey.values[None])

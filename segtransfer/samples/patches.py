@@ -136,10 +136,11 @@ def _compute(
     frames: Sequence[Frame], operator: BlockOperator, size: int, seed: int, progress: Progress
 ) -> list[Patch]:
     def compute_features(place: tuple[int, Region]) -> list[Patch]:
-        feature_blocks = frames[place[0]].resampled.feature_blocks(operator, place[1])
+        feature_blocks = images[place[0]].feature_blocks(operator, place[1])
         return [Patch(place[0], block) for block in feature_blocks if block.valid.any()]
 
     each = math.ceil(_PATCHES / len(frames))
+    images = list(map_bounded(lambda one: one.resampled.for_patches(operator, size, each), frames))
     streams = [
         frame.resampled.spread_patches(size, each, seed * len(frames) + number)
         for number, frame in enumerate(frames)
