@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -97,6 +98,8 @@ def main(args: Sequence[str] | None = None) -> int:
     if args is None:  # the process is ours, and imports and the exit would mostly seek garbage
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        # Tiles run side by side, and BLAS's own idle threads would spin as it is loaded.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     words = with_optional_values(sys.argv[1:] if args is None else args)
     try:
         # A quoted glob is one stack, so Windows must not expand it either.
