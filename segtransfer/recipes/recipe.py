@@ -107,6 +107,7 @@ class NetworkSettings:
     pixels: Annotated[int, between(10**5, 10**9)] = 12_000_000
     enough_labels: Annotated[int, between(1, 10**9)] = 60_000
     rounds: Annotated[int, between(1, 20)] = 1
+    boundary: Annotated[float, between(0, 10)] = 0.0
     rate: Annotated[float, between(1e-5, 0.1)] = 4e-3
     dice: Annotated[float, between(0, 10)] = 0.0
     augmentation: Literal["tissue", "structures", "lines"] = "tissue"

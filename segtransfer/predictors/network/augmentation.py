@@ -44,7 +44,7 @@ class _Changes(NamedTuple):
 
 _CHANGES = {
     "lines": _Changes(0.2, 0.5, 0.2, 0.08, 0.3, 0.7, blurs_noise=True),
-    "structures": _Changes(0.5, 0.2, 0.06, 0.2, 0.25, 0.6, curve=0.05),
+    "structures": _Changes(0.25, 0.2, 0.06, 0.2, 0.25, 0.6, own_brightness=0.15, curve=0.06),
     "tissue": _Changes(0.4, 0.2, 0.06, 0.2, 0.25, 0.6, own_brightness=0.3, curve=0.07),
 }
 

@@ -29,7 +29,7 @@ _SUMMARY_SPREAD = 0.5  # of all its features together, in scores
 
 
 class _TorchUNet(nn.Module):
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, has_boundary: bool = False) -> None:
         super().__init__()
         self.architecture, self.kernels, self.norms = architecture, nn.ModuleDict(), nn.ModuleDict()
         for name, layer in architecture.layers().items():
@@ -37,6 +37,9 @@ class _TorchUNet(nn.Module):
             if not layer.is_plain:
                 self.norms[name] = nn.BatchNorm2d(layer.outputs, NORM_EPSILON)
         nn.init.constant_(self.tensors()["head.bias"], -2.0)  # objects are rare
+        if has_boundary:  # only to learn from, so it is not saved
+            self.boundary = nn.Conv2d(architecture.widths[0], 1, 1)
+            nn.init.constant_(self.boundary.get_parameter("bias"), -2.0)
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """Return the live tensors, under their names in the model file."""
@@ -97,7 +100,7 @@ def train_network(
     if settings.painted_lines and is_taught and architecture.classes == architecture.pool == 1:
         painted = (settings.painted_lines, painted_sheets(random))
     with _repeatable(seed):
-        network = _TorchUNet(architecture)
+        network = _TorchUNet(architecture, settings.boundary > 0)
         for name, tensor in network.tensors().items():
             if name in start and start[name].shape == tensor.shape:
                 tensor.copy_(torch.tensor(start[name]))
@@ -149,14 +152,24 @@ def _optimised(
         falling = 0.5 + 0.5 * np.cos(np.pi * max(step / steps - 0.15, 0) / 0.85)
         optimiser.param_groups[0]["lr"] = settings.rate * float(min(rising, falling))
         pixels, probabilities, weights = batches.draw()
-        logits, _ = network(pixels)
-        loss = _loss(
-            logits, probabilities.to(logits.device), weights.to(logits.device), settings.dice
-        )
+        logits, last = network(pixels)
+        probabilities, weights = probabilities.to(logits.device), weights.to(logits.device)
+        loss = _loss(logits, probabilities, weights, settings.dice)
+        if settings.boundary:
+            change = (_highest_near(probabilities) + _highest_near(-probabilities)).amax(1, True)
+            with quick_precision():
+                found = network.boundary(last).float()
+            loss += settings.boundary * _loss(
+                found, change, -_highest_near(-weights), settings.dice
+            )
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
         yield step
+
+
+def _highest_near(planes: torch.Tensor) -> torch.Tensor:
+    return functional.max_pool2d(planes, 3, 1, 1)
 
 
 def _loss(
