@@ -179,8 +179,9 @@ def _numbered(points: Sequence[Array]) -> Array:
 
 
 def _warped(planes: torch.Tensor, mapping: Array, side: int) -> Array:
-    matrix = torch.from_numpy(mapping.astype(np.float32))[None]
-    places = functional.affine_grid(matrix, [1, 1, side, side], align_corners=False)
+    along = np.linspace(1 / side - 1, 1 - 1 / side, side, dtype=np.float32)
+    of_x, of_y, shift = mapping.astype(np.float32).T[..., None, None]
+    places = torch.from_numpy(of_x * along + (of_y * along[:, None] + shift)).permute(1, 2, 0)[None]
     return functional.grid_sample(
         planes[None], places, padding_mode="reflection", align_corners=False
     ).numpy()
