@@ -11,6 +11,7 @@ from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.domain import Domain
 
 _FLOOR = 0.05
+_WITHOUT_MARKS = 1.25  # more whitening, as nothing else then shows how the target's objects vary
 _MOST_OBJECT_VARIANCE = 1.5  # it is about 1 where objects are common
 
 
@@ -60,7 +61,8 @@ def common_space(domains: Sequence[Domain], recipe: Recipe) -> list[Projection]:
         nuisance = _covariance(np.concatenate(objects or [everything]))
         nuisance += learner.drift * drift.T @ drift / max(len(drift), 1)
         variances, axes = np.linalg.eigh(nuisance)
-        mixing = axes * (np.maximum(variances, 0) + _FLOOR) ** -learner.whitening
+        power = learner.whitening * (1 if len(domains[0].labelled) else _WITHOUT_MARKS)
+        mixing = axes * (np.maximum(variances, 0) + _FLOOR) ** -power
         spread = _covariance(np.concatenate([everything, *objects]) @ mixing)
         mixing = mixing @ np.linalg.eigh(spread)[1][:, ::-1][:, : learner.dimensions]
     mixing /= np.sqrt((everything @ mixing).var(axis=0).sum()) or 1
