@@ -58,6 +58,8 @@ def main(arguments: "list[str]") -> int:
         return 0
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the child too: let it tidy up
     if arguments[0] == "test":
+        # Tests run side by side, and threads that wait for a busy core make learning crawl.
+        os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
         return subprocess.call([PYTHON, "-m", "pytest", *SIDE_BY_SIDE, *arguments[1:]], cwd=ROOT)
     return subprocess.call([PYTHON, "-P", "-m", "segtransfer", *arguments])
 

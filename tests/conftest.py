@@ -1,7 +1,6 @@
 """Small synthetic domains, and models trained on them once."""
 
 import logging
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +16,6 @@ from segtransfer.features.pretrained import FOLDER_VARIABLE, WeightsUnavailable
 VIEWED_SHAPE = (12, 160, 192)
 SLOWEST = ("plugin", "model")
 
-# PyTorch's idle threads would otherwise spin, on cores that other tests need.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 _KernelCache.has_said = True  # or the note would join the output of whichever test compiles
 
 

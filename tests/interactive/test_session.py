@@ -51,6 +51,16 @@ def test_a_new_model_reuses_the_features_and_gives_its_own_mask(image, reference
     assert expected.any() and (rough == expected).mean() > 0.9
 
 
+def test_a_click_in_the_view_takes_its_features_from_there(image, reference, monkeypatch):
+    first, clicks = reference.adapt(image), [(REGION[0].start, 53, 67, 1)]
+    with CACHE.limited_to(0):
+        expected = first.adapt(image, clicks).target.labelled.features
+    Previewer(image).view(first, REGION)
+    monkeypatch.delattr(ResampledImage, "feature_blocks")
+    found = first.adapt(image, clicks).target.labelled.features
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
 def test_a_cache_too_small_for_the_view_stays_in_bounds_and_right(image, reference):
     model = reference.adapt(image)
     with CACHE.limited_to(2**22):

@@ -1,6 +1,7 @@
 """ONNX Runtime must compute what PyTorch trained, and reach no further than the halo says."""
 
 import pickle
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -39,7 +40,7 @@ def features(network, pixels):
 
 @pytest.mark.parametrize("architecture", KINDS)
 def test_both_libraries_agree(architecture, monkeypatch):
-    monkeypatch.setattr("segtransfer.predictors.network.training._has_bfloat16", lambda: False)
+    monkeypatch.setattr("segtransfer.predictors.network.training.quick_precision", nullcontext)
     network, twin = random_network(architecture), _TorchUNet(architecture).eval()
     for name, tensor in twin.tensors().items():
         tensor.copy_(torch.from_numpy(network.weights[name]))

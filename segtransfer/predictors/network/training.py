@@ -1,5 +1,6 @@
 """Train the U-Net with PyTorch, which nothing else in the package needs."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -127,8 +128,9 @@ def _finished(network: _TorchUNet, batches: Batches) -> UNet:
 @contextmanager
 def _repeatable(seed: int) -> Iterator[None]:
     """Seed PyTorch and bound its threads, and leave the caller's settings as they were."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(min(worker_count(), _MOST_THREADS))
+    threads, asked = torch.get_num_threads(), os.environ.get("OMP_NUM_THREADS", "")
+    most = max(int(asked), 1) if asked.isdecimal() else _MOST_THREADS
+    torch.set_num_threads(min(worker_count(), most, _MOST_THREADS))
     try:
         with (
             torch.random.fork_rng(devices=[]),
