@@ -1,6 +1,6 @@
 """IoU of the outline that one simulated click gives, in its slice and through the stack.
 
-    python benchmarks/outlining.py [--development] [--without-weights] [--model MODEL] [--count 20]
+    python benchmarks/outlining.py [--development] [--without-weights] [--model MODEL] [--count 30]
 
 Objects are drawn at random from the true labels. A click is a random voxel of the object's middle,
 where it is at least 0.6 times as deep as at its deepest. Specks of under 60 pixels in a slice, or
@@ -86,7 +86,7 @@ def main():
     parser.add_argument("--development", action="store_true")
     parser.add_argument("--without-weights", action="store_true")
     parser.add_argument("--model", help="its scores choose among the proposals")
-    parser.add_argument("--count", type=int, default=20, help="objects in a slice; half in a stack")
+    parser.add_argument("--count", type=int, default=30, help="objects in a slice; half in a stack")
     parser.add_argument("--only", nargs="+", default=(), help="sets, or slice or stack")
     options = parser.parse_args()
     logging.disable(logging.WARNING)

@@ -11,11 +11,15 @@ import argparse
 import logging
 import sys
 
-from dask_jobqueue import SLURMCluster
 from rich.console import Console
 from rich.progress import Progress
 
 from segtransfer import InputError, load_model
+
+try:
+    from dask_jobqueue import SLURMCluster
+except ImportError:
+    sys.exit(f'This needs the extra cluster: {sys.executable} -m pip install "dask-jobqueue>=0.9"')
 
 
 def parse_arguments() -> argparse.Namespace:

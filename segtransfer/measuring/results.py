@@ -160,8 +160,8 @@ def total_rows(totals: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield f"number per {size_unit}", f"{totals['number_per_volume']:.3g}, from {corrected}"
         if (mean := totals["corrected_mean_volume"]) is not None:
             text = f"{mean:.3g} {size_unit}, corrected for the border"
-            if (whole := totals["objects"] - totals["objects_at_border"]) < totals["objects"] / 2:
-                text += f", but unreliable, as it rests on {counted(max(whole, 0), 'whole object')}"
+            if (whole := totals.get("whole_objects", math.inf)) < totals["objects_at_border"]:
+                text += f", but unreliable, as it rests on {counted(whole, 'whole object')}"
             yield f"mean {extent}", text
     if totals.get("fibres"):
         fibres = counted(totals["fibres"], "whole fibre")

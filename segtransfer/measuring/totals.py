@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 _CORRECTED = ("volume", "surface", "feret", "length")
 _SUMS = (
-    *("objects", "specks", "cut", "count", "voxels", "listed_volume", "weight"),
+    *("objects", "specks", "cut", "whole", "count", "voxels", "listed_volume", "weight"),
     *(f"weighted_{name}" for name in _CORRECTED),
     *("fibres", "g_ratio", "length", "tube", "branch_points", "tips"),
     *("arc", "chord", "arc_times_tortuosity"),
@@ -111,6 +111,7 @@ def _add_frame(
         "objects": frame.is_listed,
         "specks": frame.is_listed & (rows["voxels"] < speck_voxels),
         "cut": frame.is_cut,
+        "whole": ~frame.is_cut,
         "count": frame.counts,
         "listed_volume": volumes * frame.is_listed,
         "weight": weights,
@@ -152,6 +153,7 @@ def _totals(
         "volume_fraction": _ratio(total["voxels"], voxels),
         "number_per_volume": _ratio(total["count"], voxels * mask.voxel_size),
         "objects_at_border": int(total["cut"]),
+        "whole_objects": int(total["whole"]),
         "mean_volume": _ratio(total["listed_volume"], total["objects"]),
     }
     for name in _CORRECTED:

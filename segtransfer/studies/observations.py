@@ -39,6 +39,7 @@ _USUAL_FOR_RIDGES = ("density", "length_density", "mean_width", "tortuosity")
 _COUNTS = (
     "objects",
     "objects_at_border",
+    "whole_objects",
     "specks",
     "unbiased_count",
     "branch_points",

@@ -21,6 +21,7 @@ MEANINGS = {
     "volume": "The summed size of the objects.",
     "measured_volume": "The size of the image, or of the regions in it that were measured.",
     "objects_at_border": "The number of objects that the border cuts.",
+    "whole_objects": "The number of objects that the border does not cut.",
     "mean_volume": "The objects' mean size as measured, which the border makes too small.",
     "corrected_mean_volume": "The mean size of the whole objects, weighted to make up for those "
     "that the border cuts. The other corrected means are made in the same way.",

@@ -7,6 +7,7 @@ import tifffile
 from matplotlib.figure import Figure
 
 from segtransfer import measure, open_image
+from segtransfer.measuring.results import total_rows
 
 
 def discs(*values, dtype=np.uint8):
@@ -94,6 +95,14 @@ def test_a_lost_or_differing_voxel_size(caplog):
         caplog.clear()
         measure(open_image(cube, spacing=spacing), image=image)
         assert "the image of 50 x 10 x 10 nm" in caplog.text
+
+
+def test_the_whole_objects_are_counted_alike_when_the_cut_ones_are_left_out():
+    labels = discs(1, 2, 3)[:, 30:110]
+    for exclude in (False, True):
+        totals = measure(labels, exclude_border=exclude).totals
+        assert (totals["whole_objects"], totals["objects_at_border"]) == (1, 2)
+        assert "rests on 1 whole object" in dict(total_rows(totals))["mean area"]
 
 
 def test_a_region_cuts_objects_as_a_crop_does():

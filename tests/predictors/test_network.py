@@ -8,9 +8,11 @@ import pytest
 import torch
 
 from segtransfer._grid import whole
+from segtransfer.predictors.cleanup import sharpen_lines
 from segtransfer.predictors.network.architecture import Architecture, margins
 from segtransfer.predictors.network.inference import UNet, array_shapes
 from segtransfer.predictors.network.training import _TorchUNet
+from segtransfer.recipes.recipe import Cleanup
 
 KINDS = [
     Architecture((16, 24, 32, 48), pool=1, background=12, classes=1),
@@ -72,3 +74,11 @@ def test_no_feature_depends_on_a_pixel_beyond_the_halo(architecture):
 def test_a_margin_is_positive_for_the_winning_class_alone():
     logits = np.float32([[3, -1, 1], [2, -2, 4]])
     assert margins(logits).tolist() == [[1, -1, -3], [-1, -2, 3]]
+
+
+def test_sharpening_lifts_a_thin_crest_only_on_a_grid_coarser_than_the_image():
+    faint = np.full((1, 1, 21, 21), -4, np.float32)
+    faint[..., 10] = -1
+    for scale, found in ((1.0, []), (2.0, [10])):
+        sharpen_lines(odds := faint.copy(), Cleanup(sharpen=1.0), scale)
+        assert np.flatnonzero(odds[0, 0, 10] > 0).tolist() == found
