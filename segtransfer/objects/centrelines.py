@@ -44,7 +44,7 @@ def thin_3d(mask: Array, steps: Array) -> Array:
     """
     padded = np.pad(mask, 1)
     flat, strides = padded.reshape(-1), np.array(padded.strides)
-    points = _by_parity(padded, np.count_nonzero(mask))
+    points = _by_parity(padded, int(np.count_nonzero(mask)))
     cube, rates = _CUBE @ strides, (1 + 1e-9) * steps.min() / steps
     has_thick_slices = bool(rates[0] < 2 / 3)
     known = np.full(_KNOWN, -1, np.int32)

@@ -42,7 +42,8 @@ def compute_point_features(
     """Compute the features at the points' places. Those on blank parts get NaN."""
     count = operator.count
     features = np.full((len(points), count), np.nan, np.float32)
-    grid_points, keys = _grid_points(points, resampled), []
+    grid_points = _grid_points(points, resampled)
+    keys: list[tuple[object, ...]] = []
     groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
 
     def take_features(rows: list[int], blocks: Iterable[FeatureBlock]) -> None:
