@@ -105,7 +105,7 @@ def ridge_model(ridge_reference, ridge):
 
 @pytest.fixture(autouse=True)
 def without_weights(tmp_path, monkeypatch):
-    """No test downloads anything, or depends on what this computer has downloaded."""
+    """Only the tests of the real networks download them, or see those that are there."""
     monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path / "no weights"))
     load_sam.cache_clear()
 

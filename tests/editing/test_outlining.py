@@ -14,7 +14,12 @@ from segtransfer.editing import outliner
 from segtransfer.editing.masks import ObjectMask
 from segtransfer.editing.region_growing import until_flood
 from segtransfer.editing.sam import THIS, Sam
-from segtransfer.features.pretrained import FOLDER_VARIABLE, SAM2, load_pretrained
+from segtransfer.features.pretrained import (
+    FOLDER_VARIABLE,
+    SAM2,
+    WeightsUnavailable,
+    load_pretrained,
+)
 
 Z, Y, X = np.ogrid[:40, :120, :160]
 SHAPE = (40, 120, 160)
@@ -137,14 +142,12 @@ def test_painted_slices_are_interpolated():
 
 
 def test_sam_outlines_synthetic_mitochondria(em_source, monkeypatch):
-    hub = pytest.importorskip("huggingface_hub")
-    cached = hub.try_to_load_from_cache(
-        SAM2.repository, "model.safetensors", revision=SAM2.revision
-    )
-    if not isinstance(cached, str):
-        pytest.skip("SAM 2's weights have not been downloaded")
     monkeypatch.delenv(FOLDER_VARIABLE)
-    monkeypatch.setattr(outliner, "load_sam", lambda: Sam(load_pretrained(SAM2)))
+    try:
+        sam = Sam(load_pretrained(SAM2))
+    except WeightsUnavailable as error:
+        pytest.skip(f"The real SAM 2 is not tested: {error}")
+    monkeypatch.setattr(outliner, "load_sam", lambda: sam)
     ids = ndimage.label(em_source.truth)[0]
     largest = ids == np.bincount(ids.ravel())[1:].argmax() + 1
     point = np.unravel_index(ndimage.distance_transform_edt(largest).argmax(), ids.shape)
