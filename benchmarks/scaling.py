@@ -9,6 +9,7 @@ process of its own, start-up included. SEGTRANSFER_DATA names the folder of the 
 import argparse
 import math
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -33,6 +34,7 @@ from segtransfer import load_model, open_image
 
 ONE_G, FOUR_G, TISSUE = (1000, 1000, 1000), (1000, 2000, 2000), (200, 200, 200)
 TISSUE_CORNER = (410, 930, 890)  # across the borders of tiles
+IDLE_SECONDS = 20
 NEAR = 4  # voxels on either side of a border
 
 
@@ -112,6 +114,9 @@ def large_rows(folder):
         starter = whole_job(folder, volume, option)
         scheduler, workers = np.subtract([cpu_seconds(group) for group in groups], before)
         fixed = whole_job(folder, volume, option, "--roi=:8,:64,:64").cpu_seconds
+        start = time.process_time()
+        time.sleep(IDLE_SECONDS)
+        idle = (time.process_time() - start) / IDLE_SECONDS * starter.seconds
     total = starter.cpu_seconds + scheduler + workers
     yield "4 G voxels with --split --table, on a local cluster", f"{starter.seconds:.0f} s", ""
     yield "its workers' CPU time", f"{workers:.0f} s", ""
@@ -120,6 +125,9 @@ def large_rows(folder):
     yield "the starting process's", share, ""
     yield "the two together", f"{(scheduler + starter.cpu_seconds) / total:.1%}", "under 2 %"
     yield "what that process takes for a tiny region", f"{fixed:.1f} s", ""
+    yield "what the scheduler takes for as long with no job", f"{idle:.1f} s", ""
+    growing = scheduler - idle + starter.cpu_seconds - fixed
+    yield "the two together, less those costs", f"{growing / total:.1%}", ""
 
 
 def sparse_rows(folder):
