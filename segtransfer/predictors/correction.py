@@ -28,7 +28,9 @@ from segtransfer.tiles.workers import single_threaded_blas
 
 _SHARING = 0.95
 _DOUBTFUL = 0.8  # a score, where 1 is sure; other clicks may bring such a place near to 0
-_SETTLED, _MOST_TRIES = 0.1, 5
+_SLACK = 0.5  # of a mark's margin: one at an outline is right without being sure
+_OUTLINE_CLICKS = 30  # what the predictor's own outlines weigh against the marks
+_SURE, _SETTLED, _MOST_TRIES = 0.9, 0.1, 5
 _LEAST_KEPT = 0.97  # of the mask, as Dice, when some clicks are made to hold
 _ANCHORS_PER_CLASS, _MOST_SAMPLES = 500, 3000
 
@@ -66,17 +68,47 @@ class ClickCorrection(Predictor):
 
 def draw_anchors(base: Predictor, embedding: Array) -> Anchors:
     """Draw points of each class that a predictor is sure of, mostly those that only just are."""
-    scores = base.score(embedding)
-    labels = np.where(scores.max(axis=0) > 0, scores.argmax(axis=0) + 1, 0).astype(np.int64)
-    certainty, random, rows = np.abs(scores.max(axis=0)), np.random.default_rng(0), []
+    (labels, certainty), random, rows = _verdicts(base, embedding), np.random.default_rng(0), []
     for label in np.unique(labels):
         own = certainty[labels == label]
-        members = np.flatnonzero((labels == label) & (certainty >= min(0.9, np.median(own))))
+        members = np.flatnonzero((labels == label) & (certainty >= min(_SURE, np.median(own))))
         weights = np.exp(-2 * certainty[members].astype(float)) + 1e-9
         count = min(len(members), _ANCHORS_PER_CLASS, _MOST_SAMPLES // (base.class_count + 1))
         rows.append(random.choice(members, count, replace=False, p=weights / weights.sum()))
     chosen, samples = np.concatenate(rows), embedding.T
     return Anchors(samples[chosen], labels[chosen], samples[:: len(samples) // _MOST_SAMPLES + 1])
+
+
+def _verdicts(base: Predictor, embedding: Array) -> tuple[Array, Array]:
+    """Return each point's class, and how sure the predictor is that it is foreground or not."""
+    scores = base.score(embedding)
+    best = scores.max(axis=0)
+    return np.where(best > 0, scores.argmax(axis=0) + 1, 0).astype(np.int64), np.abs(best)
+
+
+def _anchor_table(
+    base: Predictor, anchors: Anchors, marks: DomainSamples, settings: Learner | NetworkSettings
+) -> DomainSamples:
+    """Doubtful points are anchors too, or a few clicks at outlines would move every outline.
+
+    They give way when the predictor errs on the marks more one-sidedly than chance explains.
+    """
+    found = _verdicts(base, marks.samples.T.astype(np.float32, order="C"))[0]
+    wrong = found != marks.labels
+    false, missed = (
+        np.bincount(classes[wrong], marks.costs[wrong] / settings.click_cost, base.class_count + 1)
+        for classes in (found, marks.labels)
+    )
+    chi_square = ((false - missed) ** 2 / np.maximum(false + missed, 1)).max()
+    weight = _OUTLINE_CLICKS * np.exp(-min(chi_square / 2, 10))
+    labels, certainty = _verdicts(base, anchors.unlabelled.T.astype(np.float32, order="C"))
+    doubtful = np.flatnonzero(certainty < _SURE)
+    each = weight * settings.click_cost / max(len(doubtful), _OUTLINE_CLICKS)
+    return DomainSamples(
+        np.r_[anchors.features, anchors.unlabelled[doubtful]].astype(float),
+        np.r_[anchors.labels, labels[doubtful]],
+        np.repeat([settings.reference_cost, each], [len(anchors.labels), len(doubtful)]),
+    )
 
 
 def fit_correction(
@@ -93,28 +125,27 @@ def fit_correction(
     tables = [
         DomainSamples(m.features.astype(float), m.labels, costs_of(m, settings)) for m in marks
     ]
-    anchor_costs = np.full(len(anchors.labels), settings.reference_cost)
-    tables.append(DomainSamples(anchors.features.astype(float), anchors.labels, anchor_costs))
+    tables.append(_anchor_table(base, anchors, tables[0], settings))
     coupling = coupling_for(np.full(len(marks), _SHARING), np.ones((len(tables),) * 2))
     problem = Problem(tables, coupling, Kernel("rbf", (2 * settings.gamma) ** -0.5))
     samples, labels, costs = map(np.concatenate, zip(*tables, strict=True))
-    is_anchor, functions = np.arange(len(labels)) >= len(labels) - len(anchors.labels), []
+    is_anchor, functions = np.arange(len(labels)) >= len(labels) - len(tables[-1].labels), []
     is_click = ~is_anchor & (costs == settings.click_cost)
     at_samples, at_others = (
         base.score(one.T.astype(np.float32, order="C")) for one in (samples, anchors.unlabelled)
     )
     for label, (scores, others) in enumerate(zip(at_samples, at_others, strict=True), 1):
         signs = np.where(labels == label, 1.0, -1.0)
-        offset = np.where(is_anchor, signs * np.maximum(signs * scores, 1), scores)
+        offset = np.where(is_anchor, signs * np.maximum(signs * scores, 1), scores + signs * _SLACK)
         if (signs * offset >= 1).all() or np.ptp(signs) == 0:
             functions.append(Function(samples[:0], np.zeros(0), 0.0))
             continue
         with single_threaded_blas():
-            must_hold = is_click & (abs(offset) < _DOUBTFUL)
+            must_hold = is_click & (abs(scores) < _DOUBTFUL)
             function = _heeding_clicks(problem, label, offset, must_hold, anchors, others)
             short = shortened(function, problem.kernel, anchors.unlabelled)
             # Shortening bounds the mean error, in which that at one click can hide.
-            margins = signs * (offset + short.at(samples, problem.kernel))
+            margins = signs * (scores + short.at(samples, problem.kernel))
             functions.append(short if (margins[must_hold] > 0).all() else function)
     return ClickCorrection(base, expansion_of(functions, problem.kernel))
 
@@ -136,7 +167,7 @@ def _heeding_clicks(
     function, first_mask = solve(problem, label, offset), None
     for _ in range(_MOST_TRIES - 1):
         margins = np.where(labels == label, 1, -1) * (offset + function.at(samples, problem.kernel))
-        if not (is_unheard := must_hold & (margins < _SETTLED)).any():
+        if not (is_unheard := must_hold & (margins < _SLACK + _SETTLED)).any():
             break
         first_mask = mask_of(function) if first_mask is None else first_mask
         costs = costs * np.where(is_unheard, 2, 1)

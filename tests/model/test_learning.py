@@ -152,6 +152,20 @@ def test_clicks_correct_the_classifier_as_they_do_the_network(em_model, em):
     assert corrected.log_odds(grid, np.s_[2:3, 0:9, 5:9])[0].shape == (1, 1, 9, 4)
 
 
+def test_clicks_at_outlines_move_them_only_where_those_are_wrong(learnt):
+    student = learnt.student
+    network, embedding = student.network, student.anchors.unlabelled.T.copy()
+    scores = network.score(embedding)[0]
+    just_inside = embedding.T[np.abs(scores - 0.3).argsort()[:12]]
+
+    def area_after(label):
+        clicks = replace(learnt.target.marks[:12], features=just_inside, labels=np.full(12, label))
+        corrected = fit_correction(network, [clicks], student.anchors, network.settings)
+        return np.mean(corrected.score(embedding)[0] > 0) / np.mean(scores > 0)
+
+    assert area_after(1) < 1.03 and area_after(0) < 0.95
+
+
 def test_a_network_leaves_no_telemetry_here_or_on_a_worker(learnt_ridges, ridge, tmp_path):
     """ONNX Runtime keeps a device id and its queue of events below the home folder."""
     learnt_ridges.save(tmp_path / "a.model")
