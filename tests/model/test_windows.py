@@ -9,12 +9,8 @@ import pytest
 import tifffile
 
 from segtransfer import InputError, load_model, open_image, train
-from segtransfer._types import no_progress
 from segtransfer.cli import main
 from segtransfer.examples import vessels
-from segtransfer.predictors.network.blocks import TrainingBlock
-from segtransfer.predictors.network.inference import Network
-from segtransfer.predictors.network.training import train_network
 from segtransfer.studies import paper
 
 
@@ -75,37 +71,17 @@ def test_only_labels_inside_the_mask_count_in_whatever_form_it_comes(
     assert np.array_equal(dense.labels, ridge.truth[*dense.places[:, 3:].T])
 
 
-@pytest.fixture(scope="module")
-def learnt(corrected, ridge, tmp_path_factory):
-    no_pseudo_labels = replace(corrected.recipe.network, enough_labels=1)
-    path = tmp_path_factory.mktemp("windows") / "a.model"
-    replace(corrected, recipe=replace(corrected.recipe, network=no_pseudo_labels)).save(path)
-    return load_model(path).adapt(ridge.pixels, learn=True, steps=300)
-
-
-def test_windows_teach_at_once_and_then_a_network_in_a_later_call(start, corrected, learnt, unseen):
+def test_windows_teach_at_once_and_then_a_network_in_a_later_call(
+    start, corrected, ridge, unseen, tmp_path
+):
     assert unseen.iou(corrected) > unseen.iou(start) + 0.02
+    no_pseudo_labels = replace(corrected.recipe.network, enough_labels=1)
+    replace(corrected, recipe=replace(corrected.recipe, network=no_pseudo_labels)).save(
+        tmp_path / "a.model"
+    )
+    learnt = load_model(tmp_path / "a.model").adapt(ridge.pixels, learn=True, steps=300)
     assert learnt.describe()["learnt"] and unseen.iou(learnt) > unseen.iou(start) + 0.02
     assert 0.7 < learnt.describe()["network"]["held_out_f1"] < 1
-
-
-def test_a_class_that_outgrows_its_windows_is_trimmed(learnt, ridge):
-    unet, windows = learnt.student.network.unet, learnt.target.windows
-    settings = replace(learnt.recipe.network, steps=1, rate=1e-5)
-    grid = learnt.segmenter(ridge.pixels).resampled(0)
-
-    def area(unet):
-        odds = (Network(unet, settings).log_odds(grid, one.region)[0][0, 0] for one in windows)
-        found = sum(
-            ((o > 0) * one.weights).sum(dtype=float) for o, one in zip(odds, windows, strict=True)
-        )
-        return found / sum((one.shares * one.weights).sum(dtype=float) for one in windows)
-
-    wide = replace(unet, weights={**unet.weights, "head.bias": unet.weights["head.bias"] + 0.7})
-    blocks = [TrainingBlock.of(window, unet.architecture) for window in windows]
-    how = {"device": "cpu", "at_windows": 1, "seed": 0, "progress": no_progress}
-    trimmed = train_network(blocks, unet.architecture, settings, start=wide.weights, **how)
-    assert area(trimmed) < 1.02 < 1.05 < area(wide)
 
 
 def test_a_papers_methods_name_the_windows_only_where_there_are_some(start, corrected, tmp_path):

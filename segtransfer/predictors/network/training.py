@@ -15,12 +15,7 @@ from segtransfer._types import Array, Progress
 from segtransfer._wording import Option
 from segtransfer.features.pretrained import quick_precision
 from segtransfer.filters.gaussian import gaussian
-from segtransfer.predictors.network.architecture import (
-    NORM_ARRAYS,
-    NORM_EPSILON,
-    Architecture,
-    margins,
-)
+from segtransfer.predictors.network.architecture import NORM_ARRAYS, NORM_EPSILON, Architecture
 from segtransfer.predictors.network.augmentation import Batches, painted_sheets
 from segtransfer.predictors.network.blocks import TrainingBlock
 from segtransfer.predictors.network.inference import SUMMARY, UNet
@@ -28,7 +23,7 @@ from segtransfer.recipes.recipe import NetworkSettings
 from segtransfer.tiles.workers import single_threaded_blas, worker_count
 
 _MOST_THREADS = 4  # patches are too small to keep more busy
-_MOST_LOGIT, _MOST_SHIFT = 6.0, 1.0
+_MOST_LOGIT = 6.0
 _SETTLING_BATCHES = 40
 _LEAST_ROUND = 200  # steps; after fewer, a student knows too little to teach
 _SUMMARY_SPREAD = 0.5  # of all its features together, in scores
@@ -119,35 +114,15 @@ def train_network(
             for step in _optimised(network, batches, settings, len(steps)):
                 progress("Learning", int(steps[step]) + 1, settings.steps)
             if before_last_round and number == max(len(ends) - 1, 0):
-                before_last_round(_finished(network, batches, blocks))
-        return _finished(network, batches, blocks)
+                before_last_round(_finished(network, batches))
+        return _finished(network, batches)
 
 
-def _finished(network: _TorchUNet, batches: Batches, blocks: Sequence[TrainingBlock]) -> UNet:
+def _finished(network: _TorchUNet, batches: Batches) -> UNet:
     # The running statistics follow only the last few batches, and so shift the mask by chance.
     update_bn((batches.draw()[0] for _ in range(_SETTLING_BATCHES)), network)
     arrays = {name: tensor.cpu().numpy().copy() for name, tensor in network.tensors().items()}
-    if windows := [block for block in blocks if block.is_window]:
-        arrays["head.bias"] -= _overgrowth(network, windows)
     return UNet(network.architecture, arrays | _summary(network, batches))
-
-
-@torch.no_grad()
-def _overgrowth(network: _TorchUNet, windows: Sequence[TrainingBlock]) -> Array:
-    """Return the log-odds by which each class is too large, even in the windows that taught it.
-
-    Left as they are, mitochondria come out up to a tenth larger than the user drew them.
-    """
-    network.eval()
-    found = margins(_counted(windows, [_predictions(network, one, 0) for one in windows]))
-    shares = _counted(windows, [one.probabilities for one in windows]).mean(axis=1)
-    return np.minimum(_excess(found, shares), _MOST_SHIFT) * (shares > 0)
-
-
-def _excess(logits: Array, shares: Array) -> Array:
-    """Return what to take from (classes, n) log-odds, so that no class exceeds its share."""
-    excess = [np.quantile(row, 1 - share) for row, share in zip(logits, shares, strict=True)]
-    return np.maximum(np.array(excess, np.float32), 0)
 
 
 @contextmanager
@@ -226,7 +201,9 @@ def _renew_pseudo_labels(
     """
     network.eval()
     predictions = [_predictions(network, block, across) for block in blocks]
-    shifts = _excess(_counted(blocks, predictions), shares)[:, None, None, None]
+    pooled = _counted(blocks, predictions)
+    excess = [np.quantile(row, 1 - share) for row, share in zip(pooled, shares, strict=True)]
+    shifts = np.maximum(np.array(excess, np.float32), 0)[:, None, None, None]
     for block, logits in zip(blocks, predictions, strict=True):
         block.set_pseudo_labels(np.clip(logits - shifts, -_MOST_LOGIT, _MOST_LOGIT))
 
