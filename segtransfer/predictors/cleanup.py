@@ -98,6 +98,11 @@ def result_layers(odds: Array, threshold: float, names: Collection[str]) -> dict
     return {name: layers[name] for name in names}
 
 
+def best_classes(scores: Array) -> Array:
+    """Return the class with the highest of (classes, ...) scores, or 0 where none is positive."""
+    return np.where(scores.max(axis=0) > 0, scores.argmax(axis=0) + 1, 0).astype(np.uint8)
+
+
 def dice(one: Array, other: Array) -> float:
     """Return the overlap of two masks, in which a voxel counts as shared if its class is."""
     both = int(np.count_nonzero((one == other) & (one > 0)))

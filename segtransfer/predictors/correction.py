@@ -17,7 +17,7 @@ from segtransfer.predictors.classifier.problem import (
     shortened,
     solve,
 )
-from segtransfer.predictors.cleanup import dice
+from segtransfer.predictors.cleanup import best_classes, dice
 from segtransfer.predictors.predictor import Predictor
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.recipe import Learner, NetworkSettings
@@ -68,7 +68,9 @@ class ClickCorrection(Predictor):
 
 def draw_anchors(base: Predictor, embedding: Array) -> Anchors:
     """Draw points of each class that a predictor is sure of, mostly those that only just are."""
-    (labels, certainty), random, rows = _verdicts(base, embedding), np.random.default_rng(0), []
+    scores = base.score(embedding)
+    labels = best_classes(scores).astype(np.int64)
+    certainty, random, rows = np.abs(scores.max(axis=0)), np.random.default_rng(0), []
     for label in np.unique(labels):
         own = certainty[labels == label]
         members = np.flatnonzero((labels == label) & (certainty >= min(_SURE, np.median(own))))
@@ -79,21 +81,23 @@ def draw_anchors(base: Predictor, embedding: Array) -> Anchors:
     return Anchors(samples[chosen], labels[chosen], samples[:: len(samples) // _MOST_SAMPLES + 1])
 
 
-def _verdicts(base: Predictor, embedding: Array) -> tuple[Array, Array]:
-    """Return each point's class, and how sure the predictor is that it is foreground or not."""
-    scores = base.score(embedding)
-    best = scores.max(axis=0)
-    return np.where(best > 0, scores.argmax(axis=0) + 1, 0).astype(np.int64), np.abs(best)
+def _scores_at(base: Predictor, samples: Array) -> Array:
+    return base.score(samples.T.astype(np.float32, order="C"))
 
 
 def _anchor_table(
-    base: Predictor, anchors: Anchors, marks: DomainSamples, settings: Learner | NetworkSettings
+    base: Predictor,
+    anchors: Anchors,
+    at_others: Array,
+    marks: DomainSamples,
+    settings: Learner | NetworkSettings,
 ) -> DomainSamples:
     """Doubtful points are anchors too, or a few clicks at outlines would move every outline.
 
     They give way when the predictor errs on the marks more one-sidedly than chance explains.
+    ``at_others`` are its scores of the unlabelled points.
     """
-    found = _verdicts(base, marks.samples.T.astype(np.float32, order="C"))[0]
+    found = best_classes(_scores_at(base, marks.samples))
     wrong = found != marks.labels
     false, missed = (
         np.bincount(classes[wrong], marks.costs[wrong] / settings.click_cost, base.class_count + 1)
@@ -101,12 +105,11 @@ def _anchor_table(
     )
     chi_square = ((false - missed) ** 2 / np.maximum(false + missed, 1)).max()
     weight = _OUTLINE_CLICKS * np.exp(-min(chi_square / 2, 10))
-    labels, certainty = _verdicts(base, anchors.unlabelled.T.astype(np.float32, order="C"))
-    doubtful = np.flatnonzero(certainty < _SURE)
+    doubtful = np.flatnonzero(np.abs(at_others.max(axis=0)) < _SURE)
     each = weight * settings.click_cost / max(len(doubtful), _OUTLINE_CLICKS)
     return DomainSamples(
         np.r_[anchors.features, anchors.unlabelled[doubtful]].astype(float),
-        np.r_[anchors.labels, labels[doubtful]],
+        np.r_[anchors.labels, best_classes(at_others[:, doubtful])],
         np.repeat([settings.reference_cost, each], [len(anchors.labels), len(doubtful)]),
     )
 
@@ -125,15 +128,14 @@ def fit_correction(
     tables = [
         DomainSamples(m.features.astype(float), m.labels, costs_of(m, settings)) for m in marks
     ]
-    tables.append(_anchor_table(base, anchors, tables[0], settings))
+    at_others = _scores_at(base, anchors.unlabelled)
+    tables.append(_anchor_table(base, anchors, at_others, tables[0], settings))
     coupling = coupling_for(np.full(len(marks), _SHARING), np.ones((len(tables),) * 2))
     problem = Problem(tables, coupling, Kernel("rbf", (2 * settings.gamma) ** -0.5))
     samples, labels, costs = map(np.concatenate, zip(*tables, strict=True))
     is_anchor, functions = np.arange(len(labels)) >= len(labels) - len(tables[-1].labels), []
     is_click = ~is_anchor & (costs == settings.click_cost)
-    at_samples, at_others = (
-        base.score(one.T.astype(np.float32, order="C")) for one in (samples, anchors.unlabelled)
-    )
+    at_samples = _scores_at(base, samples)
     for label, (scores, others) in enumerate(zip(at_samples, at_others, strict=True), 1):
         signs = np.where(labels == label, 1.0, -1.0)
         offset = np.where(is_anchor, signs * np.maximum(signs * scores, 1), scores + signs * _SLACK)

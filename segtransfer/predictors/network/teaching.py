@@ -14,7 +14,7 @@ from segtransfer._options import LearningOptions
 from segtransfer._types import Array
 from segtransfer._wording import Option, counted, install_advice
 from segtransfer.filters.resample import resample
-from segtransfer.predictors.cleanup import dice, result_layers
+from segtransfer.predictors.cleanup import best_classes, dice, result_layers
 from segtransfer.predictors.network.architecture import Architecture
 from segtransfer.predictors.network.blocks import (
     Site,
@@ -143,7 +143,7 @@ def teach(
     else:
         held = target.renumbered(target.labelled[is_held], images)
         new, old = (_count_right(one, held, target, builder) for one in (student, teachers[0]))
-        overlap = _dice(_classes_at(student, sites), list(map(_classes, taught)), counts)
+        overlap = _dice(_classes_at(student, sites), list(map(best_classes, taught)), counts)
         has_helped, finding = _check_clicks(new, old, len(held), overlap)
     if not has_helped:
         note = "Learning did not help, so the earlier model is kept. %s Try more labels or steps."
@@ -212,7 +212,7 @@ def _typical_quarter(window: Window) -> Array:
 
 
 def _true_classes(block: TrainingBlock) -> Array:
-    return _classes(block.probabilities - (1 - block.probabilities.sum(axis=0)))
+    return best_classes(block.probabilities - (1 - block.probabilities.sum(axis=0)))
 
 
 def _clicks_to_hold_out(labelled: Labelled, random: np.random.Generator) -> Array:
@@ -247,12 +247,8 @@ def _hold_out_labels(blocks: Sequence[TrainingBlock]) -> list[Array]:
     return held
 
 
-def _classes(logits: Array) -> Array:
-    return np.where(logits.max(axis=0) > 0, logits.argmax(axis=0) + 1, 0).astype(np.uint8)
-
-
 def _classes_at(predictor: Predictor, sites: Sequence[Site]) -> list[Array]:
-    return list(map_bounded(lambda site: _classes(log_odds_at(predictor, site)), sites))
+    return list(map_bounded(lambda site: best_classes(log_odds_at(predictor, site)), sites))
 
 
 def _dice(first: Sequence[Array], second: Sequence[Array], where: Sequence[Array]) -> float:
