@@ -2,12 +2,10 @@
 
 import ast
 import json
-import os
 import pickle
 import runpy
 import shutil
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,45 +27,25 @@ EXPECTED = json.loads((WORK / "expected.json").read_text())
 
 
 @pytest.fixture(autouse=True)
-def _in_a_copy_of_the_work(tmp_path, monkeypatch):
-    """git drops the files' times, by which a ledger and an unfinished job recognise them."""
-    monkeypatch.chdir(shutil.copytree(WORK, tmp_path / "work"))
-    for name, nanoseconds in json.loads(Path("times.json").read_text()).items():
-        os.utime(name, ns=(nanoseconds, nanoseconds))
-
-
-def assert_same_mask(found, expected):
-    """Other processors round differently, which may flip a pixel that lies on the threshold."""
-    assert np.count_nonzero(found != expected) < 0.005 * np.count_nonzero(expected)
-
-
-def assert_holds(found, expected):
-    """A later release may say more, but not less."""
-    if isinstance(expected, dict):
-        for key, value in expected.items():
-            assert_holds(found[key], value)
-    elif isinstance(expected, list):
-        for one, other in zip(found, expected, strict=True):
-            assert_holds(one, other)
-    else:
-        assert found == (pytest.approx(expected) if isinstance(expected, float) else expected)
+def _in_a_copy(stored):
+    stored.enter(WORK)
 
 
 @pytest.mark.parametrize("name", DESCRIBED)
-def test_learnt_models_give_their_masks_also_when_saved_again_or_adapted(name):
-    model, stored = load_model(MODELS / f"{name}.model"), np.load(MODELS / f"{name}.npz")
-    image = open_image(stored["image"], spacing=10 if stored["image"].ndim == 3 else None)
+def test_learnt_models_give_their_masks_also_when_saved_again_or_adapted(name, stored):
+    model, saved = load_model(MODELS / f"{name}.model"), np.load(MODELS / f"{name}.npz")
+    image = open_image(saved["image"], spacing=10 if saved["image"].ndim == 3 else None)
     model.save("again.model")
     for same in (model, load_model("again.model")):
-        assert_same_mask(same.segment(image).compute(), stored["mask"])
-        assert_holds(same.describe(), DESCRIBED[name])
-    further = model.adapt(image, simulated_clicks(stored["mask"], 6))
+        stored.assert_same_mask(same.segment(image).compute(), saved["mask"])
+        stored.assert_holds(same.describe(), DESCRIBED[name])
+    further = model.adapt(image, simulated_clicks(saved["mask"], 6))
     assert further.describe()["learnt"]
     assert len(further.clicks(image)) == len(model.clicks(image)) + 6
-    assert (further.segment(image).compute() == stored["mask"]).mean() > 0.98
+    assert (further.segment(image).compute() == saved["mask"]).mean() > 0.98
 
 
-def test_a_session_opens_with_its_marks_its_model_and_its_corrected_objects():
+def test_a_session_opens_with_its_marks_its_model_and_its_corrected_objects(stored):
     (path,), opening = open_session(Path("stack.segtransfer"))
     image, expected = open_image(path, **opening), EXPECTED["session"]
     session = Session(image, lambda: None, pytest.fail)
@@ -78,11 +56,7 @@ def test_a_session_opens_with_its_marks_its_model_and_its_corrected_objects():
     assert session.model_for(session.state).describe()["learnt"]
     proofreading = Proofreading(image, lambda: None, pytest.fail)
     assert [one.action for one in proofreading.edits] == expected["edits"]
-    proofreading.use(proofreading.find(lambda *_: None))
-    while proofreading.is_busy:
-        time.sleep(0.01)
-    sizes = sorted(row.voxels for row in proofreading.objects.listed.values())
-    assert not proofreading.stale and sizes == pytest.approx(expected["voxels"], rel=0.005)
+    assert stored.sizes_of_objects(proofreading) == pytest.approx(expected["voxels"], rel=0.005)
 
 
 def test_an_edits_list_with_painted_voxels_replays():
@@ -90,17 +64,17 @@ def test_an_edits_list_with_painted_voxels_replays():
     np.testing.assert_array_equal(tifffile.imread("again.tif"), tifffile.imread("edited.tif"))
 
 
-def test_audit_answers_give_their_intervals():
+def test_audit_answers_give_their_intervals(stored):
     found = audit(MODELS / "mitochondria.model", "stack.tif", answers="answers.csv")
-    assert_holds(found, EXPECTED["audit"])
+    stored.assert_holds(found, EXPECTED["audit"])
 
 
-def test_a_batch_folder_counts_as_finished_and_takes_further_images():
+def test_a_batch_folder_counts_as_finished_and_takes_further_images(stored):
     before = {path: path.read_bytes() for path in Path("batch").glob("eye*")}
     shutil.copy("eyes/eye1.tif", "eyes/eye3.tif")
     *old, new = run_batch(MODELS / "ridges.model", "eyes", "batch", table=True, instances=True)
     assert [outcome.status for outcome in (*old, new)] == ["skipped", "skipped", "done"]
-    assert_holds({outcome.name: outcome.summary for outcome in old}, EXPECTED["batch"])
+    stored.assert_holds({outcome.name: outcome.summary for outcome in old}, EXPECTED["batch"])
     assert before == {path: path.read_bytes() for path in before}
     assert pd.read_csv("batch/objects.csv")["image"].nunique() == 3
 
@@ -121,11 +95,13 @@ def test_a_batch_folder_is_renewed_for_a_renamed_class():
     assert set(pd.read_csv("batch/objects.csv")["class"]) == {"artery"}
 
 
-def test_an_unfinished_job_resumes():
+def test_an_unfinished_job_resumes(stored):
     model = load_model(MODELS / "ridges.model")
     summary = model.segment_to_file("movie.tif", "movie_mask.tif", table="movie.csv")
     assert (summary.tiles_reused, summary.tiles_computed) == (2, 2)
-    assert_same_mask(tifffile.imread("movie_mask.tif"), tifffile.imread("movie_expected.tif"))
+    stored.assert_same_mask(
+        tifffile.imread("movie_mask.tif"), tifffile.imread("movie_expected.tif")
+    )
     found, expected = (pd.read_csv(f"{name}.csv") for name in ("movie", "movie_expected"))
     assert set(expected) <= set(found) and not list(Path().glob("*.unfinished"))
 
