@@ -12,14 +12,14 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Progress
 from segtransfer._wording import Option
-from segtransfer.io.annotations.click_labels import UNNAMED
+from segtransfer.io.annotations.click_labels import UNNAMED, check_spelling
 from segtransfer.io.annotations.clicks import Clicks, read_clicks
 from segtransfer.io.annotations.label_values import parse_classes
 from segtransfer.io.annotations.labels import Labels, open_label_set, open_labels, read_scribbles
 from segtransfer.io.annotations.pairing import pair_files
 from segtransfer.io.annotations.windows import Windows, read_windows
 from segtransfer.io.images.image import Image
-from segtransfer.io.images.names import files_in
+from segtransfer.io.images.names import files_in, folded
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.io.images.registry import is_store
 from segtransfer.preprocess.field_of_view import field_of_view_of
@@ -88,6 +88,7 @@ def read_annotations(
     progress: Progress,
 ) -> tuple[list[Annotated], tuple[str, ...]]:
     """Return each image's dense labels, and all class names, beginning with the ``known`` ones."""
+    _check_class_names(parse_classes(classes)[0], known)
     if labels is None:
         if mask is not None:
             note = "%s says where dense labels count. Add %s, or leave it out."
@@ -111,6 +112,14 @@ def read_annotations(
     return annotations, names
 
 
+def _check_class_names(given: Sequence[str], known: Sequence[str]) -> None:
+    """Two like names in one list are meant as two classes, so only others are compared."""
+    absent = [name for name in known if folded(name) not in map(folded, given)]
+    for name in given:
+        if folded(name) not in map(folded, known):
+            check_spelling(name, "The list of classes", [*absent, "unknown", "unlabelled"])
+
+
 def _merged_names(
     known: tuple[str, ...], given: tuple[str, ...], needed: tuple[str, ...]
 ) -> tuple[tuple[str, ...], Array]:
@@ -118,6 +127,9 @@ def _merged_names(
     stand_ins = (UNNAMED, *(f"class {n}" for n in range(2, len(known) + 1)))
     if known == stand_ins[: len(known)] and len(given) >= len(known):
         known = needed = given  # classes that were only numbered get their names, in order
+    spelt = {folded(name): name for name in known}
+    given = tuple(spelt.get(folded(name), name) for name in given)
+    new = [name for name in given if name not in known]
     if missing := [name for name in needed if name not in given]:
         raise InputError(
             "The model has the class %r, but the labels have only %s. Labels must be complete, so "
@@ -126,7 +138,7 @@ def _merged_names(
             ", ".join(given),
             Option("classes"),
         )
-    names = (*known, *(name for name in given if name not in known))
+    names = (*known, *new)
     return names, np.array([0, *(names.index(name) + 1 for name in given)], np.uint8)
 
 

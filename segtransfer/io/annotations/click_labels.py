@@ -2,11 +2,14 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from segtransfer._errors import InputError
+from segtransfer._wording import Option
 from segtransfer.io import limits
 from segtransfer.io.annotations.click_table import Row, parse_number
+from segtransfer.io.annotations.spelling import denies, name_meant
 from segtransfer.io.faults import listed
 from segtransfer.io.images.names import folded
 
@@ -47,7 +50,16 @@ def number_labels(rows: list[Row], known: Sequence[str]) -> tuple[list[int], tup
             )
         else:
             new[key] = row
-    if len(new) == 1 and len(names) == 1 and not any(numbers.values()):
+    if len(names) + len(new) > limits.MAX_CLASSES:
+        raise InputError(
+            f"The clicks have over {limits.MAX_CLASSES} labels ({listed(new, 3)}). "
+            "Check that the label column holds classes."
+        )
+    is_synonym = len(new) == 1 and len(names) == 1 and not any(numbers.values())
+    _check_spelling(rows, new, [] if is_synonym else names)
+    if 0 not in numbers.values():
+        _refuse_other_words_for_background(new, names)
+    if is_synonym:
         key, row = new.popitem()
         numbers[key] = 1
         if names[0] == UNNAMED:
@@ -62,11 +74,6 @@ def number_labels(rows: list[Row], known: Sequence[str]) -> tuple[list[int], tup
         )
     if new and names == [UNNAMED] and not any(numbers.values()):
         names = []  # the placeholder of a model whose class was never named
-    if len(names) + len(new) > limits.MAX_CLASSES:
-        raise InputError(
-            f"The clicks have over {limits.MAX_CLASSES} labels ({listed(new, 3)}). "
-            "Check that the label column holds classes."
-        )
     for key in sorted(new):
         names.append(new[key].label)
         numbers[key] = len(names)
@@ -75,3 +82,40 @@ def number_labels(rows: list[Row], known: Sequence[str]) -> tuple[list[int], tup
     if len(new) > 1 and 0 not in numbers.values():
         logger.warning("No click is background. If one class is, label it 'background' or 0.")
     return [numbers[folded(row.label)] for row in rows], tuple(names)
+
+
+def check_spelling(name: str, where: str, others: Sequence[str] = ()) -> None:
+    """Refuse a new name that is nearly that of the background or of another class."""
+    if meant := name_meant(name, [BACKGROUND_NAMES[0]]):
+        raise InputError(f"{where} has {name!r}, which looks like {meant!r} misspelt. Correct it.")
+    if meant := name_meant(name, others):
+        raise InputError(
+            "%s has %r, which looks like %r misspelt. Correct it. If they are two classes, name "
+            "both with %s.",
+            where,
+            name,
+            meant,
+            Option("classes"),
+        )
+
+
+def _check_spelling(rows: list[Row], new: Mapping[str, Row], known: Sequence[str]) -> None:
+    """Of two new names that are nearly the same, the rarer is taken for the slip."""
+    counts = Counter(folded(row.label) for row in rows)
+    accepted = list(known)
+    for key in sorted(new, key=lambda key: -counts[key]):
+        check_spelling(new[key].label, new[key].where, accepted)
+        accepted.append(new[key].label)
+
+
+def _refuse_other_words_for_background(new: Mapping[str, Row], known: Sequence[str]) -> None:
+    names = [*known, *new]
+    for row in new.values():
+        if any(denies(row.label, name) for name in names):
+            raise InputError(
+                "%s has the label %r, which would be learnt as an object, and no row is "
+                "background. Write background or 0 for what is none, or name a class with %s.",
+                row.where,
+                row.label,
+                Option("classes"),
+            )

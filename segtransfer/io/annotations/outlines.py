@@ -1,8 +1,9 @@
 """Fiji's ROIs and IMOD's models: outlines as labels, and Fiji's points as clicks."""
 
 import logging
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +13,9 @@ from segtransfer._errors import InputError
 from segtransfer._grid import shape_of
 from segtransfer._types import Array, Region
 from segtransfer._wording import Option
-from segtransfer.io.annotations.click_labels import BACKGROUND_NAMES, UNNAMED
+from segtransfer.io.annotations.click_labels import BACKGROUND_NAMES, UNNAMED, check_spelling
 from segtransfer.io.annotations.click_table import Row
-from segtransfer.io.faults import reading, shape_text
+from segtransfer.io.faults import listed, reading, shape_text
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.names import folded
 from segtransfer.io.images.registry import optional_library
@@ -78,8 +79,10 @@ class Outlines:
 def open_outlines(path: Path, image: Image, names: tuple[str, ...], values: Any) -> Outlines:
     is_model = path.suffix.lower() == ".mod"
     with reading(path, "an IMOD model" if is_model else "Fiji's ROIs"):
-        drawn = _imod_outlines(path, image) if is_model else _fiji_outlines(path, image, names)
-        outlines = list(drawn)
+        if is_model:
+            outlines = list(_imod_outlines(path, image))
+        else:
+            outlines = list(_fiji_outlines(path, image, names, values))
     if not outlines:
         raise InputError(
             "%s has no closed outline. Points go to %s, and not to labels.", path, Option("clicks")
@@ -109,12 +112,15 @@ def fiji_points(path: Path, image: Image, class_names: Sequence[str]) -> list[Ro
     known, rows = {*BACKGROUND_NAMES, UNNAMED, *map(folded, class_names)}, []
     is_counted = any(roi.counters is not None and roi.counters.any() for roi in rois)
     for roi in rois:
+        name = _without_number(roi.name, known)
+        if folded(name) not in known:
+            check_spelling(name, f"An ROI of {path}", class_names)
         points = roi.coordinates()
         counters = np.zeros(len(points), int) if roi.counters is None else roi.counters
         planes = [0] * len(points) if roi.counter_positions is None else roi.counter_positions
         marks = zip(points, counters, planes, strict=True)
         for number, ((x, y), counter, plane) in enumerate(marks, 1):
-            label = roi.name if folded(roi.name) in known else str(counter if is_counted else 1)
+            label = name if folded(name) in known else str(counter if is_counted else 1)
             where = f"{path}, point {number} of {roi.name or 'its ROI'}"
             frame, z = _place(roi, image, where, int(plane))
             rows.append(Row(where, None, {"t": frame, "z": z, "y": y // 1, "x": x // 1}, label))
@@ -125,6 +131,11 @@ def fiji_points(path: Path, image: Image, class_names: Sequence[str]) -> list[Ro
             path.name,
         )
     return rows
+
+
+def _without_number(name: str, class_names: Collection[str]) -> str:
+    """Drop the number that tells the ROIs of one class apart, as in "mito 12"."""
+    return name if folded(name) in class_names else re.sub(r"[\W\d_]+$", "", name)
 
 
 def _rois(path: Path) -> list[Any]:
@@ -148,16 +159,31 @@ def _place(roi: Any, image: Image, where: str, plane: int = 0) -> tuple[int, int
     return max(roi.t_position - 1, 0), max(roi.z_position - 1, 0)
 
 
-def _fiji_outlines(path: Path, image: Image, names: Sequence[str]) -> Iterator[Outline]:
+def _fiji_outlines(
+    path: Path, image: Image, names: Sequence[str], values: Any
+) -> Iterator[Outline]:
     """An ROI is of the class that its name starts with, or else of its group."""
     import roifile
 
-    kinds = roifile.ROI_TYPE
+    kinds, numbers = roifile.ROI_TYPE, values or range(1, len(names) + 1)
     closed = (kinds.POLYGON, kinds.RECT, kinds.OVAL, kinds.FREEHAND, kinds.TRACED)
     for roi in (roi for roi in _rois(path) if roi.roitype in closed):
-        named = (n for n, name in enumerate(names, 1) if folded(roi.name).startswith(folded(name)))
+        where, plain = f"{path}, {roi.name}", _without_number(roi.name, ())
+        if folded(plain) in BACKGROUND_NAMES:
+            continue
+        fitting = [name for name in names if folded(roi.name).startswith(folded(name))]
+        group = roi.group
+        if fitting:
+            group = numbers[names.index(max(fitting, key=len))]
+        else:
+            check_spelling(plain, f"An ROI of {path}", names if len(names) > 1 else ())
+        if len(names) > 1 and not group:
+            raise InputError(
+                f"The ROI {where} is of none of the classes ({listed(names)}). Start its name "
+                "with one of them, give it a group, or remove it."
+            )
         rings = [np.asarray(ring, float)[:, ::-1] for ring in roi.coordinates(multi=True)]
-        yield Outline(*_place(roi, image, f"{path}, {roi.name}"), rings, next(named, roi.group))
+        yield Outline(*_place(roi, image, where), rings, group)
 
 
 def _imod_outlines(path: Path, image: Image) -> Iterator[Outline]:
