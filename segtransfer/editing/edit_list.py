@@ -15,7 +15,7 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._types import Array
 from segtransfer.editing.masks import ObjectMask, corner_of, united
-from segtransfer.io.annotations.click_table import Row, parse_number
+from segtransfer.io.annotations.click_table import Row
 from segtransfer.io.annotations.clicks import read_rows
 from segtransfer.io.faults import listed
 from segtransfer.io.images.image import Image
@@ -243,11 +243,11 @@ def _read_painted(source: Any, image: Image, brushed: dict[str, list[str]]) -> d
             f"Edit {listed(brushed)} was made with a brush, but its voxels are missing. Keep "
             f"{path.name if path else 'the file NAME-painted.csv'} beside the list."
         )
-    table, rows = read_rows(path, [image], (), ("group", "length"))
+    table, rows = read_rows(path, [image], (), ("group",), ("length",))
     runs = []
     for row, start in zip(rows, table.points, strict=True):
-        length = parse_number(row.further.get("length") or "1")
-        if length is None or not 1 <= length <= image.spatial_shape[2] - start[3]:
+        length = row.numbers.get("length", 1)
+        if not 1 <= length <= image.spatial_shape[2] - start[3]:
             raise InputError(f"{row.where} has a length that leaves the image. Correct it.")
         runs.append(start + np.outer(range(int(length)), (0, 0, 0, 1)))
     strokes: dict[str, list[Array]] = {}

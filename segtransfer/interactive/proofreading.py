@@ -103,8 +103,9 @@ class Proofreading:
         if not mask.exists():
             options: dict[str, Any] = {"instances": numbered, "table": table, "split": split}
             model.segment_to_file(image, mask, overwrite=True, progress=progress, **options)
-        (header, rows), ids = read_table(table), open_image(numbered)
-        listed = object_rows(rows)
+        written, ids = read_table(table, ["id"]), open_image(numbered)
+        header = written.columns
+        listed = object_rows(dict(zip(header, row, strict=True)) for row in written.rows())
         edited = CorrectedObjects(
             lambda region, frame: ids.read_stored(region, frame)[0],
             open_classes(mask, None).read,

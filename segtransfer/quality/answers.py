@@ -7,7 +7,6 @@ import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array
-from segtransfer.io.annotations.click_table import parse_number
 from segtransfer.io.annotations.clicks import read_rows
 from segtransfer.io.images.image import Image
 
@@ -30,14 +29,14 @@ def read_answers(sources: Any, image: Image, class_names: Sequence[str]) -> Answ
     """A point that is in several files counts once, with its last answer."""
     kept: dict[tuple[Any, ...], tuple[Any, ...]] = {}
     for source in sources if isinstance(sources, list | tuple) else [sources]:
-        clicks, rows = read_rows(source, [image], class_names, COLUMNS)
+        clicks, rows = read_rows(source, [image], class_names, COLUMNS[:1], COLUMNS[1:])
         for point, label, row in zip(clicks.points.tolist(), clicks.labels, rows, strict=True):
             if label > len(class_names):
                 raise InputError(
                     f"{row.where} has the label {row.label!r}, but the model knows only 0 "
                     f"(background) to {len(class_names)} ({class_names[-1]}). Correct it."
                 )
-            numbers = [parse_number(row.further.get(name, "")) for name in COLUMNS[1:]]
+            numbers = [row.numbers.get(name) for name in COLUMNS[1:]]
             if not row.further.get("sample") or None in numbers:
                 raise InputError(
                     f"{row.where} is not a point of an audit, which has the columns "

@@ -21,7 +21,7 @@ from segtransfer._options import picked, with_keywords
 from segtransfer._types import Array, PathLike, Progress, no_progress
 from segtransfer._wording import Option
 from segtransfer.io.annotations.click_labels import number_labels
-from segtransfer.io.annotations.click_table import parse_number, parse_table
+from segtransfer.io.annotations.click_table import parse_table
 from segtransfer.io.annotations.labels import Labels, open_regions
 from segtransfer.io.annotations.questions import (
     check_questions,
@@ -42,7 +42,7 @@ from segtransfer.quality.strata import Audited, MaskAsScores, draw_weighted, sys
 from segtransfer.studies.corrections import open_result
 from segtransfer.studies.ledger import model_copy
 from segtransfer.studies.results import StudyImage, finished_images, with_samples
-from segtransfer.studies.sample_sheet import find_column, likely_groups, likely_unit, title_of
+from segtransfer.studies.sample_sheet import find_column, likely_groups, likely_unit
 from segtransfer.tiles.workers import default_workers, map_bounded
 
 logger = logging.getLogger(__name__)
@@ -328,13 +328,12 @@ def read_study_answers(folder: Path, study: Sequence[StudyImage], sources: Any) 
     rows: dict[tuple[str, int, tuple[int, ...]], tuple[int, float, float]] = {}
     places: dict[str, dict[str, int]] = {}
     for source in sources if isinstance(sources, list | tuple) else [sources]:
-        text = source.to_csv(index=False) if hasattr(source, "to_csv") else None
-        table = parse_table(Path(title_of(source)), text, _COLUMNS)[0]
+        table = parse_table(source, _COLUMNS[:1], _COLUMNS[1:])[0]
         answered = [row for row in table if row.label not in ("", "-1", "NA")]
         labels = dict(zip(map(id, answered), number_labels(answered, names)[0], strict=True))
         for row in table:
             sample, label = row.further.get("sample", ""), int(labels.get(id(row), -1))
-            stratum, share = (parse_number(row.further.get(key, "")) for key in _COLUMNS[1:])
+            stratum, share = map(row.numbers.get, _COLUMNS[1:])
             if not sample.startswith("study-") or stratum is None or share is None:
                 raise InputError(
                     f"{row.where} is not a point of a study's audit. Let audit draw the points "

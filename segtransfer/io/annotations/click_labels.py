@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from segtransfer._errors import InputError
 from segtransfer._wording import Option
 from segtransfer.io import limits
-from segtransfer.io.annotations.click_table import Row, parse_number
+from segtransfer.io.annotations.click_table import Row
 from segtransfer.io.annotations.spelling import denies, name_meant
 from segtransfer.io.faults import listed
 from segtransfer.io.images.names import folded
+from segtransfer.io.tables.numbers import parse_number
 
 logger = logging.getLogger(__name__)
 UNNAMED = "foreground"

@@ -21,7 +21,7 @@ from segtransfer.io.annotations.click_table import Row, fiji_to_pixels, parse_ta
 from segtransfer.io.faults import listed, shape_text
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.names import folded, stem
-from segtransfer.io.tables import write_table
+from segtransfer.io.tables import is_table, title_of, write_table
 
 logger = logging.getLogger(__name__)
 
@@ -127,8 +127,8 @@ def read_clicks(
     Parameters
     ----------
     source
-        A CSV file (ours, Excel's, napari's or Fiji's), a DataFrame with the same columns, Fiji's
-        point ROIs, ``Clicks``, or rows of ``([image,] [t,] [z,] y, x, label)``.
+        A CSV file (ours, Excel's, napari's or Fiji's), a workbook or a DataFrame with the same
+        columns, Fiji's point ROIs, ``Clicks``, or rows of ``([image,] [t,] [z,] y, x, label)``.
     images
         From ``open_image``.
     class_names
@@ -154,29 +154,28 @@ def read_rows(
     images: list[Image],
     class_names: Sequence[str],
     further: Sequence[str] = (),
+    numbers: Sequence[str] = (),
 ) -> tuple[Clicks, list[Row]]:
-    """Return clicks, and each one's row. With ``further`` columns, unanswered rows are kept."""
+    """Return clicks, and each one's row. With other columns, unanswered rows are kept."""
     title, fiji = "The clicks", False
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".roi", ".zip"):
         from segtransfer.io.annotations.outlines import fiji_points
 
         rows = fiji_points(Path(source), images[0], class_names)
-    elif isinstance(source, str | os.PathLike):
-        title = str(source)
-        rows, fiji = parse_table(Path(source), None, further)
+    elif isinstance(source, str | os.PathLike) or is_table(source):
+        title = title_of(source)
+        rows, fiji = parse_table(source, further, numbers)
     elif isinstance(source, Clicks):
         rows = list(_rows_of_clicks(source))
         if list(class_names) in ([], [UNNAMED]):
             class_names = source.class_names or class_names
-    elif hasattr(source, "to_csv"):
-        rows, fiji = parse_table(Path("The DataFrame"), source.to_csv(index=False), further)
     else:
         rows = list(_rows_of_tuples(source))
     is_answered = np.array([row.label not in ("", "-1") for row in rows], bool)
     answered = list(itertools.compress(rows, is_answered))
     labels = np.full(len(rows), -1)
     labels[is_answered], names = number_labels(answered, class_names)
-    if len(answered) < len(rows) and not further:
+    if len(answered) < len(rows) and not (further or numbers):
         skipped = len(rows) - len(answered)
         logger.info("%s: left out %d of %d rows with no label.", title, skipped, len(rows))
         rows, labels = answered, labels[is_answered]

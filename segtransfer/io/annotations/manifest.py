@@ -13,7 +13,7 @@ from segtransfer._wording import Option
 from segtransfer.io.annotations.pairing import images_and_labels, pair_by_name
 from segtransfer.io.faults import listed, reading
 from segtransfer.io.images.geometry import parse_spacing
-from segtransfer.io.tables import read_text
+from segtransfer.io.text import read_text
 
 logger = logging.getLogger(__name__)
 _TEXTS = ("name", "description", "credit", "terms", "home", "recipe", "folder", "spacing", "axes")

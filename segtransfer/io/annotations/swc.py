@@ -13,7 +13,7 @@ from segtransfer._types import Array, Region
 from segtransfer._wording import Option
 from segtransfer.io.faults import shape_text
 from segtransfer.io.images.image import Image
-from segtransfer.io.tables import read_text
+from segtransfer.io.text import read_text
 
 logger = logging.getLogger(__name__)
 _LEAST_INSIDE = 0.9

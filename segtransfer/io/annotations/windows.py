@@ -10,7 +10,6 @@ from segtransfer._errors import InputError
 from segtransfer._grid import intersect, overlap, shape_of, whole
 from segtransfer._types import Array, PathLike, Region
 from segtransfer._wording import html_table
-from segtransfer.io.annotations.click_table import parse_number
 from segtransfer.io.annotations.clicks import image_keys, read_rows
 from segtransfer.io.images.image import Image
 from segtransfer.io.tables import write_table
@@ -97,10 +96,8 @@ class WindowMask:
 
 
 def read_windows(source: Any, images: Sequence[Image]) -> Windows:
-    corners, rows = read_rows(source, list(images), (), ("height", "width"))
-    sizes = [
-        [parse_number(row.further.get(key, "")) for key in ("height", "width")] for row in rows
-    ]
+    corners, rows = read_rows(source, list(images), (), numbers=("height", "width"))
+    sizes = [[row.numbers.get("height"), row.numbers.get("width")] for row in rows]
     for row, size in zip(rows, sizes, strict=True):
         if not all(side and 1 <= side < 2**31 and side % 1 == 0 for side in size):
             raise InputError(

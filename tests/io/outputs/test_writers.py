@@ -191,7 +191,7 @@ def test_atomic_path_makes_missing_folders(tmp_path):
 
 def test_text_stays_text_in_tables(tmp_path):
     write_table(tmp_path / "a.csv", ["@a", "b"], [["=1+1", -2], ["é,", None]])
-    assert (tmp_path / "a.csv").read_text("utf-8") == "'@a,b\n'=1+1,-2\n\"é,\",\n"
+    assert (tmp_path / "a.csv").read_text("utf-8-sig") == "'@a,b\n'=1+1,-2\n\"é,\",\n"
 
 
 def test_a_table_that_excel_holds_open_is_refused_before_the_work(tmp_path, monkeypatch):

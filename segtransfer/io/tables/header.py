@@ -1,0 +1,118 @@
+"""Find a table's header below any titles, and tell its data from the other rows below that."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+from segtransfer._errors import InputError
+from segtransfer.io.images.names import folded
+
+Record: TypeAlias = tuple[int, list[str]]
+"""A row's number in its file, and its cells."""
+MOST_TITLE_ROWS = 50
+_PIXELS = re.compile(r"(?<=^[tzyx]) ?[(\[](px|pixels?)[)\]]$")
+_UNIT = re.compile(r"[(\[].*[)\]]|([numμc]?m|px|pixels?|voxels?|s|%)\^?[23]?|-|")
+_SUMMARIES = ("Total", "Totals", "Grand Total", "Sum", "Mean", "Average", "SD", "Min", "Max")
+_SUMMARY_CELLS = {
+    spell(word) + end
+    for word in _SUMMARIES
+    for spell in (str, str.lower, str.upper)
+    for end in ("", ":")
+}
+_PARTED_NUMBER = re.compile(r"(^|,)-?[1-9]\d{0,2},\d{3}[.,]")
+
+
+def column_key(name: str) -> str:
+    """Spell a column's name so that case, stray spaces and "(px)" after an axis do not count."""
+    return _PIXELS.sub("", " ".join(folded(name).strip("\ufeff\u200b#\"' ").split()))
+
+
+def find_column(columns: Iterable[str], *names: str) -> str | None:
+    """Return the first of some names that is among the columns, as it is spelled there."""
+    known = {column_key(column): column for column in columns}
+    return next((known[key] for key in map(column_key, names) if key in known), None)
+
+
+def header_rank(cells: Sequence[str], wanted: Collection[str]) -> tuple[int, int]:
+    """The header has the most wanted names and then the most names. Other rows may rank (0, 0)."""
+    keys = set(map(column_key, cells)) - {""}
+    found = len(keys.intersection(map(column_key, wanted)))
+    return (found, len(keys)) if found and len(keys) > 1 else (0, 0)
+
+
+def no_header(title: str, start: str, wanted: Collection[str], example: str) -> InputError:
+    found = f"starts with {start[:60]!r}" if start else "is empty"
+    return InputError(
+        f"{title} {found}, but needs a header with the column {next(iter(wanted))} and others, "
+        f"such as {example}."
+    )
+
+
+def data_rows(records: Iterable[Record], header: list[str], title: str) -> Iterator[Record]:
+    """Yield rows as wide as the header, without empty rows, comments, units and totals.
+
+    A repeated header, as in tables that were pasted together, comes as a row of no cells.
+    """
+    width, keys = len(header), list(map(column_key, header))
+    last = max(at for at, name in enumerate(header) if name)
+    previous: list[str] = []
+    held: list[Record] = []  # they are totals if they end the table
+    seen: set[str] = set()
+    for record in records:
+        number, cells = record
+        if len(cells) != len(previous) or len(cells) != width:
+            if not "".join(cells).strip() or _is_comment(cells):
+                continue
+            if not previous and all(_UNIT.fullmatch(folded(cell).strip()) for cell in cells):
+                continue
+            _check_width(cells, previous, width, f"{title}, row {number}")
+            previous, cells = cells, (cells + [""] * width)[:width]
+            record = number, cells
+        if not cells[last].strip() and (not "".join(cells).strip() or _is_comment(cells)):
+            continue
+        if (
+            cells[last].strip().lower() == header[last].lower()
+            and list(map(column_key, cells)) == keys
+        ):
+            yield number, []
+        elif cells[0] in _SUMMARY_CELLS or cells[1] in _SUMMARY_CELLS:
+            held.append(record)
+        elif held:
+            seen.update(cell for _, row in held for cell in row[:2])
+            yield from (*held, record)
+            held = []
+        else:
+            yield record
+    # A group may be called Total, and a dog Max.
+    words = [cell for _, row in held for cell in row[:2] if cell in _SUMMARY_CELLS]
+    if len(set(words) - seen) < len(words):
+        yield from held
+    else:
+        yield from (record for record in held if not _is_summary(record[1], previous))
+
+
+def _is_comment(cells: Sequence[str]) -> bool:
+    marks = ("#", "```") if len(cells) == 1 else ("# ", "```")
+    return cells[0].startswith(marks) and not any(cells[1:])
+
+
+def _is_summary(cells: Sequence[str], data: Sequence[str]) -> bool:
+    """A row of totals has one word, and lacks the names that a row of data has."""
+    words = [sum(bool(re.search(r"[^\W\deE]", cell)) for cell in row) for row in (cells, data)]
+    has_gap = any(other and not cell for cell, other in zip(cells, data, strict=False))
+    return words[0] == 1 and (has_gap or words[1] == 0)
+
+
+def _check_width(cells: list[str], previous: list[str], width: int, where: str) -> None:
+    """Empty cells beyond the header do no harm, unless 1,450 has pushed them there."""
+    longer = max(cells, previous, key=len)
+    is_uneven = bool(previous) and len(cells) != len(previous) and len(longer) > width
+    if "".join(cells[width:]).strip() or (
+        is_uneven and longer[width - 1] and _PARTED_NUMBER.search(",".join(longer))
+    ):
+        raise InputError(
+            f"{where} has {len(cells)} cells, but the header has {width}"
+            + (f" and the row above {len(previous)}" if len(cells) <= width else "")
+            + ". Write numbers with no thousands separator, and quote any cell that holds the "
+            "separator."
+        )

@@ -1,0 +1,84 @@
+"""Cells as names: which are missing, and what a spreadsheet has done to groups and animals."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+from segtransfer._errors import InputError
+
+FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
+"""Text that a spreadsheet would run."""
+_MISSING = re.compile(
+    r"[-\u2010-\u2015\u2212?.]*|n[/.]a\.?|n\.d\.?|nan|null|<na>"
+    r"|#(n/a|nv|div/0!|value!|ref!|num!|name\?|null!)",
+    re.IGNORECASE,
+)
+_MONTH = "(jan|feb|m[aä]r|mrz|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])"
+_DATE = re.compile(
+    rf"\d\d?(-|\. ?){_MONTH}(-\d+)?|{_MONTH}-\d\d|\d{{4}}-\d\d-\d\d( 00:00:00)?"
+    r"|\d\d?[./]\d\d?[./]\d{4}",
+    re.IGNORECASE,
+)
+_ZEROS = re.compile(r"^0+(?=\d+$)")
+
+
+def original_text(cell: str) -> str:
+    """Remove the apostrophe that we write before text that looks like a formula."""
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
+
+
+def is_missing(cell: str) -> bool:
+    """NA is not among these, since it may be a name."""
+    return bool(_MISSING.fullmatch(cell.strip()))
+
+
+def is_date(name: str) -> bool:
+    return bool(_DATE.fullmatch(name))
+
+
+def as_name(cell: str) -> str:
+    return "" if is_missing(cell) else unicodedata.normalize("NFC", original_text(cell.strip()))
+
+
+def blank_runs(cells: Sequence[str]) -> list[int]:
+    """Return the rows that each value spans, if a column looks like merged cells; else nothing.
+
+    A CSV file has a merged cell's value in its first row alone. Where single images are left out,
+    most values are followed by another value.
+    """
+    starts = [at for at, cell in enumerate(cells) if cell]
+    lengths = [stop - start for start, stop in pairwise([*starts, len(cells)])]
+    spans: dict[str, list[int]] = {}
+    for start, length in zip(starts, lengths, strict=True):
+        spans.setdefault(cells[start], []).append(length)
+    followed = sum(length > 1 for length in lengths)
+    has_merged_name = any(min(own) > 1 for name, own in spans.items() if not is_missing(name))
+    return lengths if followed > 1 and (has_merged_name or 2 * followed > len(lengths)) else []
+
+
+def check_names(cells: Iterable[str], column: str, title: str) -> None:
+    """Refuse groups or animals that a spreadsheet has renamed, or that may be missing values."""
+    counts = Counter(cells)
+    del counts[""]
+    spellings: dict[str, str] = {}
+    for name in counts:
+        if (other := spellings.setdefault(_ZEROS.sub("", name), name)) != name:
+            raise InputError(
+                f"{title} has both {other} and {name} as {column}, as when a spreadsheet drops "
+                "leading zeros. Spell them alike if they are one, or else give each a letter."
+            )
+    dates = list(filter(is_date, counts))
+    if dates and len(dates) < len(counts) and not re.search(r"(?i)date|day|visit|time", column):
+        raise InputError(
+            f"{title} has the date {dates[0]} as {column}, among names. A spreadsheet turns names "
+            "such as 3-1 into dates. Format the column as text, and type the name again."
+        )
+    # A group that is called NA is about as large as the others.
+    found, others = counts["NA"], [count for name, count in counts.items() if name != "NA"]
+    if found and len(others) > 1 and not min(others) / 1.5 <= found <= max(others) * 1.5:
+        raise InputError(
+            f"{title} has NA as {column}, which may be a name or a missing value. Empty those "
+            "cells if it is missing, or else spell the name out."
+        )

@@ -1,0 +1,247 @@
+"""A table whose columns are read when they are asked for, as text or as numbers."""
+
+import logging
+import re
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain, islice
+from operator import itemgetter
+
+import numpy as np
+
+from segtransfer._errors import InputError
+from segtransfer._types import Array
+from segtransfer.io.tables.header import Record, column_key, data_rows, find_column
+from segtransfer.io.tables.names import as_name, blank_runs, check_names, is_missing, original_text
+from segtransfer.io.tables.numbers import doubtful_mark, likely_mark, parse_number, shown_marks
+
+logger = logging.getLogger(__name__)
+_BLOCK_ROWS = 500  # rows that are held as single cells at one time
+_FIRST_ROWS = 1000  # rows by which the columns that were not asked for are judged
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
+_QUICK_WORDS = {"": "nan", "NA": "nan", "True": "1", "False": "0"}
+
+
+class Table:
+    """The rows below a header.
+
+    Attributes
+    ----------
+    title
+        What messages call it.
+    header
+        The name of each column, which is empty for one that has none.
+    delimiter
+        The separator of a CSV file, which hints at its decimal mark.
+    may_have_thousands
+        False where the program that wrote the table is known to write no thousands separators.
+    repeats
+        The index of each loaded row that follows a repeated header.
+    """
+
+    def __init__(
+        self, title: str, header: list[str], records: Callable[[], Iterable[Record]], delimiter: str
+    ) -> None:
+        self.title, self.delimiter = title, delimiter
+        self.header = [original_text(name.strip("\ufeff").strip()) for name in header]
+        self.may_have_thousands = True
+        self.repeats: list[int] = []
+        self._written, self._records = list(self.header), records
+        # A block of cells is one string, which takes a fifth of the memory.
+        self._blocks: dict[str, list[str]] = {}
+        self._lines: Sequence[int] | None = None
+        self._texts: set[str] = set()
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, self.header)))
+
+    def find(self, *names: str) -> str | None:
+        """Return the first of some names that is a column, as it is spelled there."""
+        return find_column(self.columns, *names)
+
+    def __len__(self) -> int:
+        return len(self._row_numbers())
+
+    def where(self, row: int) -> str:
+        return f"{self.title}, row {self._row_numbers()[row]}"
+
+    def load(self, columns: Iterable[str]) -> None:
+        """Read several columns in one pass over the file."""
+        places = {name: self._place(name) for name in columns if name not in self._blocks}
+        if not places and self._lines is not None:
+            return
+        blocks: dict[str, list[str]] = {name: [] for name in places}
+        lines, self.repeats, records = array("q"), [], self._data()
+        while block := list(islice(records, _BLOCK_ROWS)):
+            rows = []
+            for number, cells in block:
+                if cells:
+                    lines.append(number)
+                    rows.append(cells)
+                else:
+                    self.repeats.append(len(lines))
+            for name, at in places.items() if rows else ():
+                blocks[name].append("\0".join(map(itemgetter(at), rows)))
+        self._lines = lines
+        self._blocks |= blocks
+
+    def rows(self) -> Iterator[list[str]]:
+        """Yield the cells of ``columns``, with numbers as a table with commas has them."""
+        if self.delimiter != ",":
+            self.load(self.columns)
+            yield from map(list, zip(*map(self._respelled, self.columns), strict=True))
+            return
+        places = list(map(self._place, self.columns))
+        for _, cells in self._data():
+            if "'" in "".join(cells):
+                cells = list(map(original_text, cells))
+            if cells:
+                yield cells if len(places) == len(cells) else [cells[at] for at in places]
+
+    def text(self, column: str) -> Array:
+        """Return a column's cells, of which a missing one is empty."""
+        self._texts.add(column)
+        names = {cell: as_name(cell) for cell in dict.fromkeys(self._cells(column))}
+        if self.delimiter == ";":
+            names |= {
+                c: n.replace(",", ".") for c, n in names.items() if _DECIMAL_COMMA.fullmatch(n)
+            }
+        others = set(names.values()) - {"", "NA"}
+        if "NA" in names.values() and all(parse_number(name) is not None for name in others):
+            names |= {cell: "" for cell, name in names.items() if name == "NA"}
+        return np.fromiter(map(names.__getitem__, self._cells(column)), object, len(self))
+
+    def names(self, column: str) -> Array:
+        """Return a column of groups, animals or visits, which must be beyond doubt."""
+        names = self.filled(column)
+        if "" in names and (runs := self._blank_runs(column)):
+            row = int(np.argmax([not cell.strip() for cell in self._cells(column)]))
+            if not self._is_merged(column, runs):
+                raise InputError(
+                    f"{self.where(row)} and others have an empty {column}, as merged cells leave "
+                    "it. Fill in every row, with - where there is to be none, or give the "
+                    "workbook (.xlsx) that has the merged cells."
+                )
+        check_names(names, column, self.title)
+        return names
+
+    def filled(self, column: str) -> Array:
+        """Return a column's text, with the value of each merged cell in all its rows."""
+        names = self.text(column)
+        if "" in names and self._is_merged(column, runs := self._blank_runs(column)):
+            logger.info("%s: each %s holds for the empty cells below it.", self.title, column)
+            return np.repeat(names[:: runs[0]], runs[0])
+        return names
+
+    def numbers(self, column: str) -> Array:
+        """Return a column's values, of which a missing or infinite one is NaN."""
+        mark, values, start = self._mark(column), np.empty(len(self)), 0
+        for block in self._blocks[column]:
+            found = _plain_numbers(block, mark)
+            if found is None:
+                cells = enumerate(block.split("\0"), start)
+                found = np.array([self._number(cell, mark, column, row) for row, cell in cells])
+            values[start : start + len(found)] = found
+            start += len(found)
+        return np.where(np.isinf(values), np.nan, values)
+
+    def is_numeric(self, column: str) -> bool:
+        """Whether most of a column's first values are numbers."""
+        cells = [c for c in self._first_cells(column) if as_name(c) not in ("", "NA")]
+        count = sum(parse_number(c) is not None and not c.strip().isalpha() for c in cells)
+        return count > len(cells) / 2
+
+    def _data(self) -> Iterator[Record]:
+        return data_rows(self._records(), self._written, self.title)
+
+    def _row_numbers(self) -> Sequence[int]:
+        self.load([])
+        assert self._lines is not None
+        return self._lines
+
+    def _place(self, column: str) -> int:
+        if list(map(column_key, self.header)).count(column_key(column)) > 1:
+            raise InputError(f"{self.title} has two columns named {column}. Remove or rename one.")
+        return self.header.index(column)
+
+    def _cells(self, column: str) -> Iterator[str]:
+        self.load([column])
+        return chain.from_iterable(block.split("\0") for block in self._blocks[column])
+
+    @cached_property
+    def _first_rows(self) -> list[list[str]]:
+        return [cells for _, cells in islice(self._data(), _FIRST_ROWS) if cells]
+
+    def _first_cells(self, column: str) -> list[str]:
+        return list(map(itemgetter(self.header.index(column)), self._first_rows))
+
+    def _blank_runs(self, column: str) -> list[int]:
+        return blank_runs([cell.strip() for cell in self._cells(column)])
+
+    def _is_merged(self, column: str, runs: Sequence[int]) -> bool:
+        """Equal runs are merged cells if some column gives each of its runs another name.
+
+        Otherwise every second image may be left out. Unequal runs may end in one that is left out.
+        """
+        if len(set(runs)) != 1 or sum(runs) != len(self):
+            return False
+        for other in self.columns:
+            cells = [cell.strip() for cell in self._first_cells(other)]
+            names = list(filter(None, cells))
+            if other == column and cells[0][0].isdigit():  # numbers differ by themselves
+                continue
+            if len(set(blank_runs(cells)[:-1])) == 1 and len(set(names)) == len(names):
+                return True
+        return False
+
+    def _mark(self, column: str) -> str | None:
+        """Return a column's decimal mark, or None if it is ambiguous."""
+        self.load([column])
+        used = [mark for mark in ".," if any(mark in block for block in self._blocks[column])]
+        if not (used and self.may_have_thousands):
+            return used[0] if used else "."
+        if shown := shown_marks(self._cells(column), len(used)):
+            return shown.pop() if len(shown) == 1 else None
+        others = [c for c in self.columns if c not in self._texts and self.is_numeric(c)]
+        elsewhere = shown_marks(chain.from_iterable(map(self._first_cells, others)))
+        return likely_mark(list(dict.fromkeys(self._cells(column))), elsewhere, self.delimiter)
+
+    def _number(self, cell: str, mark: str | None, column: str, row: int) -> float:
+        if is_missing(cell) or cell.strip().upper() in ("NA", "ND"):
+            return np.nan
+        value = parse_number(cell, mark or ".")
+        if value is None:
+            raise InputError(
+                f"{self.where(row)} has {cell.strip()[:40]!r} as {column}, but a number is needed, "
+                "with no unit. Correct or empty it."
+            )
+        if mark is None and (own := doubtful_mark(cell)):
+            whole, decimal = cell.strip().replace(own, ""), f"{cell.strip()}0"
+            raise InputError(
+                f"{self.where(row)} has {cell.strip()} as {column}, which may have a thousands "
+                f"separator or decimals. Write the column as {whole} or as {decimal}, or give the "
+                "workbook (.xlsx)."
+            )
+        return value
+
+    def _respelled(self, column: str) -> list[str]:
+        cells = list(self._cells(column))
+        marked = [at for at, cell in enumerate(cells) if "," in cell or doubtful_mark(cell)]
+        if marked and self.is_numeric(column):
+            mark = self._mark(column)
+            for at in marked:
+                cells[at] = f"{self._number(cells[at], mark, column, at):.15g}"
+        return [original_text(cell.strip()) for cell in cells]
+
+
+def _plain_numbers(block: str, mark: str | None) -> Array | None:
+    """Read a block at once, unless some cell has more than digits and the decimal mark."""
+    if mark is None or "_" in block or (mark == "," and "." in block):
+        return None
+    cells = block.replace(mark, ".").split("\0")
+    try:
+        return np.array(list(map(_QUICK_WORDS.get, cells, cells)), float)
+    except ValueError:
+        return None
