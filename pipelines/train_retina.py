@@ -26,7 +26,12 @@ def trained(data: Path) -> Model:
     entries = [entry for one in manifests for entry in one.entries(data, "all")]
     images, labels = [entry.image for entry in entries], [entry.labels for entry in entries]
     model = train(images, labels, "ridges", learn=True, steps=STEPS)
-    return replace(model, credits=tuple(manifest.attribution() for manifest in manifests))
+    return replace(
+        model,
+        credits=tuple(manifest.attribution() for manifest in manifests),
+        domains=(replace(model.target, name="retina", windows=()),),  # users lack these images
+        student=model.student and replace(model.student, source="retina"),
+    )
 
 
 def sharpened(model: Model) -> Model:

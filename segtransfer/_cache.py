@@ -19,7 +19,9 @@ from segtransfer._types import Array
 _Value = TypeVar("_Value")
 
 USUAL_BYTES = 512 * 2**20
+ENCODED = "encoded"  # the cache's folder of an encoder's features
 _DISK_BYTES = 2 * 2**30
+_WINDOW_BYTES = 128 * 2**20  # those of four fully labelled domains
 _BYTES_PER_ENTRY = 512  # its key and its place in the cache
 
 
@@ -58,6 +60,10 @@ class BoundedCache:
             self.put(key, value, size(value))
         return value
 
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
+
     def resize(self, limit: int) -> None:
         with self._lock:
             older, self._entries = self._entries, _entries(limit)
@@ -95,7 +101,7 @@ def arrays_digest(*arrays: Array) -> str:
 
 def kept_on_disk(name: str, compute: Callable[[Array], Array], argument: Array) -> Array:
     """Return an array that is slow to compute, from the user's cache folder if it is there."""
-    path = _disk_folder(os.environ.get("SEGTRANSFER_CACHE"), time.time() // 60) / f"{name}.npy"
+    path = _trimmed(cache_folder(ENCODED), time.time() // 60) / f"{name}.npy"
     with suppress(OSError, ValueError, EOFError):
         os.utime(path)
         return np.load(path)
@@ -106,14 +112,21 @@ def kept_on_disk(name: str, compute: Callable[[Array], Array], argument: Array) 
     return array
 
 
-@lru_cache(maxsize=1)
-def _disk_folder(named: str | None, minute: float) -> Path:
-    """Once a minute, drop what was used longest ago and is beyond the limit."""
+def cache_folder(kind: str) -> Path:
+    """Return one of the folders of the user's cache, which others cannot read."""
     from platformdirs import user_cache_path
 
-    folder, size = Path(named or user_cache_path("segtransfer")) / "encoded", 0
+    folder = Path(os.environ.get("SEGTRANSFER_CACHE") or user_cache_path("segtransfer")) / kind
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+@lru_cache(maxsize=1)
+def _trimmed(folder: Path, minute: float) -> Path:
+    """Once a minute, drop what was used longest ago and is beyond the limit."""
+    size = 0
+    with suppress(OSError):
         for entry in sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime):
             if (size := size + entry.stat().st_size) > _DISK_BYTES:
                 Path(entry).unlink()
@@ -121,3 +134,5 @@ def _disk_folder(named: str | None, minute: float) -> Path:
 
 
 CACHE = BoundedCache(USUAL_BYTES)
+CUT_WINDOWS = BoundedCache(_WINDOW_BYTES)
+"""The pixels of new models' windows. An array may be gone, so no other work pushes them out."""

@@ -116,6 +116,21 @@ def default_log_level():
     logging.getLogger("segtransfer").setLevel(logging.NOTSET)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache_folder(tmp_path_factory):
+    """Models that several tests share are made before any test's own folder is."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SEGTRANSFER_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """No test finds the images of another, and none touches the user's own cache."""
+    monkeypatch.setenv("SEGTRANSFER_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
+
+
 @pytest.fixture(autouse=True)
 def autosave_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("SEGTRANSFER_AUTOSAVE", str(tmp_path / "autosave"))
@@ -134,9 +149,8 @@ def reference():
 
 
 @pytest.fixture
-def with_encoder(monkeypatch, tmp_path):
+def with_encoder(monkeypatch):
     monkeypatch.delenv("SEGTRANSFER_WEIGHTS", raising=False)
-    monkeypatch.setenv("SEGTRANSFER_CACHE", str(tmp_path / "cache"))
     try:
         encoder._network()
     except WeightsUnavailable as error:

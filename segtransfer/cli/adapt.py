@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from segtransfer._errors import InputError
 from segtransfer._options import with_keywords
 from segtransfer.cli import options
-from segtransfer.cli.options import option
+from segtransfer.cli.options import flag, option
 from segtransfer.cli.text import model_line
 
 
@@ -23,7 +23,14 @@ class _Flags:
         option("marginal|pooled", "Another name for --weighting.", hidden=True),
     ] = None
     threshold: options.Threshold = None
-    keep_pixels: options.KeepPixels = True
+    keep_pixels: options.KeepPixels = False
+    earlier_images: Annotated[
+        list[str] | None,
+        option("PATH", "An image or folder of an earlier round that has moved. May be repeated."),
+    ] = None
+    skip_missing: Annotated[
+        bool, flag("--skip-missing", "Learn without earlier images that cannot be found.")
+    ] = False
 
 
 @with_keywords(_Flags, options.FittingFlags, options.OpeningFlags)
@@ -78,7 +85,7 @@ def adapt(
                 "--instances names the objects of --edits. Add those, or leave it out."
             )
         if reference:
-            start = start.combine(*map(load_model, reference))
+            start = start.combine(*map(load_model, reference), keep_pixels=flags["keep_pixels"])
         adapted = start.adapt(opened, progress=progress, **flags)
         adapted.save(output)
     print(f"Wrote {output} ({model_line(adapted.describe())}).")

@@ -56,6 +56,7 @@ def _print_image(image: Mapping[str, Any]) -> None:
     print_rows(
         [
             ("image", image["name"]),
+            ("fingerprint", image["fingerprint"]),
             ("shape", f"{shape_text(image['shape'])} ({image['axes']})"),
             ("type", image["dtype"] + ", colour" * image["rgb"]),
             ("spacing", ", ".join(sizes) or "not given"),

@@ -69,9 +69,7 @@ Json = Annotated[bool, flag("--json", "Print the result as JSON.")]
 
 KeepPixels = Annotated[
     bool,
-    flag(
-        "--keep-pixels/--no-keep-pixels", "Keep the labelled parts in the model, for later rounds."
-    ),
+    flag("--keep-pixels/--no-keep-pixels", "Keep the labelled pixels and file names in the model."),
 ]
 Classes = Annotated[
     str | None,

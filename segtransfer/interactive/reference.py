@@ -70,7 +70,7 @@ class Reference:
         labels: Any = [one.labels for one in marked if one.labels] or None
         if labels:
             names = labels[0].class_names
-            options |= {"mask": [one.cover for one in marked], "keep_pixels": True}
+            options |= {"mask": [one.cover for one in marked]}
             options |= {"classes": list(names)} if len(names) > 1 else {}
         if (base := self.model(progress)) is not None:
             for one in marked:

@@ -5,8 +5,8 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from importlib.resources import as_file, files
 from pathlib import Path
 
@@ -18,7 +18,14 @@ from segtransfer._types import Array
 from segtransfer.features.extractor import Extractors
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import reading
-from segtransfer.model.migrations import Arrays, Header, from_format_1, from_format_2
+from segtransfer.model.migrations import (
+    Arrays,
+    Header,
+    from_format_1,
+    from_format_2,
+    from_format_3,
+    id_of_format_3,
+)
 from segtransfer.model.state import ModelState
 from segtransfer.predictors.classifier.classifier import Classifier, Machine
 from segtransfer.predictors.classifier.fitting import FitSettings
@@ -34,13 +41,15 @@ from segtransfer.samples.domain import SCRIBBLE, Domain, KnownImage, Labelled, W
 from segtransfer.svm.expansion import KernelExpansion
 
 FORMAT = "segtransfer-model"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 NETWORK_VERSION = 1
 BUILT_IN_MODELS = ("retina", "retina-2", "retina-1")
+BUILT_IN_IDS = {"1c35cb18ea80f744": "retina"}
+"""By these, a copy of a built-in model is known too."""
 MOST_BYTES = 512 * 2**20
 _MOST_HEADER_BYTES = 16 * 2**20
 _HEADER = "model.json"
-_MIGRATIONS = (from_format_1, from_format_2)
+_MIGRATIONS = (from_format_1, from_format_2, from_format_3)
 
 
 def write_model(model: ModelState, path: str | os.PathLike[str]) -> None:
@@ -61,10 +70,7 @@ def write_model(model: ModelState, path: str | os.PathLike[str]) -> None:
             "sharing": classifier.sharing,
             "resemblance": classifier.resemblance,
         },
-        "domains": [
-            {"name": d.name, "images": d.images, "look": d.calibration, "windows": len(d.windows)}
-            for d in model.domains
-        ],
+        "domains": list(map(_domain_entry, model.domains)),
         "network": student
         and {
             "version": NETWORK_VERSION,
@@ -93,6 +99,29 @@ def write_model(model: ModelState, path: str | os.PathLike[str]) -> None:
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
 
 
+@dataclass(frozen=True)
+class _WindowEntry:
+    """What the header says of a window."""
+
+    classes: tuple[int, ...]
+    box: tuple[int, ...]
+    spacing: str | None
+    has_pixels: bool
+
+
+def _domain_entry(domain: Domain) -> Header:
+    return {
+        "name": domain.name,
+        "images": domain.images,
+        "look": domain.calibration,
+        "classes": domain.classes,
+        "windows": [
+            _WindowEntry(one.classes, one.box, one.spacing, one.pixels is not None)
+            for one in domain.windows
+        ],
+    }
+
+
 def _folders(model: ModelState) -> Iterator[tuple[str, Mapping[str, Array]]]:
     def of(expansion: KernelExpansion) -> Arrays:
         return {name: getattr(expansion, name) for name in ("vectors", "weights", "biases")}
@@ -104,7 +133,8 @@ def _folders(model: ModelState) -> Iterator[tuple[str, Mapping[str, Array]]]:
         samples = {"unlabelled": domain.unlabelled, "drift": domain.drift}
         yield f"domains/{number}", vars(domain.labelled) | samples
         for count, window in enumerate(domain.windows):
-            yield f"domains/{number}/windows/{count}", window._asdict()
+            arrays = {n: one for n, one in window._asdict().items() if isinstance(one, np.ndarray)}
+            yield f"domains/{number}/windows/{count}", arrays
     if (student := model.student) is not None:
         yield "network/weights", student.network.unet.weights
         yield "network/correction", of(student.corrected.expansion)
@@ -142,7 +172,10 @@ def read_model(path: str | os.PathLike[str]) -> ModelState:
                 f"{path} has a network of version {header['network']['version']!r:.20}, but this "
                 f"segtransfer has version {NETWORK_VERSION}. Upgrade segtransfer."
             )
-        return _model(header, _Folder(arrays))
+        model = _model(header, _Folder(arrays))
+        if header["format_version"] < FORMAT_VERSION and model.stored_id is None:
+            return replace(model, stored_id=id_of_format_3(header, model.predictor.digest))
+        return model
 
 
 def is_model_file(path: str | os.PathLike[str]) -> bool:
@@ -268,19 +301,32 @@ def _domain(entry: Header, folder: _Folder, recipe: Recipe, count: int, classes:
     if not len(unlabelled):
         raise ValueError("one of its domains is empty")
     labelled = _labelled(folder, count, classes, len(images))
-    numbers = range(entry.get("windows", 0))
-    windows = tuple(_window(folder / "windows" / number, recipe, classes) for number in numbers)
-    return Domain(str(entry["name"]), images, calibration, labelled, unlabelled, drift, windows)
+    windows = tuple(
+        _window(fill(_WindowEntry, one, "a window"), folder / "windows" / number, recipe, classes)
+        for number, one in enumerate(entry["windows"])
+    )
+    if any(window.place.min() < 0 or window.place[0] >= len(images) for window in windows):
+        raise ValueError("its windows lie on images out of range")
+    name, covered = str(entry["name"]), _classes(entry["classes"], classes)
+    return Domain(name, images, calibration, labelled, unlabelled, drift, windows, covered)
 
 
-def _window(folder: _Folder, recipe: Recipe, classes: int) -> Window:
-    weights = folder.take("weights", np.float16, None, None)
-    sides = (side * recipe.resolution.pool for side in weights.shape)
-    pixels = folder.take("pixels", np.float16, recipe.intensity.channels, *sides)
+def _classes(numbers: Sequence[int], count: int) -> tuple[int, ...]:
+    if not set(numbers) <= set(range(1, count + 1)):
+        raise ValueError("its labels cover classes out of range")
+    return tuple(map(int, numbers))
+
+
+def _window(entry: _WindowEntry, folder: _Folder, recipe: Recipe, classes: int) -> Window:
+    weights, pixels = folder.take("weights", np.float16, None, None), None
+    if entry.has_pixels:
+        sides = (side * recipe.resolution.pool for side in weights.shape)
+        pixels = folder.take("pixels", np.float16, recipe.intensity.channels, *sides)
     shares = folder.take("shares", np.float16, None, *weights.shape)
     if len(shares) > classes or not weights.any():
         raise ValueError("one of its windows has no labels, or other classes")
-    return Window(folder.take("place", np.int64, 5), pixels, shares, weights)
+    place, covered = folder.take("place", np.int64, 5), _classes(entry.classes, classes)
+    return Window(place, pixels, shares, weights, covered, entry.box, entry.spacing)
 
 
 def _images(entries: list[Header]) -> tuple[KnownImage, ...]:

@@ -8,9 +8,11 @@ from dataclasses import asdict
 from typing import Any, TypeAlias
 
 from segtransfer._cache import arrays_digest
-from segtransfer._types import Array
+from segtransfer._grid import bounding_box, shifted
+from segtransfer._types import Array, Region
 from segtransfer.jobs.record import digest
 from segtransfer.recipes.recipe import Cleanup, Learner, load_recipe
+from segtransfer.samples.domain import DENSE
 
 Header: TypeAlias = dict[str, Any]
 Arrays: TypeAlias = dict[str, Array]
@@ -69,6 +71,63 @@ def from_format_2(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
         "classifier": header["machine"] | {"sigmas": [header["machine"]["sigma"]]},
         "network": network,
     }, {renamed(name): array for name, array in arrays.items()}
+
+
+def from_format_3(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
+    """Its windows all had pixels, and no labels said which classes they cover."""
+    domains = []
+    for number, domain in enumerate(header["domains"]):
+        folder = f"domains/{number}"
+        names = [f"{folder}/windows/{count}" for count in range(domain.get("windows", 0))]
+        # Several images may differ in their voxel size, and so each goes by its own.
+        spacing = _spacing_in(domain["look"]) if len(domain["images"]) == 1 else None
+        windows: list[Header] = [
+            {
+                "classes": list(range(1, len(arrays[f"{name}/shares"]) + 1)),
+                "box": box,
+                "spacing": spacing,
+                "has_pixels": True,
+            }
+            for name, box in zip(names, _boxes_of(names, arrays), strict=True)
+        ]
+        dense = arrays[f"{folder}/labels"][arrays[f"{folder}/origins"] == DENSE]
+        # Labels had to name all of the model's classes, which were numbered as they were added.
+        known = min((len(one["classes"]) for one in windows), default=dense.max(initial=0))
+        domains.append(domain | {"windows": windows, "classes": list(range(1, known + 1))})
+    return header | {"domains": domains}, arrays
+
+
+def id_of_format_3(header: Header, predictor_digest: str) -> str:
+    """It was not stored, and came from the recipe and the calibration with the fields of then."""
+    return digest([header["recipe"], header["domains"][0]["look"], predictor_digest])
+
+
+def _spacing_in(look: Header) -> str:
+    size, aspect = look.get("pixel_nm"), look.get("aspect")
+    if size:
+        return f"{size * (aspect or 1)},{size},{size}nm"
+    return f"{aspect},1,1px" if aspect else ""
+
+
+def _boxes_of(names: list[str], arrays: Arrays) -> list[list[int]]:
+    """Take pieces of windows that share a whole edge for pieces of one window."""
+    pieces: list[Region] = []
+    for name in names:
+        corner = tuple(slice(at, at) for at in arrays[f"{name}/place"].tolist())
+        labelled = bounding_box(arrays[f"{name}/weights"][None] > 0) or ()
+        pieces.append((*corner[:2], *shifted(labelled, corner[2:])))
+    boxes: dict[int, list[int]] = {}
+    for number in sorted(range(len(pieces)), key=lambda n: [part.start for part in pieces[n]]):
+        joined = (boxes[n] for n in boxes if _continues(pieces[n], pieces[number]))
+        boxes[number] = next(joined, [part.start for part in pieces[number][2:]])
+    return [boxes[number] for number in range(len(pieces))]
+
+
+def _continues(first: Region, second: Region) -> bool:
+    """Whether the second lies right below or beside the first. Both begin with image and frame."""
+    (*plane, top, left), (*other_plane, y, x) = first, second
+    is_below, is_beside = x == left and y.start == top.stop, y == top and x.start == left.stop
+    return plane == other_plane and (is_below or is_beside)
 
 
 def _id_of_format_2(header: Header, arrays: Arrays, is_learnt: bool) -> str:

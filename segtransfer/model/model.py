@@ -32,6 +32,12 @@ from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.jobs.record import Summary
 from segtransfer.model.adapting import adapted, refitted, with_new_student
 from segtransfer.model.combining import combined_domains, combined_names
+from segtransfer.model.earlier_windows import (
+    ImageFinder,
+    finished,
+    ready_to_learn,
+    warn_of_lost_pixels,
+)
 from segtransfer.model.file import read_model, write_model
 from segtransfer.model.inputs import Images, open_images, read_annotations, read_points
 from segtransfer.model.label_checks import check_labels
@@ -89,7 +95,9 @@ class Model(ModelState):
         labels: Images | Labels | None = None,
         mask: Images | Windows | None = None,
         classes: ClassesSource | None = None,
-        keep_pixels: bool = True,
+        keep_pixels: bool = False,
+        earlier_images: Images | None = None,
+        skip_missing: bool = False,
         sharing: float | None = None,
         threshold: float | None = None,
         weighting: Literal["marginal", "pooled"] | None = None,
@@ -118,7 +126,11 @@ class Model(ModelState):
             ``suggest_windows``, they are complete; outside it they are unknown. Without
             ``classes`` their values are the model's class numbers, or with one class any ids.
         keep_pixels
-            False leaves all labelled parts of images out of the model. Later learning lacks them.
+            Keep the labelled parts of the images, and their file names, in the model.
+        earlier_images
+            Images or folders with labels of earlier rounds, if this computer cannot find them.
+        skip_missing
+            Learn without the labels on such images, in place of asking for them.
         sharing
             From 0, the clicks alone, to 1, the references' samples pooled with them.
         threshold
@@ -149,15 +161,9 @@ class Model(ModelState):
         )
         points, names = read_points(clicks, scribbles, images, names, self.extractors.count)
         images = points.as_hints(self.with_hints(images))
+        finder = ImageFinder(images, earlier_images, options)
         builder = DomainBuilder(
-            images,
-            self.recipe,
-            self.extractors,
-            points,
-            annotations,
-            chosen.seed,
-            progress,
-            keep_pixels,
+            images, self.recipe, self.extractors, points, annotations, chosen.seed, progress
         )
         settings = {
             "sharing": sharing,
@@ -171,17 +177,21 @@ class Model(ModelState):
         if learning.learn:
             # A threshold that is given now is for the result, and must not act on the teacher too.
             unset = replace(model, settings=replace(model.settings, threshold=None))
-            model = with_new_student(unset if threshold else model, builder, learning)
-            model = replace(model, settings=changed(model.settings, threshold=threshold))
-        return as_model(model if keep_pixels else model.without_pixels())
+            teacher = ready_to_learn(unset if threshold else model, finder, skip_missing)
+            learnt = with_new_student(teacher, builder, learning)
+            chosen_settings = changed(learnt.settings, threshold=threshold)
+            model = replace(model, settings=chosen_settings, student=learnt.student)
+        return as_model(finished(model, finder, keep_pixels))
 
-    def combine(self, *others: Model) -> Model:
+    def combine(self, *others: Model, keep_pixels: bool = False) -> Model:
         """Add the domains of other models as further references.
 
         Parameters
         ----------
         *others
             Models of the same recipe and classes. Labels on the same images are merged.
+        keep_pixels
+            As in ``adapt``.
 
         Returns
         -------
@@ -201,7 +211,8 @@ class Model(ModelState):
         combined = refitted(start, combined_names(models), combined_domains(models), self.settings)
         borrowed = (replace(m.student, in_use=False) for m in others if m.student)
         # The network has not embedded the merged clicks yet; the next adapt does that.
-        return as_model(replace(combined, student=self.student or next(borrowed, None)))
+        combined = replace(combined, student=self.student or next(borrowed, None))
+        return as_model(finished(combined, ImageFinder(()), keep_pixels))
 
     def suggest(
         self,
@@ -513,6 +524,7 @@ class Model(ModelState):
         'ridges'
         """
         write_model(self, path)
+        warn_of_lost_pixels(self)
 
 
 def as_model(state: ModelState) -> Model:

@@ -148,7 +148,7 @@ def _room(candidate: _Candidate, image: int, frame: int, voxels: Region) -> floa
 def _labelled_places(
     model: ModelState, images: Sequence[Image], skip: Windows | None
 ) -> list[tuple[int, int, Region]]:
-    """A model that keeps no pixels still knows where its dense samples lie."""
+    """An older model may have no windows, but it knows where its dense samples lie."""
     target, places = model.target, []
     for number, image in enumerate(images):
         own = [w for w in target.windows if w.place[0] == target.index_of(image.fingerprint())]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 from segtransfer.features.extractor import Extractors
 from segtransfer.io.images.image import Image
@@ -12,7 +13,7 @@ from segtransfer.predictors.classifier.fitting import FitSettings
 from segtransfer.predictors.network.student import Student
 from segtransfer.predictors.predictor import Predictor
 from segtransfer.recipes.recipe import Recipe
-from segtransfer.samples.domain import Domain
+from segtransfer.samples.domain import Domain, without_names
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,8 +61,24 @@ class ModelState:
         parts = [self.recipe.to_dict(), vars(self.target.calibration), self.predictor.digest]
         return self.stored_id or digest(parts)
 
-    def without_pixels(self) -> "ModelState":
-        return replace(self, domains=tuple(replace(one, windows=()) for one in self.domains))
+    def without_pixels(self) -> Self:
+        """Return a copy that can be shared, with the same id and scores.
+
+        It holds no pixels and no names of images. Its windows keep their labels.
+
+        Examples
+        --------
+        >>> from segtransfer import examples, train
+        >>> kept = train(*examples.vessels("reference"), recipe="ridges", keep_pixels=True)
+        >>> kept.without_pixels().describe()["holds_pixels"]
+        False
+        """
+        domains, student = tuple(one.without_pixels() for one in self.domains), self.student
+        if student is not None:
+            source, images = without_names(student.source, student.images)
+            marks = (m._replace(images=without_names("", m.images)[1]) for m in student.marks)
+            student = replace(student, source=source, images=images, marks=tuple(marks))
+        return replace(self, domains=domains, student=student)
 
     def with_hints(self, images: Sequence[Image]) -> list[Image]:
         """Return the images, with the places of the model's labels as hints to their content."""

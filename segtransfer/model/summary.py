@@ -10,6 +10,7 @@ import numpy as np
 
 from segtransfer._wording import Option, counted
 from segtransfer.io.images.image import Image
+from segtransfer.model.file import BUILT_IN_IDS
 from segtransfer.model.state import ModelState
 from segtransfer.preprocess.calibration import usable_pixel_nm
 from segtransfer.preprocess.resampled import ResampledImage
@@ -39,6 +40,7 @@ def model_summary(model: ModelState) -> dict[str, Any]:
     return {
         "kind": "model",
         "id": model.digest,
+        "built_in": BUILT_IN_IDS.get(model.digest),
         "recipe": model.recipe.name,
         "features": dict(model.recipe.features[0]),
         "extractors": [dict(table) for table in model.recipe.features],
@@ -54,7 +56,8 @@ def model_summary(model: ModelState) -> dict[str, Any]:
             "weights": sum(array.size for array in student.network.unet.weights.values()),
         },
         "support_vectors": sum(len(expansion.vectors) for expansion in expansions),
-        "windows": sum(len(domain.windows) for domain in model.domains),
+        "windows": sum(domain.window_count for domain in model.domains),
+        "holds_pixels": any(w.pixels is not None for d in model.domains for w in d.windows),
         "domains": domains,
         "resembles": [domain["name"] for domain in ranked],
         "credits": [dict(credit) for credit in model.credits],
@@ -66,7 +69,7 @@ def model_rows(model: Mapping[str, Any]) -> list[tuple[str, str]]:
     target, *references = model["domains"]
     calibration = f"polarity {target['polarity']}, scale {target['scale']:g}"
     rows = [
-        ("model", model["id"]),
+        ("model", model["id"] + (f", the built-in {name}" if (name := model["built_in"]) else "")),
         ("recipe", model["recipe"]),
         ("classes", ", ".join(f"{n} = {name}" for n, name in enumerate(model["classes"], 1))),
         (
@@ -78,8 +81,9 @@ def model_rows(model: Mapping[str, Any]) -> list[tuple[str, str]]:
     if network := model["network"]:
         use = "makes the mask" if model["learnt"] else "unused here, but a start for learning"
         rows.append(("network", f"learnt from {network['learnt_from']}; {use}"))
-    kept = counted(model["windows"], "labelled window")
-    rows.append(("pixels", f"it holds those of {kept}" if model["windows"] else "it holds none"))
+    has_names = any(image["name"] for domain in model["domains"] for image in domain["images"])
+    rows.append(("pixels", "those of its labelled parts" if model["holds_pixels"] else "none"))
+    rows.append(("file names", "those of its images" if has_names else "none"))
     for domain in sorted(references, key=lambda domain: -domain["resemblance"]):
         weights = f"resemblance {domain['resemblance']:.2f}, sharing {domain['sharing']:.2f}"
         rows.append(("reference", f"{domain['name']}: {weights}, {_labels_of(domain)}"))
@@ -92,6 +96,7 @@ def model_rows(model: Mapping[str, Any]) -> list[tuple[str, str]]:
 def _labels_of(domain: Mapping[str, Any]) -> str:
     dense = sum(domain["samples"].values()) - domain["clicks"] - domain["scribbled"]
     counts = {"click": domain["clicks"], "scribbled point": domain["scribbled"], "sample": dense}
+    counts |= {"window": domain["windows"], "labelled image": domain["labelled_images"]}
     return ", ".join(counted(n, noun) for noun, n in counts.items() if n) or "no labels"
 
 
@@ -103,7 +108,8 @@ def _domain_summary(domain: Domain, names: Sequence[str]) -> dict[str, Any]:
         "images": [asdict(image) for image in domain.images],
         "samples": dict(zip(names, counts, strict=True)),
         "clicks": int((labelled.origins == CLICK).sum()),
-        "windows": len(domain.windows),
+        "windows": domain.window_count,
+        "labelled_images": len({int(one.place[0]) for one in domain.windows if not one.box}),
         "scribbled": int((labelled.origins == SCRIBBLE).sum()),
         **asdict(domain.calibration),
     }

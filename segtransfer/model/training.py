@@ -19,6 +19,7 @@ from segtransfer.io.annotations.windows import Windows
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import Opening, open_image
 from segtransfer.model.adapting import with_new_student
+from segtransfer.model.earlier_windows import ImageFinder, finished
 from segtransfer.model.inputs import (
     Images,
     open_images,
@@ -69,7 +70,7 @@ def train(
     classes
         Names for the labels' non-zero values. Without them, all are one class.
     keep_pixels
-        Keep the labelled parts of the images in the model, for later learning.
+        Keep the labelled parts of the images, and their file names, in the model.
     domain_per_image
         Make each image a domain of its own, for a new image to be compared with.
     credit
@@ -99,9 +100,7 @@ def train(
     extractors = Extractors(tuple(one.fit(sample) for one in loaded.extractors()))
     points, names = read_points(clicks, scribbles, images, names, extractors.count)
     images = points.as_hints(images)
-    whole = DomainBuilder(
-        images, loaded, extractors, points, annotations, chosen.seed, progress, keep_pixels
-    )
+    whole = DomainBuilder(images, loaded, extractors, points, annotations, chosen.seed, progress)
     builders = [whole]
     if domain_per_image:
         numbers = (n for n in range(len(images)) if not annotations or annotations[n].boxes != [])
@@ -119,7 +118,7 @@ def train(
     if annotations:
         check_labels(model, images, annotations)
     learnt = with_new_student(model, whole, learning) if learning.learn else model
-    return as_model(learnt if keep_pixels else learnt.without_pixels())
+    return as_model(finished(learnt, ImageFinder(images), keep_pixels))
 
 
 def train_from_manifest(

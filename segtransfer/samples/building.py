@@ -20,7 +20,7 @@ from segtransfer.preprocess.normalisation import normalisation_of
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.dense import Annotated, draw_dense
-from segtransfer.samples.domain import DENSE, Domain, KnownImage, Labelled
+from segtransfer.samples.domain import DENSE, Domain, KnownImage, Labelled, domain_name
 from segtransfer.samples.patches import Frame, domain_statistics, sampled_frames
 from segtransfer.samples.points import (
     ResampledImages,
@@ -29,7 +29,7 @@ from segtransfer.samples.points import (
     thin_points,
 )
 from segtransfer.samples.scale import scale_from_marks
-from segtransfer.samples.windows import cut_windows, uncovered, within_budget
+from segtransfer.samples.windows import covered_classes, cut_windows, uncovered, within_budget
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +52,6 @@ class DomainBuilder:
     annotations: Sequence[Annotated]
     seed: int
     progress: Progress
-    keeps_pixels: bool = False
 
     def new(self, reference: Calibration | None, **choices: Any) -> Domain:
         calibration = calibrate(self.images, self.recipe, reference, **choices)
@@ -60,10 +59,8 @@ class DomainBuilder:
             as_reference = ResampledImage(self.images[0], 0, self.recipe, reference)
             calibration = replace(calibration, scale=as_reference.scale)
         known = tuple(KnownImage(image.fingerprint(), image.name) for image in self.images)
-        name = known[0].name or "array"
-        name += f" and {len(known) - 1} more" if len(known) > 1 else ""
         calibration = self.with_scale_found(self.sparing_objects(calibration))
-        return self.with_polarity_checked(self.sampled(name, known, calibration))
+        return self.with_polarity_checked(self.sampled(domain_name(known), known, calibration))
 
     def extend(self, domain: Domain, **choices: Any) -> Domain:
         """Add the labels, and any further images, to a domain that has some of these images."""
@@ -117,9 +114,16 @@ class DomainBuilder:
             if any(one.boxes is None for one in self.annotations):  # these could fill the budget
                 turns = np.r_[: len(cut), : len(ranked) - len(cut)]
                 ranked = [ranked[n] for n in np.argsort(turns, kind="stable")]
-            windows = tuple(within_budget(ranked))
+            windows = tuple(within_budget(ranked, self.recipe))
+            classes = self.covered(*([domain.classes] if len(older) else []))
+            domain = replace(domain, classes=classes)
         marks = merge_points(domain.marks, _renumbered(_usable(points), numbers))
         return replace(domain, labelled=dense.joined(marks), windows=windows)
+
+    def covered(self, *others: Sequence[int]) -> tuple[int, ...]:
+        """Return the classes that all the dense labels cover, and that are in all of ``others``."""
+        first, *rest = [*map(covered_classes, self.annotations), *others] or [()]
+        return tuple(number for number in first if all(number in some for some in rest))
 
     def _is_relabelled(
         self, samples: Labelled, numbers: Array, resampled: ResampledImages
@@ -224,12 +228,13 @@ class DomainBuilder:
         if self.annotations:
             frames = self.labelled_frames(calibration)
             labelled = self.dense_samples(frames, calibration)
-            if self.keeps_pixels or any(one.boxes is not None for one in self.annotations):
-                windows = cut_windows(frames, self.annotations, self.recipe, self.seed)
+            windows = cut_windows(frames, self.annotations, self.recipe, self.seed)
         labelled = labelled.joined(
             _usable(compute_point_features(points, resampled, self.extractors, self.progress))
         )
-        return Domain(name, known, calibration, labelled, unlabelled, drift, tuple(windows))
+        return Domain(
+            name, known, calibration, labelled, unlabelled, drift, tuple(windows), self.covered()
+        )
 
     def with_polarity_checked(self, domain: Domain) -> Domain:
         """Compute the features anew if the first class's samples are clearly not the dark ones."""

@@ -1,10 +1,11 @@
 """What a model keeps of one domain: enough to refit it without its images."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+import msgspec
 import numpy as np
 
 from segtransfer._types import Array, Region
@@ -13,6 +14,7 @@ from segtransfer.preprocess.calibration import Calibration
 
 DENSE, CLICK, SCRIBBLE = range(3)
 _MOST_HINTS = 64
+_SHARE_STEPS = 64  # finer shares of a grid point teach no more, and make a model file larger
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +71,29 @@ class Labelled:
 class KnownImage:
     """An image of a domain, which is recognised by its content and not by its name."""
 
-    fingerprint: str
-    name: str | None = None
+    fingerprint: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]+$")]
+    name: str | None = field(default=None, compare=False)
+
+
+def image_title(fingerprint: str) -> str:
+    """Return what an image goes by where its name must not appear."""
+    return f"image {fingerprint[:8]}"
+
+
+def domain_name(images: Sequence[KnownImage]) -> str:
+    name = images[0].name or image_title(images[0].fingerprint)
+    return f"{name} and {len(images) - 1} more" if len(images) > 1 else name
+
+
+def without_names(name: str, images: Sequence[KnownImage]) -> tuple[str, tuple[KnownImage, ...]]:
+    """Return the name and the images of a domain, with no file's name in either."""
+    unnamed = tuple(KnownImage(image.fingerprint) for image in images)
+    return domain_name(unnamed) if any(image.name for image in images) else name, unnamed
+
+
+def rounded(shares: Array) -> Array:
+    """Return classes' shares of grid points as a window keeps them."""
+    return np.round(shares * _SHARE_STEPS) / _SHARE_STEPS
 
 
 class Window(NamedTuple):
@@ -81,17 +104,28 @@ class Window(NamedTuple):
     place
         The image's number in its domain, the frame, and the z, y and x of its first grid point.
     pixels : (c, y, x)
-        The normalised working pixels.
+        The normalised working pixels. A model has None, unless it was told to keep them.
     shares : (classes, y, x)
         How much of each grid point is of each foreground class.
     weights : (y, x)
         How much each grid point counts; 0 where it is not labelled.
+    classes
+        Those for which its labels are complete. It says nothing of any other.
+    box
+        The z, y and x of the first grid point of the corrected window that it is a piece of. It is
+        empty for a piece of an image that is labelled throughout.
+    spacing
+        The voxel size that its image had, as ``open_image`` takes it: empty if it had none, and
+        None if that is not known.
     """
 
     place: Array
-    pixels: Array
+    pixels: Array | None
     shares: Array
     weights: Array
+    classes: tuple[int, ...]
+    box: tuple[int, ...] = ()
+    spacing: str | None = None
 
     @property
     def region(self) -> Region:
@@ -104,7 +138,7 @@ class Domain:
     """The images of one acquisition, their labelled samples, and a sample of all their features.
 
     ``drift`` has rows of how the features of some objects change when the image gets brighter.
-    ``windows`` are the only pixels that a model holds.
+    ``classes`` are those that all its dense labels cover, and so their background rules out.
     """
 
     name: str
@@ -114,6 +148,7 @@ class Domain:
     unlabelled: Array
     drift: Array
     windows: tuple[Window, ...] = ()
+    classes: tuple[int, ...] = ()
 
     @cached_property
     def mean(self) -> Array:
@@ -133,6 +168,19 @@ class Domain:
     def marks(self) -> Labelled:
         """Its clicks and scribbles."""
         return self.labelled[self.labelled.origins != DENSE]
+
+    @property
+    def window_count(self) -> int:
+        """How many windows the user corrected. A large one is kept in several pieces."""
+        return len({(*one.place[:2].tolist(), *one.box) for one in self.windows if one.box})
+
+    def without_pixels(self) -> "Domain":
+        """Return the domain without its images' pixels and names."""
+        name, images = without_names(self.name, self.images)
+        windows = tuple(
+            one._replace(pixels=None, shares=rounded(one.shares)) for one in self.windows
+        )
+        return replace(self, name=name, images=images, windows=windows)
 
     def with_features(self, change: Callable[[Array], Array]) -> "Domain":
         """Return the domain with a change made to each of its (n, features) tables."""

@@ -1,4 +1,4 @@
-"""Cut labelled windows out of the images, for a model to keep and a network to learn from."""
+"""Cut labelled windows out of the images, for a network to learn from."""
 
 import itertools
 import math
@@ -6,20 +6,21 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from segtransfer._grid import TileGrid, grow, overlap, relative, shape_of, shifted
+from segtransfer._grid import TileGrid, grow, intersect, overlap, relative, shape_of, shifted
 from segtransfer._types import Array, Progress, Region
 from segtransfer.filters.resample import axis_taps, reduce_blocks, resample
 from segtransfer.io.annotations.labels import Labels
 from segtransfer.io.annotations.windows import WindowMask
+from segtransfer.io.images.remembered import spacing_of
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.dense import Annotated
-from segtransfer.samples.domain import Window
+from segtransfer.samples.domain import Window, rounded
 from segtransfer.samples.patches import Frame
 from segtransfer.tiles.workers import map_bounded
 
 MOST_PIXELS = 16_000_000
-"""Of a domain's windows together, with their margins: 32 MB in a model."""
+"""Of a domain's windows together, with their margins: 32 MB where they are kept."""
 _SIDE, _MARGIN = 160, 32  # grid points; a network needs to see around what it learns
 _SEAM_WEIGHT = 3.0
 _SCANNED_BLOCK, _COARSENING = (8, 2048, 2048), 8
@@ -66,16 +67,43 @@ def cut_windows(
     def cut(site: tuple[Frame, Region]) -> Window:
         (image, resampled), region = site
         outer = grow(region, (0, _MARGIN, _MARGIN), resampled.shape)
-        (pixels, valid, _), pool = resampled.pixels(outer), resampled.pool
-        shares, weights = label_shares(annotations[image], resampled, region, recipe.network.seams)
+        (pixels, valid), annotated = working_pixels(resampled, outer), annotations[image]
+        shares, weights = label_shares(annotated, resampled, region, recipe.network.seams)
         planes = np.zeros((len(shares) + 1, *shape_of(outer)), np.float16)
-        planes[:, *relative(region, outer)] = [*shares, weights]
-        planes[-1] *= valid[:, ::pool, ::pool]
+        planes[:, *relative(region, outer)] = [*rounded(shares), weights]
+        planes[-1] *= valid
         place = np.array([image, resampled.frame, *(part.start for part in outer)], np.int64)
-        pixels = np.clip(pixels[:, 0], -1e4, 1e4).astype(np.float16)
-        return Window(place, pixels, planes[:-1, 0], planes[-1, 0])
+        return Window(
+            place,
+            pixels,
+            planes[:-1, 0],
+            planes[-1, 0],
+            covered_classes(annotated),
+            _box_around(region, annotated, resampled),
+            spacing_of(resampled.image),
+        )
 
-    return within_budget(window for window in map_bounded(cut, sites) if window.weights.any())
+    return within_budget((one for one in map_bounded(cut, sites) if one.weights.any()), recipe)
+
+
+def working_pixels(resampled: ResampledImage, region: Region) -> tuple[Array, Array]:
+    """Return the (c, y, x) pixels of a window, and which of its grid points are not blank."""
+    (pixels, valid, _), pool = resampled.pixels(region), resampled.pool
+    return np.clip(pixels[:, 0], -1e4, 1e4).astype(np.float16), valid[:, ::pool, ::pool]
+
+
+def covered_classes(annotated: Annotated) -> tuple[int, ...]:
+    """Return the model's classes for which some labels are complete."""
+    return tuple(sorted(set(annotated.numbers.tolist()) - {0}))
+
+
+def _box_around(piece: Region, annotated: Annotated, resampled: ResampledImage) -> tuple[int, ...]:
+    """Return the first grid point of the smallest of the user's windows that holds a piece."""
+    boxes = (box for frame, box in annotated.boxes or () if frame == resampled.frame)
+    on_grid = map(resampled.grid_region_of, boxes)
+    holders = (box for box in on_grid if intersect(box, piece) == piece)
+    box = min(holders, key=lambda one: math.prod(shape_of(one)), default=())
+    return tuple(part.start for part in box)
 
 
 def uncovered(older: Sequence[Window], newer: Sequence[Window]) -> Iterator[Window]:
@@ -90,10 +118,11 @@ def uncovered(older: Sequence[Window], newer: Sequence[Window]) -> Iterator[Wind
             yield window._replace(weights=weights[0])
 
 
-def within_budget(windows: Iterable[Window]) -> list[Window]:
-    kept, room = [], MOST_PIXELS
+def within_budget(windows: Iterable[Window], recipe: Recipe) -> list[Window]:
+    kept = []
+    room = MOST_PIXELS // (recipe.intensity.channels * recipe.resolution.pool**2)
     for window in windows:
-        if (room := room - window.pixels.size) < 0:
+        if (room := room - window.weights.size) < 0:
             break
         kept.append(window)
     return kept

@@ -54,8 +54,9 @@ def test_info_says_which_reference_an_image_resembles(run):
     run("train new.png --labels new_labels.png --recipe ridges -o other.model")
     PIL.Image.fromarray(vessels("target", (144, 160), seed=1)[0]).save("third.png")
     run("adapt lines.model third.png --reference other.model -o a.model")
-    assert run("info a.model --json").json["resembles"] == ["new.png", "ref.png"]
-    assert "most resembles  new.png" in run("info a.model").out
+    new, ref = (run(f"info {name}.png --json").json["fingerprint"][:8] for name in ("new", "ref"))
+    assert run("info a.model --json").json["resembles"] == [f"image {new}", f"image {ref}"]
+    assert f"most resembles  image {new}" in run("info a.model").out
 
 
 def test_labels_pair_by_name_however_they_are_listed(run):
@@ -66,7 +67,8 @@ def test_labels_pair_by_name_however_they_are_listed(run):
     for number, form in enumerate(forms):
         run(f"train ref.png new.png --labels {form} --recipe ridges -o {number}.model")
     assert len({Path(f"{number}.model").read_bytes() for number in range(3)}) == 1
-    run("train ref.png new.png --labels labels --recipe ridges --domain-per-image -o each.model")
+    each = "--domain-per-image --keep-pixels -o each.model"
+    run(f"train ref.png new.png --labels labels --recipe ridges {each}")
     assert [domain["name"] for domain in domains(run, "each.model")] == ["ref.png", "new.png"]
 
 

@@ -113,7 +113,7 @@ def with_pickle(members):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (with_header(format_version=4), "Upgrade"),
+        (with_header(format_version=5), "Upgrade"),
         (with_header(format="other"), "another program"),
         (with_header(recipe={"features": {"kind": "ridge", "version": 9}}), "Upgrade"),
         (with_header(domains=[]), "domains"),

@@ -104,18 +104,6 @@ def test_a_later_round_adds_windows_and_replaces_those_that_are_corrected_again(
     assert sum(window.shares[0][window.weights > 0].any() for window in third.target.windows) == 2
 
 
-def test_pixels_are_kept_by_adapt_and_not_by_train_unless_told(start, corrected, windows, ridge):
-    labels = {"labels": ridge.truth, "mask": windows}
-    models = [
-        corrected,
-        start.adapt(ridge.pixels, **labels, keep_pixels=False),
-        corrected.adapt(ridge.pixels, keep_pixels=False),
-        train(ridge.pixels, recipe="ridges", **labels),
-        train(ridge.pixels, recipe="ridges", **labels, keep_pixels=True),
-    ]
-    assert [model.describe()["windows"] for model in models] == [4, 0, 0, 0, 4]
-
-
 def test_a_small_window_is_found_in_a_large_volume(em_model, em):
     pixels, truth = (np.tile(one, (2, 6, 6)) for one in (em.pixels, em.truth))
     mask = np.zeros(truth.shape, bool)
@@ -168,7 +156,7 @@ def test_the_commands_and_a_list_that_a_spreadsheet_saved(
     assert list(table) == ["image", "z", "y", "x", "height", "width"] and len(table) == 3
     table.rename(columns=str.upper).to_csv("w.csv", sep=";", index=False, encoding="utf-8-sig")
     assert run("adapt a.model eye.tif --labels labels.tif --mask w.csv -o b.model")[0] == 0
-    assert "it holds those of 3 labelled windows" in run("info b.model")[1]
+    assert "3 windows" in run("info b.model")[1]
     table.assign(width="wide").to_csv("w.csv", index=False)
     code, said = run("adapt a.model eye.tif --labels labels.tif --mask w.csv -o c.model")
     assert code == 2 and "needs a height and a width" in said
@@ -202,8 +190,9 @@ def test_a_window_teaches_on_a_slice_between_those_of_the_working_grid(em_model,
     assert len(em_model.adapt(image, labels=em.truth, mask=mask).target.labelled) > 100
 
 
-def test_windows_whose_pixels_were_not_kept_are_still_avoided(ridge, windows):
+def test_windows_that_an_older_model_did_not_keep_are_still_avoided(ridge, windows):
     model = train(ridge.pixels, ridge.truth, "ridges", mask=windows)
+    model = replace(model, domains=(replace(model.target, windows=()),))
     model = model.adapt(
         ridge.pixels, labels=ridge.truth, mask=model.suggest_windows(ridge.pixels, 1, 64)
     )

@@ -1,5 +1,6 @@
 """Choose a format's reader, and import its library only then."""
 
+from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -73,6 +74,7 @@ def read_file(path: Path, series: Series = None) -> Stored:
                 "NIfTI, .npy, PNG or JPEG."
             )
         stored: Stored = import_module(f"{__package__}.formats.{name}").read(path, series)
+        stored = replace(stored, series=series)
         return stored if path.is_dir() else with_true_names(stored)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from segtransfer._types import Array, Shape
 from segtransfer.io.images.geometry import Geometry
 from segtransfer.io.images.lazy import LazyArray
-from segtransfer.io.images.series import CHANNEL_AXES
+from segtransfer.io.images.series import CHANNEL_AXES, Series
 
 PROVENANCE_KEY = "segtransfer"
 ORDER_KEY = "spatial_axes"
@@ -63,6 +63,8 @@ class Stored:
         Whether the pyramid's levels may stand in for the image, being averages of it.
     provenance
         The model and settings, in a file that we wrote.
+    series
+        Which of its file's images was asked for.
     """
 
     array: LazyArray
@@ -83,6 +85,7 @@ class Stored:
     stamp: str = ""
     has_mean_levels: bool = True
     unknown_axes: tuple[str, ...] = ()
+    series: Series = None
 
 
 def known_axes(names: Sequence[object]) -> str:

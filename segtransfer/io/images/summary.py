@@ -31,6 +31,7 @@ def image_summary(image: Image) -> dict[str, Any]:
     stated = image.stored.geometry.sizes
     return {
         "name": image.name,
+        "fingerprint": image.fingerprint(),
         "shape": list(image.shape),
         "axes": image.axes,
         "dtype": image.dtype.name,

@@ -59,6 +59,7 @@ class TrainingBlock:
 
     @classmethod
     def of(cls, window: Window, architecture: Architecture) -> "TrainingBlock":
+        assert window.pixels is not None
         parts = (window.pixels, window.shares, window.weights)
         pixels, shares, weights = (part[..., None, :, :].astype(np.float32) for part in parts)
         shares = np.pad(shares, [(0, architecture.classes - len(shares)), *[(0, 0)] * 3])
