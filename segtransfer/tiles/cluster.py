@@ -23,6 +23,7 @@ from segtransfer._options import Resources
 from segtransfer._types import Progress
 from segtransfer._wording import Option
 from segtransfer.tiles.budget import cache_bytes
+from segtransfer.tiles.same_inputs import pickled_with_inputs, unpickled_if_same_inputs
 from segtransfer.tiles.workers import Item, Result, Runner, single_threaded_blas
 
 logger = logging.getLogger(__name__)
@@ -82,7 +83,7 @@ class ClusterRunner(Runner):
     def results(
         self, function: Callable[[Item], Result], items: Iterable[Item]
     ) -> Generator[Result, None, None]:
-        plugin = _FunctionPlugin(cloudpickle.dumps(function), *self._sizes)
+        plugin = _FunctionPlugin(pickled_with_inputs(function), *self._sizes)
         try:
             self._client.register_plugin(plugin, name=self._name)
         except ImportError as error:
@@ -166,7 +167,7 @@ class _FunctionPlugin(distributed.WorkerPlugin):
     def call(self, items: bytes) -> _Batch:
         with self._loading:  # not in setup, where slow imports would stall the worker's heartbeat
             if self._function is None:
-                self._function = cloudpickle.loads(self._pickled)
+                self._function = unpickled_if_same_inputs(self._pickled)
         with self._slots, single_threaded_blas():
             start = time.perf_counter()
             wanted = (item for item in cloudpickle.loads(items) if self.token)

@@ -212,6 +212,21 @@ def test_a_cluster_gets_the_model_once_and_gives_the_same_files(cluster, tmp_pat
     assert Path("t.csv").read_text() == Path("clean.csv").read_text()
 
 
+@pytest.mark.parametrize("keeps_time", [False, True])
+def test_a_worker_that_finds_another_file_at_the_input_s_path_stops_the_job(cluster, keeps_time):
+    def swap_once_the_job_has_begun(stage, done, total):
+        before = Path("in.tif").stat()
+        if stage == "Segmenting" and not done:
+            tifffile.imwrite("in.tif", read("in.tif") // 2)
+        if keeps_time:
+            os.utime("in.tif", ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    job = SegmentJob(Smoother("in.tif"), "m.tif", scheduler=cluster.scheduler_address)
+    with pytest.raises(InputError, match=r"worker of the cluster finds another file at .*in\.tif"):
+        job.run(swap_once_the_job_has_begun)
+    assert names() == ["in.tif"]
+
+
 @pytest.mark.parametrize("version", ["0.4", "0.5"])
 def test_workers_write_the_same_shards_and_pyramid(cluster, monkeypatch, version):
     monkeypatch.setitem(zarr_level._CHUNK_AND_SHARD, 3, ((2, 8, 8), (4, 16, 16)))
