@@ -15,7 +15,7 @@ from segtransfer._grid import TileGrid, bounding_box, intersect, relative, shape
 from segtransfer._types import Region
 from segtransfer.filters.runs import runs_of
 from segtransfer.io.annotations.labels import Regions
-from segtransfer.tiles.source import OWN_SCORES, TileSource, as_blocks, compute_part
+from segtransfer.tiles.source import BLANK, OWN_SCORES, TileSource, as_blocks, compute_part
 from segtransfer.tiles.store import TileStore, packed_size
 from segtransfer.tiles.workers import Runner, single_threaded_blas
 
@@ -80,6 +80,11 @@ def compute_missing_tiles(
     return totals, reused
 
 
+def blank_note(frame: int) -> str:
+    """Name the note that counts a frame's blank voxels. Regions say by themselves what counts."""
+    return f"blank in frame {frame}"
+
+
 def _saved_notes(
     plan: TilePlan, stores: dict[str, TileStore], index: int
 ) -> dict[str, float] | None:
@@ -104,8 +109,11 @@ def _compute_and_save(
     if "uncertainty" in source.layers:
         notes["voxels_with_uncertainty"] = math.prod(shape_of(wanted)) - notes["outside"]
     content = box and source.content(frame, box)
-    results = compute_part(source, frame, tile, content) if content else {}
-    if inside is not None:
+    results = dict(compute_part(source, frame, tile, content)) if content else {}
+    shown = math.prod(shape_of(content)) - int(np.sum(results.pop(BLANK, 0))) if content else 0
+    if inside is None:
+        notes[blank_note(frame)] = math.prod(shape_of(wanted)) - shown
+    else:
         results = {name: values * inside for name, values in as_blocks(results).items()}
     if results:  # they are 0 outside the part that is wanted
         notes["foreground"] = int(np.count_nonzero(results["mask"]))

@@ -30,6 +30,7 @@ from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.jobs.outputs import check_outputs, write_layer
 from segtransfer.jobs.plan import (
     TilePlan,
+    blank_note,
     compute_missing_tiles,
     open_stores,
     sample_tile,
@@ -42,7 +43,7 @@ from segtransfer.measuring.rules import Rules
 from segtransfer.objects.mask import Mask, read_window
 from segtransfer.tiles.budget import BASE_BYTES
 from segtransfer.tiles.scheduling import open_runner
-from segtransfer.tiles.source import OWN_SCORES, TileSource
+from segtransfer.tiles.source import BLANK, OWN_SCORES, TileSource
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.sweep import SWEEP_BYTES
 from segtransfer.tiles.workers import Runner
@@ -70,6 +71,7 @@ def layers_for(options: Mapping[str, Any]) -> list[str]:
     asked = SegmentOptions.of(options)
     wanted = {
         "mask": True,
+        BLANK: True,
         "scores": asked.scores,
         OWN_SCORES: asked.table,
         "uncertainty": asked.uncertainty or asked.mean_uncertainty,
@@ -185,7 +187,7 @@ class SegmentJob:
                 f"{self.source.image.name or 'The input'} changed while it was being segmented; "
                 "run again once nothing else writes to it."
             )
-        mask = self._mask(stores)
+        mask = self._mask(stores, sums)
         if "centrelines" in paths:
             from segtransfer.objects.centrelines import thinned
 
@@ -232,12 +234,17 @@ class SegmentJob:
         own_scores = [OWN_SCORES] if "table" in outputs and OWN_SCORES in self.source.layers else []
         return [*own_scores, *(n for n in ("scores", "uncertainty") if n in outputs), "mask"]
 
-    def _mask(self, stores: dict[str, TileStore]) -> Mask:
-        source, roi = self.source, self._roi
-        in_view = None
+    def _in_view(self, sums: Counter[str]) -> list[float] | None:
+        """Return how many voxels of each frame show anything, or None if plainly all do."""
+        source, frames = self.source, range(self._plan.frames)
+        blank = [sums[blank_note(frame)] for frame in frames]
+        shown = [math.prod(shape_of(self._roi)) - count for count in blank]
         if source.measures == "ridges" and not source.image.is_3d:
-            areas = (source.voxels_in_view(frame, roi) for frame in range(self._plan.frames))
-            in_view = [area or math.prod(shape_of(roi)) for area in areas]
+            return [source.voxels_in_view(frame, self._roi) or shown[frame] for frame in frames]
+        return [*shown] if any(blank) else None
+
+    def _mask(self, stores: dict[str, TileStore], sums: Counter[str]) -> Mask:
+        source, roi = self.source, self._roi
         return Mask(
             source.image,
             roi,
@@ -246,7 +253,7 @@ class SegmentJob:
             regions=partial(read_window, self._regions.read, roi) if self._regions else None,
             scores=stores[OWN_SCORES].read if OWN_SCORES in stores else None,
             picture=source.image,
-            in_view=in_view,
+            in_view=self._in_view(sums),
             is_empty=stores["mask"].is_empty,
             has_ridges=self._ridges,
         )

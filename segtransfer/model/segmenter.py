@@ -27,7 +27,7 @@ from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.fields import changed
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.patches import domain_statistics, sampled_frames
-from segtransfer.tiles.source import OWN_SCORES, Layer, as_blocks
+from segtransfer.tiles.source import BLANK, OWN_SCORES, Layer, as_blocks
 
 LAYERS = ("mask", "scores", "uncertainty")
 _POINTS_2D, _LARGEST_SIDE_2D = (1, 800, 800), 4096
@@ -53,7 +53,7 @@ class Segmenter:
         scores = Layer(np.float32, len(self.class_names))
         known = {"mask": Layer(np.uint8), "scores": scores, "uncertainty": Layer(np.float32)}
         known[OWN_SCORES] = Layer(np.float32)
-        return {name: known[name] for name in self.layer_names}
+        return {name: known[name] for name in self.layer_names if name != BLANK}
 
     @property
     def threshold(self) -> float:
@@ -117,15 +117,18 @@ class Segmenter:
         points = tuple(along.source for along in taps)
         odds, near_blanks = self.predictor.log_odds(resampled, points, scored, flat)
         layers = self._at_full_resolution(odds, taps)
-        layers = as_blocks(layers) if near_blanks else layers
-        for z, blank in enumerate(resampled.blank_slices(region) if near_blanks else ()):
+        if not near_blanks:
+            return layers
+        layers, counts = as_blocks(layers), []
+        for z, blank in enumerate(resampled.blank_slices(region)):
+            counts.append(np.count_nonzero(blank))
             for values in layers.values():
                 np.copyto(values[..., z, :, :], 0, where=blank)
-        return layers
+        return layers | ({BLANK: np.array(counts)} if BLANK in self.layer_names else {})
 
     def _at_full_resolution(self, odds: Array, taps: Sequence[Taps]) -> dict[str, Array]:
         """Interpolate a slice at a time, so that only the finished layers take a tile's memory."""
-        if {*self.layer_names} <= {"mask", OWN_SCORES} and len(odds) == 1 and is_enlargement(taps):
+        if {*self.layers} <= {"mask", OWN_SCORES} and len(odds) == 1 and is_enlargement(taps):
             return self._within_outlines(odds[0], taps)
         shape = tuple(len(along.indices) for along in taps)
         layers = {
@@ -162,7 +165,7 @@ def segmenter_for(
     model: ModelState, image: Image, layers: Sequence[str], threshold: float | None
 ) -> Segmenter:
     """Return the source of a model's tiles on an image."""
-    if not layers or not set(layers) <= {*LAYERS, OWN_SCORES}:
+    if not layers or not set(layers) <= {*LAYERS, OWN_SCORES, BLANK}:
         raise InputError(f"There is no layer {listed(layers)}. Choose from {listed(LAYERS)}.")
     threshold = changed(model.settings, threshold=threshold).threshold or model.threshold
     (image,) = model.with_hints([image])

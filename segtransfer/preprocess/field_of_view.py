@@ -8,13 +8,17 @@ import numpy as np
 from segtransfer._grid import whole
 from segtransfer._types import Array
 from segtransfer.filters.gaussian import gaussian
-from segtransfer.filters.morphology import opening
+from segtransfer.filters.morphology import dilate, opening
 from segtransfer.filters.resample import axis_taps, resample
 from segtransfer.io.images.image import Image
 
 _THUMBNAIL_SIDE = 384
 _LARGEST_PHOTOGRAPH = 2**26  # pixels; finding a field of view reads the whole image
 _IN_VIEW = 0.97  # keeps clear of the blurred rim
+_RING = (6, 10)  # thumbnail pixels outside the rim, where outgrowing lines are sought
+_SECTORS = 12
+_FAINTEST_LINE = 0.05  # of the disc's own contrast
+_ABOVE_NOISE = 4  # times the ring's median crest
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +49,13 @@ class FieldOfView:
         return resample(share, [axis_taps(slice(0, 1), 1, 1), *taps]) > _IN_VIEW
 
 
-def field_of_view_of(image: Image, frame: int, *, in_margin: bool) -> FieldOfView | None:
-    """With ``in_margin``, the photograph may have been pasted on a plain page."""
+def field_of_view_of(
+    image: Image, frame: int, *, in_margin: bool, spares_tissue: bool = True
+) -> FieldOfView | None:
+    """With ``in_margin``, the photograph may have been pasted on a plain page.
+
+    With ``spares_tissue``, a disc that lines grow out of is an explant or a cell body, and no view.
+    """
     shape = image.spatial_shape
     if image.is_3d or math.prod(shape) > _LARGEST_PHOTOGRAPH:
         return None
@@ -57,7 +66,22 @@ def field_of_view_of(image: Image, frame: int, *, in_margin: bool) -> FieldOfVie
     plane = np.asarray(thumbnail)[0]
     share = _within_margin(plane) if in_margin else None
     share = find_field_of_view(plane) if share is None else share
-    return None if share is None else FieldOfView(share, step)
+    if share is None or (spares_tissue and _has_outgrowth(plane, share > 0.5)):
+        return None
+    return FieldOfView(share, step)
+
+
+def _has_outgrowth(thumbnail: Array, inside: Array) -> bool:
+    """Whether lines leave the disc in most directions. A caption touches it in only a few."""
+    near, far = (dilate(inside[None], (0, r, r), octagon=True)[0] > 0 for r in _RING)
+    if not (ring := far & ~near).any():
+        return False
+    level = thumbnail / (np.median(thumbnail[inside]) - np.median(thumbnail[ring]) or 1)
+    crests = (level - opening(level[None], (0, 2, 2))[0])[ring]
+    is_line = crests > max(_FAINTEST_LINE, _ABOVE_NOISE * np.median(crests))
+    y, x = (np.argwhere(ring) - np.argwhere(inside).mean(axis=0)).T
+    sectors = np.floor(np.arctan2(y, x) / (2 * np.pi) * _SECTORS)
+    return len(np.unique(sectors[is_line])) > len(np.unique(sectors)) / 2
 
 
 def _within_margin(thumbnail: Array) -> Array | None:

@@ -21,12 +21,15 @@ class Normalisation(NamedTuple):
         Leave out an info bar, and parts with no structure such as resin and lost slices.
     trusts_spacing
         Follow any stated pixel size, and never enlarge an image more than twice to do so.
+    spares_tissue
+        Keep plain parts that lie within the tissue, and flat ones where the detector saturated.
     """
 
     by_lines: bool
     finds_content: bool = False
     finds_tissue: bool = False
     trusts_spacing: bool = False
+    spares_tissue: bool = False
 
 
 def normalisation_of(recipe: Recipe) -> Normalisation:
@@ -36,4 +39,5 @@ def normalisation_of(recipe: Recipe) -> Normalisation:
         2: Normalisation(has_lines, finds_content=True, finds_tissue=not has_lines),
     }
     versions[3] = versions[2]._replace(trusts_spacing=True)
+    versions[4] = versions[3]._replace(spares_tissue=True)
     return versions[recipe.normalisation]

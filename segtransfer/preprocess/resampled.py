@@ -29,9 +29,10 @@ from segtransfer.filters.resample import Taps, axis_taps, pixels_from, resample,
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.blank import FILL_REACH, FLAT_RADIUS, blank_voxels, fill_blanks
 from segtransfer.preprocess.calibration import Calibration
+from segtransfer.preprocess.info_bar import in_rows
 from segtransfer.preprocess.normalisation import normalisation_of
 from segtransfer.preprocess.reading import SlabReader, unpadded
-from segtransfer.preprocess.sampling import in_rows
+from segtransfer.preprocess.surroundings import Surroundings
 from segtransfer.recipes.recipe import Recipe
 
 _VOXELS_PER_READ = 2**24
@@ -271,11 +272,16 @@ class ResampledImage:
         inner = relative(region, outer)
         blank = blank_voxels(values[relative(near, outer)], radius, statistics.natural)
         blank = blank[relative(region, near)]
-        if tissue is not None and (empty := tissue.empty(values)) is not None:
-            blank |= empty[inner]
-        if statistics.rows is not None:
-            first, end = statistics.rows
-            blank[:, ~in_rows((-(-first // factor), end // factor), region[1])] = True
+        rows = statistics.rows and (-(-statistics.rows[0] // factor), statistics.rows[1] // factor)
+        if tissue is not None and (plain := tissue.plain(values)) is not None:
+            plain = plain[inner]
+            if self.normalisation.spares_tissue:
+                around = Surroundings(level, factor, self.frame, statistics, tissue, rows)
+                for z in np.flatnonzero(plain.any(axis=(1, 2))).tolist():
+                    plain[z] &= around.in_slice(region[0].start + z, *region[1:])
+            blank |= plain
+        if rows is not None:
+            blank[:, ~in_rows(rows, region[1])] = True
         return values[inner], blank
 
     def pixels(self, grid_points: Region) -> Pixels:

@@ -9,16 +9,19 @@ import numpy as np
 
 from segtransfer._grid import grow, relative, spread_order, spread_patches
 from segtransfer._types import Array, Region
+from segtransfer.filters.morphology import dilate
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.blank import blank_voxels
 from segtransfer.preprocess.field_of_view import FieldOfView
+from segtransfer.preprocess.info_bar import in_rows, picture_rows
 from segtransfer.preprocess.normalisation import Normalisation
 from segtransfer.preprocess.searching import find_content
-from segtransfer.preprocess.tissue import Tissue, has_structure, measure_tissue, picture_rows
+from segtransfer.preprocess.tissue import Tissue, has_structure, measure_tissue
 
 _BIN_NM, _BIN_WITHOUT_SPACING = 20.0, 4
 _MARGIN_BINS = 16
 _ENOUGH_TISSUE, _HARDLY_ANY = 0.7, 0.03  # shares of the sample
+_SATURATED_RIM = 0.3  # of the pixels beside a flat part have its value, if that is saturation
 
 
 class Sample(NamedTuple):
@@ -117,6 +120,8 @@ class Sampler:
             if content > 0.75 * wanted:
                 break
         natural = _natural_values(patches, flats)
+        if rules.spares_tissue:
+            natural = tuple(sorted({*natural, *_saturated_values(patches, flats, rules)}))
         padding = _padding(patches, flats, natural) if self.view is None else None
         for patch, flat in zip(patches, flats, strict=True):
             if natural and flat.any():
@@ -124,8 +129,10 @@ class Sampler:
             patch[flat] = np.nan
         tissue = measure_tissue(patches, self._bin) if rules.finds_tissue else None
         for patch in patches:
-            if tissue and (empty := tissue.empty(patch[None])) is not None:
-                patch[empty[0]] = np.nan
+            if tissue and (plain := tissue.plain(patch[None])) is not None:
+                if rules.spares_tissue:
+                    plain &= tissue.enlarged(tissue.surroundings(patch, natural), patch.shape)
+                patch[plain[0]] = np.nan
         patches = [patch[inner] for patch, inner in zip(patches, inners, strict=True)]
         kept = sum(np.count_nonzero(np.isfinite(patch)) for patch in patches)
         return Sample(patches, natural, 1 - kept / max(in_view, 1), tissue, self.rows, (), padding)
@@ -144,12 +151,6 @@ class Sampler:
         ]
         first, end = (sorted(values)[len(found) // 2] for values in zip(*found, strict=True))
         return None if (first, end) == (0, height) else (first, end)
-
-
-def in_rows(rows: tuple[int, int], part: slice) -> Array:
-    """Return which rows of a part lie in the picture."""
-    y = np.arange(part.start, part.stop)
-    return (y >= rows[0]) & (y < rows[1])
 
 
 def grey_values(block: Array, channel: int | None) -> Array:
@@ -186,6 +187,24 @@ def _natural_values(patches: list[Array], flats: list[Array]) -> tuple[float, ..
         return ()
     # Where the background is cut off, the other end of the range is saturation, as in a soma.
     return tuple(map(float, np.union1d(common, values[[0, -1]])))
+
+
+def _saturated_values(patches: list[Array], flats: list[Array], rules: Normalisation) -> set[float]:
+    """Find the ends of the range that flat parts reach by degrees. Padding sets in at once."""
+    pairs = [(patch, flat) for patch, flat in zip(patches, flats, strict=True) if flat.any()]
+    if not pairs:
+        return set()
+    values, saturated = finite_values(patches), set()
+    # The black around a fundus fades in too, and is never a part of the picture.
+    for end in (values.max(),) if rules.by_lines else (values.min(), values.max()):
+        rims = []
+        for patch, flat in pairs:
+            is_near = dilate((flat & (patch == end))[None], (0, 1, 1))[0] > 0
+            rims.append(patch[is_near & ~flat])
+        rim = finite_values(rims)
+        if len(rim) and np.mean(rim == end) > _SATURATED_RIM:
+            saturated.add(float(end))
+    return saturated
 
 
 def finite_values(arrays: list[Array]) -> Array:

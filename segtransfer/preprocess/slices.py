@@ -26,7 +26,7 @@ def slice_pairs(sampler: Sampler, sample: Sample, limits: tuple[float, float]) -
         pair = np.clip(block.astype(float), *limits)
         if any(blank_voxels(plane[None]).all() for plane in pair):
             continue
-        if sample.tissue and (empty := sample.tissue.empty(block)) is not None:
+        if sample.tissue and (empty := sample.tissue.plain(block)) is not None:
             pair[:, empty.any(axis=0)] = np.nan
         if sample.rows:
             pair[:, ~in_rows(sample.rows, y)] = np.nan

@@ -68,7 +68,11 @@ def _best_channel(
     image: Image, frame: int, rules: Normalisation, channel: int | None, in_view: bool
 ) -> ImageStatistics:
     """For ridges, that is the one that shows lines best."""
-    view = field_of_view_of(image, frame, in_margin=rules.finds_content) if in_view else None
+    view = None
+    if in_view:
+        view = field_of_view_of(
+            image, frame, in_margin=rules.finds_content, spares_tissue=rules.spares_tissue
+        )
     if channel is not None or not rules.by_lines or image.channels == 1:
         return _measure(Sampler(image, frame, channel, view), rules)
     if image.is_rgb and view is not None:

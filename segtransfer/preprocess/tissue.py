@@ -1,14 +1,16 @@
-"""Tell tissue from what a microscope records beside it: resin, lost slices and bars."""
+"""Tell tissue from what a microscope records beside it: resin, lost slices and grid bars."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from segtransfer._jit import jit
-from segtransfer._types import Array, Shape
+from segtransfer._types import Array
 from segtransfer.filters.gaussian import gaussian_derivatives, gaussian_radius
-from segtransfer.filters.morphology import dilate, erode
+from segtransfer.filters.morphology import dilate, erode, opening
+from segtransfer.preprocess.blank import blank_voxels
+from segtransfer.preprocess.info_bar import in_rows
 
 # Lengths are in bins. A smaller window will do where its grey value is foreign to the tissue.
 _RADIUS, _FOREIGN_RADIUS = 14, 3
@@ -17,9 +19,7 @@ _BLOCK = 8
 _QUIET = 0.55  # of the tissue's median slope
 _BY_CHANCE = 0.015  # fewer of the blocks than this may seem structured in pure noise
 _SLOPE_OF_NOISE = 0.246  # per median difference between pixels of white noise, in bins of one
-_LARGEST_PLANE = 2**26
-_TALLEST = 0.3  # of the picture
-_SAME = 0.02  # of the range; enough for JPEG's errors in a plain area
+_BULGING = (0.65, 0.95)  # how much of its box a round object in a corner fills
 
 
 @dataclass(frozen=True)
@@ -45,19 +45,73 @@ class Tissue:
         """How many pixels away a pixel can depend on."""
         return (2 * (_RADIUS + _BLUR) + 1) * self.bin
 
-    def empty(self, block: Array) -> Array | None:
-        """Mark the empty voxels of a block that starts on a whole bin, or return None for none."""
+    def plain(self, block: Array) -> Array | None:
+        """Mark the plain voxels of a block that starts on a whole bin, or return None for none."""
         marks = None
         for z in range(len(block)):
             level, slope = _level_and_slope(block[z], self.bin)
             is_quiet = slope < self.quiet  # not where it is NaN, which is blank already
-            is_foreign = is_quiet & ((level < self.levels[0]) | (level > self.levels[1]))
+            is_foreign = is_quiet & self._is_foreign(level)
             found = _windows(is_quiet, _RADIUS) | _windows(is_foreign, _FOREIGN_RADIUS)
             if found.any():
                 marks = np.zeros(block.shape, bool) if marks is None else marks
-                enlarged = found.repeat(self.bin, axis=0).repeat(self.bin, axis=1)
-                marks[z] = enlarged[: block.shape[1], : block.shape[2]]
+                marks[z] = self.enlarged(found, block.shape[1:])
         return marks
+
+    def surroundings(
+        self, plane: Array, natural: Sequence[float], rows: tuple[int, int] | None = None
+    ) -> Array:
+        """Mark the bins of a (y, x) plane's plain parts that lie beside the tissue, and not in it.
+
+        The inside of an axon or a vacuole is as plain as resin, and only its place tells it apart.
+        ``rows`` are those of the picture, if the plane has an info bar.
+        """
+        from scipy import ndimage
+
+        bins = _bins(plane, self.bin)
+        level, slope = _level_and_slope(bins, 1)
+        is_padding = blank_voxels(bins[None], 2, natural)
+        if rows is not None:
+            first, end = (row // self.bin for row in rows)
+            is_padding[:, ~in_rows((first, end), slice(0, len(bins)))] = True
+        is_padding = dilate(is_padding, (0, _BLUR + 1, _BLUR + 1))[0] > 0
+        is_quiet = (slope < self.quiet) & ~is_padding
+        parts, count = ndimage.label(
+            opening(is_quiet[None], (0, _FOREIGN_RADIUS, _FOREIGN_RADIUS))[0]
+        )
+        beyond = np.pad(is_padding, 1, constant_values=True)
+        top, bottom = beyond[:-2, 1:-1], beyond[2:, 1:-1]
+        left, right = beyond[1:-1, :-2], beyond[1:-1, 2:]
+
+        def touching(edge: Array) -> Array:
+            return np.bincount(parts[edge], minlength=count + 1) > 0
+
+        sides = np.array([touching(edge) for edge in (top, bottom, left, right)])
+        is_across = (sides[0] & sides[1]) | (sides[2] & sides[3])
+        is_in_corner = touching((top | bottom) & (left | right))
+        is_beside = np.zeros(count + 1, bool)
+        for number, box in enumerate(ndimage.find_objects(parts), 1):
+            part = parts[box] == number
+            if is_in_corner[number]:
+                is_beside[number] = is_across[number] or not _is_bulging(part)
+            elif sides[:, number].sum() > 1:  # a band, such as a grid bar or a fold
+                is_beside[number] = self._is_foreign(level[box][part]).mean() > 0.5
+        is_outside = is_beside[parts] | is_padding
+        return dilate(is_outside[None], (0, _BLUR - 1, _BLUR - 1))[0] > 0
+
+    def enlarged(self, bins: Array, shape: Sequence[int]) -> Array:
+        """Return the pixels of a plane of bins."""
+        return bins.repeat(self.bin, axis=0).repeat(self.bin, axis=1)[: shape[0], : shape[1]]
+
+    def _is_foreign(self, level: Array) -> Array:
+        return (level < self.levels[0]) | (level > self.levels[1])
+
+
+def _is_bulging(part: Array) -> bool:
+    """An object bulges into the tissue, whose own edge is straight or bulges into the resin."""
+    from scipy import ndimage
+
+    return bool(_BULGING[0] < ndimage.binary_fill_holes(part).mean() < _BULGING[1])
 
 
 def has_structure(patch: Array, bin: int) -> bool:
@@ -98,14 +152,16 @@ def _blocks(plane: Array, side: int) -> Array:
     return blocks.transpose(0, 2, 1, 3).reshape(-1, side * side)
 
 
-def _level_and_slope(plane: Array, bin: int) -> tuple[Array, Array]:
+def _bins(plane: Array, bin: int) -> Array:
     if plane.dtype not in (np.uint8, np.uint16):
         with np.errstate(over="ignore"):
             plane = plane.astype(np.float32)
-    bins = _binned(np.require(plane, requirements=["C", "W"]), bin)[None]
-    level, dy, dx = gaussian_derivatives(bins, (0, 1.0, 1.0), ((0, 0, 0), (0, 1, 0), (0, 0, 1)))[
-        :, 0
-    ]
+    return _binned(np.require(plane, requirements=["C", "W"]), bin)
+
+
+def _level_and_slope(plane: Array, bin: int) -> tuple[Array, Array]:
+    orders = ((0, 0, 0), (0, 1, 0), (0, 0, 1))
+    level, dy, dx = gaussian_derivatives(_bins(plane, bin)[None], (0, 1.0, 1.0), orders)[:, 0]
     with np.errstate(over="ignore", invalid="ignore"):
         return level, (np.abs(dy) + np.abs(dx)) * np.float32(np.pi / 4)
 
@@ -152,41 +208,3 @@ def _binned(plane: Array, bin: int) -> Array:
                 total += line[column]
             out[y, x] = total / np.float32(rows * columns)
     return out
-
-
-def picture_rows(read: Callable[[slice, slice], Array], shape: Shape) -> tuple[int, int]:
-    """Return the first row and the end of what is not an info bar. ``read`` takes y and x."""
-    height, width = shape[-2:]
-    most = int(_TALLEST * height)
-    if most < 8 or width < 32 or height * width > _LARGEST_PLANE:
-        return 0, height
-    heights = []
-    for rows, inwards in ((slice(0, most), 1), (slice(height - most, height), -1)):
-        outermost = slice(0, 4) if inwards == 1 else slice(height - 4, height)
-        sample = read(outermost, slice(0, min(width, 512)))
-        # Most images end here, having had a few pixels read.
-        is_plain = np.mean(sample[:, 1:] == sample[:, :-1]) > 0.4
-        heights.append(_bar_height(read(rows, slice(0, width))[::inwards]) if is_plain else 0)
-    return heights[0], height - heights[1]
-
-
-def _bar_height(band: Array) -> int:
-    """Count the rows, from the first on, that are drawn in a few colours and hold some text."""
-    band = np.nan_to_num(band.astype(np.float32), posinf=0, neginf=0)
-    tolerance = _SAME * np.ptp(band)
-    # Text is plain along its strokes and between them, or else has the highest or lowest value.
-    is_drawn = np.abs(np.diff(band, prepend=band[:, :1])) <= tolerance / 4
-    medians = np.median(band, axis=1, keepdims=True)
-    for level in (medians, band.min(), band.max()):
-        is_drawn |= np.abs(band - level) <= tolerance
-    is_plain = np.mean(np.abs(band - medians) <= tolerance, axis=1) > 0.5
-    run = max(24, band.shape[1] // 20)
-    drawn_share = np.lib.stride_tricks.sliding_window_view(is_drawn, run, axis=1)[:, :: run // 2]
-    in_bar = is_plain & (drawn_share.mean(axis=2).min(axis=1) > 0.35)
-    mostly = np.cumsum(in_bar) > 0.6 * np.arange(1, len(band) + 1)
-    height = int(np.flatnonzero(in_bar & mostly).max(initial=-1)) + 1
-    if not 6 <= height <= len(band) - 4:  # a drawing is plain throughout
-        return 0
-    # Padding has no text, and may be of another height in the next slice.
-    is_ink = np.abs(band - medians)[:height][in_bar[:height]] > 0.25 * np.ptp(band)
-    return height if np.count_nonzero(is_ink) >= 20 else 0

@@ -14,7 +14,7 @@ from segtransfer.io.tables import read_text
 from segtransfer.recipes.fields import between, fill
 
 BUILT_IN_RECIPES = ("mitochondria", "structures", "ridges", "paper-mitochondria", "paper-ridges")
-NORMALISATIONS = (1, 2, 3)
+NORMALISATIONS = (1, 2, 3, 4)
 """The released versions; ``preprocess/normalisation.py`` says what each does."""
 
 

@@ -20,6 +20,9 @@ OWN_SCORES = "own-scores"
 A source may leave the zeros out, and give a flat array with the mask's voxels in their order.
 """
 
+BLANK = "blank"
+"""Beside the layers: how many voxels of each slice show nothing, such as padding or resin."""
+
 
 class Layer(NamedTuple):
     """The type of one result, such as the mask or the scores."""

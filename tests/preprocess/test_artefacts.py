@@ -1,6 +1,7 @@
 """What a microscope records beside the tissue must not change the tissue's mask."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import PIL.Image
@@ -12,7 +13,9 @@ from scipy import ndimage
 from skimage import data
 
 from segtransfer import load_model, open_image, train
-from segtransfer.preprocess import searching
+from segtransfer._grid import whole
+from segtransfer.jobs.record import recorded_in
+from segtransfer.preprocess import searching, surroundings
 from segtransfer.preprocess.tissue import _binned
 
 
@@ -78,10 +81,82 @@ def test_padding_that_differs_by_slice_is_no_info_bar(em_model, em, caplog):
     assert "info bar" not in caplog.text
 
 
+def with_plain_discs(case, centres, radius, level, deviation):
+    """Add discs with a dark rim, as axons have. The truth is the discs alone."""
+    y, x = np.indices(case.pixels.shape[1:])
+    distance = np.min([np.hypot(y - at[0], x - at[1]) for at in centres], axis=0)
+    pixels, truth = case.pixels.copy(), np.broadcast_to(distance < radius, case.pixels.shape)
+    pixels[:, distance < radius + 4] = 30
+    pixels[truth] = noise(truth.sum(), level, deviation)
+    return case._replace(pixels=pixels, truth=truth)
+
+
+def blank_of(model, image):
+    return model.segmenter(image).resampled(0).blank(whole(image.spatial_shape))
+
+
+@pytest.mark.parametrize(
+    ("centre", "level", "deviation"),
+    [
+        ((80, 80), 150, 3),
+        ((80, 80), 8, 2),
+        ((80, 80), 259, 2),
+        ((80, 10), 150, 3),
+        ((8, 8), 150, 3),
+    ],
+    ids=["enclosed", "dark", "saturated", "cut by a side", "cut by a corner"],
+)
+def test_plain_parts_of_the_tissue_are_not_blank(em_reference, em, centre, level, deviation):
+    case = with_plain_discs(em, [centre], 48, level, deviation)
+    assert blank_of(em_reference, case.open())[case.truth].mean() < 0.01
+    older = replace(em_reference, recipe=replace(em_reference.recipe, normalisation=3))
+    assert blank_of(older, case.open())[case.truth].mean() > 0.5
+
+
+def test_resin_within_padding_and_above_an_info_bar_is_blank(em_reference, em):
+    pixels = np.concatenate([em.pixels, noise((30, 160, 120), 225, 4)], axis=2)
+    bar = np.tile(info_bar(330, 0, 255), (30, 1, 1))
+    pixels = np.concatenate([np.pad(pixels, ((0, 0), (25, 0), (25, 25))), bar], axis=1)
+    blank = blank_of(em_reference, em.open(pixels))[:, 25:185, 25:305]
+    assert blank[..., 168:].mean() > 0.98 and not blank[:, 1:-1, 1:155].any()
+
+
+def test_panels_agree_on_what_lies_beside_the_tissue(em_reference, em, monkeypatch):
+    monkeypatch.setattr(surroundings, "_MARGIN", 64)
+    case = with_plain_discs(em, [(100, 115)], 40, 225, 4)
+    pixels = np.concatenate([case.pixels, noise((30, 160, 301), 225, 4)], axis=2)[:3]
+    resampled = em_reference.segmenter(em.open(pixels)).resampled(0)
+    blank, part = resampled.blank(whole(pixels.shape)), np.s_[1:3, 77:151, 101:399]
+    assert blank[..., 168:].all() and not blank[..., :155].any()
+    np.testing.assert_array_equal(resampled.blank(part), blank[part])
+
+
+def test_neurites_that_grow_out_of_an_explant_are_in_view(ridge_reference):
+    y, x = np.mgrid[-200:200, -200:200]
+    radius, turns = np.hypot(y, x), np.arctan2(y, x) / (2 * np.pi) * 20
+    is_neurite = (np.abs(turns - turns.round()) * radius < 5) & (radius > 150) & (radius < 200)
+    picture = ndimage.gaussian_filter(np.where(radius < 150, 200.0, 20 + 40 * is_neurite), 0.7)
+    bare = np.where(radius < 152, picture, 20)
+    views = [
+        ridge_reference.segmenter(open_image(one + noise(one.shape, 10, 1))).resampled(0)
+        for one in (picture, bare)
+    ]
+    assert [one.statistics.field_of_view is None for one in views] == [True, False]
+
+
+@pytest.mark.parametrize("artefact", ["padding", "bright resin", "black info bar"])
+def test_blank_parts_are_no_part_of_the_measured_volume(em_model, em, artefact, tmp_path):
+    beside = np.zeros((30, 300, 160), np.uint8)
+    beside = beside if artefact == "padding" else BESIDE[artefact](30, 160)
+    image = em.open(np.concatenate([em.pixels, beside], axis=1))
+    em_model.segment_to_file(image, tmp_path / "mask.tif")
+    assert recorded_in(tmp_path / "mask.tif")["in_view"] == pytest.approx([em.truth.size], rel=0.02)
+
+
 def test_objects_as_plain_as_resin_are_kept_when_labels_say_so(em_source, caplog):
     caplog.set_level(logging.INFO)
     pixels, truth = em_source.pixels.copy(), np.zeros_like(em_source.truth)
-    truth[:, 30:130, 40:130] = True
+    truth[:, :100, :90] = True
     pixels[truth] = noise(truth.sum(), 40, 3)
     case = em_source._replace(pixels=pixels, truth=truth)
     for model in (train(case.open(), truth), train(case.open(), clicks=case.clicks())):
