@@ -1,5 +1,6 @@
 """``segtransfer adapt``."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -62,17 +63,17 @@ def adapt(
     what was chosen. With --overwrite, the output may be MODEL itself.
     """
     from segtransfer.cli.session import session
-    from segtransfer.io.outputs.destinations import check_destination
+    from segtransfer.model.destination import reserved
     from segtransfer.model.inputs import open_images
     from segtransfer.model.model import load_model
 
-    with session(workers, memory) as progress:
-        start = load_model(model)
+    with session(workers, memory) as progress, ExitStack() as stack:
         opened = open_images(images, **options.taken(flags, options.OpeningFlags))
         scribbles = flags["scribbles"] or []
         inputs = [*opened, flags["clicks"], edits, instances, *scribbles, *(reference or ())]
         inputs += [*(flags["labels"] or ()), *(flags["mask"] or ())]
-        check_destination(output, inputs=inputs, overwrite=overwrite)
+        checked_output = stack.enter_context(reserved(output, inputs, overwrite))
+        start = load_model(model)  # only now, since it may be the output of another command
         if edits is not None:
             from segtransfer.editing.replay import labels_from_edits
 
@@ -87,5 +88,5 @@ def adapt(
         if reference:
             start = start.combine(*map(load_model, reference), keep_pixels=flags["keep_pixels"])
         adapted = start.adapt(opened, progress=progress, **flags)
-        adapted.save(output)
+        adapted.save(checked_output())
     print(f"Wrote {output} ({model_line(adapted.describe())}).")

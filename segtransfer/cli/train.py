@@ -1,5 +1,6 @@
 """``segtransfer train``."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -56,8 +57,8 @@ def train(
 
     from segtransfer.cli.session import session
     from segtransfer.io.annotations.manifest import read_manifest
-    from segtransfer.io.outputs.destinations import check_destination
     from segtransfer.model import training
+    from segtransfer.model.destination import reserved
     from segtransfer.model.inputs import open_images
 
     opening = options.taken(flags, options.OpeningFlags)
@@ -69,15 +70,14 @@ def train(
         if manifest is None:
             opened = open_images(images or [], **opening)
             inputs += [*opened, *(labels or ()), *(mask or ())]
-            check_destination(output, inputs=inputs, overwrite=overwrite)
-            model = training.train(opened, labels, str(recipe), mask=mask, **settings)
+            fit = partial(training.train, opened, labels, str(recipe), mask=mask)
         else:
             data = data or manifest.parent
             entries = read_manifest(manifest).entries(data, split)
             inputs += [file for e in entries for file in (e.image, e.labels, e.mask)]
-            check_destination(output, inputs=inputs, overwrite=overwrite)
-            model = training.train_from_manifest(
-                manifest, data, split=split, recipe=recipe, opening=opening, **settings
-            )
-        model.save(output)
+            settings |= {"split": split, "recipe": recipe, "opening": opening}
+            fit = partial(training.train_from_manifest, manifest, data)
+        with reserved(output, inputs, overwrite) as checked_output:
+            model = fit(**settings)
+            model.save(checked_output())
     print(f"Wrote {output} ({model_line(model.describe())}).")

@@ -1,8 +1,12 @@
 """Write a file or a folder so that it appears whole or not at all."""
 
+import glob
 import os
 import re
 import shutil
+import socket
+import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +15,8 @@ from uuid import uuid4
 from segtransfer._errors import InputError
 from segtransfer.io.address import without_secrets
 
+PARTIAL = ".partial-"  # how the name of a file begins while it is written
+SCRATCH = ".segtransfer-"  # and that of a folder for intermediate results
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:+(\w+:)?[/\\]")  # a Path keeps only one of the slashes
 
 
@@ -30,15 +36,18 @@ def atomic_path(path: str | os.PathLike[str], *, is_locked: bool = False) -> Ite
     """Give a hidden sibling with the same extension, which replaces ``path`` on success.
 
     Missing folders are made. After any failure the sibling is gone and ``path`` is as it was.
-    A failure of the disk is raised as ``InputError``. If the caller holds a lock on ``path``, the
-    sibling's name is fixed, so that a rerun replaces what a kill left.
+    A failure of the disk is raised as ``InputError``. A sibling that a kill left is removed. If
+    the caller holds a lock on ``path``, its name is fixed, and the folder need not be searched.
     """
     target = local_path(path)
     # The name is short, because Windows allows a path 260 characters.
-    name = target.name if is_locked else f"{uuid4().hex[:8]}-{target.name[-16:]}"
-    temporary = target.with_name(f".partial-{name}")
+    ending = target.name[-16:]
+    name = target.name if is_locked else f"{_owner()}{uuid4().hex[:6]}-{ending}"
+    temporary = target.with_name(PARTIAL + name)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        for leftover in () if is_locked else left_by_kills(target.parent, PARTIAL, ending):
+            remove(leftover)
         yield temporary
         _sync(temporary)
         move_into_place(temporary, target)
@@ -49,6 +58,33 @@ def atomic_path(path: str | os.PathLike[str], *, is_locked: bool = False) -> Ite
         ) from error
     finally:
         remove(temporary)
+
+
+@contextmanager
+def scratch_folder(parent: str | os.PathLike[str] | None = None) -> Iterator[Path]:
+    """Give a temporary folder. Should a kill leave it behind, ``left_by_kills`` knows it."""
+    with tempfile.TemporaryDirectory(prefix=SCRATCH + _owner(), dir=parent) as folder:
+        yield Path(folder).resolve()
+
+
+def left_by_kills(folder: Path, prefix: str = PARTIAL, ending: str = "") -> list[Path]:
+    """Return the temporary files in a folder whose process ran on this computer and has ended."""
+    start, left = prefix + _host(), []
+    for path in folder.glob(f"{start}*{glob.escape(ending)}"):
+        import psutil  # only now, since there seldom is any such file
+
+        process = path.name.removeprefix(start).partition("-")[0]
+        if process.isdecimal() and not psutil.pid_exists(int(process)):
+            left.append(path)
+    return left
+
+
+def _owner() -> str:
+    return f"{_host()}{os.getpid()}-"
+
+
+def _host() -> str:
+    return f"{zlib.crc32(socket.gethostname().encode()):08x}"
 
 
 def move_into_place(finished: Path, target: Path) -> None:

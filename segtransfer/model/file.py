@@ -18,6 +18,7 @@ from segtransfer._types import Array
 from segtransfer.features.extractor import Extractors
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import reading
+from segtransfer.model.destination import check_model_name
 from segtransfer.model.migrations import (
     Arrays,
     Header,
@@ -53,7 +54,13 @@ _MIGRATIONS = (from_format_1, from_format_2, from_format_3)
 
 
 def write_model(model: ModelState, path: str | os.PathLike[str]) -> None:
-    """Write a model; the same model gives the same bytes."""
+    check_model_name(path)
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(model_bytes(model))
+
+
+def model_bytes(model: ModelState) -> bytes:
+    """Return a model's file, which is the same for the same model."""
     classifier, student = model.classifier, model.student
     header = {
         "format": FORMAT,
@@ -88,15 +95,14 @@ def write_model(model: ModelState, path: str | os.PathLike[str]) -> None:
     }
     if sum(array.nbytes for array in arrays.values()) > 0.95 * MOST_BYTES:
         raise InputError(f"The model is over {MOST_BYTES >> 20} MiB. Adapt from fewer references.")
-    if Path(path).is_dir():
-        raise InputError(f"{path} is a folder, but a model is one file. Give a file name.")
-    with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         members = {_HEADER: json.dumps(header, indent=1, default=asdict).encode()}
         for name, array in arrays.items():
             np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
             members[f"{name}.npy"] = buffer.getvalue()
         for name, data in members.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return packed.getvalue()
 
 
 @dataclass(frozen=True)
