@@ -20,6 +20,7 @@ _Value = TypeVar("_Value")
 
 USUAL_BYTES = 512 * 2**20
 ENCODED = "encoded"  # the cache's folder of an encoder's features
+PATHS = "paths"  # its folder of where labelled images are, with a file for each
 _DISK_BYTES = 2 * 2**30
 _WINDOW_BYTES = 128 * 2**20  # those of four fully labelled domains
 _BYTES_PER_ENTRY = 512  # its key and its place in the cache

@@ -18,6 +18,7 @@ from segtransfer.cli import (
     adapt,
     audit,
     batch,
+    cache,
     compare,
     demo,
     edit,
@@ -70,6 +71,7 @@ app.command()(evaluate.evaluate)
 app.command(cls=batch.BatchCommand)(batch.batch)
 app.command()(compare.compare)
 app.command()(info.info)
+app.command()(cache.cache)
 app.command()(gui.gui)
 
 

@@ -1,7 +1,6 @@
 """``edit``: replay a list of corrections on numbered objects, with no display."""
 
 import logging
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from segtransfer.editing.corrected import CorrectedObjects, corrected_voxels
 from segtransfer.editing.edit_list import Edit, painted_path, read_edits, write_edits
 from segtransfer.editing.outliner import Outliner
 from segtransfer.io.annotations.clicks import Clicks, ClicksSource
+from segtransfer.io.atomic import scratch_folder
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import ImageSource, Opening
 from segtransfer.io.outputs.raster import Raster
@@ -215,7 +215,7 @@ def labels_from_edits(
     model: Model, image: Image, edits: ClicksSource, instances: Any, progress: Progress
 ) -> Clicks:
     """Replay edits on the objects that they were made on; by default, on the model's own."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         if instances is None:
             instances = Path(scratch, "mask.ome.zarr")
             model.segment_to_file(image, instances, progress=progress)

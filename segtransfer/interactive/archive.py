@@ -13,7 +13,6 @@ from segtransfer._errors import InputError
 from segtransfer.interactive.autosave import (
     SETTINGS,
     Workspace,
-    autosave_root,
     parse_settings,
     set_aside,
 )
@@ -21,6 +20,8 @@ from segtransfer.interactive.series import is_present, series_folder
 from segtransfer.io.address import is_url, without_secrets
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import reading
+from segtransfer.io.user_folders import autosave_root
+from segtransfer.model.file import model_bytes, read_model
 
 SUFFIX = ".segtransfer"
 _INDEX, _SERIES = "images.json", "series"
@@ -42,7 +43,14 @@ def write_session(path: Path, images: Sequence[str], workspace: Workspace, curre
         for key, folder in folders.items():
             for member in sorted(folder.glob("*.*")):
                 if _MEMBER.fullmatch(name := f"{key}/{member.name}"):
-                    file.write(member, name)
+                    file.writestr(name, _shared_bytes(member))
+
+
+def _shared_bytes(member: Path) -> bytes:
+    """A reference may hold pixels, but a session is handed on."""
+    if member.suffix == ".model":
+        return model_bytes(read_model(member).without_pixels())
+    return member.read_bytes()
 
 
 def open_session(path: Path) -> tuple[list[str], dict[str, object]]:

@@ -1,7 +1,6 @@
 """The files from which a session reopens whole after a quit or a crash."""
 
 import json
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from platformdirs import user_data_path
 
 from segtransfer._errors import InputError
 from segtransfer._types import no_progress
@@ -21,15 +19,12 @@ from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import reading
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
+from segtransfer.io.user_folders import autosave_root
 from segtransfer.jobs.record import digest
 from segtransfer.model.model import Model, load_model
 
 SETTINGS = "session.json"
 _VERSION = 1
-
-
-def autosave_root() -> Path:
-    return Path(os.environ.get("SEGTRANSFER_AUTOSAVE") or user_data_path("segtransfer") / "clicks")
 
 
 def set_aside(path: Path, reason: str) -> Path:

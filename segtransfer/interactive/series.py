@@ -9,10 +9,11 @@ from segtransfer._errors import InputError
 from segtransfer._types import Progress
 from segtransfer.editing.edit_list import write_edits
 from segtransfer.editing.replay import write_objects
-from segtransfer.interactive.autosave import Workspace, autosave_root, parse_settings
+from segtransfer.interactive.autosave import Workspace, parse_settings
 from segtransfer.interactive.proofreading import Proofreading, saved_proofreading
 from segtransfer.io.address import is_url, without_secrets
 from segtransfer.io.images.opening import open_image
+from segtransfer.io.user_folders import autosave_root
 from segtransfer.jobs.record import digest, recorded_in
 from segtransfer.model.model import Model
 from segtransfer.studies.batch import run_batch

@@ -337,10 +337,10 @@ class Session:
             images[self.workspace.settings.current] = own
         return [images[number] for number in sorted(images)]
 
-    def learn(self, state: SessionState, progress: Progress) -> Reference | None:
+    def learn(self, state: SessionState, progress: Progress, **options: Any) -> Reference | None:
         """Return a reference with a network learnt from marks, edits, kept objects and windows.
 
-        Return None if learning did not help.
+        Return None if learning did not help. ``options`` go to ``Model.adapt``.
         """
         place, base = self.workspace.settings.current, state.reference.model(progress)
         # The model's own names, since the user's are laid over every fit afterwards.
@@ -360,7 +360,7 @@ class Session:
                 one = one._replace(labels=labels, cover=cover)
             if one.marks or one.dropped or done:
                 marked.append(one)
-        return state.reference.learnt(marked or [Marked(self.image)], progress)
+        return state.reference.learnt(marked or [Marked(self.image)], progress, **options)
 
     def adopt(self, learnt: Reference, earlier: Reference) -> None:
         """Begin a new round with what ``learn`` returned."""

@@ -8,7 +8,6 @@ The journal is one file outside the folders, and deleting it is the job's very l
 import hashlib
 import json
 import os
-import tempfile
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,7 +19,7 @@ from filelock import FileLock, Timeout
 from segtransfer._errors import InputError
 from segtransfer._types import PathLike, Progress, no_progress
 from segtransfer._wording import Option
-from segtransfer.io.atomic import local_path, move_into_place, remove
+from segtransfer.io.atomic import local_path, move_into_place, remove, scratch_folder
 from segtransfer.io.images.stamps import files_stamp
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.jobs.uploading import check_upload, upload, upload_address
@@ -117,8 +116,7 @@ class Staging:
                     elif name not in own:
                         check_upload(output.address, self._overwrite)
                 place = self._main.scratch if self._main else "." if is_shared else None
-                scratch = tempfile.TemporaryDirectory(prefix=".segtransfer-", dir=place)
-                self.scratch = Path(stack.enter_context(scratch)).resolve()
+                self.scratch = stack.enter_context(scratch_folder(place))
                 yield self
                 if self._is_published and self._tiles:
                     remove(self._tiles)

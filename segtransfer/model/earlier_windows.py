@@ -37,6 +37,10 @@ _EARLIER = Option("earlier_images")
 class MissingImages(InputError):
     """Learning needs images that cannot be found."""
 
+    @property
+    def images(self) -> str:
+        return str(self.values[0])
+
 
 class _Kept(NamedTuple):
     """A window's pixels in memory. The caller still has an array, and can give it again."""
@@ -92,8 +96,8 @@ def ready_to_learn(model: ModelState, finder: ImageFinder, skip_missing: bool) -
         )
     if absent := {one for some in missing for one in some}:
         logger.warning(
-            "The model has labels on %s that this computer cannot find, so the network learns "
-            "from the others alone. If you have them, give them with %s.",
+            "Learning leaves out the labels on %s that this computer cannot find. If you have "
+            "the images, give them with %s.",
             counted(len(absent), "image"),
             _EARLIER,
         )
@@ -103,7 +107,7 @@ def ready_to_learn(model: ModelState, finder: ImageFinder, skip_missing: bool) -
     )
 
 
-def finished(model: ModelState, finder: ImageFinder, keep_pixels: bool) -> ModelState:
+def settle_pixels(model: ModelState, finder: ImageFinder, keep_pixels: bool) -> ModelState:
     """Return a new model as the user gets it: with all the pixels that can be found, or none."""
     if keep_pixels:
         domains = tuple(_with_pixels(model, domain, finder) for domain in model.domains)

@@ -34,8 +34,8 @@ from segtransfer.model.adapting import adapted, refitted, with_new_student
 from segtransfer.model.combining import combined_domains, combined_names
 from segtransfer.model.earlier_windows import (
     ImageFinder,
-    finished,
     ready_to_learn,
+    settle_pixels,
     warn_of_lost_pixels,
 )
 from segtransfer.model.file import read_model, write_model
@@ -181,7 +181,7 @@ class Model(ModelState):
             learnt = with_new_student(teacher, builder, learning)
             chosen_settings = changed(learnt.settings, threshold=threshold)
             model = replace(model, settings=chosen_settings, student=learnt.student)
-        return as_model(finished(model, finder, keep_pixels))
+        return as_model(settle_pixels(model, finder, keep_pixels))
 
     def combine(self, *others: Model, keep_pixels: bool = False) -> Model:
         """Add the domains of other models as further references.
@@ -212,7 +212,7 @@ class Model(ModelState):
         borrowed = (replace(m.student, in_use=False) for m in others if m.student)
         # The network has not embedded the merged clicks yet; the next adapt does that.
         combined = replace(combined, student=self.student or next(borrowed, None))
-        return as_model(finished(combined, ImageFinder(()), keep_pixels))
+        return as_model(settle_pixels(combined, ImageFinder(()), keep_pixels))
 
     def suggest(
         self,

@@ -19,7 +19,7 @@ from segtransfer.io.annotations.windows import Windows
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import Opening, open_image
 from segtransfer.model.adapting import with_new_student
-from segtransfer.model.earlier_windows import ImageFinder, finished
+from segtransfer.model.earlier_windows import ImageFinder, settle_pixels
 from segtransfer.model.inputs import (
     Images,
     open_images,
@@ -118,7 +118,7 @@ def train(
     if annotations:
         check_labels(model, images, annotations)
     learnt = with_new_student(model, whole, learning) if learning.learn else model
-    return as_model(finished(learnt, ImageFinder(images), keep_pixels))
+    return as_model(settle_pixels(learnt, ImageFinder(images), keep_pixels))
 
 
 def train_from_manifest(

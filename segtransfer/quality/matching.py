@@ -1,6 +1,5 @@
 """Pair the objects of a mask with those of the truth."""
 
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 
 from segtransfer._types import Array, Region
 from segtransfer.filters.runs import Runs, overlaps
+from segtransfer.io.atomic import scratch_folder
 from segtransfer.objects.numbering import connected_objects
 from segtransfer.tiles.sweep import Volume, sweep_grid
 from segtransfer.tiles.workers import Runner
@@ -28,7 +28,7 @@ def match_objects(mask: Objects, truth: Objects, runner: Runner) -> tuple[int, i
     Two objects match if they have one class and an IoU above 0.5, so none can match twice.
     """
     grid = sweep_grid(mask.classes.shape)
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         found = _numbered(mask, Path(folder, "mask"), runner, "Finding the mask's objects")
         true = _numbered(truth, Path(folder, "truth"), runner, "Finding the true objects")
         compare = partial(_overlaps, mask.classes, truth.classes, found, true)

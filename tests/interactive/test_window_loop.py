@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 import tifffile
 
-from segtransfer import InputError, open_image, train
-from segtransfer._cache import CACHE
+from segtransfer import InputError, load_model, open_image, train
+from segtransfer._cache import CACHE, CUT_WINDOWS
 from segtransfer._errors import Cancelled
 from segtransfer._types import no_progress
 from segtransfer.editing.edit_list import Edit
 from segtransfer.editing.masks import ObjectMask
+from segtransfer.examples import vessels
 from segtransfer.features import encoder
 from segtransfer.interactive.archive import open_session, write_session
 from segtransfer.interactive.encoding import BackgroundEncoding
@@ -145,6 +146,38 @@ def test_learning_gets_done_windows_with_new_classes_and_a_stop_changes_nothing(
     dense = taught[0].labelled[taught[0].labelled.origins == 0]
     assert len(taught[0].windows) == len(done) and set(dense.labels) == {0, 1, 2}
     assert np.array_equal(dense.labels, truth[*dense.places[:, 3:].T])
+
+
+def test_a_session_hands_on_no_pixels_and_its_reference_s_windows_teach_after_a_restart(
+    ridge, tmp_path, autosave_folder, monkeypatch
+):
+    picture, truth = vessels("target", (128, 128), seed=5)
+    tifffile.imwrite(earlier := tmp_path / "patient.tif", picture)
+    tifffile.imwrite(path := tmp_path / "eye.tif", ridge.pixels)
+    kept = train(earlier, truth, "ridges", keep_pixels=True)
+    session = new_session(open_image(path))
+    session.choose(reference=Reference(lambda _: kept))
+    finish_next(settled(session), ridge.truth)
+    session.model_for(session.state).save(tmp_path / "saved.model")
+    saved = tmp_path / "work.segtransfer"
+    write_session(saved, [str(path)], session.workspace, session.autosave.folder)
+    shutil.rmtree(autosave_folder)
+    open_session(saved)
+    for file in (tmp_path / "saved.model", *autosave_folder.glob("*/*.model")):
+        described = load_model(file).describe()
+        assert not described["holds_pixels"] and ".tif" not in str(described)
+    taught = []
+
+    def learn(blocks, *_, **__):
+        taught.append([block.pixels.tobytes() for block in blocks if block.is_window])
+        raise Cancelled
+
+    monkeypatch.setattr("segtransfer.predictors.network.training.train_network", learn)
+    for one in (session, new_session(open_image(path))):
+        CUT_WINDOWS.clear()
+        with pytest.raises(Cancelled):
+            one.learn(one.state, no_progress)
+    assert len(taught[0]) == 1 + len(kept.target.windows) and taught[1] == taught[0]
 
 
 def test_kept_objects_teach(session, monkeypatch):

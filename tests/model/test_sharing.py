@@ -112,7 +112,7 @@ def test_a_model_that_was_handed_on_learns_with_no_flag(monkeypatch, tmp_path, c
     first_round()
     monkeypatch.setenv("SEGTRANSFER_CACHE", str(tmp_path / "another computer"))
     assert len(examples_of(run, f"adapt first.model {SECOND}")) == 1
-    assert "1 image that this computer cannot find" in capsys.readouterr().err
+    assert "leaves out the labels on 1 image" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("fate", ["moved", "changed"])

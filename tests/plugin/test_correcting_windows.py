@@ -5,7 +5,12 @@ import threading
 from dataclasses import replace
 
 import numpy as np
+import pytest
+import tifffile
 
+from segtransfer import Cancelled, train
+from segtransfer._cache import CUT_WINDOWS
+from segtransfer.examples import vessels
 from segtransfer.interactive.reference import Reference
 from segtransfer.predictors.network import teaching
 
@@ -50,3 +55,35 @@ def test_a_window_is_corrected_finished_and_learnt_from(user, ridge, ridge_model
     warn = logging.getLogger("segtransfer.features.pretrained").warning
     threading.Thread(target=lambda: warn("Downloading", extra={"at_once": True})).start()
     user.wait(lambda: "Downloading" in user.messages)
+
+
+@pytest.mark.parametrize(("has_it", "windows"), [(True, 1), (False, 0)])
+def test_learning_asks_where_an_earlier_round_s_image_is(
+    user, ridge, tmp_path, monkeypatch, has_it, windows
+):
+    picture, truth = vessels("target", (128, 128), seed=5)
+    tifffile.imwrite(path := tmp_path / "earlier.tif", picture)
+    earlier = train(path, truth, "ridges", scale=1)
+    (tmp_path / "archive").mkdir()
+    path.rename(tmp_path / "archive" / "renamed.tif")
+    CUT_WINDOWS.clear()
+    taught, questions, answers = [], [], iter([has_it, True])
+
+    def confirm(title, question):
+        questions.append(question)
+        return next(answers)
+
+    def learn(blocks, *_, **__):
+        taught.append(sum(block.is_window for block in blocks))
+        raise Cancelled
+
+    monkeypatch.setattr("segtransfer.predictors.network.training.train_network", learn)
+    user.viewer.add_image(ridge.pixels)
+    user.wait()
+    user.panel.controller.set_reference(Reference(lambda _: earlier))
+    user.wait()
+    step = user.panel.learn
+    monkeypatch.setattr(step, "confirm", confirm)
+    user.press(step.learn.start, tmp_path / "archive")
+    user.wait()
+    assert str(path) in questions[0] and taught == [windows]

@@ -8,15 +8,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from segtransfer._cache import cache_folder
+from segtransfer._cache import PATHS, cache_folder
 from segtransfer._errors import InputError
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
 from segtransfer.io.images.series import Series
 
-PATHS = "paths"
-"""The cache's folder of these records, which has one file for each image."""
 _MOST_PLACES = 5  # so that a passing copy does not push out the original
 
 

@@ -1,6 +1,8 @@
 """The panel's third step: correct a few windows in full, learn from them, and go round again."""
 
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from qtpy.QtCore import Qt
@@ -13,6 +15,7 @@ from segtransfer._types import Array, Progress
 from segtransfer.interactive.reference import Reference
 from segtransfer.interactive.windows import filled_window, round_report
 from segtransfer.interactive.worker import taking_notes
+from segtransfer.model.earlier_windows import MissingImages
 from segtransfer.plugin.controller import LEARN, WINDOW, Controller
 from segtransfer.plugin.corrector import WINDOW_TOOLS
 from segtransfer.plugin.steps.controls import Caption, Choice, Step, TaskRow, button, row, switch
@@ -24,6 +27,10 @@ _NO_WINDOW = (
     "too, from about 40 on."
 )
 _ABOUT_LEARNING = "It learns from your windows, marks and edits, and takes a few minutes."
+_WHERE_IS = (
+    "The reference has labels on %s, which cannot be found. Learning needs the images too. Do you "
+    "have them in another folder?"
+)
 _OWN_SIDE = 256  # pixels
 
 
@@ -153,23 +160,34 @@ class LearnStep(Step):
             self.annotator.windows.set_done(True)
             self._next()
 
-    def _learn(self) -> None:
+    def _learn(self, **options: Any) -> None:
         session = self.annotator.session
-        state = session.state
+        state, notes = session.state, list[str]()
 
-        def work(progress: Progress) -> tuple[Reference | None, str]:
-            notes: list[str] = []
-            with taking_notes(notes.append):
-                reference = session.learn(state, progress)
-            return reference, next((text for text in notes[::-1] if text.startswith("Learn")), "")
+        def work(progress: Progress) -> Reference | MissingImages | None:
+            try:
+                with taking_notes(notes.append):
+                    return session.learn(state, progress, **options)
+            except MissingImages as missing:
+                return missing
 
-        def done(result: tuple[Reference | None, str]) -> None:
-            reference, outcome = result
-            self.outcome.setText(outcome)
-            if reference is not None:
-                session.adopt(reference, state.reference)
+        def done(result: Reference | MissingImages | None) -> None:
+            if isinstance(result, MissingImages):
+                self._ask_for(result, options.get("earlier_images", []))
+                return
+            self.outcome.setText(" ".join(note for note in notes if note.startswith("Learn")))
+            if result is not None:
+                session.adopt(result, state.reference)
 
         self.controller.start(LEARN, work, done)
+
+    def _ask_for(self, missing: MissingImages, folders: list[Path]) -> None:
+        title = "Images of an earlier round"
+        if self.confirm(title, _WHERE_IS % missing.images):
+            if folder := self.ask_for_folder("Choose the folder that holds them"):
+                self._learn(earlier_images=[*folders, folder])
+        elif self.confirm(title, "Learn without the labels on those images?"):
+            self._learn(earlier_images=folders, skip_missing=True)
 
     def _toggle_comparison(self) -> None:
         self._choose(is_comparing=not self.annotator.session.state.is_comparing)

@@ -9,7 +9,6 @@ import shlex
 import subprocess
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from napari.layers import Layer
@@ -28,6 +27,7 @@ from segtransfer.interactive.proofreading import Proofreading
 from segtransfer.interactive.series import edited_images, export_series, is_present
 from segtransfer.io.address import without_secrets
 from segtransfer.io.annotations.clicks import read_rows, write_clicks
+from segtransfer.io.atomic import scratch_folder
 from segtransfer.io.faults import listed
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.measuring.results import Measurements, total_rows
@@ -129,9 +129,9 @@ class SaveStep(Step):
             if "edits" in paths:
                 write_edits(paths["edits"], edits, image)
             if scores := paths.get("scores"):
-                with TemporaryDirectory(prefix=".segtransfer-", dir=scores.parent) as spare:
+                with scratch_folder(scores.parent) as spare:
                     options: dict[str, Any] = {"overwrite": True, "progress": progress}
-                    mask = Path(spare, "mask.zarr")
+                    mask = spare / "mask.zarr"
                     objects.model.segment_to_file(image, mask, scores=scores, **options)
             return result
 

@@ -1,0 +1,43 @@
+"""``segtransfer cache``."""
+
+from typing import Annotated
+
+from segtransfer._errors import InputError
+from segtransfer.cli.options import flag
+from segtransfer.cli.text import print_rows
+
+_MEANINGS = {
+    "features": "what an encoder computed from your images",
+    "paths": "where your labelled images are",
+    "temporary": "masks that killed commands left",
+    "viewer work": "your marks, windows, edits and networks",
+}
+
+
+def cache(
+    clear: Annotated[bool, flag("--clear", "Delete all but the work of the viewer.")] = False,
+    viewer_work: Annotated[
+        bool, flag("--viewer-work", "With --clear, delete that too. It cannot be brought back.")
+    ] = False,
+) -> None:
+    """Show or delete what this computer keeps of your images.
+
+    Your images, models and results are never touched.
+    """
+    from segtransfer.io import user_folders
+
+    if viewer_work and not clear:
+        raise InputError("--viewer-work says what to delete. Add --clear, or leave it out.")
+    *_, work = kept = user_folders.cache(clear=clear, viewer_work=viewer_work)
+    print_rows((one.kind, _size(one.bytes), _MEANINGS[one.kind], one.folder) for one in kept)
+    if clear and work.entries:
+        print(
+            "The viewer's work is still there, since it may be your only copy. Save the sessions "
+            "that you need, close the viewer, and add --viewer-work to delete it."
+        )
+
+
+def _size(count: int) -> str:
+    if count >= 10**6:
+        return f"{count / 10**6:,.0f} MB"
+    return f"{max(count // 1000, 1)} kB" if count else "empty"
