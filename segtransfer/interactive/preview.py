@@ -12,7 +12,6 @@ from segtransfer.features.extractor import BlockOperator, FeatureTable
 from segtransfer.io.images.image import Image
 from segtransfer.model.model import Model
 from segtransfer.model.segmenter import LAYERS
-from segtransfer.predictors.cleanup import cleanup_halo
 from segtransfer.predictors.predictor import Predictor
 from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
 from segtransfer.samples.points import viewed_key, viewed_tile
@@ -33,7 +32,7 @@ class Previewer:
     def bounded(self, model: Model, region: Region, frame: int = 0) -> Region:
         """Return the region, or its middle if the whole would be slow or overflow the cache."""
         resampled = model.segmenter(self.image).resampled(frame)
-        halo = np.multiply(cleanup_halo(model.predictor.cleanup, resampled.depth), 2)
+        halo = np.multiply(model.predictor.scores_halo(resampled), 2)
         point_bytes = 4 * model.predictor.operator.count + 5
         most_points = min(_MOST_POINTS, CACHE.limit / point_bytes / 2)
         longest = max(shape_of(region))
@@ -52,7 +51,7 @@ class Previewer:
     def has_shortcut(self, model: Model, region: Region, frame: int = 0) -> bool:
         """Tell whether a rough view of the region would be much quicker than the exact one."""
         resampled = model.segmenter(self.image).resampled(frame)
-        reaches_slices = cleanup_halo(model.predictor.cleanup, resampled.depth)[0] > 0
+        reaches_slices = model.predictor.scores_halo(resampled)[0] > 0
         return shape_of(region)[0] == 1 and (reaches_slices or _is_wide(resampled, region))
 
     def view(

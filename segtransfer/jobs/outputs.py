@@ -16,11 +16,12 @@ from segtransfer.jobs.staging import Output
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner
 
+_TABLES = (".csv", ".xlsx", ".tsv", ".txt")
 _ENDINGS = {
-    "edits": ("an edits list", (".csv",)),
-    "painted": ("painted voxels", (".csv",)),
-    "table": ("a CSV table", (".csv", ".txt")),
-    "segments": ("a CSV table", (".csv", ".txt")),
+    "edits": ("an edits list", _TABLES),
+    "painted": ("painted voxels", _TABLES),
+    "table": ("a table", _TABLES),
+    "segments": ("a table", _TABLES),
     "swc": ("an SWC tracing", (".swc",)),
     "meshes": ("meshes", (".obj", ".ply")),
     "picture": ("a picture", (".png", ".pdf", ".svg")),

@@ -78,7 +78,7 @@ class Segmenter:
     @property
     def tile_bytes(self) -> int:
         resampled = self.resampled(0)
-        halo = np.array(self.predictor.halo(resampled.depth))
+        halo = np.array(self.predictor.halo(resampled))
         depth, height, width = np.minimum(
             np.divide(self.tile_shape, resampled.step) + 2 * halo, resampled.shape
         )
@@ -106,7 +106,7 @@ class Segmenter:
         if self.image.stored.address is not None:
             resampled = self.resampled(frame)
             points = tuple(along.source for along in resampled.taps_to(region))
-            resampled.prefetch(points, self.predictor.halo(resampled.depth))
+            resampled.prefetch(points, self.predictor.halo(resampled))
 
     def compute(
         self, frame: int, region: Region, scored: Scored | None = None, flat: bool = False

@@ -8,7 +8,9 @@ import numpy as np
 from segtransfer._types import Array, Shape
 from segtransfer.filters.diffusion import Diffusion
 from segtransfer.filters.gaussian import gaussian, gaussian_radius
+from segtransfer.filters.lumens import find_lumens
 from segtransfer.filters.morphology import dilate
+from segtransfer.preprocess.calibration import Sheaths
 from segtransfer.recipes.recipe import Cleanup
 from segtransfer.tiles.source import OWN_SCORES
 
@@ -17,6 +19,8 @@ _ROUNDS_ACROSS_SLICES = 3  # a viewer must score every slice within reach after 
 _PEAK_BLUR = 0.3  # of its radius
 _SHARPEN_SIGMA, _SHARPEN_GAIN, _SHARPEN_LIFT, _SHARPEN_RANGE = 0.7, 3.5, 0.1, (-7, 3)
 _REDUCED = (1.15, 1.55)  # the scales between which sharpening sets in
+_UNSEEN_AREA = 150  # grid points; in a smaller lumen the filters see the wall, and judge better
+_LUMEN_ODDS = 1.6  # about five in six lumens that they miss are true
 
 
 def cleanup_halo(cleanup: Cleanup, depth: float | None) -> Shape:
@@ -52,6 +56,20 @@ def cleaned_log_odds(
         level = gaussian(plane, (_PEAK_BLUR * reach).tolist(), truncate=_TRUNCATE)
         plane -= cleanup.peak * dilate(np.maximum(level, 0), reach.tolist(), octagon=True)
     return result
+
+
+def fill_lumens(odds: Array, guide: Array, sheaths: Sheaths) -> None:
+    """Give what a sheath rings its lumen's class, in (classes, z, y, x) log-odds.
+
+    Deep inside a large axon no filter sees the sheath, and it looks like any gap in the tissue.
+    """
+    for z in range(odds.shape[1]) if sheaths else ():
+        plane = odds[:, z]
+        classes = best_classes(plane)
+        for wall, label in (pair for pair in sheaths if max(pair) <= len(odds)):
+            for ring in (wall, label):  # of a large lumen, often just the rim is found
+                is_lumen = find_lumens(classes == ring, guide[z], _UNSEEN_AREA) > 0
+                plane[label - 1, is_lumen & (classes == 0)] = _LUMEN_ODDS
 
 
 def sharpen_lines(odds: Array, cleanup: Cleanup, scale: float) -> None:

@@ -10,7 +10,13 @@ import numpy as np
 from segtransfer._grid import grow, relative, shape_of
 from segtransfer._types import Array, Region, Shape
 from segtransfer.features.extractor import BlockOperator
-from segtransfer.predictors.cleanup import cleaned_log_odds, cleanup_halo, sharpen_lines
+from segtransfer.filters.lumens import LUMEN_REACH
+from segtransfer.predictors.cleanup import (
+    cleaned_log_odds,
+    cleanup_halo,
+    fill_lumens,
+    sharpen_lines,
+)
 from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
 from segtransfer.recipes.recipe import Cleanup
 
@@ -55,9 +61,16 @@ class Predictor(Protocol):
     def tile_shape(self, resampled: ResampledImage) -> Array:
         """Return the largest tile of a stack that is worth computing at once, in voxels."""
 
-    def halo(self, depth: float | None) -> Shape:
+    def halo(self, resampled: ResampledImage) -> Shape:
         """Return how many grid points beyond its own the log-odds of one depend on."""
-        return tuple(np.add(self.operator.halo(depth), cleanup_halo(self.cleanup, depth)).tolist())
+        scores = self.scores_halo(resampled)
+        return tuple(np.add(self.operator.halo(resampled.depth), scores).tolist())
+
+    def scores_halo(self, resampled: ResampledImage, flat: bool = False) -> Shape:
+        """Return the same for the scores that they depend on."""
+        lumens = LUMEN_REACH if resampled.sheaths else 0
+        smoothing = cleanup_halo(self.cleanup, None if flat else resampled.depth)
+        return tuple(np.add(smoothing, (0, lumens, lumens)).tolist())
 
     def log_odds(
         self,
@@ -71,7 +84,7 @@ class Predictor(Protocol):
         ``flat`` cleans up each slice alone.
         """
         depth = None if flat else resampled.depth
-        outer = grow(region, cleanup_halo(self.cleanup, depth), resampled.shape)
+        outer = grow(region, self.scores_halo(resampled, flat), resampled.shape)
         scores = np.empty((self.class_count, *shape_of(outer)), np.float32)
         guide, valid = np.empty(scores.shape[1:], np.float32), np.empty(scores.shape[1:], bool)
         near_blanks = False
@@ -81,6 +94,7 @@ class Predictor(Protocol):
             near_blanks |= block.near_blanks
         odds = cleaned_log_odds(scores, guide, valid, self.cleanup, depth)
         sharpen_lines(odds, self.cleanup, resampled.scale)
+        fill_lumens(odds, guide, resampled.sheaths)
         inner = relative(region, outer)
         odds, valid = odds[:, *inner], valid[inner]
         odds[:, ~valid] = np.minimum(odds[:, ~valid], -2 * self.cleanup.slope)

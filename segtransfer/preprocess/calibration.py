@@ -20,6 +20,8 @@ from segtransfer.tiles.workers import map_bounded
 logger = logging.getLogger(__name__)
 
 Polarity = Literal["dark", "bright"]
+_Class = Annotated[int, between(1, 255)]
+Sheaths = tuple[tuple[_Class, _Class], ...]
 SCALES = (0.2, 64.0)
 FINEST_SCALE = 0.5
 """Enlarging further shows nothing new, and costs the square of the factor."""
@@ -43,6 +45,8 @@ class Calibration:
         Whether to leave out what seems to lie outside the camera's view, or outside the tissue.
     diameter
         Of the field of view in pixels, if there is one.
+    sheaths
+        Pairs of classes of which the first, as dense labels showed, rings the second.
     fixed
         The settings that the user gave, which are then never estimated.
     """
@@ -56,6 +60,7 @@ class Calibration:
     diameter: Annotated[float, between(1, 1e9)] | None = None
     channel: Annotated[int, between(0, 10**6)] | None = None
     field_of_view: bool = True
+    sheaths: Sheaths = ()
     fixed: tuple[str, ...] = ()
 
     def flipped(self) -> "Calibration":
@@ -138,6 +143,7 @@ def calibrate(
         scale=_bounded(_first_scale(recipe, reference, width, pixel_nm)),
         line_width=width,
         darkness=darkness,
+        sheaths=reference.sheaths if reference else (),
         pixel_nm=pixel_nm,
         aspect=_median(aspects),
         diameter=_median([s.field_of_view.diameter for s in all_statistics if s.field_of_view]),

@@ -92,6 +92,7 @@ class ResampledImage:
         self.statistics = statistics = calibration.statistics(image, frame, recipe)
         self.scale = calibration.scale_for(image, statistics, recipe) * zoom
         self.polarity = calibration.polarity_for(statistics)
+        self.sheaths = calibration.sheaths
         unit = statistics.spread
         self.normalisation = normalisation_of(recipe)
         if self.normalisation.by_lines:

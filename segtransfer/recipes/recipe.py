@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from segtransfer._errors import InputError
 from segtransfer.features.extractor import Extractor, make_extractor, newest_version
-from segtransfer.io.tables import read_text
+from segtransfer.io.text import read_text
 from segtransfer.recipes.fields import between, fill
 
 BUILT_IN_RECIPES = ("mitochondria", "structures", "ridges", "paper-mitochondria", "paper-ridges")

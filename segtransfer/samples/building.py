@@ -29,6 +29,7 @@ from segtransfer.samples.points import (
     thin_points,
 )
 from segtransfer.samples.scale import scale_from_marks
+from segtransfer.samples.sheaths import sheaths_in
 from segtransfer.samples.windows import covered_classes, cut_windows, uncovered, within_budget
 
 logger = logging.getLogger(__name__)
@@ -60,7 +61,8 @@ class DomainBuilder:
             calibration = replace(calibration, scale=as_reference.scale)
         known = tuple(KnownImage(image.fingerprint(), image.name) for image in self.images)
         calibration = self.with_scale_found(self.sparing_objects(calibration))
-        return self.with_polarity_checked(self.sampled(domain_name(known), known, calibration))
+        domain = self.sampled(domain_name(known), known, self.with_sheaths_found(calibration))
+        return self.with_polarity_checked(domain)
 
     def extend(self, domain: Domain, **choices: Any) -> Domain:
         """Add the labels, and any further images, to a domain that has some of these images."""
@@ -74,6 +76,7 @@ class DomainBuilder:
         if len(known) == 1 and _has_other_pixel_size(self.images[0], calibration, self.recipe):
             fixed = {name: getattr(calibration, name) for name in calibration.fixed}
             calibration = calibrate(self.images, self.recipe, calibration, **fixed)
+        calibration = self.with_sheaths_found(calibration)
         if len(set(numbers)) < len(known) or domain.is_dense:  # it cannot be computed anew
             if not _is_same(calibration, domain.calibration):
                 raise InputError(
@@ -177,6 +180,14 @@ class DomainBuilder:
             marks = filters.dense_samples(self.labelled_frames(calibration), calibration)
         return scale_from_marks(self.images, marks, self.recipe, calibration, self.progress)
 
+    def with_sheaths_found(self, calibration: Calibration) -> Calibration:
+        if not self.annotations:
+            return calibration
+        frames = self.labelled_frames(calibration)
+        return replace(
+            calibration, sheaths=sheaths_in(frames, self.annotations, calibration.sheaths)
+        )
+
     def sparing_objects(self, calibration: Calibration) -> Calibration:
         """Leave nothing out as empty if labelled objects lie there, as a plain lumen may."""
         finds_tissue = normalisation_of(self.recipe).finds_tissue and calibration.field_of_view
@@ -252,7 +263,8 @@ def _at(voxel: Sequence[int]) -> Region:
 
 
 def _is_same(one: Calibration, other: Calibration) -> bool:
-    return replace(one, fixed=()) == replace(other, fixed=())
+    """Whether two calibrations give the same features."""
+    return replace(one, fixed=(), sheaths=()) == replace(other, fixed=(), sheaths=())
 
 
 def _renumbered(samples: Labelled, numbers: Array) -> Labelled:

@@ -89,7 +89,7 @@ def draw_dense(
     ]
 
     def count_classes(place: tuple[Frame, Region]) -> Array:
-        labels = _labels_at(place[0], annotations[place[0].image], place[1])
+        labels = labels_at(place[0], annotations[place[0].image], place[1])
         return np.bincount(labels.ravel(), minlength=class_count)[:class_count]
 
     counts = np.array(list(map_bounded(count_classes, places)))
@@ -141,7 +141,7 @@ def _inclusion_chances(counts: Array) -> Array:
     return np.minimum(1, _PATCHES_COMPUTED * shares / shares.sum())
 
 
-def _labels_at(frame: Frame, annotated: Annotated, region: Region, thin: bool = False) -> Array:
+def labels_at(frame: Frame, annotated: Annotated, region: Region, thin: bool = False) -> Array:
     """Return the label at each grid point, or with ``thin`` the objects' centrelines."""
     resampled = frame.resampled
     outer = grow(region, (0, 16, 16), resampled.shape) if thin else region
@@ -188,7 +188,7 @@ def _patch_samples(
     """Return some samples of each class, and how many of the patch's points each stands for."""
     random, resampled, found = np.random.default_rng(seed), frame.resampled, []
     for block in resampled.feature_blocks(extractors, region):
-        labels = _labels_at(frame, annotated, block.region, recipe.samples.target == "centreline")
+        labels = labels_at(frame, annotated, block.region, recipe.samples.target == "centreline")
         if recipe.samples.target == "boundary":
             labels = _boundary_labels(labels, block.features.columns)
         labels[~block.valid] = _IGNORED

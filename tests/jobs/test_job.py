@@ -182,7 +182,7 @@ def test_a_million_tiles_start_without_being_listed(tmp_path):
         ({"output": "m.png"}, "PNG"),
         ({"output": "m.jpg"}, "extension"),
         ({"scores": "m.tif"}, "both"),
-        ({"table": "t.xlsx"}, "CSV"),
+        ({"table": "t.ods"}, ".csv or .xlsx"),
         ({"min_size": 5}, "instances="),
         ({"workers": 0}, "at least 1"),
         ({"ome_zarr_version": "0.3"}, "0.4"),
