@@ -67,9 +67,10 @@ def fill_lumens(odds: Array, guide: Array, sheaths: Sheaths) -> None:
         plane = odds[:, z]
         classes = best_classes(plane)
         for wall, label in (pair for pair in sheaths if max(pair) <= len(odds)):
-            for ring in (wall, label):  # of a large lumen, often just the rim is found
-                is_lumen = find_lumens(classes == ring, guide[z], _UNSEEN_AREA) > 0
-                plane[label - 1, is_lumen & (classes == 0)] = _LUMEN_ODDS
+            in_sheath = find_lumens(classes == wall, guide[z], _UNSEEN_AREA)
+            # Often the lumen's own rim is found, with a hole whose edge is only in the scores.
+            in_rim = find_lumens(classes == label, plane[label - 1], _UNSEEN_AREA)
+            plane[label - 1, (in_sheath + in_rim > 0) & (classes == 0)] = _LUMEN_ODDS
 
 
 def sharpen_lines(odds: Array, cleanup: Cleanup, scale: float) -> None:
