@@ -13,7 +13,7 @@ MOST_TITLE_ROWS = 50
 _PIXELS = re.compile(r"(?<=^[tzyx]) ?[(\[](px|pixels?)[)\]]$")
 _UNIT = re.compile(r"[(\[].*[)\]]|([numμc]?m|px|pixels?|voxels?|s|%)\^?[23]?|-|")
 _SUMMARIES = ("Total", "Totals", "Grand Total", "Sum", "Mean", "Average", "SD", "Min", "Max")
-_SUMMARY_CELLS = {
+SUMMARY_CELLS = {
     spell(word) + end
     for word in _SUMMARIES
     for spell in (str, str.lower, str.upper)
@@ -48,7 +48,9 @@ def no_header(title: str, start: str, wanted: Collection[str], example: str) -> 
     )
 
 
-def data_rows(records: Iterable[Record], header: list[str], title: str) -> Iterator[Record]:
+def data_rows(
+    records: Iterable[Record], header: list[str], title: str, delimiter: str
+) -> Iterator[Record]:
     """Yield rows as wide as the header, without empty rows, comments, units and totals.
 
     A repeated header, as in tables that were pasted together, comes as a row of no cells.
@@ -65,7 +67,7 @@ def data_rows(records: Iterable[Record], header: list[str], title: str) -> Itera
                 continue
             if not previous and all(_UNIT.fullmatch(folded(cell).strip()) for cell in cells):
                 continue
-            _check_width(cells, previous, width, f"{title}, row {number}")
+            _check_width(cells, previous, width, delimiter, f"{title}, row {number}")
             previous, cells = cells, (cells + [""] * width)[:width]
             record = number, cells
         if not cells[last].strip() and (not "".join(cells).strip() or _is_comment(cells)):
@@ -75,7 +77,7 @@ def data_rows(records: Iterable[Record], header: list[str], title: str) -> Itera
             and list(map(column_key, cells)) == keys
         ):
             yield number, []
-        elif cells[0] in _SUMMARY_CELLS or cells[1] in _SUMMARY_CELLS:
+        elif cells[0] in SUMMARY_CELLS or cells[1] in SUMMARY_CELLS:
             held.append(record)
         elif held:
             seen.update(cell for _, row in held for cell in row[:2])
@@ -84,7 +86,7 @@ def data_rows(records: Iterable[Record], header: list[str], title: str) -> Itera
         else:
             yield record
     # A group may be called Total, and a dog Max.
-    words = [cell for _, row in held for cell in row[:2] if cell in _SUMMARY_CELLS]
+    words = [cell for _, row in held for cell in row[:2] if cell in SUMMARY_CELLS]
     if len(set(words) - seen) < len(words):
         yield from held
     else:
@@ -103,12 +105,14 @@ def _is_summary(cells: Sequence[str], data: Sequence[str]) -> bool:
     return words[0] == 1 and (has_gap or words[1] == 0)
 
 
-def _check_width(cells: list[str], previous: list[str], width: int, where: str) -> None:
+def _check_width(
+    cells: list[str], previous: list[str], width: int, delimiter: str, where: str
+) -> None:
     """Empty cells beyond the header do no harm, unless 1,450 has pushed them there."""
     longer = max(cells, previous, key=len)
     is_uneven = bool(previous) and len(cells) != len(previous) and len(longer) > width
     if "".join(cells[width:]).strip() or (
-        is_uneven and longer[width - 1] and _PARTED_NUMBER.search(",".join(longer))
+        is_uneven and longer[width - 1] and _PARTED_NUMBER.search(delimiter.join(longer))
     ):
         raise InputError(
             f"{where} has {len(cells)} cells, but the header has {width}"

@@ -3,10 +3,11 @@
 import csv
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from segtransfer._types import Array
 from segtransfer.io.faults import reading
 from segtransfer.io.tables.header import MOST_TITLE_ROWS, Record, header_rank, no_header
 from segtransfer.io.tables.numbers import EXACT
+from segtransfer.io.tables.plain import plain_columns
 from segtransfer.io.tables.table import Table
 from segtransfer.io.tables.workbook import OTHER_WORKBOOKS, read_workbook, workbook_of
 from segtransfer.io.text import text_opener
@@ -65,24 +67,54 @@ def _read_csv(path: Path, wanted: Collection[str], example: str) -> Table:
         if not skipped:
             raise no_header(str(path), "".join(lines).strip().partition("\n")[0], wanted, example)
         following = _split("".join(lines[skipped : skipped + 1]), delimiter)
-    is_from_r = bool(re.fullmatch(r'".*"\s*', lines[skipped - 1]))
-    if is_from_r and following[:1] == ["1"] and following[len(header) :]:
+    if lines[skipped - 1][0] == '"' and following[:1] == ["1"] and following[len(header) :]:
         header = ["", *header]  # R leaves the rows' names without a heading
     # R quotes all text, and so tells a missing value from the name NA.
-    bare_na = re.compile(rf"(?<![^{delimiter}])NA(?![^{delimiter}\n])")
+    quotes_text = bool(re.fullmatch(r'".*"\s*', lines[skipped - 1]))
+    return _Csv(path, opened, skipped, header, delimiter, quotes_text)
 
-    def records() -> Iterator[Record]:
-        with reading(path, _KIND), opened() as file:
-            body: Iterator[str] = islice(file, skipped, None)
-            if is_from_r:
-                body = (bare_na.sub("n/a", line) if "NA" in line else line for line in body)
-            for number, line in enumerate(body, skipped + 1):
-                if '"' in line or delimiter == " ":
-                    yield number, _quoted(line, body, delimiter, f"{path}, row {number}")
+
+class _Csv(Table):
+    """The rows of a text file after its first ``skipped`` lines."""
+
+    def __init__(
+        self,
+        path: Path,
+        opened: Callable[[], TextIO],
+        skipped: int,
+        header: list[str],
+        delimiter: str,
+        quotes_text: bool,
+    ) -> None:
+        super().__init__(str(path), header, self._split_lines, delimiter)
+        self._opened, self._skipped, self._quotes_text = opened, skipped, quotes_text
+
+    @contextmanager
+    def _body(self) -> Iterator[TextIO]:
+        with reading(Path(self.title), _KIND), self._opened() as file:
+            for _ in range(self._skipped):
+                file.readline()
+            yield file
+
+    def _split_lines(self) -> Iterator[Record]:
+        mark = self._separator
+        bare_na = re.compile(rf"(?<![^{mark}])NA(?![^{mark}\n])")
+        with self._body() as file:
+            for number, line in enumerate(file, self._skipped + 1):
+                if self._quotes_text and "NA" in line:
+                    line = bare_na.sub("n/a", line)
+                if '"' in line or mark == " ":
+                    yield number, _quoted(line, file, mark, f"{self.title}, row {number}")
                 else:
-                    yield number, line.rstrip("\n").split(delimiter)
+                    yield number, line.rstrip("\n").split(mark)
 
-    return Table(str(path), header, records, delimiter)
+    def _read(self, places: Sequence[int]) -> tuple[list[list[str]], Sequence[int]]:
+        with self._body() as file:
+            columns = plain_columns(file, self._separator, self._written, places or [0])
+        if columns is None or self._separator == " ":
+            return super()._read(places)
+        count = sum(block.count("\0") + 1 for block in columns[0])
+        return columns[: len(places)], range(self._skipped + 1, self._skipped + 1 + count)
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -110,10 +142,9 @@ class _Columns(Table):
         super().__init__(title_of(source), list(map(str, source)), self._rows, ",")
         self._lines = range(2, 2 + max(map(len, self._values), default=0))
 
-    def load(self, columns: Iterable[str]) -> None:
-        for column in (column for column in columns if column not in self._blocks):
-            cells = _spelled(self._values[self._place(column)])
-            self._blocks[column] = ["\0".join(cells)] if cells else []
+    def _read(self, places: Sequence[int]) -> tuple[list[list[str]], Sequence[int]]:
+        columns = (_spelled(self._values[at]) for at in places)
+        return [["\0".join(cells)] if cells else [] for cells in columns], range(2, 2 + len(self))
 
     def numbers(self, column: str) -> Array:
         values = np.asarray(self._values[self._place(column)])

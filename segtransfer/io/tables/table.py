@@ -20,7 +20,6 @@ logger = logging.getLogger(__name__)
 _BLOCK_ROWS = 500  # rows that are held as single cells at one time
 _FIRST_ROWS = 1000  # rows by which the columns that were not asked for are judged
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
-_QUICK_WORDS = {"": "nan", "NA": "nan", "True": "1", "False": "0"}
 
 
 class Table:
@@ -47,7 +46,7 @@ class Table:
         self.header = [original_text(name.strip("\ufeff").strip()) for name in header]
         self.may_have_thousands = True
         self.repeats: list[int] = []
-        self._written, self._records = list(self.header), records
+        self._written, self._separator, self._records = list(self.header), delimiter, records
         # A block of cells is one string, which takes a fifth of the memory.
         self._blocks: dict[str, list[str]] = {}
         self._lines: Sequence[int] | None = None
@@ -70,22 +69,9 @@ class Table:
     def load(self, columns: Iterable[str]) -> None:
         """Read several columns in one pass over the file."""
         places = {name: self._place(name) for name in columns if name not in self._blocks}
-        if not places and self._lines is not None:
-            return
-        blocks: dict[str, list[str]] = {name: [] for name in places}
-        lines, self.repeats, records = array("q"), [], self._data()
-        while block := list(islice(records, _BLOCK_ROWS)):
-            rows = []
-            for number, cells in block:
-                if cells:
-                    lines.append(number)
-                    rows.append(cells)
-                else:
-                    self.repeats.append(len(lines))
-            for name, at in places.items() if rows else ():
-                blocks[name].append("\0".join(map(itemgetter(at), rows)))
-        self._lines = lines
-        self._blocks |= blocks
+        if places or self._lines is None:
+            blocks, self._lines = self._read(list(places.values()))
+            self._blocks.update(zip(places, blocks, strict=True))
 
     def rows(self) -> Iterator[list[str]]:
         """Yield the cells of ``columns``, with numbers as a table with commas has them."""
@@ -145,7 +131,8 @@ class Table:
                 found = np.array([self._number(cell, mark, column, row) for row, cell in cells])
             values[start : start + len(found)] = found
             start += len(found)
-        return np.where(np.isinf(values), np.nan, values)
+        values[np.isinf(values)] = np.nan
+        return values
 
     def is_numeric(self, column: str) -> bool:
         """Whether most of a column's first values are numbers."""
@@ -153,8 +140,24 @@ class Table:
         count = sum(parse_number(c) is not None and not c.strip().isalpha() for c in cells)
         return count > len(cells) / 2
 
+    def _read(self, places: Sequence[int]) -> tuple[list[list[str]], Sequence[int]]:
+        """Return some columns as blocks of cells, and the number of each row."""
+        columns: list[list[str]] = [[] for _ in places]
+        lines, self.repeats, records = array("q"), [], self._data()
+        while block := list(islice(records, _BLOCK_ROWS)):
+            rows = []
+            for number, cells in block:
+                if cells:
+                    lines.append(number)
+                    rows.append(cells)
+                else:
+                    self.repeats.append(len(lines))
+            for blocks, at in zip(columns, places, strict=True):
+                blocks += ["\0".join(map(itemgetter(at), rows))] if rows else []
+        return columns, lines
+
     def _data(self) -> Iterator[Record]:
-        return data_rows(self._records(), self._written, self.title)
+        return data_rows(self._records(), self._written, self.title, self._separator)
 
     def _row_numbers(self) -> Sequence[int]:
         self.load([])
@@ -238,10 +241,12 @@ class Table:
 
 def _plain_numbers(block: str, mark: str | None) -> Array | None:
     """Read a block at once, unless some cell has more than digits and the decimal mark."""
-    if mark is None or "_" in block or (mark == "," and "." in block):
+    if mark is None or (mark == "," and "." in block) or "\n" in block or block.isspace():
         return None
-    cells = block.replace(mark, ".").split("\0")
+    # Each pass fills every second one of several empty cells in a row.
+    line = f"\0{block}\0".replace("\0\0", "\0nan\0").replace("\0\0", "\0nan\0")
+    line = line.replace("True", " 1 ").replace("False", " 0 ").replace(mark, ".")
     try:
-        return np.array(list(map(_QUICK_WORDS.get, cells, cells)), float)
+        return np.loadtxt([line[1:-1]], delimiter="\0", comments=None, ndmin=1)
     except ValueError:
         return None

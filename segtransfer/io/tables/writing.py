@@ -20,11 +20,15 @@ from segtransfer.io.atomic import atomic_path
 from segtransfer.io.tables.names import FORMULA
 from segtransfer.io.tables.workbook import OTHER_WORKBOOKS, write_workbook
 
-_BLOCK_ROWS = 1000  # rows that are spelled at once
+_BLOCK_ROWS = 200  # rows that are spelled at once
 _COLUMN_ROWS = 10_000  # rows of each column that are spelled at once
 _PLAIN_BELOW = 9e8  # above this, nine digits need an exponent where Python spells a float without
 _NEGATIVE = re.compile(r"-\d+(\.\d+)?(e[-+]?\d+)?")
-_SIGN = re.compile(r"[=+@-](?<![\w.].)[^,\r]*")  # from a sign that may start a cell, to its end
+# Each finds a sign that may start a cell, unless it is that of a negative number.
+_SIGNS = {
+    sign: re.compile(rf"\{sign}(?<![\w.].)(?!(?<=[,\n]-)\d+(\.\d+)?(e[-+]?\d+)?[,\r])")
+    for sign in "=+@-"
+}
 
 
 def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -87,11 +91,9 @@ def _plain_lines(rows: Sequence[Sequence[Any]]) -> str | None:
     separators = text.count(",") + text.count("\r") + text.count("\n")
     if separators != sum(map(len, rows)) + len(rows) or '"' in text or "\t" in text:
         return None
-    if any(sign in text for sign in "=+@-") and not all(
-        map(_NEGATIVE.fullmatch, _SIGN.findall(text))
-    ):
+    if any(sign in text and pattern.search(text) for sign, pattern in _SIGNS.items()):
         return None
-    return None if "'-" in text or " -" in text else _value(text)
+    return text if text.isascii() else _value(text)
 
 
 def _value(cell: Any) -> Any:
