@@ -19,6 +19,7 @@ from segtransfer.io.annotations.click_table import Row
 from segtransfer.io.annotations.clicks import read_rows
 from segtransfer.io.faults import listed
 from segtransfer.io.images.image import Image
+from segtransfer.io.images.names import folded
 from segtransfer.io.tables import write_table
 
 logger = logging.getLogger(__name__)
@@ -124,7 +125,7 @@ def write_edits(
 
 def _steered(edit: Edit, rows: Sequence[Row], labels: Array, image: Image) -> Edit:
     """Sort the rows of an add into its points, its "not this" points, its box and its outline."""
-    actions = np.array([row.further["action"].lower() for row in rows])
+    actions = np.array([folded(row.further["action"]) for row in rows])
     is_point, corners = ~np.isin(actions, _PARTS_OF_ADD), edit.points[actions == "box"]
     if len(corners) not in (0, 2):
         raise InputError(
@@ -186,7 +187,7 @@ def _rows_by_edit(rows: Sequence[Row]) -> list[list[int]]:
 
     def is_whole(block: list[int]) -> bool:
         first = rows[block[0]]
-        action = first.further.get("action", "").lower()
+        action = folded(first.further.get("action", ""))
         only_steers = action == "add" and first.label == "0"
         return not only_steers and len(block) >= _POINTS.get(action, np.inf)
 
@@ -210,7 +211,7 @@ def _rows_by_edit(rows: Sequence[Row]) -> list[list[int]]:
 
 
 def _action(rows: Sequence[Row]) -> str:
-    actions = [row.further.get("action", "").lower() for row in rows]
+    actions = [folded(row.further.get("action", "")) for row in rows]
     actions = ["add" if action in _PARTS_OF_ADD else action for action in actions]
     if (action := actions[0]) not in _POINTS:
         raise InputError(

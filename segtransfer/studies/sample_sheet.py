@@ -184,7 +184,7 @@ def _sizes(table: Table, column: str) -> list[str]:
     unit, stated = str(_size_unit(column)), list(filter(None, table.text(column)))
     # A size that is written again is not that of a merged cell.
     is_repeated = len(set(stated)) < len(stated)
-    cells = (table.filled(column) if is_repeated else table.names(column)).tolist()
+    cells = table.filled(column, strictly=not is_repeated).tolist()
     if unit:
         values = table.numbers(column).tolist()
         spelled = {c: f"{v:.9g}" for c, v in zip(table.text(column), values, strict=True) if c}

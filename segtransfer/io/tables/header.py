@@ -10,7 +10,7 @@ from segtransfer.io.images.names import folded
 Record: TypeAlias = tuple[int, list[str]]
 """A row's number in its file, and its cells."""
 MOST_TITLE_ROWS = 50
-_PIXELS = re.compile(r"(?<=^[tzyx]) ?[(\[](px|pixels?)[)\]]$")
+_PIXELS = re.compile(r"(?<=^[tzyx])_?[(\[](px|pixels?)[)\]]$")
 _UNIT = re.compile(r"[(\[].*[)\]]|([numμc]?m|px|pixels?|voxels?|s|%)\^?[23]?|-|")
 _SUMMARIES = ("Total", "Totals", "Grand Total", "Sum", "Mean", "Average", "SD", "Min", "Max")
 SUMMARY_CELLS = {
@@ -19,12 +19,13 @@ SUMMARY_CELLS = {
     for spell in (str, str.lower, str.upper)
     for end in ("", ":")
 }
+_MAY_BE_NAMES = {"sd", "min", "max"}  # of animals and patients, unless a mean is beside them
 _PARTED_NUMBER = re.compile(r"(^|,)-?[1-9]\d{0,2},\d{3}[.,]")
 
 
 def column_key(name: str) -> str:
-    """Spell a column's name so that case, stray spaces and "(px)" after an axis do not count."""
-    return _PIXELS.sub("", " ".join(folded(name).strip("\ufeff\u200b#\"' ").split()))
+    """Spell a column's name so that case, spaces for underscores and "x (px)" do not count."""
+    return _PIXELS.sub("", "_".join(folded(name).strip("\ufeff\u200b#\"' ").split()))
 
 
 def find_column(columns: Iterable[str], *names: str) -> str | None:
@@ -85,12 +86,12 @@ def data_rows(
             held = []
         else:
             yield record
-    # A group may be called Total, and a dog Max.
     words = [cell for _, row in held for cell in row[:2] if cell in SUMMARY_CELLS]
-    if len(set(words) - seen) < len(words):
+    is_name = len(set(words) - seen) < len(words)  # a group may be called Total
+    if is_name or set(map(str.lower, words)) <= _MAY_BE_NAMES:
         yield from held
     else:
-        yield from (record for record in held if not _is_summary(record[1], previous))
+        yield from (record for record in held if sum(map(_is_word, record[1])) > 1)
 
 
 def _is_comment(cells: Sequence[str]) -> bool:
@@ -98,11 +99,8 @@ def _is_comment(cells: Sequence[str]) -> bool:
     return cells[0].startswith(marks) and not any(cells[1:])
 
 
-def _is_summary(cells: Sequence[str], data: Sequence[str]) -> bool:
-    """A row of totals has one word, and lacks the names that a row of data has."""
-    words = [sum(bool(re.search(r"[^\W\deE]", cell)) for cell in row) for row in (cells, data)]
-    has_gap = any(other and not cell for cell, other in zip(cells, data, strict=False))
-    return words[0] == 1 and (has_gap or words[1] == 0)
+def _is_word(cell: str) -> bool:
+    return bool(re.search(r"[^\W\deE]", cell))
 
 
 def _check_width(

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from segtransfer._errors import InputError
+from segtransfer.io.images.names import folded
 
 FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 """Text that a spreadsheet would run."""
@@ -21,7 +22,7 @@ _DATE = re.compile(
     r"|\d\d?[./]\d\d?[./]\d{4}",
     re.IGNORECASE,
 )
-_ZEROS = re.compile(r"^0+(?=\d+$)")
+_ZEROS = re.compile(r"^0+(?=\d+$)|(?<=\d)\.0$")
 
 
 def original_text(cell: str) -> str:
@@ -64,10 +65,12 @@ def check_names(cells: Iterable[str], column: str, title: str) -> None:
     del counts[""]
     spellings: dict[str, str] = {}
     for name in counts:
-        if (other := spellings.setdefault(_ZEROS.sub("", name), name)) != name:
+        key = _ZEROS.sub("", " ".join(folded(name).rstrip(".").split()))
+        if (other := spellings.setdefault(key, name)) != name:
+            cause = ", as when a spreadsheet drops zeros" if key.isdecimal() else ""
             raise InputError(
-                f"{title} has both {other} and {name} as {column}, as when a spreadsheet drops "
-                "leading zeros. Spell them alike if they are one, or else give each a letter."
+                f"{title} has both {other} and {name} as {column}{cause}. Spell each in one way, "
+                "and give different ones names that differ more."
             )
     dates = list(filter(is_date, counts))
     if dates and len(dates) < len(counts) and not re.search(r"(?i)date|day|visit|time", column):

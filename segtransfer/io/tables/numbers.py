@@ -4,10 +4,11 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 EXACT = "\x1f"
 """Ends a workbook's number, whose point is a decimal point. ``str.strip`` removes it."""
-DOUBTFUL = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_DOUBTFUL = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _OTHER = {".": ",", ",": "."}
 _SPACING = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
 _NUMBERS = {
@@ -45,7 +46,7 @@ def parse_number(cell: str, mark: str = ".") -> float | None:
 
 def doubtful_mark(cell: str) -> str | None:
     """Return the mark of a cell that may have decimals or a thousands separator."""
-    match = DOUBTFUL.fullmatch(_tidy(cell))
+    match = _DOUBTFUL.fullmatch(_tidy(cell))
     return match[1] if match else None
 
 
@@ -60,27 +61,43 @@ def shown_marks(cells: Iterable[str], enough: int = 2) -> set[str]:
     return marks
 
 
-def likely_mark(cells: Sequence[str], elsewhere: set[str], delimiter: str) -> str | None:
+def likely_mark(
+    cells: Sequence[str], others: Sequence[Sequence[str]], delimiter: str
+) -> str | None:
     """Return the decimal mark of a column that proves none, or None if it is ambiguous.
 
-    ``elsewhere`` has the marks that the table's other columns prove.
+    ``others`` are the table's columns of numbers.
     """
-    doubtful = {cell: mark for cell in cells if (mark := doubtful_mark(cell))}
-    if len(set(doubtful.values())) != 1:
-        return None if doubtful else "."
-    mark = next(iter(doubtful.values()))
+    marks = set(filter(None, map(doubtful_mark, cells)))
+    if len(marks) != 1:
+        return None if marks else "."
+    mark, elsewhere = marks.pop(), shown_marks(chain(*others))
     is_usual = mark == ("," if delimiter == ";" else ".")
-    is_proved, is_disproved = elsewhere == {mark}, elsewhere == {_OTHER[mark]}
-    # 850 beside 1,450: no whole number has four digits, and they are nearer to 1450 than to 1.45.
-    whole = [abs(int(cell)) for cell in cells if re.fullmatch(r"-?\d+", cell.strip())]
-    smallest = min(abs(_readings(cell)[mark]) for cell in doubtful)
-    is_grouped = smallest * math.sqrt(1000) < max(whole, default=0) < 1000
-    # A program that writes 1.450 for 1.45 writes 3.000 for 3.
-    is_padded = bool(whole) and any(cell.strip().endswith("0") for cell in doubtful)
-    if is_disproved:
+    is_grouped = _looks_grouped(cells, mark)
+    if elsewhere == {_OTHER[mark]}:
         return _OTHER[mark] if is_grouped or not is_usual else None
     if is_usual:
-        return mark if is_proved or delimiter == "," or not (is_grouped or is_padded) else None
-    if is_proved:
+        is_sure = elsewhere == {mark} or delimiter == ","
+        return mark if is_sure or not (is_grouped or _looks_padded(cells)) else None
+    if elsewhere == {mark}:
         return None if is_grouped else mark
-    return _OTHER[mark] if is_grouped else None
+    if is_grouped or (not elsewhere and any(_looks_grouped(other, mark) for other in others)):
+        return _OTHER[mark]
+    return None
+
+
+def _looks_grouped(cells: Sequence[str], mark: str) -> bool:
+    """As in 850 and 1,450: whole numbers stay below 1000, and are nearer to 1450 than to 1.45."""
+    marked = [abs(_readings(cell)[mark]) for cell in cells if doubtful_mark(cell) == mark]
+    largest = max(_whole_numbers(cells), default=0)
+    return bool(marked) and min(marked) * math.sqrt(1000) < largest < 1000
+
+
+def _looks_padded(cells: Sequence[str]) -> bool:
+    """As in 3 and 1.450: a program that writes 1.450 for 1.45 would write 3.000 for 3."""
+    has_zero = any(doubtful_mark(cell) and cell.strip().endswith("0") for cell in cells)
+    return has_zero and bool(_whole_numbers(cells))
+
+
+def _whole_numbers(cells: Sequence[str]) -> list[float]:
+    return [abs(float(cell)) for cell in cells if re.fullmatch(r"-?\d+", cell.strip())]

@@ -101,24 +101,26 @@ class Table:
 
     def names(self, column: str) -> Array:
         """Return a column of groups, animals or visits, which must be beyond doubt."""
-        names = self.filled(column)
-        if "" in names and (runs := self._blank_runs(column)):
-            row = int(np.argmax([not cell.strip() for cell in self._cells(column)]))
-            if not self._is_merged(column, runs):
-                raise InputError(
-                    f"{self.where(row)} and others have an empty {column}, as merged cells leave "
-                    "it. Fill in every row, with - where there is to be none, or give the "
-                    "workbook (.xlsx) that has the merged cells."
-                )
+        names = self.filled(column, strictly=True)
         check_names(names, column, self.title)
         return names
 
-    def filled(self, column: str) -> Array:
-        """Return a column's text, with the value of each merged cell in all its rows."""
+    def filled(self, column: str, *, strictly: bool = False) -> Array:
+        """Return a column's text, with the value of each merged cell in all its rows.
+
+        ``strictly`` refuses empty cells that may or may not be merged ones.
+        """
         names = self.text(column)
-        if "" in names and self._is_merged(column, runs := self._blank_runs(column)):
+        cells = [cell.strip() for cell in self._cells(column)] if "" in names else []
+        if (runs := blank_runs(cells)) and self._is_merged(column, runs):
             logger.info("%s: each %s holds for the empty cells below it.", self.title, column)
             return np.repeat(names[:: runs[0]], runs[0])
+        if runs and strictly:
+            raise InputError(
+                f"{self.where(cells.index(''))} and others have an empty {column}, as merged cells "
+                "leave it. Fill in every row, with - where there is to be none, or give the "
+                "workbook (.xlsx) that has the merged cells."
+            )
         return names
 
     def numbers(self, column: str) -> Array:
@@ -180,9 +182,6 @@ class Table:
     def _first_cells(self, column: str) -> list[str]:
         return list(map(itemgetter(self.header.index(column)), self._first_rows))
 
-    def _blank_runs(self, column: str) -> list[int]:
-        return blank_runs([cell.strip() for cell in self._cells(column)])
-
     def _is_merged(self, column: str, runs: Sequence[int]) -> bool:
         """Equal runs are merged cells if some column gives each of its runs another name.
 
@@ -208,8 +207,8 @@ class Table:
         if shown := shown_marks(self._cells(column), len(used)):
             return shown.pop() if len(shown) == 1 else None
         others = [c for c in self.columns if c not in self._texts and self.is_numeric(c)]
-        elsewhere = shown_marks(chain.from_iterable(map(self._first_cells, others)))
-        return likely_mark(list(dict.fromkeys(self._cells(column))), elsewhere, self.delimiter)
+        cells = list(dict.fromkeys(self._cells(column)))
+        return likely_mark(cells, list(map(self._first_cells, others)), self.delimiter)
 
     def _number(self, cell: str, mark: str | None, column: str, row: int) -> float:
         if is_missing(cell) or cell.strip().upper() in ("NA", "ND"):
