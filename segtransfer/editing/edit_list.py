@@ -1,7 +1,6 @@
 """The list of edits, and its CSV file with the painted voxels beside it."""
 
 import itertools
-import logging
 import os
 import re
 from collections.abc import Sequence
@@ -22,7 +21,6 @@ from segtransfer.io.images.image import Image
 from segtransfer.io.images.names import folded
 from segtransfer.io.tables import write_table
 
-logger = logging.getLogger(__name__)
 _POINTS = {"delete": 1, "add": 1, "merge": 2, "split": 2, "paint": 1, "erase": 1}
 _POINTS |= {"interpolate": 2}
 _BRUSHED = ("paint", "erase")
@@ -191,23 +189,25 @@ def _rows_by_edit(rows: Sequence[Row]) -> list[list[int]]:
         only_steers = action == "add" and first.label == "0"
         return not only_steers and len(block) >= _POINTS.get(action, np.inf)
 
-    edits, parted, joined = [], [], []
+    edits = []
     for (_, group), blocks in _blocks(rows).items():
-        if all(map(is_whole, blocks)):
-            edits += blocks
-            parted += [group] if len(blocks) > 1 else []
-        else:
+        if not all(map(is_whole, blocks)):
             edits.append(list(itertools.chain(*blocks)))
-            joined += [group] if len(blocks) > 1 and len(edits[-1]) > 2 else []
-    for groups, reading in ((parted, "separate edits"), (joined, "one edit")):
-        if groups:
-            logger.warning(
-                "The rows of group %s lie apart, and are read as %s. If that is wrong, give each "
-                "edit its own group and keep its rows together.",
-                listed(groups),
-                reading,
+            continue
+        first = rows[blocks[0][0]]
+        actions = {folded(rows[block[0]].further["action"]) for block in blocks}
+        if len(blocks) > 1 and len(actions) == 1 and actions != {"delete"} and _is_sorted(rows):
+            raise InputError(
+                f"{first.where}: the rows of group {group} lie apart in a sorted list, and may be "
+                "one edit or several. Give each edit its own group, and keep its rows together."
             )
+        edits += blocks
     return sorted(edits)
+
+
+def _is_sorted(rows: Sequence[Row]) -> bool:
+    columns = ([row.point.get(axis, 0) for row in rows] for axis in rows[0].point)
+    return any(c[0] != c[-1] and c == sorted(c, reverse=c[0] > c[-1]) for c in columns)
 
 
 def _action(rows: Sequence[Row]) -> str:

@@ -8,7 +8,7 @@ MAX_SCRIBBLES_PER_CLASS = 100_000
 """Scribbled voxels beyond this are thinned, not refused."""
 MAX_CLASSES = 254
 MAX_TEXT_BYTES = 128 * 2**20
-"""A clicks table, a manifest or an SWC tracing."""
+"""A manifest, an SWC tracing, or a workbook when unpacked."""
 SPILL_BYTES = 64 * 2**30
 """Decoded pieces kept in temporary storage; never more than half of the free space."""
 WRITE_BUFFER_BYTES = 64 * 2**20

@@ -15,7 +15,6 @@ from segtransfer.io.annotations.labels import Labels, open_classes, open_labels,
 from segtransfer.io.annotations.questions import check_questions, shown_classes, write_questions
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
-from segtransfer.io.tables import csv_line
 from segtransfer.jobs.record import digest
 from segtransfer.model.model import Model, load_model
 from segtransfer.quality.answers import COLUMNS, WITHIN_MARK, AnswerRows, read_answers
@@ -42,9 +41,6 @@ class AuditPoints(dict[str, list[Any]]):
     def answered(self, labels: Sequence[int] | Array) -> "AuditPoints":
         """Return the same points with these class numbers."""
         return AuditPoints(self, label=np.asarray(labels).tolist())
-
-    def to_csv(self, *, index: bool = False) -> str:
-        return "\n".join(map(csv_line, [list(self), *zip(*self.values(), strict=True)]))
 
     def _repr_html_(self) -> str:
         rows = zip(*self.values(), strict=True)

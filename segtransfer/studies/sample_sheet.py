@@ -22,6 +22,7 @@ from segtransfer.io.text import read_text
 logger = logging.getLogger(__name__)
 
 IMAGE_COLUMNS = ("image", "name", "file", "filename", "file name", "path")
+_GROUP_COLUMNS = ("group", "genotype", "treatment", "condition", "visit")
 _SIZE_COLUMN = re.compile(r"(?:spacing|pixelsize)(?:in)?([nu\u03bc]m)?")
 MISSING = ("NA", "<NA>", "#N/A", "NaN")
 _MOST_TITLE_LINES = 50
@@ -158,7 +159,7 @@ def sheet_spacing(row: Mapping[str, str]) -> str | None:
 
 def _further_cells(table: Table, key: str, design: Collection[str]) -> list[dict[str, str]]:
     sizes = [column for column in table.columns if _size_unit(column) is not None]
-    named = {likely_unit(table.columns), *(table.find(name) for name in ("group", *design))}
+    named = {likely_unit(table.columns), *(table.find(name) for name in (*_GROUP_COLUMNS, *design))}
     columns: dict[str, Any] = {}
     for column in table.columns:
         if column in sizes:
@@ -169,7 +170,9 @@ def _further_cells(table: Table, key: str, design: Collection[str]) -> list[dict
     for at, row in enumerate(rows):
         stated = {row[column] + str(_size_unit(column)) for column in sizes if row[column]}
         if len({parse_spacing(size, "yx").sizes["x"] for size in stated}) > 1:
-            raise InputError(f"{table.where(at)} has the pixel sizes {listed(stated)}. Keep one.")
+            raise InputError(
+                f"{table.where(at)} has the pixel sizes {listed(sorted(stated))}. Keep one."
+            )
     return rows
 
 

@@ -91,22 +91,28 @@ LEFT, RIGHT = (
 
 
 @pytest.mark.parametrize(
-    ("lines", "groups", "warning"),
+    ("lines", "groups"),
     [
-        ([*LEFT, "erase,2,0,0,0", *RIGHT], "1 1 1 1", "separate edits"),
-        ([*LEFT, HEADER, *RIGHT], "1 1 1 1", None),
-        ([*LEFT, *RIGHT], "1.1 1.1 1.10 1.10", None),
-        ([*LEFT, *RIGHT], "1e3 1e3 1000 1000.0", None),
-        ([*LEFT, *RIGHT], " ".join(f"1234567890123456{n}" for n in "1122"), None),
-        ([LEFT[0], RIGHT[0], LEFT[1], RIGHT[1]], "1 2 1 2", None),  # sorted by a spreadsheet
+        ([*LEFT, "erase,2,0,0,0", *RIGHT], "1 1 1 1"),
+        ([*LEFT, HEADER, *RIGHT], "1 1 1 1"),
+        ([*LEFT, *RIGHT], "1.1 1.1 1.10 1.10"),
+        ([*LEFT, *RIGHT], "1e3 1e3 1000 1000.0"),
+        ([*LEFT, *RIGHT], " ".join(f"1234567890123456{n}" for n in "1122")),
+        ([LEFT[0], RIGHT[0], LEFT[1], RIGHT[1]], "1 2 1 2"),  # sorted by a spreadsheet
     ],
 )
-def test_unrelated_merges_stay_apart(lines, groups, warning, caplog):
+def test_unrelated_merges_stay_apart(lines, groups):
     Path("e.csv").write_text("\n".join([HEADER, *lines]).format(*groups.split()))
     Path("e-painted.csv").write_text("group,z,y,x,length\n2,15,30,15,1")
     assert not edit(balls(), "e.csv", "out.tif").skipped
     assert tifffile.imread("out.tif")[15, 30, [36, 70, 96, 118]].tolist() == [7, 7, 300, 300]
-    assert warning in caplog.text if warning else "lie apart" not in caplog.text
+
+
+def test_a_merge_that_sorting_may_have_parted_is_refused():
+    lines = [HEADER, *LEFT, "delete,2,15,30,80", *RIGHT]
+    Path("e.csv").write_text("\n".join(lines).format(1, 1, 1, 1))
+    with pytest.raises(InputError, match="group 1 lie apart"):
+        edit(balls(), "e.csv")
 
 
 def test_pasted_lists_keep_their_painted_voxels_apart():

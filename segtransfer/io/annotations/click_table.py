@@ -51,7 +51,7 @@ def parse_table(
         header[header.index("label")] = ""  # Fiji's own Label column is the title of the image
     table.may_have_thousands = not fiji
     if table.delimiter == ",":
-        table.delimiter = ""  # among whole pixels, 1.450 is in doubt whatever the separator
+        table.delimiter = "\t"  # among whole pixels, 1.450 is as doubtful as beside tabs
     axes, label = _axes(table, example), _label_column(table, is_needed=not others)
     texts = [name for name in ("image", label, *further) if name in table.columns]
     measures = [name for name in numbers if name in header]

@@ -76,6 +76,8 @@ def likely_mark(
     is_grouped = _looks_grouped(cells, mark)
     if elsewhere == {_OTHER[mark]}:
         return _OTHER[mark] if is_grouped or not is_usual else None
+    if not delimiter and is_grouped and elsewhere != {mark}:  # text in a workbook
+        return _OTHER[mark]
     if is_usual:
         is_sure = elsewhere == {mark} or delimiter == ","
         return mark if is_sure or not (is_grouped or _looks_padded(cells)) else None

@@ -32,7 +32,7 @@ class Table:
     header
         The name of each column, which is empty for one that has none.
     delimiter
-        The separator of a CSV file, which hints at its decimal mark.
+        The separator of a CSV file, which hints at its decimal mark. A workbook has none.
     may_have_thousands
         False where the program that wrote the table is known to write no thousands separators.
     repeats

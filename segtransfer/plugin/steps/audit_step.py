@@ -88,7 +88,9 @@ class AuditStep(Step):
 
     def _save(self) -> None:
         audit = self.annotator.audit
-        if audit and (path := self.ask_to_save("Save the answers", "-audit.csv", "CSV (*.csv)")):
+        if audit and (
+            path := self.ask_to_save("Save the answers", "-audit.csv", "Tables (*.csv *.xlsx)")
+        ):
             audit.write(path)
             show_info(f"Saved the answers to {path}.")
 
