@@ -77,7 +77,7 @@ def _with_features_of(first: ModelState, other: ModelState) -> list[Domain]:
 def _are_twins(one: Domain, other: Domain) -> bool:
     """Whether two domains give the same features at the same places."""
     fingerprints = [[image.fingerprint for image in domain.images] for domain in (one, other)]
-    calibrations = [replace(domain.calibration, fixed=()) for domain in (one, other)]
+    calibrations = [replace(domain.calibration, fixed=(), sheaths=()) for domain in (one, other)]
     is_alike = np.array_equal(one.deviation > 0, other.deviation > 0)
     return is_alike and fingerprints[0] == fingerprints[1] and calibrations[0] == calibrations[1]
 

@@ -191,7 +191,7 @@ def _last_seen(fingerprint: str) -> str:
 
 def _key(model: ModelState, domain: Domain, window: Window) -> str:
     """Equal for windows that have equal pixels."""
-    recipe, look = model.recipe, replace(domain.calibration, fixed=())
+    recipe, look = model.recipe, replace(domain.calibration, fixed=(), sheaths=())
     where = (_fingerprint(domain, window), window.place[1], window.region, window.spacing)
     return repr((where, look, recipe.resolution, recipe.intensity, recipe.normalisation))
 
