@@ -1,6 +1,6 @@
 """Our counts, sizes and vessel measures beside those of the true labels.
 
-    python benchmarks/measures.py [objects] [vessels] [--model retina-2]
+    python benchmarks/measures.py [objects] [vessels] [--model MODEL]
 
 EPFL's model is one that ``effort.py structures`` leaves in results/. Vessels are segmented by the
 built-in retina, and measured within the data set's fields of view.

@@ -1,10 +1,10 @@
 """Train the built-in model ``retina`` on all of CHASE_DB1 and on the photographs of FIVES.
 
-    python pipelines/train_retina.py DATA [-o MODEL] [--network retina-2]
+    python pipelines/train_retina.py DATA [-o MODEL]
 
 DATA holds both sets, laid out as their manifests say. The model keeps weights and feature vectors,
-and no pixels. It never sees STARE, on which it is scored. With --network, that model is only
-sharpened, which is how the packaged one is made.
+and no pixels. It never sees STARE, on which it is scored. A new model's id belongs in
+``BUILT_IN_IDS`` in ``segtransfer/model/file.py``.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from segtransfer import Model, load_model, train
+from segtransfer import Model, train
 from segtransfer.io.annotations.manifest import read_manifest
 from segtransfer.predictors.correction import ClickCorrection
 from segtransfer.predictors.network.inference import Network
@@ -40,9 +40,7 @@ def sharpened(model: Model) -> Model:
         raise SystemExit("The model has no network.")
     network = Network(student.network.unet, replace(student.network.settings, sharpen=1.0))
     corrected = ClickCorrection(network, student.corrected.expansion)
-    return replace(
-        model, student=replace(student, network=network, corrected=corrected), stored_id=None
-    )
+    return replace(model, student=replace(student, network=network, corrected=corrected))
 
 
 def main() -> None:
@@ -50,11 +48,9 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder above both sets")
     packaged = ROOT / "segtransfer" / "model" / "built_in" / "retina.model"
     parser.add_argument("-o", "--output", type=Path, default=packaged)
-    parser.add_argument("--network", help="a model that has learnt already")
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    model = load_model(arguments.network) if arguments.network else trained(arguments.data)
-    sharpened(model).save(arguments.output)
+    sharpened(trained(arguments.data)).save(arguments.output)
     print(arguments.output)
 
 

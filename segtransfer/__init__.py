@@ -4,14 +4,8 @@
 stack takes seconds to load.
 """
 
-import sys
-
 import lazy_loader
-
-from segtransfer._released import MovedModules
 
 __version__ = "0.3.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-
-sys.meta_path.append(MovedModules())

@@ -19,10 +19,6 @@ class _Flags:
         Literal["marginal", "pooled"] | None,
         option("marginal|pooled", "Weigh references by resemblance, or (default) all alike."),
     ] = None
-    references: Annotated[
-        Literal["marginal", "pooled"] | None,
-        option("marginal|pooled", "Another name for --weighting.", hidden=True),
-    ] = None
     threshold: options.Threshold = None
     keep_pixels: options.KeepPixels = False
     earlier_images: Annotated[

@@ -94,7 +94,7 @@ def export_series(
     """
     paths, settings = list(filter(is_present, workspace.series)), workspace.settings
     items = list_inputs(paths, folder)
-    options: dict[str, Any] = {"table": True, "instances": True, "split_objects": split}
+    options: dict[str, Any] = {"table": True, "instances": True, "split": split}
     options |= {"min_size": settings.min_size or None, "progress": progress, **settings.opening}
     outcomes = run_batch(model, items, folder, overwrite=True, **options)
     edited, stale = edited_images(workspace), 0

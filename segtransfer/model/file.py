@@ -44,9 +44,13 @@ from segtransfer.svm.expansion import KernelExpansion
 FORMAT = "segtransfer-model"
 FORMAT_VERSION = 4
 NETWORK_VERSION = 1
-BUILT_IN_MODELS = ("retina", "retina-2", "retina-1")
-BUILT_IN_IDS = {"1c35cb18ea80f744": "retina"}
-"""By these, a copy of a built-in model is known too."""
+BUILT_IN_MODELS = ("retina",)
+BUILT_IN_IDS = {
+    "1c35cb18ea80f744": "retina",
+    "559b73adf8404c90": "retina-2",
+    "153e29eeca40919c": "retina-1",
+}
+"""By these, a copy of a built-in model is known too, as earlier releases' batches hold them."""
 MOST_BYTES = 512 * 2**20
 _MOST_HEADER_BYTES = 16 * 2**20
 _HEADER = "model.json"

@@ -101,7 +101,6 @@ class Model(ModelState):
         sharing: float | None = None,
         threshold: float | None = None,
         weighting: Literal["marginal", "pooled"] | None = None,
-        references: Literal["marginal", "pooled"] | None = None,
         progress: Progress = no_progress,
         **options: Any,
     ) -> Model:
@@ -137,8 +136,6 @@ class Model(ModelState):
             The probability above which a voxel is foreground. Raising it shrinks the mask.
         weighting
             Weigh several references by how they resemble the image, or (the default) all alike.
-        references
-            Another name for ``weighting``.
         **options
 
         Returns
@@ -165,11 +162,7 @@ class Model(ModelState):
         builder = DomainBuilder(
             images, self.recipe, self.extractors, points, annotations, chosen.seed, progress
         )
-        settings = {
-            "sharing": sharing,
-            "threshold": threshold,
-            "references": weighting or references,
-        }
+        settings = {"sharing": sharing, "threshold": threshold, "references": weighting}
         model = adapted(self, builder, names, chosen.calibration, settings)
         note_choices(model, images)
         if annotations:

@@ -42,7 +42,7 @@ def test_suggestions_are_answered_and_added_in_place(run):
 def test_every_choice_of_adapt_can_be_overridden(run):
     run(
         "adapt lines.model new.png --clicks lines.csv -o a.model --sharing 0.5 --threshold 0.7 "
-        "--polarity bright --scale 1.5 --no-field-of-view --references pooled"
+        "--polarity bright --scale 1.5 --no-field-of-view --weighting pooled"
     )
     model = run("info a.model --json").json
     target, reference = model["domains"]

@@ -78,9 +78,8 @@ def test_accuracy_with_forty_random_simulated_clicks(
     assert value > floor
 
 
-@pytest.mark.parametrize(("model", "floor"), [("retina", 0.82), ("retina-1", 0.77)])
-def test_accuracy_of_the_built_in_retina(run, model, floor):
-    assert scored(run, model, read_manifest(MANIFESTS / "stare.toml"), "f1") > floor
+def test_accuracy_of_the_built_in_retina(run):
+    assert scored(run, "retina", read_manifest(MANIFESTS / "stare.toml"), "f1") > 0.82
 
 
 def test_merged_mitochondria_of_heart_muscle_are_split():

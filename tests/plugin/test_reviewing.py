@@ -141,5 +141,6 @@ def test_a_series_takes_new_images_but_not_its_results_and_exports_its_correctio
     assert np.array_equal(tifffile.imread(out / "1_mask.tif"), ids > 1)
     table = pd.read_csv(out / "objects.csv")
     assert table[table["image"] == 1]["id"].tolist() == list(range(2, ids.max() + 1))
-    reopen("retina-1")
+    load_model("retina").adapt(folder / "0.tif").save(other := tmp_path / "other.model")
+    reopen(str(other))
     assert user.session.state.threshold is None
