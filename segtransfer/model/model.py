@@ -115,7 +115,7 @@ class Model(ModelState):
         image
             One image, or a list.
         clicks
-            A CSV file, a DataFrame, or rows of ``([image,] [t,] [z,] y, x, label)``. Label 0 is
+            A table, a DataFrame, or rows of ``([image,] [t,] [z,] y, x, label)``. Label 0 is
             background.
         scribbles
             One sparse label image per image: 0 unlabelled, 1 background, 2 and up the classes.
@@ -299,7 +299,7 @@ class Model(ModelState):
         skip
             Windows to keep away from, besides those that the model has learnt from.
         output, overwrite
-            A ``.csv`` file for them, and whether to replace it.
+            A ``.csv`` or ``.xlsx`` file for them, and whether to replace it.
         seed
             Seeds the random choices.
 
@@ -323,7 +323,7 @@ class Model(ModelState):
             raise InputError("A window needs 16 to 4096 pixels a side. Change %s.", Option("size"))
         images = open_images(image, **opening)
         if output is not None:
-            if Path(output).suffix.lower() != ".csv":
+            if Path(output).suffix.lower() not in (".csv", ".xlsx"):
                 raise InputError(f"{output} is to hold a list of windows; end its name in .csv.")
             check_destination(output, inputs=images, overwrite=overwrite)
         model, images = self._fitted_to(images, progress)

@@ -220,7 +220,7 @@ def _rows_of_clicks(clicks: Clicks) -> Iterator[Row]:
         yield Row(f"Click {number}", name, dict(zip("tzyx", point, strict=True)), str(label))
 
 
-def _rows_of_tuples(source: Iterable[Any]) -> Iterator[Row]:
+def _rows_of_tuples(source: Any) -> Iterator[Row]:
     needed = "rows of (y, x, label) or (z, y, x, label) are needed"
     if not isinstance(source, Iterable):
         raise InputError(f"The clicks are {type(source).__name__}, but a CSV file or {needed}.")

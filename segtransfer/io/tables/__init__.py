@@ -5,7 +5,6 @@ from segtransfer.io.tables.names import check_names, original_text
 from segtransfer.io.tables.reading import is_table, read_table, title_of
 from segtransfer.io.tables.table import Table
 from segtransfer.io.tables.writing import csv_line, write_columns, write_lines, write_table
-from segtransfer.io.text import read_text
 
 __all__ = [
     "Table",
@@ -16,7 +15,6 @@ __all__ = [
     "is_table",
     "original_text",
     "read_table",
-    "read_text",
     "title_of",
     "write_columns",
     "write_lines",

@@ -109,12 +109,11 @@ def _check_width(
     """Empty cells beyond the header do no harm, unless 1,450 has pushed them there."""
     longer = max(cells, previous, key=len)
     is_uneven = bool(previous) and len(cells) != len(previous) and len(longer) > width
-    if "".join(cells[width:]).strip() or (
-        is_uneven and longer[width - 1] and _PARTED_NUMBER.search(delimiter.join(longer))
-    ):
+    is_pushed = is_uneven and longer[width - 1] and _PARTED_NUMBER.search(delimiter.join(longer))
+    if is_pushed or "".join(cells[width:]).strip():
+        other = "the header" if len(cells) > width else "the row above"
         raise InputError(
-            f"{where} has {len(cells)} cells, but the header has {width}"
-            + (f" and the row above {len(previous)}" if len(cells) <= width else "")
-            + ". Write numbers with no thousands separator, and quote any cell that holds the "
-            "separator."
+            f"{where} has {len(cells)} cells, but {other} has "
+            f"{width if len(cells) > width else len(previous)}. Write numbers with no thousands "
+            "separator, and quote any cell that holds the separator."
         )

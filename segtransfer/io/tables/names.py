@@ -8,11 +8,12 @@ from itertools import pairwise
 
 from segtransfer._errors import InputError
 from segtransfer.io.images.names import folded
+from segtransfer.io.tables.numbers import parse_number
 
 FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 """Text that a spreadsheet would run."""
 _MISSING = re.compile(
-    r"[-\u2010-\u2015\u2212?.]*|n[/.]a\.?|n\.d\.?|nan|null|<na>"
+    r"[-\u2010-\u2015\u2212?.]*|n[/.]a\.?|n\.d\.?|nan|<na>"
     r"|#(n/a|nv|div/0!|value!|ref!|num!|name\?|null!)",
     re.IGNORECASE,
 )
@@ -22,6 +23,7 @@ _DATE = re.compile(
     r"|\d\d?[./]\d\d?[./]\d{4}",
     re.IGNORECASE,
 )
+_ROUNDED = re.compile(r"\d\.\d{1,5}E\+[1-9]\d")  # as Excel saves a number of twelve digits or more
 _ZEROS = re.compile(r"^0+(?=\d+$)|(?<=\d)\.0$")
 
 
@@ -31,7 +33,7 @@ def original_text(cell: str) -> str:
 
 
 def is_missing(cell: str) -> bool:
-    """NA is not among these, since it may be a name."""
+    """NA and null are not among these, since they may be names."""
     return bool(_MISSING.fullmatch(cell.strip()))
 
 
@@ -39,8 +41,18 @@ def is_date(name: str) -> bool:
     return bool(_DATE.fullmatch(name))
 
 
-def as_name(cell: str) -> str:
-    return "" if is_missing(cell) else unicodedata.normalize("NFC", original_text(cell.strip()))
+def as_names(cells: Iterable[str]) -> dict[str, str]:
+    """Return the name that each of a column's cells holds, which is empty for a missing one."""
+    cells = dict.fromkeys(cells)
+    texts = {cell: unicodedata.normalize("NFC", original_text(cell.strip())) for cell in cells}
+    has_signs = any(re.fullmatch(r"-*\+[-+]*", text) for text in texts.values())  # as for Cre
+    names = {
+        cell: "" if is_missing(cell) and not (has_signs and set(text) <= set("-\u2212")) else text
+        for cell, text in texts.items()
+    }
+    if all(name in ("", "NA") or parse_number(name) is not None for name in names.values()):
+        return {cell: "" if name == "NA" else name for cell, name in names.items()}
+    return names
 
 
 def blank_runs(cells: Sequence[str]) -> list[int]:
@@ -72,6 +84,11 @@ def check_names(cells: Iterable[str], column: str, title: str) -> None:
                 f"{title} has both {other} and {name} as {column}{cause}. Spell each in one way, "
                 "and give different ones names that differ more."
             )
+    if rounded := next(filter(_ROUNDED.fullmatch, counts), None):
+        raise InputError(
+            f"{title} has {rounded} as {column}, as when a spreadsheet rounds a long number. "
+            "Format the column as text, and type the numbers again."
+        )
     dates = list(filter(is_date, counts))
     if dates and len(dates) < len(counts) and not re.search(r"(?i)date|day|visit|time", column):
         raise InputError(
@@ -79,7 +96,8 @@ def check_names(cells: Iterable[str], column: str, title: str) -> None:
             "such as 3-1 into dates. Format the column as text, and type the name again."
         )
     # A group that is called NA is about as large as the others.
-    found, others = counts["NA"], [count for name, count in counts.items() if name != "NA"]
+    found = counts.pop(spellings.get("na", "NA"), 0)
+    others = list(counts.values())
     if found and len(others) > 1 and not min(others) / 1.5 <= found <= max(others) * 1.5:
         raise InputError(
             f"{title} has NA as {column}, which may be a name or a missing value. Empty those "

@@ -13,7 +13,7 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._types import Array
 from segtransfer.io.tables.header import Record, column_key, data_rows, find_column
-from segtransfer.io.tables.names import as_name, blank_runs, check_names, is_missing, original_text
+from segtransfer.io.tables.names import as_names, blank_runs, check_names, is_missing, original_text
 from segtransfer.io.tables.numbers import doubtful_mark, likely_mark, parse_number, shown_marks
 
 logger = logging.getLogger(__name__)
@@ -89,14 +89,10 @@ class Table:
     def text(self, column: str) -> Array:
         """Return a column's cells, of which a missing one is empty."""
         self._texts.add(column)
-        names = {cell: as_name(cell) for cell in dict.fromkeys(self._cells(column))}
+        names = as_names(self._cells(column))
         if self.delimiter == ";":
-            names |= {
-                c: n.replace(",", ".") for c, n in names.items() if _DECIMAL_COMMA.fullmatch(n)
-            }
-        others = set(names.values()) - {"", "NA"}
-        if "NA" in names.values() and all(parse_number(name) is not None for name in others):
-            names |= {cell: "" for cell, name in names.items() if name == "NA"}
+            for cell in filter(_DECIMAL_COMMA.fullmatch, names):
+                names[cell] = cell.replace(",", ".")
         return np.fromiter(map(names.__getitem__, self._cells(column)), object, len(self))
 
     def names(self, column: str) -> Array:
@@ -138,7 +134,7 @@ class Table:
 
     def is_numeric(self, column: str) -> bool:
         """Whether most of a column's first values are numbers."""
-        cells = [c for c in self._first_cells(column) if as_name(c) not in ("", "NA")]
+        cells = [c for c in self._first_cells(column) if not _is_no_number(c)]
         count = sum(parse_number(c) is not None and not c.strip().isalpha() for c in cells)
         return count > len(cells) / 2
 
@@ -205,13 +201,15 @@ class Table:
         if not (used and self.may_have_thousands):
             return used[0] if used else "."
         if shown := shown_marks(self._cells(column), len(used)):
-            return shown.pop() if len(shown) == 1 else None
+            # Where commas part the cells, one stray 2,5 does not make thousands of 1.450.
+            is_stray = shown == {","} and self.delimiter == "," and "." in used
+            return shown.pop() if len(shown) == 1 and not is_stray else None
         others = [c for c in self.columns if c not in self._texts and self.is_numeric(c)]
         cells = list(dict.fromkeys(self._cells(column)))
         return likely_mark(cells, list(map(self._first_cells, others)), self.delimiter)
 
     def _number(self, cell: str, mark: str | None, column: str, row: int) -> float:
-        if is_missing(cell) or cell.strip().upper() in ("NA", "ND"):
+        if _is_no_number(cell):
             return np.nan
         value = parse_number(cell, mark or ".")
         if value is None:
@@ -236,6 +234,10 @@ class Table:
             for at in marked:
                 cells[at] = f"{self._number(cells[at], mark, column, at):.15g}"
         return [original_text(cell.strip()) for cell in cells]
+
+
+def _is_no_number(cell: str) -> bool:
+    return is_missing(cell) or cell.strip().lower() in ("na", "nd", "null", "none")
 
 
 def _plain_numbers(block: str, mark: str | None) -> Array | None:

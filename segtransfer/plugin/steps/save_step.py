@@ -52,7 +52,7 @@ _OUTDATED_IN_SERIES = (
     "The objects that you corrected in %s were found with another model, threshold or parting. "
     "Find them again as in this image, and replay your edits on them?"
 )
-_MODELS, _TABLES = "Models (*.model)", "Tables (*.csv)"
+_MODELS, _TABLES = "Models (*.model)", "Tables (*.csv *.xlsx *.tsv)"
 _MASKS = "Masks (*.tif *.tiff *.zarr *.png)"
 
 
