@@ -10,7 +10,7 @@ from segtransfer._grid import whole
 from segtransfer._types import Array, Progress, Region
 from segtransfer.interactive.object_table import ListedObjects
 from segtransfer.interactive.preview import Previewer
-from segtransfer.interactive.windows import Window
+from segtransfer.interactive.window_loop import CorrectedWindow
 from segtransfer.io.annotations.labels import Labels
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
@@ -89,7 +89,7 @@ def paint_objects(objects: ListedObjects, view: Viewport) -> Picture:
     )
 
 
-def paint_window(window: Window, has_classes: bool) -> Picture:
+def paint_window(window: CorrectedWindow, has_classes: bool) -> Picture:
     """With one class, each object has its colour, so that a seam between two can be seen."""
     kind: Show = "prediction" if has_classes else "objects"
     values = window.classes if has_classes else window.ids

@@ -28,7 +28,12 @@ from segtransfer.interactive.proofreading import is_same_model, saved_proofreadi
 from segtransfer.interactive.reference import Marked, Point, Reference, finished
 from segtransfer.interactive.rendering import Picture, Show, Viewport
 from segtransfer.interactive.suggestion_queue import AHEAD, SuggestionQueue
-from segtransfer.interactive.windows import Window, WindowLabels, WindowLoop, read_windows
+from segtransfer.interactive.window_loop import (
+    CorrectedWindow,
+    WindowLabels,
+    WindowLoop,
+    read_windows,
+)
 from segtransfer.interactive.worker import LatestWorker, taking_notes
 from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.io.annotations.clicks import Clicks
@@ -124,7 +129,7 @@ class Session:
         self.workspace = series or Workspace(self.autosave.folder)
         self._others: dict[int, Marked] = {}
         self.windows = WindowLoop(image, changed, failed)
-        self.other_windows: dict[int, list[Window]] = {}
+        self.other_windows: dict[int, list[CorrectedWindow]] = {}
         self.encoding = BackgroundEncoding(image, failed)
         try:
             marks, names = self.autosave.load()
@@ -178,7 +183,7 @@ class Session:
         return is_same_model(model, other)
 
     @property
-    def done_windows(self) -> list[Window]:
+    def done_windows(self) -> list[CorrectedWindow]:
         """Those of all images of the series."""
         return [*self.windows.done, *itertools.chain(*self.other_windows.values())]
 

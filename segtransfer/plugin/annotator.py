@@ -15,7 +15,7 @@ from segtransfer.interactive.pending_outline import PendingOutline
 from segtransfer.interactive.proofreading import Proofreading
 from segtransfer.interactive.rendering import Picture, Show, paint_window
 from segtransfer.interactive.session import Session
-from segtransfer.interactive.windows import Window
+from segtransfer.interactive.window_loop import CorrectedWindow
 from segtransfer.plugin.corrector import TOOLS, Corrector
 from segtransfer.plugin.gestures import Gestures
 from segtransfer.plugin.layer_source import OpenedLayer
@@ -62,7 +62,7 @@ class Annotator:
         self.audit: LiveAudit | None = None
         self._stroke: tuple[Mark, ...] = ()
         self._asked: list[int] | None = None
-        self._window_shown: tuple[Window, Picture] | None = None
+        self._window_shown: tuple[CorrectedWindow, Picture] | None = None
         self._retract: tuple[float, Callable[[], None]] | None = None
         keys: dict[str, Callable[[], None]] = {
             "Escape": self.stop,

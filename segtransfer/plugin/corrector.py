@@ -14,7 +14,7 @@ from segtransfer.interactive.object_table import Key
 from segtransfer.interactive.pending_outline import OutlineTarget, PendingOutline
 from segtransfer.interactive.proofreading import Proofreading
 from segtransfer.interactive.session import Session
-from segtransfer.interactive.windows import WindowLoop
+from segtransfer.interactive.window_loop import WindowLoop
 
 TOOLS = {
     "select": "V",

@@ -25,7 +25,7 @@ from segtransfer.interactive.proofreading import saved_proofreading
 from segtransfer.interactive.reference import Reference
 from segtransfer.interactive.rendering import Viewport
 from segtransfer.interactive.session import Session
-from segtransfer.interactive.windows import Window, round_report
+from segtransfer.interactive.window_loop import CorrectedWindow, round_report
 from segtransfer.model import adapting
 
 REGION = np.s_[0:1, 100:120, 50:70]
@@ -51,7 +51,7 @@ def two_squares(round=0):
     ids = np.zeros((1, 20, 20), np.uint32)
     ids[0, :4, :4], ids[0, 10:14, 10:14] = 1, 2
     classes = (ids > 0).astype(np.uint8)
-    return Window(0, REGION, ids, classes, classes, round)
+    return CorrectedWindow(0, REGION, ids, classes, classes, round)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from segtransfer._errors import InputError
 from segtransfer._grid import block_around
 from segtransfer._types import Array, Progress
 from segtransfer.interactive.reference import Reference
-from segtransfer.interactive.windows import filled_window, round_report
+from segtransfer.interactive.window_loop import filled_window, round_report
 from segtransfer.interactive.worker import taking_notes
 from segtransfer.model.earlier_windows import MissingImages
 from segtransfer.plugin.controller import LEARN, WINDOW, Controller

@@ -30,7 +30,7 @@ Place = tuple[int, Region]
 
 
 @dataclass(frozen=True, eq=False)
-class Window:
+class CorrectedWindow:
     """Its arrays are (1, y, x). An edit returns a new window.
 
     Attributes
@@ -53,7 +53,7 @@ class Window:
     def file_name(self) -> str:
         return f"window-{self.frame}-{'-'.join(map(str, corner_of(self.region)))}.npz"
 
-    def after(self, edit: Edit) -> "Window":
+    def after(self, edit: Edit) -> "CorrectedWindow":
         """In a window, an outline or a stroke covers whatever is there."""
         if edit.action == "add" and edit.outline is not None:
             return self._outlined(edit.outline.within(self.region), edit.label or 1)
@@ -80,44 +80,48 @@ class Window:
         region = whole(self.ids.shape)
         return replace(self, ids=objects.read_ids(region), classes=objects.read(region))
 
-    def _outlined(self, where: Array, label: int) -> "Window":
+    def _outlined(self, where: Array, label: int) -> "CorrectedWindow":
         """An object of the same class that is mostly covered was a rough try at this one."""
         sizes = np.bincount(self.ids.ravel())
         covered = np.bincount(self.ids[where & (self.classes == label)], minlength=len(sizes))
         cleared = self.overwritten((2 * covered > sizes)[self.ids], 0, 0)
         return cleared.overwritten(where, len(sizes), label)
 
-    def _painted(self, where: Array, label: int) -> "Window":
+    def _painted(self, where: Array, label: int) -> "CorrectedWindow":
         """A stroke joins the object of its class that it touches most, so as to leave no seam."""
         touched = self.ids[ndimage.binary_dilation(where) & (self.classes == label)]
         number = np.bincount(touched).argmax() if len(touched) else self.ids.max() + 1
         return self.overwritten(where, int(number) if label else 0, label)
 
-    def overwritten(self, where: Array, number: int, label: int) -> "Window":
+    def overwritten(self, where: Array, number: int, label: int) -> "CorrectedWindow":
         ids, classes = self.ids.copy(), self.classes.copy()
         ids[where], classes[where] = number, label
         return replace(self, ids=ids, classes=classes)
 
 
-def filled_window(model: Model, image: Image, place: Place, round: int) -> Window:
+def filled_window(model: Model, image: Image, place: Place, round: int) -> CorrectedWindow:
     from skimage.measure import label
 
     classes = model.segmenter(image).compute(*place)["mask"]
-    return Window(*place, label(classes, connectivity=1).astype(np.uint32), classes, classes, round)
+    return CorrectedWindow(
+        *place, label(classes, connectivity=1).astype(np.uint32), classes, classes, round
+    )
 
 
-def read_windows(folder: Path) -> list[Window]:
+def read_windows(folder: Path) -> list[CorrectedWindow]:
     windows = []
     for path in folder.glob("window-*.npz"):
         with reading_saved(path), np.load(path) as saved:
             frame, *corner, round, is_done = saved["place"].tolist()
             ids, classes, proposed = saved["ids"], saved["classes"], saved["proposed"]
             region = tuple(slice(at, at + n) for at, n in zip(corner, ids.shape, strict=True))
-            windows.append(Window(frame, region, ids, classes, proposed, round, bool(is_done)))
+            windows.append(
+                CorrectedWindow(frame, region, ids, classes, proposed, round, bool(is_done))
+            )
     return sorted(windows, key=lambda one: (one.round, one.frame, *corner_of(one.region)))
 
 
-def held_out_scores(windows: Iterable[Window]) -> dict[int, tuple[float, int]]:
+def held_out_scores(windows: Iterable[CorrectedWindow]) -> dict[int, tuple[float, int]]:
     """By round, the model's mean IoU over the classes, and the number of windows behind it.
 
     A window scores the model that filled it, which had not seen it. So every window is held out
@@ -141,7 +145,7 @@ def held_out_scores(windows: Iterable[Window]) -> dict[int, tuple[float, int]]:
     return scores
 
 
-def round_report(windows: Iterable[Window], f1: Mapping[int, float | None]) -> list[str]:
+def round_report(windows: Iterable[CorrectedWindow], f1: Mapping[int, float | None]) -> list[str]:
     """Say how each round's model did on labels that it had not seen, and when to stop."""
     scores, lines = held_out_scores(windows), []
     for round in sorted({*scores, *f1}):
@@ -164,7 +168,7 @@ def round_report(windows: Iterable[Window], f1: Mapping[int, float | None]) -> l
 class WindowLabels:
     """An image's windows as labels."""
 
-    windows: Sequence[Window]
+    windows: Sequence[CorrectedWindow]
     spatial_shape: Shape
     frames: int
     class_names: tuple[str, ...]
@@ -176,7 +180,9 @@ class WindowLabels:
     def read_ids(self, region: Region, frame: int = 0) -> Array:
         return self._pasted(region, frame, lambda one: one.ids)
 
-    def _pasted(self, region: Region, frame: int, values: Callable[[Window], Array]) -> Array:
+    def _pasted(
+        self, region: Region, frame: int, values: Callable[[CorrectedWindow], Array]
+    ) -> Array:
         block = np.zeros(shape_of(region), np.uint32)
         for window in self.windows:
             there, here = overlap(region, window.region)
@@ -193,7 +199,7 @@ class WindowLoop:
     ) -> None:
         self.image, self._folder = image, Autosave(image).folder
         self._changed, self._failed = changed, failed
-        self.windows: dict[str, Window] = {}
+        self.windows: dict[str, CorrectedWindow] = {}
         try:
             saved = read_windows(self._folder)
         except InputError as error:  # that one file has been set aside
@@ -201,17 +207,17 @@ class WindowLoop:
             saved = read_windows(self._folder)
         self.windows = {one.file_name: one for one in saved}
         self.current = next((one for one in reversed(saved) if not one.is_done), None)
-        self._undone: list[Window] = []
-        self._history: list[Window] = []
+        self._undone: list[CorrectedWindow] = []
+        self._history: list[CorrectedWindow] = []
         self._proposals: tuple[int, list[Place]] = (-1, [])
         self._shown: list[Place] = []
         self._lock = threading.RLock()
 
     @property
-    def done(self) -> list[Window]:
+    def done(self) -> list[CorrectedWindow]:
         return [one for one in self.windows.values() if one.is_done]
 
-    def proposed(self, model: Model, round: int, progress: Progress) -> Window:
+    def proposed(self, model: Model, round: int, progress: Progress) -> CorrectedWindow:
         """Return the next window that the model would learn most from. This is slow."""
         taken = self._shown + [(one.frame, one.region) for one in self.windows.values()]
         places = [one for one in self._proposals[1] if _is_free(one, taken)]
@@ -225,7 +231,7 @@ class WindowLoop:
         progress("Filling the window", 0, 1)
         return filled_window(model, self.image, places[0], round)
 
-    def open(self, window: Window | None) -> None:
+    def open(self, window: CorrectedWindow | None) -> None:
         """Go to a window, or to none. One that was never touched is not kept."""
         with self._lock:
             self.current, self._history, self._undone = window, [], []
@@ -240,7 +246,7 @@ class WindowLoop:
         if saved is None or saved.is_done:
             self.open(None)
 
-    def add(self, edit: Edit, window: Window | None = None) -> None:
+    def add(self, edit: Edit, window: CorrectedWindow | None = None) -> None:
         """Edit the open window, or else the one that was open when the edit began."""
         with self._lock:
             if window is None or (self.current and window.file_name == self.current.file_name):
@@ -257,20 +263,20 @@ class WindowLoop:
     def redo(self) -> None:
         self._move(self._undone, self._history)
 
-    def _step(self, change: Callable[[Window], Window]) -> None:
+    def _step(self, change: Callable[[CorrectedWindow], CorrectedWindow]) -> None:
         with self._lock:
             if self.current is not None:
                 self._undone = [change(self.current)]
                 self.redo()
 
-    def _move(self, source: list[Window], target: list[Window]) -> None:
+    def _move(self, source: list[CorrectedWindow], target: list[CorrectedWindow]) -> None:
         with self._lock:
             if source and self.current is not None:
                 target.append(self.current)
                 self.current = source.pop()
                 self._keep(self.current)
 
-    def _keep(self, window: Window) -> None:
+    def _keep(self, window: CorrectedWindow) -> None:
         self.windows = self.windows | {window.file_name: window}
         self._changed()
         place = [window.frame, *corner_of(window.region), window.round, window.is_done]
