@@ -4,7 +4,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from segtransfer._types import Array
-from segtransfer.measuring.properties import FrameMeasures
+from segtransfer.measuring.kinds import NO_Z_STEP, WHY_EMPTY, column_measure, reasons_text
+from segtransfer.measuring.properties import NO_FIELD, NO_RIDGES, FrameMeasures
 from segtransfer.measuring.voxel_sums import principal_axes
 from segtransfer.objects.curves import mean_width
 from segtransfer.objects.mask import Mask
@@ -34,7 +35,7 @@ def object_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:
         columns[f"mean_width_{unit}"] = mean_width(tubes, found.lengths, dims)
         columns["branch_points"] = found.by_object(vessels.branch_owners)
         extents = [found.extents[region] * mask.voxel_size for region in found.regions.tolist()]
-        columns[f"length_density_per_{unit}{2 if dims == 3 else ''}"] = found.lengths / extents
+        columns[_length_density(mask)] = found.lengths / extents
     # A few voxels have less surface than any real shape of their size.
     if dims == 3:
         columns["sphericity"] = np.minimum(np.cbrt(36 * np.pi * size**2) / surface, 1)
@@ -56,10 +57,13 @@ def object_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:
     # Rounding leaves a flat object a minor axis that is not quite 0.
     minor = np.where(lengths[:, dims - 1] > 1e-3 * mask.steps.min(), lengths[:, dims - 1], np.nan)
     columns |= {"aspect_ratio": lengths[:, 0] / minor, "solidity": found.solidities}
-    columns |= {"pieces": found.pieces, "border_weight": found.border_weights(dims)}
+    columns["pieces"] = found.pieces
     if vessels:
         columns["tips"] = found.by_object(vessels.tip_owners)
+    else:
+        columns["border_weight"] = found.border_weights(dims)
     columns |= intensities | _relation_columns(mask, found)
+    columns = _with_reasons(mask, columns, _particular_reasons(mask, found))
     listed = slice(None) if found.is_listed.all() else found.is_listed  # a slice copies nothing
     return {name: values[listed] for name, values in columns.items()}
 
@@ -111,7 +115,54 @@ def segment_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:
     if mask.regions:
         columns["region"] = found.regions[owners]
     columns["branch_order"] = segments["order"]
+    columns = _with_reasons(mask, columns, {})
     return {name: values[found.is_listed[owners]] for name, values in columns.items()}
+
+
+def _particular_reasons(mask: Mask, found: FrameMeasures) -> dict[str, tuple[Array, str]]:
+    """Return, by column, the objects that have no value for another than the usual reason."""
+    reasons, unit = {}, mask.unit
+    if found.sheaths is not None:
+        names = (f"sheath_thickness_{unit}", f"fibre_diameter_{unit}", "g_ratio")
+        reasons |= dict.fromkeys(names, (found.sheaths.is_cut, "The border cuts the fibre."))
+    if found.vessels is not None:
+        is_solid = found.by_object(found.vessels.no_ridges) > 0
+        names = (f"length_{unit}", f"mean_width_{unit}", _length_density(mask))
+        reasons |= dict.fromkeys(names, (is_solid, NO_RIDGES))
+    if not found.has_field:
+        reasons[_length_density(mask)] = (np.ones_like(found.is_cut), NO_FIELD)
+    return reasons
+
+
+def _with_reasons(
+    mask: Mask, columns: dict[str, Array], particular: dict[str, tuple[Array, str]]
+) -> dict[str, Array]:
+    """Empty the cells that cannot be measured, and add the column that says why any is empty."""
+    kinds = np.zeros(len(columns["class"]), np.int64)  # of the rows, by which cells they lack
+    reasons: list[dict[str, str]] = [{}]
+
+    def note(rows: Array, name: str, reason: str) -> None:
+        before, index = np.unique(kinds[rows], return_inverse=True)
+        kinds[rows] = len(reasons) + index
+        reasons.extend([reasons[kind] | {name: reason} for kind in before.tolist()])
+
+    for name, values in columns.items():
+        measure = column_measure(name)
+        assert measure is not None
+        if values.dtype.kind != "f":
+            continue
+        note(np.isnan(values), name, measure.why_empty)
+        if measure.needs_z_step and mask.image.lacks_z_step:
+            particular[name] = (np.ones(len(values), bool), NO_Z_STEP)
+        if name in particular:
+            rows, reason = particular[name]
+            columns[name] = np.where(rows, np.nan, values)
+            note(rows, name, reason)
+    return columns | {WHY_EMPTY: np.array(list(map(reasons_text, reasons)), object)[kinds]}
+
+
+def _length_density(mask: Mask) -> str:
+    return f"length_density_per_{mask.unit}{2 if mask.dims == 3 else ''}"
 
 
 def _ids(numbers: Array) -> Array:

@@ -21,7 +21,6 @@ from segtransfer.objects.mask import Mask
 from segtransfer.preprocess.field_of_view import field_of_view_of
 
 logger = logging.getLogger(__name__)
-_NO_Z_STEP = "The mask gives no z step, so its pixel size of %g nm is assumed. Set it with %s."
 
 
 def open_mask(
@@ -47,16 +46,12 @@ def open_mask(
         has_ids = record.get("kind") == "instances" or labels.sample_has_ids
     else:
         has_ids = getattr(labels, "has_object_ids", False)
-    if ridges and regions is None and not like.is_3d:
-        in_view = _in_view(picture) or record.get("in_view")
-        if picture is None and in_view is None:
-            logger.info(
-                "Density refers to the whole picture. Give %s or %s to leave out a rim.",
-                Option("image"),
-                Option("within"),
-            )
-    else:
+    in_view = record.get("in_view")
+    if regions or len(in_view or ()) != like.frames:
         in_view = None
+    is_photograph = ridges and regions is None and not like.is_3d
+    if is_photograph and in_view is None:
+        in_view = _in_view(picture)
 
     def reader(name: str) -> Any:
         read = getattr(labels, name)
@@ -71,6 +66,7 @@ def open_mask(
         regions=regions.read if regions else None,
         picture=picture,
         in_view=in_view,
+        may_hide_field=is_photograph and in_view is None,
         has_ridges=ridges,
         highest_id=int(record.get("highest_id", 0)),
         some_values=reader("some_values") if has_ids is None else None,
@@ -106,24 +102,21 @@ def _with_spacing(own: Image | None, picture: Image | None, is_given: bool) -> I
     if theirs.sizes and (is_given or not ours.sizes or theirs.physical > ours.physical):
         return open_image(own, spacing=theirs)
     if not (ours.physical and theirs.physical):
-        if ours.physical and own.is_3d and "z" not in ours.sizes:
-            logger.warning(_NO_Z_STEP, ours.sizes["x"], Option("spacing"))
         return own
-    sizes = ours.sizes
-    if own.is_3d and "z" not in sizes and "z" in theirs.sizes:
-        sizes = {"z": theirs.sizes["z"], **sizes}
-        logger.info("The mask gives no z step, so the image's %g nm is used.", sizes["z"])
-    merged = replace(ours, sizes=sizes)
-    axes = [axis for axis in "zyx"[1 - own.is_3d :] if axis in theirs.sizes]
-    if not all(math.isclose(merged.size(a), theirs.size(a), rel_tol=0.01) for a in axes):
-        logger.warning(
-            "Along %s, the mask has voxels of %s nm and the image of %s nm. The mask's are used; "
-            "%s overrides them.",
+    axes = [axis for axis in "zyx"[1 - own.is_3d :] if axis in ours.sizes and axis in theirs.sizes]
+    agree = all(math.isclose(ours.sizes[a], theirs.sizes[a], rel_tol=0.01) for a in axes)
+    # A mask that we made of this very file has the voxel size that the user gave for it.
+    if not agree and (own.stored.provenance or {}).get("input_stamp") != picture.stamp():
+        raise InputError(
+            "Along %s, the mask has voxels of %s nm, but the image of %s nm. Give the true size "
+            "with %s.",
             ", ".join(axes),
-            *(" x ".join(f"{one.size(axis):g}" for axis in axes) for one in (merged, theirs)),
+            *(" x ".join(f"{one.sizes[axis]:g}" for axis in axes) for one in (ours, theirs)),
             Option("spacing"),
         )
-    return own if sizes is ours.sizes else open_image(own, spacing=merged)
+    if own.is_3d and "z" in theirs.sizes.keys() - ours.sizes.keys():
+        return open_image(own, spacing=replace(ours, sizes={"z": theirs.sizes["z"], **ours.sizes}))
+    return own
 
 
 def _in_view(image: Image | None) -> list[float] | None:

@@ -101,6 +101,12 @@ def measure(
     frames, rules = opened.image.frames, Rules.of(chosen, opened.image, opened.class_names, ridges)
     check_outputs(outputs, inputs, overwrite=writing.overwrite, shape=(frames, *opened.shape))
     _check_choices(outputs, frames, opened.dims, root is not None and chosen.max_order is None)
+    if opened.image.lacks_z_step and (drawn := sorted(outputs.keys() & {"swc", "meshes"})):
+        raise InputError(
+            "%s needs the distance between the slices, which the mask does not state. Give %s.",
+            outputs[drawn[0]].path.name,
+            Option("spacing"),
+        )
     if root is not None:
         rules = replace(rules, root=root_place(root, opened))
     held = opened.image.stored.array.cache_bytes

@@ -1,6 +1,7 @@
 """Gather the properties of the numbered objects, frame by frame. The tables are made of them."""
 
 import logging
+import math
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 
 from segtransfer._types import Array
 from segtransfer._wording import Option, counted
+from segtransfer.measuring.borders import border_weights, unbiased_counts
 from segtransfer.measuring.crops import map_objects
 from segtransfer.measuring.rules import Rules
 from segtransfer.measuring.shapes import shape_measures
@@ -25,6 +27,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+NO_FIELD = "The field of view is not known. Measure the mask with its image, or within a region."
+NO_RIDGES = "Most of the mask is solid or round objects, which have no centrelines."
+_LEAST_SPREAD = 0.9  # of a picture that vessels fill; the largest round field has 0.79 of it
+
 
 @dataclass
 class FrameMeasures:
@@ -37,9 +43,13 @@ class FrameMeasures:
     is_listed
         Whether it is in the tables and files. Densities and distances also know the others.
     extents
-        The voxels of each region that densities refer to: those in view.
+        The voxels of each region that fractions and densities refer to: those in view.
+    has_field
+        Whether it is known what is in view. Vessels may have been photographed in a round field.
     distances, contacts
         With a column for each class.
+    sheath
+        The number of the class that is shared out among the others.
     dimensions
         For ridges: the fractal dimension of all, and of each class.
     """
@@ -59,6 +69,8 @@ class FrameMeasures:
     sheaths: Sheaths | None = None
     vessels: "Vessels | None" = None
     dimensions: Array | None = None
+    has_field: bool = True
+    sheath: int | None = None
 
     def index_of(self, numbers: Array) -> Array:
         return np.searchsorted(self.sums.rows["number"], numbers)
@@ -68,11 +80,15 @@ class FrameMeasures:
         return np.bincount(self.index_of(numbers), values, len(self.sums.rows))
 
     def border_weights(self, dims: int) -> Array:
-        """Miles and Lantuejoul's weights: one over the chance that each object's box is not cut."""
+        """A fibre weighs by the box of its sheath, within the slices that it runs across."""
         rows, regions = self.sums.rows, self.sums.regions
-        room, sides = ((box["last"] - box["first"] + 1)[:, -dims:] for box in (regions, rows))
+        room, sides = (box["last"] - box["first"] + 1 for box in (regions, rows))
         room = room[np.searchsorted(regions["number"], self.regions)]
-        return (room / np.maximum(room - sides - 1, 1)).prod(axis=1) * ~self.is_cut
+        weights = border_weights(sides[:, -dims:], room[:, -dims:], self.is_cut)
+        if (sheaths := self.sheaths) is None:
+            return weights
+        of_fibres = border_weights(sheaths.sides, room[:, 1:], sheaths.is_cut)
+        return np.where(sheaths.sides.any(axis=1), of_fibres, weights)
 
 
 def measure_objects(
@@ -102,7 +118,7 @@ def _measure_frame(
 ) -> FrameMeasures:
     store = instances.store
     sums = sum_measures(mask, store, frame, instances.numbers[frame], runner)
-    rows, counts = sums.rows, _unbiased_counts(sums.rows, mask)
+    rows, counts = sums.rows, unbiased_counts(sums.rows, mask)
     extents = dict(zip(*(sums.regions[key].tolist() for key in ("number", "voxels")), strict=True))
     if mask.in_view and mask.regions is None:
         extents[1] = mask.in_view[frame]
@@ -124,24 +140,13 @@ def _measure_frame(
         )
     if rules.sheath is not None:
         found.sheaths = measure_sheaths(mask, store, frame, rows, rules.sheath, runner)
+        found.sheath = rules.sheath
         found.is_cut |= found.sheaths.is_cut
     if rules.exclude_border:
         found.is_listed = ~found.is_cut
     if mask.has_ridges:
         _add_ridges(found, mask, store, frame, rules, runner)
     return found
-
-
-def _unbiased_counts(rows: Array, mask: Mask) -> Array:
-    """The mean of the unbiased counting frame over its placings: each border halves an object.
-
-    A region's edge counts as the image's does where it runs along the axes, and else as one border.
-    """
-    first, last, before, after = (rows[key] for key in ("first", "last", "cut_before", "cut_after"))
-    is_oblique = ((before > first) | (after < last)).max(axis=1, keepdims=True)
-    low = (first == 0) | ((before == first) & ~is_oblique)
-    high = (last + 1 == mask.shape) | ((after == last) & ~is_oblique)
-    return (1 - low / 2 - high / 2)[:, -mask.dims :].prod(axis=1) / (1 + is_oblique[:, 0])
 
 
 def _add_ridges(
@@ -154,3 +159,5 @@ def _add_ridges(
     found.vessels = vessels = trace_vessels(mask, instances, frame, rows, rules, runner)
     found.lengths = found.by_object(vessels.segments["owner"], vessels.segments["length"]) * 1.0
     found.dimensions = fractal_dimensions(mask, instances, frame, rows, runner)
+    if mask.may_hide_field and len(rows):
+        found.has_field = vessels.spread() >= _LEAST_SPREAD * math.prod(mask.shape)

@@ -12,6 +12,7 @@ import numpy as np
 from segtransfer._types import Array
 from segtransfer._wording import counted, html_table
 from segtransfer.io.tables import csv_line, write_lines
+from segtransfer.measuring.kinds import WHY_EMPTY
 from segtransfer.measuring.rules import Rules
 from segtransfer.objects.mask import Mask
 from segtransfer.tiles.workers import Runner
@@ -26,6 +27,7 @@ RIDGE_TOTALS = (
 )
 _ROWS_AT_ONCE = 10_000
 _ROWS_SHOWN = 20
+_REGIONS_SHOWN = 20
 _PLAIN_BELOW = 9e8  # above this, nine digits need an exponent where Python spells a float without
 
 
@@ -135,42 +137,57 @@ def measurements_of(mask: Mask, frames: Sequence["FrameMeasures"]) -> Measuremen
 
 
 def total_rows(totals: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yield the totals in words."""
-    unit, dims = totals["unit"], totals["dimensions"]
-    size_unit = f"{unit}{dims}"
-    objects = f"{totals['objects']:,}"
-    if specks := totals["specks"]:
-        limit = np.format_float_positional(totals["speck_size"], 2, fractional=False, trim="-")
-        limit += size_unit if unit == "um" else ""
-        objects += f", with {counted(specks, 'speck')} that a minimum size of {limit} leaves out"
-    yield "objects", objects
-    if "length" in totals:
-        yield "density", f"{totals['density']:.2%} of the field of view"
-        yield "length", f"{totals['length']:,.1f} {unit}"
-        yield "mean width", f"{totals['mean_width'] or 0:.3g} {unit}"
-        yield "branch points", f"{totals['branch_points']:,}"
-        yield "tips", f"{totals['tips']:,}"
-        for key in ("tortuosity", "fractal_dimension"):
-            if totals[key] is not None:
-                yield key.replace("_", " "), f"{totals[key]:.3f}"
-    else:
-        extent = "volume" if dims == 3 else "area"
-        yield f"{extent} fraction", f"{totals['volume_fraction']:.2%}"
-        corrected = f"{totals['unbiased_count']:,.1f} objects when corrected for the border"
-        yield f"number per {size_unit}", f"{totals['number_per_volume']:.3g}, from {corrected}"
-        if (mean := totals["corrected_mean_volume"]) is not None:
-            text = f"{mean:.3g} {size_unit}, corrected for the border"
-            if (whole := totals.get("whole_objects", math.inf)) < totals["objects_at_border"]:
-                text += f", but unreliable, as it rests on {counted(whole, 'whole object')}"
-            yield f"mean {extent}", text
-    if totals.get("fibres"):
-        fibres = counted(totals["fibres"], "whole fibre")
-        yield "g-ratio", f"{totals['mean_g_ratio']:.3f}, the mean of {fibres}"
-    classes = totals["classes"] if len(totals["classes"]) > 1 else {}
+    """Yield the totals in words, class by class, with the reason for each that is empty."""
+    unit, dims, classes = totals["unit"], totals["dimensions"], totals["classes"]
+    for name, group in classes.items():
+        prefix = f"{name} " if len(classes) > 1 else ""
+        if "objects" in group:
+            yield f"{prefix}objects", _objects_text(group, unit, dims)
+        for key, (title, template) in _shown_totals(unit, dims, "density" in group).items():
+            if key in group and (key != "mean_g_ratio" or group["fibres"] or len(classes) == 2):
+                reason = group[WHY_EMPTY].get(key)
+                text = f"none. {reason}" if reason else template.format(group[key], **group)
+                yield prefix + title, text
     regions = totals.get("regions", {})
-    regions = {f"region {name}": group for name, group in regions.items() if 1 < len(regions) <= 20}
-    for name, group in (*classes.items(), *regions.items()):
-        yield name, f"{counted(group['objects'], 'object')}, {group['volume_fraction']:.2%}"
+    for number, region in regions.items() if 1 < len(regions) <= _REGIONS_SHOWN else ():
+        for name, group in region["classes"].items():
+            count = f"{counted(group['objects'], 'object')}, " if "objects" in group else ""
+            suffix = f", {name}" if len(classes) > 1 else ""
+            yield f"region {number}{suffix}", f"{count}{group['volume_fraction']:.2%}"
+
+
+def _objects_text(group: dict[str, Any], unit: str, dims: int) -> str:
+    text = f"{group['objects']:,}"
+    if group["specks"]:
+        text += f", with {counted(group['specks'], 'speck')}"
+    if group["specks"] and group["speck_size"]:
+        limit = np.format_float_positional(group["speck_size"], 2, fractional=False, trim="-")
+        text += f" that a minimum size of {limit}{f'um{dims}' if unit == 'um' else ''} leaves out"
+    return text
+
+
+def _shown_totals(unit: str, dims: int, has_ridges: bool) -> dict[str, tuple[str, str]]:
+    """Return the title of each total, and a template for its value and the other totals."""
+    if has_ridges:
+        return {
+            "density": ("density", "{:.2%} of the field of view"),
+            "length": ("length", f"{{:,.1f}} {unit}"),
+            "mean_width": ("mean width", f"{{:.3g}} {unit}"),
+            "branch_points": ("branch points", "{:,}"),
+            "tips": ("tips", "{:,}"),
+            "tortuosity": ("tortuosity", "{:.3f}"),
+            "fractal_dimension": ("fractal dimension", "{:.3f}"),
+        }
+    extent, corrected = "volume" if dims == 3 else "area", "corrected for the border"
+    return {
+        "volume_fraction": (f"{extent} fraction", "{:.2%}"),
+        "number_per_volume": (
+            f"number per {unit}{dims}",
+            f"{{:.3g}}, from {{unbiased_count:,.1f}} objects when {corrected}",
+        ),
+        "corrected_mean_volume": (f"mean {extent}", f"{{:.3g}} {unit}{dims}, {corrected}"),
+        "mean_g_ratio": ("g-ratio", f"{{:.3f}}, {corrected}; whole fibres: {{fibres:,}}"),
+    }
 
 
 def _cells(column: Array) -> list[object]:

@@ -25,16 +25,21 @@ _SURROUNDED = 0.5  # the least share of an object's outline that borders on the 
 _LEAST_FREE = 0.1  # the least share of a sheath's outside from which its thickness is taken
 _WIDEST_SEAM, _LEAST_SEAM = 0.5, 3.0  # in usual thicknesses of the sheath, and in pixels
 _HALO_THICKNESSES, _WIDEST_SEEN = 8, 256
+_FAR = 2**40  # pixels, beyond any image
 _NEIGHBOURS = ((0, 1), (1, 0), (0, -1), (-1, 0))
 
 
 class Sheaths(NamedTuple):
-    """For each object, and NaN for one with no sheath. ``is_cut`` if the border cuts the sheath."""
+    """For each object, and NaN for one with no sheath, or with one that the border cuts.
+
+    ``sides`` are those of the whole fibre's box along y and x, and 0 where there is no sheath.
+    """
 
     thicknesses: Array
     diameters: Array
     g_ratios: Array
     is_cut: Array
+    sides: Array
 
 
 def measure_sheaths(
@@ -51,15 +56,18 @@ def measure_sheaths(
     work = partial(_tile_sections, mask, instances, frame, *objects, halo, seam)
     parts = np.concatenate(list(runner.map("Measuring sheaths", work, grid, len(grid))))
     keys, index = np.unique(parts[:, 0] * mask.shape[0] + parts[:, 1], return_inverse=True)
-    inner, sheath, outline, covered, cut = (np.bincount(index, part) for part in parts[:, 2:].T)
+    inner, sheath, outline, covered, cut = (np.bincount(index, part) for part in parts[:, 2:7].T)
     counts = (covered >= _SURROUNDED * outline) & (sheath > 0)
     slices, inner, outer, cut = (
         np.bincount(keys // mask.shape[0], values * counts, len(rows))
         for values in (1, inner, inner + sheath, cut)
     )
-    pixel = mask.steps[1:].prod() / np.where(slices > 0, slices, np.nan)
+    reaches, of_fibres = np.full((len(rows), 4), -_FAR), parts[counts[index]]
+    np.maximum.at(reaches, of_fibres[:, 0], of_fibres[:, 7:])
+    sides = np.maximum(reaches[:, :2] + reaches[:, 2:] + 1, 0)
+    pixel = mask.steps[1:].prod() / np.where((slices > 0) & (cut == 0), slices, np.nan)
     inside, outside = (2 * np.sqrt(area * pixel / np.pi) for area in (inner, outer))
-    return Sheaths((outside - inside) / 2, outside, inside / outside, cut > 0)
+    return Sheaths((outside - inside) / 2, outside, inside / outside, cut > 0, sides)
 
 
 def _tile_sections(
@@ -72,8 +80,8 @@ def _tile_sections(
     seam: float,
     tile: Region,
 ) -> Array:
-    """Return rows of an object's index, a slice, and the five columns of ``_counts``."""
-    outer, rows = grow(tile, (0, halo, halo), mask.shape), [np.zeros((0, 7), np.int64)]
+    """Return rows of an object's index, a slice, ``_counts`` and ``_reaches``."""
+    outer, rows = grow(tile, (0, halo, halo), mask.shape), [np.zeros((0, 11), np.int64)]
     if instances.is_empty(tile, frame):
         return rows[0]
     runs, present = instances.read_runs(outer, frame).compacted()
@@ -96,7 +104,9 @@ def _tile_sections(
         owners = _shared_out(plane, is_measured, len(present), mask.steps[1:])
         counts = _counts(plane, owners, is_measured, core, len(present))
         found = np.flatnonzero(counts.any(axis=1))
-        rows.append(np.column_stack([objects[found - 1], np.full(len(found), z), counts[found]]))
+        reaches = _reaches(plane, owners, core, outer[1].start, outer[2].start, len(present))
+        sections = (objects[found - 1], np.full(len(found), z), counts[found], reaches[found])
+        rows.append(np.column_stack(sections))
     return np.concatenate(rows)
 
 
@@ -186,7 +196,7 @@ def _counts(
     """Count in a part of the slice, for each object, five things.
 
     They are its pixels, those of its sheath, the edges of its outline, those of them that border on
-    the sheath, and the edges where what is measured ends at its sheath.
+    the sheath, and the edges where what is measured ends at it or at its sheath.
     """
     counts = np.zeros((count, 5), np.int64)
     for y in range(core[0], core[1]):
@@ -198,8 +208,23 @@ def _counts(
             for dy, dx in _NEIGHBOURS:
                 is_inside = 0 <= y + dy < plane.shape[0] and 0 <= x + dx < plane.shape[1]
                 if not (is_inside and is_measured[y + dy, x + dx]):
-                    counts[max(own, owner), 4] += owner > 0
+                    counts[max(own, owner), 4] += 1
                 elif own > 0 and plane[y + dy, x + dx] != own:
                     counts[own, 2] += 1
                     counts[own, 3] += plane[y + dy, x + dx] == _SHEATH
     return counts
+
+
+@jit()
+def _reaches(
+    plane: Array, owners: Array, core: tuple[int, int, int, int], top: int, left: int, count: int
+) -> Array:
+    """Return how far each object and its sheath reach in the image: the most -y, -x, y and x."""
+    reaches = np.full((count, 4), -_FAR)
+    for y in range(core[0], core[1]):
+        for x in range(core[2], core[3]):
+            fibre = max(plane[y, x], owners[y, x])
+            if fibre > 0:
+                for side, at in enumerate((-y - top, -x - left, y + top, x + left)):
+                    reaches[fibre, side] = max(reaches[fibre, side], at)
+    return reaches

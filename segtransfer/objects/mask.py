@@ -82,6 +82,11 @@ def _amount(
             Option("spacing"),
             in_voxels,
         )
+    if dims == 3 and image.lacks_z_step:
+        raise InputError(
+            "The %s %r is a volume, but the image has no z step. Add %s, or give voxels as in %s.",
+            *(title, text, Option("spacing"), in_voxels),
+        )
     return float(quantity[1]) * {"nm": 1e-3, "mm": 1e3}.get(unit[1], 1.0) ** dims, spacing
 
 
@@ -113,6 +118,8 @@ class Mask:
         The whole image that was segmented, whose values are measured in the objects.
     in_view
         For each frame, how many voxels lie in a camera's field of view, if there is one.
+    may_hide_field
+        It comes with no image, no regions and no record of what was in view.
     is_empty
         Tells of regions with no object, where that is quicker than reading them.
     has_ridges
@@ -133,6 +140,7 @@ class Mask:
     scores: Reader | None = None
     picture: Image | None = None
     in_view: Sequence[float] | None = None
+    may_hide_field: bool = False
     is_empty: Emptiness = never_empty
     has_ridges: bool = False
     highest_id: int = 0

@@ -1,12 +1,14 @@
 """Masks as other tools leave them: their values, their ids, their voxel sizes and their borders."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 import tifffile
 from matplotlib.figure import Figure
 
-from segtransfer import measure, open_image
+from segtransfer import InputError, measure, open_image
 from segtransfer.measuring.results import total_rows
 
 
@@ -92,9 +94,31 @@ def test_a_lost_or_differing_voxel_size(caplog):
     assert measure("flat.tif", image=image).totals["volume"] == pytest.approx(8 * 5e-6)
     assert not caplog.text
     for spacing in ("40,10,10nm", "50,12,10nm"):
-        caplog.clear()
-        measure(open_image(cube, spacing=spacing), image=image)
-        assert "the image of 50 x 10 x 10 nm" in caplog.text
+        with pytest.raises(InputError, match="the image of 50 x 10 x 10 nm"):
+            measure(open_image(cube, spacing=spacing), image=image)
+    given = measure(open_image(cube, spacing="40,10,10nm"), image=image, spacing="20,10,10nm")
+    assert given.totals["volume"] == pytest.approx(8 * 2e-6)
+
+
+def test_our_mask_keeps_the_voxel_size_that_it_was_made_with(em, em_model):
+    tifffile.imwrite("a.tif", em.pixels, resolution=(5e5, 5e5), resolutionunit="CENTIMETER")
+    made = em_model.segment_to_file("a.tif", "m.tif", table="t.csv", spacing="10nm")
+    assert measure("m.tif", image="a.tif").totals["volume"] == made.totals["volume"] > 0
+
+
+@pytest.mark.parametrize("ending", [".tif", ".ome.tif", ".ome.zarr", ".mrc", ".nii.gz"])
+def test_sizes_that_need_a_missing_z_step_stay_empty_also_in_what_is_written(ending):
+    cube = np.pad(np.ones((4, 4, 4), np.uint8), 3)
+    tifffile.imwrite("flat.tif", cube, resolution=(1e6, 1e6), resolutionunit="CENTIMETER")
+    first = measure("flat.tif", instances=f"i{ending}")
+    for found in (first, measure(f"i{ending}")):
+        assert found.volume_fraction == 0.064 and found.table["voxels"].tolist() == [64]
+        assert found.totals["volume"] is None and np.isnan(found.table["volume_um3"][0])
+        assert "between slices" in found.totals["why_empty"]["number_per_volume"]
+        assert re.search("volume_um3.*between slices", found.table["why_empty"][0])
+    for options in ({"meshes": "m.obj"}, {"min_size": "1um3"}):
+        with pytest.raises(InputError, match="spacing="):
+            measure("flat.tif", **options)
 
 
 def test_the_whole_objects_are_counted_alike_when_the_cut_ones_are_left_out():
@@ -102,7 +126,8 @@ def test_the_whole_objects_are_counted_alike_when_the_cut_ones_are_left_out():
     for exclude in (False, True):
         totals = measure(labels, exclude_border=exclude).totals
         assert (totals["whole_objects"], totals["objects_at_border"]) == (1, 2)
-        assert "rests on 1 whole object" in dict(total_rows(totals))["mean area"]
+        assert totals["corrected_mean_volume"] is None
+        assert "The border cuts 2 of 3 objects" in dict(total_rows(totals))["mean area"]
 
 
 def test_a_region_cuts_objects_as_a_crop_does():
@@ -137,12 +162,15 @@ def test_corrected_means_are_unbiased_where_plain_ones_are_not():
     assert sums[2] / sums[3] < 0.9 * sums[0] / sums[1]
 
 
-def test_a_thin_stack_gets_warnings_and_a_roomy_one_none(caplog):
-    stack = np.stack([discs(1, 2, 3)] * 6)
-    measure(np.pad(stack, 2))
-    assert not caplog.text
-    measure(stack)
-    assert "The border cuts 3 of 3 objects" in caplog.text and "too thin" in caplog.text
+def test_a_thin_stack_has_no_number_per_volume_and_a_roomy_one_has():
+    stack = np.stack([discs(1, 2, 3)] * 12)
+    assert measure(np.pad(stack, 2)).totals["why_empty"] == {}
+    for thin in (stack, np.pad(stack[:3], ((0, 2), (0, 0), (0, 0)))):
+        totals = measure(thin).totals
+        assert totals["volume_fraction"] == (thin > 0).mean()
+        assert totals["number_per_volume"] is totals["corrected_mean_volume"] is None
+        assert "too thin" in totals["why_empty"]["number_per_volume"]
+        assert "too thin" in dict(total_rows(totals))["number per px3"]
 
 
 def test_holes_are_filled_only_within_one_object_and_one_region():

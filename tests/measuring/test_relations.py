@@ -89,9 +89,43 @@ def test_sheaths_that_touch_keep_their_own_thickness(space, small_tiles, slices)
     assert list(axons["sheath_thickness_um"]) == pytest.approx(np.subtract(outer, inner), abs=0.4)
     assert table[table["class"] != "axon"]["g_ratio"].isna().all()
     assert found.totals["fibres"] == 3  # the border cuts the last one's sheath, but not its axon
-    assert found.totals["mean_g_ratio"] == pytest.approx(axons["g_ratio"].mean())
+    assert found.totals["mean_g_ratio"] == pytest.approx(
+        np.average(axons["g_ratio"], weights=axons["border_weight"])
+    )
+    cut = table[table["class"] == "axon"].iloc[3]
+    assert np.isnan(cut["g_ratio"]) and "g_ratio: The border cuts" in cut["why_empty"]
+    assert cut["border_weight"] == 0
     if not slices:
         assert list(table[table["class"] == "axon"]["touches_border"]) == [False] * 3 + [True]
+
+
+def test_fibres_weigh_by_their_whole_box_so_that_their_means_are_unbiased(space):
+    grid = space((70, 50), (1, 1))
+    large, small = (
+        (grid.ball((-12, 0), r) for r in (8, 20)),
+        (grid.ball((22, 0), r) for r in (6, 8)),
+    )
+    cell = sum(large) + sum(small)
+    alone = measure(cell, classes="myelin,axon", sheath="myelin").table
+    is_axon = alone["class"] == "axon"
+    sums, lattice = np.zeros(2), np.tile(cell, (3, 1))
+    for top in range(0, 70, 2):
+        totals = measure(lattice[top : top + 100], classes="myelin,axon", sheath="myelin").totals
+        sums += totals["weighted_fibres"] * np.array([1, totals["mean_g_ratio"]])
+    assert sums[1] / sums[0] == pytest.approx(alone["g_ratio"][is_axon].mean(), abs=0.01)
+
+
+def test_the_sheath_is_no_object_and_classes_are_not_pooled(space, caplog):
+    classes = np.pad(fibres(space((130, 260), (1, 1)).points), 2)
+    totals = measure(classes, classes="myelin,axon", sheath="myelin").totals
+    axons, myelin = totals["classes"]["axon"], totals["classes"]["myelin"]
+    assert totals["objects"] == 4 and totals["mean_volume"] == (classes == 2).sum() / 4
+    assert totals["number_per_volume"] == axons["number_per_volume"] and not caplog.text
+    assert myelin["volume_fraction"] == (classes == 1).mean() and "mean_volume" not in myelin
+    both = measure(classes, classes="myelin,axon").totals
+    assert both["mean_volume"] is both["number_per_volume"] is None
+    assert "not pooled" in both["why_empty"]["mean_volume"]
+    assert both["classes"]["axon"]["mean_volume"] == axons["mean_volume"]
 
 
 def test_a_thin_gap_between_axon_and_sheath_is_divided(space):

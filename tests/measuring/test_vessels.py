@@ -168,5 +168,17 @@ def test_twigs_are_pruned_by_length_and_by_order(space):
 
 
 @pytest.mark.parametrize("mask", [np.ones((9, 90, 90), bool), np.pad(np.ones((40, 50), bool), 30)])
-def test_what_is_no_ridge_gets_a_warning(mask, caplog):
-    assert measure(mask, ridges=True).totals["length"] == 0 and "not ridges" in caplog.text
+def test_what_is_no_ridge_has_no_length(mask):
+    found = measure(mask, ridges=True)
+    assert found.totals["length"] is None and "solid" in found.totals["why_empty"]["length"]
+    assert np.isnan(found.table["length_px"]).all() and "solid" in found.table["why_empty"][0]
+
+
+def test_a_bare_mask_has_a_density_only_if_its_vessels_fill_the_picture():
+    y, x = np.indices((200, 200))
+    net, field = (y % 20 < 3) | (x % 20 < 3), np.hypot(y - 100, x - 100) < 99
+    filled, in_field = measure(net, ridges=True).totals, measure(net & field, ridges=True).totals
+    assert filled["density"] == net.mean() and filled["why_empty"] == {}
+    assert in_field["density"] is in_field["length_density"] is None and in_field["length"] > 0
+    assert "field of view" in in_field["why_empty"]["density"]
+    assert not filled.keys() & {"corrected_mean_volume", "mean_volume", "number_per_volume"}

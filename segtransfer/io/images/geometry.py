@@ -89,6 +89,10 @@ class Geometry:
     mrc: MrcPlacing | None = field(default=None, compare=False)
     unknown_units: tuple[str, ...] = field(default=(), compare=False)
 
+    @property
+    def lacks_z_step(self) -> bool:
+        return self.physical and "z" not in self.sizes
+
     def size(self, axis: str) -> float:
         """A size that the file leaves out is taken to be that along x."""
         return self.sizes.get(axis, self.sizes.get("x", 1.0))

@@ -86,6 +86,11 @@ class Image:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def lacks_z_step(self) -> bool:
+        """Whether it is a stack that states the size of its pixels, but not that of its slices."""
+        return self.is_3d and self.stored.geometry.lacks_z_step
+
     @cached_property
     def is_rgb(self) -> bool:
         """Whether ``read`` gives red, green and blue: not for grey saved as RGB, or one channel."""

@@ -24,7 +24,7 @@ from segtransfer.io.images.names import files_in, is_stray
 from segtransfer.io.images.registry import is_store, is_zarr, read_file, reader_name
 from segtransfer.io.images.series import Series
 from segtransfer.io.images.slices import read_slices
-from segtransfer.io.images.stored import Stored
+from segtransfer.io.images.stored import Stored, without_assumed_step
 
 logger = logging.getLogger(__name__)
 
@@ -111,11 +111,11 @@ def open_image(
     if spacing is not None:
         given = parse_spacing(spacing, "zyx" if image.is_3d else "yx")
         stored = replace(stored, geometry=stored.geometry.resized(given))
-    elif image.is_3d and image.spacing_nm and "z" not in stored.geometry.sizes:
+    elif image.lacks_z_step and not isinstance(source, Image):
         logger.warning(
-            "%s gives no z step, so its pixel size of %g nm is assumed. Set it with %s.",
+            "%s gives no z step, so its voxels are taken for cubes, and the measures that need "
+            "the step are left empty. Give it with %s.",
             title,
-            image.spacing_nm["x"],
             Option("spacing"),
         )
     return Image(stored, path=path, name=name, channel=_pick_channel(image, channel, title))
@@ -127,9 +127,10 @@ def find_stored(source: Any, series: Series = None) -> tuple[Stored, Path | None
         from segtransfer.io.images.formats.stores import read_address
 
         stored = read_address(Address.of(source), series)
-        return stored, None, Address.of(source).name
+        return without_assumed_step(stored), None, Address.of(source).name
     if isinstance(source, str | os.PathLike):
-        return _read_path(Path(os.path.expanduser(source)), series)  # noqa: PTH111
+        stored, path, name = _read_path(Path(os.path.expanduser(source)), series)  # noqa: PTH111
+        return without_assumed_step(stored), path, name
     if type(source).__module__.startswith("h5py") and hasattr(source, "dtype"):
         return _read_path(Path(source.file.filename), source.name)  # a handle does not pickle
     return read_array(source), None, None

@@ -15,6 +15,7 @@ from segtransfer.io.images.series import CHANNEL_AXES, Series
 
 PROVENANCE_KEY = "segtransfer"
 ORDER_KEY = "spatial_axes"
+ASSUMED_KEY = "assumed_z_step"
 _SYNONYMS = {
     name: axis
     for axis, names in {
@@ -115,6 +116,14 @@ def provenance_in(text: Any, key: str | None = PROVENANCE_KEY) -> dict[str, obje
         record = json.loads(text)
         return dict(record[key] if key else record)
     return None
+
+
+def without_assumed_step(stored: Stored) -> Stored:
+    """Forget a z step that we wrote only because viewers need one, unless it has been changed."""
+    sizes = dict(stored.geometry.sizes)
+    if not (stored.provenance or {}).get(ASSUMED_KEY) or sizes.pop("z", 0) != sizes.get("x"):
+        return stored
+    return replace(stored, geometry=replace(stored.geometry, sizes=sizes))
 
 
 def with_true_names(stored: Stored) -> Stored:

@@ -16,7 +16,7 @@ from segtransfer.io import limits
 from segtransfer.io.images.formats.mrc import IMOD_STAMP
 from segtransfer.io.images.geometry import MrcPlacing
 from segtransfer.io.images.regions import block_shape
-from segtransfer.io.images.stored import PROVENANCE_KEY
+from segtransfer.io.images.stored import ASSUMED_KEY, PROVENANCE_KEY
 from segtransfer.io.outputs.raster import WriteJob
 
 _MRC_MODES = {"uint8": 0, "int16": 1, "float32": 2, "uint16": 6}
@@ -62,7 +62,8 @@ def _write_mrc(path: Path, job: WriteJob) -> None:
         header["dmin"], header["dmax"], header["rms"] = low, high, -1
         header["dmean"] = total / np.prod(list(lengths.values()))
         header["map"], header["machst"] = b"MAP ", (0x44, 0x44, 0, 0)
-        record = {key: job.notes[key] for key in ("kind", "class_names") if key in job.notes}
+        kept = ("kind", "class_names", ASSUMED_KEY)
+        record = {key: job.notes[key] for key in kept if key in job.notes}
         text = json.dumps({PROVENANCE_KEY: record}).encode()
         lines = [text[at : at + 80] for at in range(0, len(text), 80)] if len(text) <= 800 else []
         header["nlabl"], header["label"][: len(lines)] = len(lines), lines

@@ -14,6 +14,7 @@ from segtransfer._types import Progress, Shape, no_progress
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import check_decodable
 from segtransfer.io.images.image import Image
+from segtransfer.io.images.stored import ASSUMED_KEY
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.outputs.raster import Raster, Workers, WriteJob, in_turn
 
@@ -54,6 +55,8 @@ def write_image(
     check_output(path, inputs=[source], overwrite=overwrite, shape=(raster.frames, *raster.shape))
     check_channels(path, 3 if kind == "rgb" else raster.channels)
     record = {"version": __version__, "kind": kind, **(metadata or {})}
+    if raster.shape[0] > 1 and raster.geometry.lacks_z_step:
+        record[ASSUMED_KEY] = True
     record = json.loads(json.dumps(record, default=_plain))
     job = WriteJob(path.name, raster, kind, record, ome_zarr_version, progress, workers)
     writer = import_module(f"segtransfer.io.outputs.{_writer_name(path)}")

@@ -3,11 +3,11 @@
 import logging
 import math
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.spatial import KDTree
+from scipy.spatial import ConvexHull, KDTree
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array
@@ -44,6 +44,7 @@ class Vessels:
     """The centrelines of one frame. Each edge of the graph has a ``row`` in ``segments``.
 
     A ring's chord is 0. ``roots`` has a node of each tree, and first that at the given root.
+    ``no_ridges`` are the numbers of the objects that were not thinned.
     """
 
     skeleton: Skeleton
@@ -51,6 +52,7 @@ class Vessels:
     segments: Array
     roots: list[int]
     dims: int
+    no_ridges: Array
 
     @property
     def branch_owners(self) -> Array:
@@ -62,6 +64,11 @@ class Vessels:
         """The object of each free end."""
         return self.skeleton.owners[[n for n, degree in self.graph.degrees.items() if degree == 1]]
 
+    def spread(self) -> float:
+        """Return the pixels within the convex hull of a 2D image's centrelines."""
+        points = self.skeleton.voxels[:, 1:]
+        return ConvexHull(points, qhull_options="QJ").volume if len(points) > 3 else 0.0
+
     def width_at(self, node: int) -> float:
         rows = self.segments[[edge.row for _, edge in self.graph.edges_at(node)]]
         return float(mean_width(rows["size"].sum(), rows["length"].sum(), self.dims))
@@ -71,18 +78,18 @@ def trace_vessels(
     mask: Mask, instances: TileStore, frame: int, rows: Array, rules: Rules, runner: Runner
 ) -> Vessels:
     """Only the centrelines are held in memory, which are a tiny share of the voxels."""
-    grid = instances.grid
-    thin = partial(tile_skeleton, instances, frame, _no_ridges(mask, rows), mask.steps)
+    grid, no_ridges = instances.grid, _no_ridges(mask, rows)
+    thin = partial(tile_skeleton, instances, frame, no_ridges, mask.steps)
     tiles = runner.map("Thinning", thin, grid, len(grid))
     skeleton = Skeleton(*map(np.concatenate, zip(*tiles, strict=True)))
     graph = CentrelineGraph(skeleton, mask.steps, rules.prune)
-    vessels = Vessels(skeleton, graph, _segments(mask, skeleton, graph), [], mask.dims)
+    vessels = Vessels(skeleton, graph, _segments(mask, skeleton, graph), [], mask.dims, no_ridges)
     roots = _roots(vessels, rules.root)
     if rules.max_order is not None:
         _count_orders(vessels, roots)
         is_high = vessels.segments["order"] > rules.max_order
         graph.cut([edge for edge in graph.edges() if is_high[edge.row]])
-        vessels = Vessels(skeleton, graph, _segments(mask, skeleton, graph), [], mask.dims)
+        vessels = replace(vessels, segments=_segments(mask, skeleton, graph))
         roots = _roots(vessels, rules.root, preferred=set(roots))
     _count_orders(vessels, roots)
     vessels.roots.extend(roots)
