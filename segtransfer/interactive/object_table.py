@@ -21,7 +21,7 @@ from segtransfer.model.model import Model
 SCORE = "mean_score"
 Key = tuple[int, int]
 """An object's frame and number."""
-_NO_MEASURE = re.compile(r"id|class|frame|time_s|voxels|pixels|centroid_.*|bbox_.*")
+_NO_MEASURE = re.compile(r"id|class|frame|time_s|voxels|pixels|centroid_.*|bbox_.*|why_empty")
 _UNIT = re.compile(r"(.*?)_(per_)?(um|px)([23]?)")
 _QUANTITY = re.compile(r"([-+]?\d*\.?\d+(?:e[-+]?\d+)?)\s*(?:(nm|[uµμ]m|mm|px)\^?([23²³]?))?")
 _POWERS = {"": "", "2": "²", "3": "³"}

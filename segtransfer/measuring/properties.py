@@ -1,7 +1,6 @@
 """Gather the properties of the numbered objects, frame by frame. The tables are made of them."""
 
 import logging
-import math
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -29,7 +28,6 @@ logger = logging.getLogger(__name__)
 
 NO_FIELD = "The field of view is not known. Measure the mask with its image, or within a region."
 NO_RIDGES = "Most of the mask is solid or round objects, which have no centrelines."
-_LEAST_SPREAD = 0.9  # of a picture that vessels fill; the largest round field has 0.79 of it
 
 
 @dataclass
@@ -160,4 +158,4 @@ def _add_ridges(
     found.lengths = found.by_object(vessels.segments["owner"], vessels.segments["length"]) * 1.0
     found.dimensions = fractal_dimensions(mask, instances, frame, rows, runner)
     if mask.may_hide_field and len(rows):
-        found.has_field = vessels.spread() >= _LEAST_SPREAD * math.prod(mask.shape)
+        found.has_field = vessels.reach_corners(mask.shape)

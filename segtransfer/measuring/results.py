@@ -1,9 +1,7 @@
 """All the measures of a mask: what ``measure`` returns, and what ``segment`` writes as a table."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,7 +9,7 @@ import numpy as np
 
 from segtransfer._types import Array
 from segtransfer._wording import counted, html_table
-from segtransfer.io.tables import csv_line, write_lines
+from segtransfer.io.tables import write_columns
 from segtransfer.measuring.kinds import WHY_EMPTY
 from segtransfer.measuring.rules import Rules
 from segtransfer.objects.mask import Mask
@@ -25,10 +23,8 @@ RIDGE_TOTALS = (
     *("length", "mean_width", "branch_points", "length_density"),
     *("density", "tortuosity", "fractal_dimension", "unit"),
 )
-_ROWS_AT_ONCE = 10_000
 _ROWS_SHOWN = 20
 _REGIONS_SHOWN = 20
-_PLAIN_BELOW = 9e8  # above this, nine digits need an exponent where Python spells a float without
 
 
 class ResultTable(dict[str, Array]):
@@ -49,21 +45,14 @@ class ResultTable(dict[str, Array]):
         return table
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
-        return zip(*map(_cells, self.values()), strict=True)
+        return zip(*(column.tolist() for column in self.values()), strict=True)
 
     def write(self, path: Path) -> None:
-        """Write the table as CSV. Each column is spelled at once, which is far quicker."""
-        names = [*self, *set(self["class"].tolist())]
-        write_lines(path, chain([csv_line(list(self))], self._lines()), "".join(names).isascii())
-
-    def _lines(self) -> Iterator[str]:
-        for start in range(0, len(self["class"]), _ROWS_AT_ONCE):
-            parts = (column[start : start + _ROWS_AT_ONCE] for column in self.values())
-            yield from map(",".join, zip(*map(_spelled, parts), strict=True))
+        write_columns(path, self)
 
     def _repr_html_(self) -> str:
-        shown = ResultTable({name: column[:_ROWS_SHOWN] for name, column in self.items()})
-        rows = (["" if cell is None else cell for cell in row] for row in shown.rows())
+        shown = ResultTable({name: column[:_ROWS_SHOWN] for name, column in self.items()}).rows()
+        rows = (["" if str(cell) == "nan" else cell for cell in row] for row in shown)
         return html_table([list(self), *rows]) + f"<p>{len(self['class']):,} rows</p>"
 
 
@@ -188,23 +177,3 @@ def _shown_totals(unit: str, dims: int, has_ridges: bool) -> dict[str, tuple[str
         "corrected_mean_volume": (f"mean {extent}", f"{{:.3g}} {unit}{dims}, {corrected}"),
         "mean_g_ratio": ("g-ratio", f"{{:.3f}}, {corrected}; whole fibres: {{fibres:,}}"),
     }
-
-
-def _cells(column: Array) -> list[object]:
-    if column.dtype.kind != "f":
-        return column.tolist()
-    return [None if math.isnan(value) else float(f"{value:.9g}") for value in column.tolist()]
-
-
-def _spelled(column: Array) -> list[str]:
-    if column.dtype == object:
-        texts = {name: csv_line([name]) for name in set(column.tolist())}
-        return [texts[name] for name in column.tolist()]
-    values, index = np.unique(column, return_inverse=True)
-    if column.dtype.kind == "f" and not (np.abs(values) >= _PLAIN_BELOW).any():
-        digits = ("%.9g " * len(values) % tuple(values.tolist())).split()
-        cells = [text if "." in text or "e" in text else f"{text}.0" for text in digits]
-        cells[-1] = cells[-1].removeprefix("nan.0")
-    else:
-        cells = ["" if cell is None else str(cell) for cell in _cells(values)]
-    return np.array(cells, object)[index].tolist()

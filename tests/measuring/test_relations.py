@@ -108,7 +108,7 @@ def test_fibres_weigh_by_their_whole_box_so_that_their_means_are_unbiased(space)
     cell = sum(large) + sum(small)
     alone = measure(cell, classes="myelin,axon", sheath="myelin").table
     is_axon = alone["class"] == "axon"
-    sums, lattice = np.zeros(2), np.tile(cell, (3, 1))
+    sums, lattice = np.zeros(2), np.pad(np.tile(cell, (3, 1)), ((0, 0), (0, 2000)))
     for top in range(0, 70, 2):
         totals = measure(lattice[top : top + 100], classes="myelin,axon", sheath="myelin").totals
         sums += totals["weighted_fibres"] * np.array([1, totals["mean_g_ratio"]])

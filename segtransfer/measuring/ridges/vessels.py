@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.spatial import ConvexHull, KDTree
+from scipy.spatial import KDTree
 
 from segtransfer._errors import InputError
-from segtransfer._types import Array
+from segtransfer._types import Array, Shape
 from segtransfer._wording import Option
 from segtransfer.measuring.ridges.graph import CentrelineGraph
 from segtransfer.measuring.rules import Rules
@@ -37,6 +37,9 @@ _FARTHEST_ROOT = 10  # pixels outside the outline
 _LEAST_SLENDER = 6  # a ridge's length over its width, by its volume and surface; a ball has 2.3
 _MOST_FILLED = 0.75  # the share of the image that one ridge can fill
 _THIN = 6  # pixels of radius, below which anything is quickly thinned
+_MOST_CROPPED = 1.5  # a round field's diameter over the shorter side of its picture
+_OFF_CENTRE = 1.08  # how far such a field reaches from the picture's middle, in radii
+_LEAST_OUTSIDE = 0.005  # the share of the centrelines that is more than stray marks
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,12 @@ class Vessels:
         """The object of each free end."""
         return self.skeleton.owners[[n for n, degree in self.graph.degrees.items() if degree == 1]]
 
-    def spread(self) -> float:
-        """Return the pixels within the convex hull of a 2D image's centrelines."""
-        points = self.skeleton.voxels[:, 1:]
-        return ConvexHull(points, qhull_options="QJ").volume if len(points) > 3 else 0.0
+    def reach_corners(self, shape: Shape) -> bool:
+        """Whether the centrelines of a 2D image run on where a round field of view would end."""
+        sides = np.array(shape[1:])
+        radius = min(sides.max(), _MOST_CROPPED * sides.min()) / 2
+        distances = np.linalg.norm(self.skeleton.voxels[:, 1:] - sides / 2, axis=1)
+        return bool((distances > _OFF_CENTRE * radius).sum() > _LEAST_OUTSIDE * len(distances))
 
     def width_at(self, node: int) -> float:
         rows = self.segments[[edge.row for _, edge in self.graph.edges_at(node)]]
