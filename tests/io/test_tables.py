@@ -163,10 +163,13 @@ def test_an_unknown_encoding_is_not_guessed(tmp_path):
         read_text(tmp_path / "t.csv", "a table")
 
 
-@settings(derandomize=True, deadline=None, max_examples=80, database=None)
+CELLS = ["1", "2.5", "", "é", "size", "Total", '"4,5"', '""', '"a""b"', 'a"b', '"1\n2"']
+
+
+@settings(derandomize=True, deadline=None, max_examples=200, database=None)
 @given(
     st.lists(
-        st.lists(st.sampled_from(["1", "2.5", "", "é", "size", "Total"]), min_size=1, max_size=3),
+        st.lists(st.sampled_from(CELLS), min_size=1, max_size=3),
         max_size=4,
     ),
     st.integers(0, 9),
