@@ -84,7 +84,8 @@ def audit(
     elif output is not None:
         print(questions_line(len(result["x"]), output, result.class_names, "audit as --answers"))
     else:
-        print(f"From {result['points']:,} answers, with 95 % intervals:")
+        skipped = f" and {result['skipped']:,} skipped" if result["skipped"] else ""
+        print(f"From {result['points']:,} points answered{skipped}, with 95 % intervals:")
         print_rows(result.rows())
         if more := result.get("points_to_halve"):
             print(

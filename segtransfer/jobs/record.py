@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -70,6 +70,8 @@ class Summary:
         With a table: how many of the objects are tiny, and the totals that ``measure`` gives.
     model_mismatch
         How unlike the model's own images this one looks. Above 1, the model does not suit it.
+    in_view
+        For each frame, the voxels that are neither blank nor a camera's rim; None if all are.
 
     Examples
     --------
@@ -89,6 +91,7 @@ class Summary:
     specks: int | None = None
     totals: dict[str, Any] | None = None
     model_mismatch: float | None = None
+    in_view: Sequence[float] | None = None
 
     def recorded(self) -> dict[str, Any]:
         """Return the part that outputs record, which an interruption does not change."""

@@ -206,12 +206,13 @@ class SegmentJob:
         summary = Summary(
             foreground_fraction=sums["foreground"] / max(inside, 1),
             mean_uncertainty=sums["uncertainty"] / judged if judged else None,
-            objects=instances.count if instances else None,
+            objects=totals.get("objects", instances.count) if instances else None,
             ridges={key: totals[key] for key in RIDGE_TOTALS} if totals and self._ridges else None,
             tiles_computed=len(self._plan) - reused,
             tiles_reused=reused,
             specks=totals.get("specks"),
             totals=totals or None,
+            in_view=mask.in_view,
         )
         record = {**self.origin, **self._objects.recorded(self.min_voxels)}
         record |= {"summary": summary.recorded(), "in_view": mask.in_view}

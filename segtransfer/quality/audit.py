@@ -21,6 +21,7 @@ from segtransfer.quality.answers import COLUMNS, WITHIN_MARK, AnswerRows, read_a
 from segtransfer.quality.intervals import MEASURES, Answers, estimates, points_to_halve
 from segtransfer.quality.strata import Audited, blocks_of, draw_sample, take_census
 from segtransfer.samples.domain import DENSE
+from segtransfer.tiles.source import BLANK
 from segtransfer.tiles.workers import default_workers
 
 logger = logging.getLogger(__name__)
@@ -99,7 +100,9 @@ def audit(
     if output is not None:
         check_questions(output, n, [model, opened, mask, within], overwrite)
     with default_workers(workers) if workers else nullcontext():
-        layers = ("mask", "scores") if answers is None else ("mask",)
+        layers = ["mask", "scores"] if answers is None else ["mask"]
+        if regions is None and loaded.recipe.objects.measures != "ridges":
+            layers.append(BLANK)  # as in measure, blank parts do not dilute the volume fraction
         source = loaded.segmenter(opened, layers=layers, threshold=threshold)
         audited = Audited(source, corrected, regions)
         if answers is not None:

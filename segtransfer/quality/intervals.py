@@ -15,10 +15,13 @@ from segtransfer._types import Array
 
 MEASURES = ("volume_fraction", "precision", "recall", "iou")
 _DRAWS = 4000
-_PRIOR = np.array([0.3, 0.3, 0.12, 0.12, 0.12])  # smaller for the far larger background
-_AGREEING = np.array([1, 0, 0, 1, 1])
-_FOR_SCORES = ((np.array([0, 1, 1, 0, 1]), 0.025), (_AGREEING, 0.975))
-_FOR_VOLUME = ((np.array([0, 1, 0, 1, 1]), 0.025), (np.array([1, 0, 1, 0, 1]), 0.975))
+_CELLS = 6  # true and false positive, false and true negative, outside, and of another class
+_OUTSIDE = 4
+_CONFUSED = 5
+_PRIOR = np.array([0.3, 0.3, 0.12, 0.12, 0.12, 0])  # smaller for the far larger background
+_AGREEING = np.array([1, 0, 0, 1, 1, 0])
+_FOR_SCORES = ((np.array([0, 1, 1, 0, 1, 0]), 0.025), (_AGREEING, 0.975))
+_FOR_VOLUME = ((np.array([0, 1, 0, 1, 1, 0]), 0.025), (np.array([1, 0, 1, 0, 1, 0]), 0.975))
 _FACTORS = np.r_[np.arange(1.5, 8, 0.5), 8, 10, 12, 16]
 
 
@@ -42,7 +45,7 @@ class Answers(NamedTuple):
 
 
 def estimates(answers: Answers, label: int | None) -> dict[str, Any]:
-    """Return each measure of one class, or for None of all classes against the background."""
+    """Return each measure of one class, or for None of all, where a wrong class is an error."""
     strata = _strata(answers, label)
     best = _measures(sum(share * seen / seen.sum() for share, _, seen, *_ in _filled(strata)))
     bounds = _bounds(strata, 1.0)
@@ -68,7 +71,7 @@ def points_to_halve(answers: Answers) -> int | None:
 
 
 class _Stratum(NamedTuple):
-    """Counts of true and false positives, false and true negatives, and points outside.
+    """``seen`` counts the answers in each of the ``_CELLS``.
 
     ``together`` is the part of ``seen`` in each block that has several answers.
     """
@@ -90,26 +93,29 @@ def _strata(answers: Answers, label: int | None) -> list[_Stratum]:
     clusters, block = np.unique(np.where(is_clustered, place.ravel(), -1), return_inverse=True)
 
     def cells(true: Array | bool) -> Array:
-        return np.where(answers.inside, 2 * ~found + np.logical_not(true), 4)
+        return np.where(answers.inside, 2 * ~found + np.logical_not(true), _OUTSIDE)
 
-    def counts(rows: Array, true: Array | bool) -> Array:
+    is_confused = (cells(true) == 0) & (answers.found != answers.truth)
+    given = np.where(is_confused, _CONFUSED, cells(true))
+
+    def counts(rows: Array, of_points: Array) -> Array:
         """Unequal weights add up to the number of equal answers that are worth as much."""
         parts = np.ones(rows.sum()) if answers.weights is None else answers.weights[rows]
-        return np.bincount(cells(true)[rows], parts * parts.sum() / (parts @ parts or 1), 5)
+        return np.bincount(of_points[rows], parts * parts.sum() / (parts @ parts or 1), _CELLS)
 
     strata, classes = [], max(answers.found.max(), 1)
     for batch, number in np.unique(np.column_stack([answers.batches, answers.strata]), axis=0):
         in_batch = answers.batches == batch
         rows = in_batch & (answers.strata == number)
         weight = np.count_nonzero(in_batch & is_answered) / np.count_nonzero(is_answered)
-        either = counts(rows, True) + counts(rows, False)
+        either = counts(rows, cells(True)) + counts(rows, cells(False))
         prior = 2 * either / either.sum() * _PRIOR * weight
         if label is not None:  # a missed voxel may be of any class
             prior[2] /= classes
         if weight:
             share, error = answers.shares[rows][0] * weight, answers.errors[rows][0]
-            seen, together = counts(rows & is_answered, true), np.zeros((len(clusters), 5))
-            np.add.at(together, (block[rows & is_clustered], cells(true)[rows & is_clustered]), 1)
+            seen, together = counts(rows & is_answered, given), np.zeros((len(clusters), _CELLS))
+            np.add.at(together, (block[rows & is_clustered], given[rows & is_clustered]), 1)
             strata.append(_Stratum(share, error, seen, prior, together))
     return strata
 
@@ -128,7 +134,7 @@ def _bounds(strata: list[_Stratum], factor: float) -> Array:
 
 
 def _draws(strata: list[_Stratum], factor: float, prior_cells: Array) -> Array:
-    random, cells = np.random.default_rng(0), np.zeros((_DRAWS, 5))
+    random, cells = np.random.default_rng(0), np.zeros((_DRAWS, _CELLS))
     # A block that is rich in objects is rich in all their strata, so those shares err together.
     shift, largest = random.standard_normal((_DRAWS, 1)), max(stratum.share for stratum in strata)
     by_block = random.gamma(factor, size=(_DRAWS, len(strata[0].together)))
@@ -138,8 +144,8 @@ def _draws(strata: list[_Stratum], factor: float, prior_cells: Array) -> Array:
         cluster_size = max(
             (alone.sum() + counts_by_block @ counts_by_block) / max(seen.sum(), 1), 1
         )
-        weights = random.gamma(factor * alone, size=(_DRAWS, 5)) + by_block @ together
-        weights += cluster_size * random.gamma(prior * prior_cells, size=(_DRAWS, 5))
+        weights = random.gamma(factor * alone, size=(_DRAWS, _CELLS)) + by_block @ together
+        weights += cluster_size * random.gamma(prior * prior_cells, size=(_DRAWS, _CELLS))
         weights += 1e-300 * (prior * prior_cells > 0)
         scale = share * np.exp(shift * error * (-1 if share == largest else 1))
         cells += scale * weights / weights.sum(axis=1, keepdims=True)
@@ -147,8 +153,8 @@ def _draws(strata: list[_Stratum], factor: float, prior_cells: Array) -> Array:
 
 
 def _measures(cells: Any) -> Array:
-    both, extra, missed, neither, _ = np.moveaxis(cells, -1, 0)
-    parts = np.stack([both + missed, both, both, both], axis=-1)
-    union = both + extra + missed
-    wholes = np.stack([union + neither, both + extra, both + missed, union], axis=-1)
+    both, extra, missed, neither, _, confused = np.moveaxis(cells, -1, 0)
+    in_mask, true = both + confused + extra, both + confused + missed
+    parts = np.stack([true, both, both, both], axis=-1)
+    wholes = np.stack([true + extra + neither, in_mask, true, true + extra], axis=-1)
     return parts / np.where(wholes > 0, wholes, np.nan)

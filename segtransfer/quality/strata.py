@@ -15,6 +15,7 @@ from segtransfer._wording import Option
 from segtransfer.io.annotations.labels import Labels, Regions
 from segtransfer.io.images.image import Image
 from segtransfer.model.segmenter import Segmenter
+from segtransfer.tiles.source import BLANK
 from segtransfer.tiles.sweep import sweep_grid
 from segtransfer.tiles.workers import map_bounded
 
@@ -79,11 +80,13 @@ class Audited:
         return self.regions is None or self.regions.inside(_one_voxel(point), int(point[0])).item()
 
     def kinds(self, frame: int, region: Region) -> Iterator[Array]:
-        """Yield each slice's kinds; -1 is outside the regions."""
+        """Yield each slice's kinds; -1 is outside the regions, or blank if the source says so."""
         inside = None if self.regions is None else self.regions.inside(region, frame)
         if inside is not None and not inside.any():
             return
         layers = self.source.compute(frame, region)
+        if BLANK in layers:
+            inside = ~np.stack(list(self.source.resampled(frame).blank_slices(region)))
         classes = layers["mask"] if self.corrected is None else self.corrected.read(region, frame)
         scores = layers["scores"].reshape(-1, *classes.shape)
         for z, plane in enumerate(classes):
@@ -227,7 +230,8 @@ def draw_sample(
     totals = census.counts.sum(axis=0)
     if not totals.any():
         raise InputError(
-            "The regions are empty, so there is nothing to audit. Check %s.", Option("within")
+            "The image is blank or the regions are empty, so there is nothing to audit. Check %s.",
+            Option("within"),
         )
     strata, error_rates, _ = _strata(totals.reshape(-1, LEVELS) / totals.sum())
     by_block = census.counts @ (strata[:, None] == np.arange(len(error_rates)))

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -20,35 +21,22 @@ from segtransfer._options import (
 from segtransfer._types import PathLike, Progress, no_progress
 from segtransfer._wording import Option
 from segtransfer.io.annotations.pairing import pair_files
-from segtransfer.io.atomic import local_path
+from segtransfer.io.atomic import atomic_path, local_path
+from segtransfer.io.faults import listed
 from segtransfer.io.images.geometry import parse_spacing
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.io.images.registry import is_store
 from segtransfer.io.outputs.destinations import check_destination
-from segtransfer.jobs.staging import Output, Staging
+from segtransfer.jobs.record import digest
 from segtransfer.model.model import Model, load_model
 from segtransfer.model.segment_job import OF_OBJECTS
 from segtransfer.preprocess.calibration import Calibration
 from segtransfer.studies.batch_image import ItemSegmenter
 from segtransfer.studies.image_list import BatchInput, list_inputs
-from segtransfer.studies.ledger import model_copy, read_ledger, write_ledger
-from segtransfer.studies.report import is_report, write_report
-from segtransfer.studies.results import (
-    COMBINED,
-    OVERVIEW_LEDGER,
-    REPORT,
-    SUMMARY,
-    Outcome,
-    Outcomes,
-    columns_of,
-    is_summary,
-    read_study,
-    study_warnings,
-    updated,
-    write_objects,
-    write_summary,
-)
-from segtransfer.studies.sample_sheet import likely_groups, read_sheet
+from segtransfer.studies.records import OVERVIEW, BatchFolder, Record, input_hash
+from segtransfer.studies.report import is_report, report_warnings
+from segtransfer.studies.results import REPORT, SUMMARY, Outcome, Outcomes, is_summary
+from segtransfer.studies.study import Samples, are_same_sizes, renew, stated_sizes, stored_samples
 from segtransfer.tiles.scheduling import open_runner
 
 logger = logging.getLogger(__name__)
@@ -56,7 +44,6 @@ logger = logging.getLogger(__name__)
 # An image of this size has too few tiles to keep several cores busy.
 _SMALL_VOXELS = 1 << 24
 _BYTES_PER_SMALL_IMAGE = 400 << 20
-_PATIENCE_SECONDS = 600
 
 
 class _Extras:
@@ -107,8 +94,9 @@ def run_batch(
     output
         The folder for the results.
     samples
-        A sample sheet, as a CSV file or a DataFrame: a column ``image``, and any others, such as
-        ``animal`` and ``group``. They reach ``summary.csv`` and ``objects.csv``.
+        A sample sheet, as a file or a DataFrame: a column ``image``, and any others, such as
+        ``animal`` and ``group``. They reach ``summary.csv`` and ``objects.csv``. A column
+        ``spacing``, ``pixel_size_nm`` or ``pixel_size_um`` gives each image its pixel size.
     stacks, data
         As in ``list_inputs``.
     split, split_objects
@@ -142,18 +130,32 @@ def run_batch(
     options["split"] = split_objects or split is True
     model = model if isinstance(model, Model) else load_model(model)
     regions = _regions_by_name(within, items)
-    folder = local_path(output)
-    segmenter = ItemSegmenter(model, folder, format, regions, options)
+    folder = BatchFolder(local_path(output), options.get("work_dir"))
+    segmenter = ItemSegmenter(model, folder, format, regions, {}, options)
     _check_options(model, options)
     _check_outputs(segmenter, items, samples)
-    sheet = {}
-    if samples is not None:
-        earlier = {entry.name: entry.image for entry in read_study(folder)}
-        current = {item.name: str(item.path) for item in items}
-        sheet = read_sheet(samples, earlier | current, needed=current)
+    sheet, columns = stored_samples(folder, samples, {item.name: str(item.path) for item in items})
+    segmenter = replace(segmenter, sizes=_sizes_by_name(columns, options.get("spacing")))
     outcomes = _segment_all(segmenter, items, resources, progress)
-    _write_overview(segmenter, outcomes, sheet)
+    records = renew(folder, outcomes, sheet, bool(options.get("overwrite")))[0]
+    _keep_model(folder, model, records)
+    for warning in report_warnings(records):
+        logger.warning(warning)
     return outcomes
+
+
+def _sizes_by_name(columns: Samples, spacing: Any) -> dict[str, dict[str, float]]:
+    """Return the voxel sizes that the images' rows give. The option is for those that give none."""
+    sizes = {name: stated_sizes(sample) for name, sample in columns.items()}
+    given = {} if spacing is None else parse_spacing(spacing, "yx").sizes
+    other = [name for name in sorted(sizes) if given and not are_same_sizes(sizes[name], given)]
+    if other and all(sizes.values()):
+        raise InputError(
+            "%s differs from the pixel size in the sample sheet or in %s, for %s. Leave it out, or "
+            "correct those rows.",
+            *(Option("spacing"), SUMMARY, listed(other)),
+        )
+    return sizes
 
 
 def _regions_by_name(within: Any, items: Sequence[BatchInput]) -> dict[str, Any]:
@@ -174,65 +176,80 @@ def _regions_by_name(within: Any, items: Sequence[BatchInput]) -> dict[str, Any]
 def _segment_all(
     segmenter: ItemSegmenter, items: Sequence[BatchInput], resources: Resources, progress: Progress
 ) -> Outcomes:
-    small, done = [], 0
+    small, done, folder = [], 0, segmenter.folder
 
     def report(*_: object) -> None:
         progress("Images", done, len(items))
 
-    with open_runner(resources, segmenter.folder, _BYTES_PER_SMALL_IMAGE, report) as runner:
+    with open_runner(resources, folder.path, _BYTES_PER_SMALL_IMAGE, report) as runner:
         most_voxels = _SMALL_VOXELS if len(items) > 1 else 0
         on_one_core = partial(segmenter.segment, most_voxels=most_voxels, workers=1)
-        for outcome in runner.map("Images", on_one_core, items, len(items)):
-            small.append(outcome)
-            done += outcome is not None
+        tasks = ((item, segmenter.stamp(item)) for item in items)
+        for result in runner.map("Images", on_one_core, tasks, len(items)):
+            small.append(result)
+            done += result is not None
     outcomes = Outcomes()
-    for number, (item, outcome) in enumerate(zip(items, small, strict=True), 1):
+    for number, (item, result) in enumerate(zip(items, small, strict=True), 1):
         named = partial(_report_for, progress, f"{item.name} ({number}/{len(items)})")
-        outcome = outcome or segmenter.segment(item, named, **vars(resources))
-        if not isinstance(outcome, Outcome):  # worded here, since a worker does not know the shell
-            outcome = Outcome(item.name, item.path, "failed", error=" ".join(str(outcome).split()))
-        outcomes.append(outcome)
+        result = result or segmenter.segment(
+            (item, segmenter.stamp(item)), named, **vars(resources)
+        )
+        if isinstance(result, Record):
+            result = _lost_outputs(segmenter, item, result) or result
+        if isinstance(result, Record):
+            found = (result.status, result.mask, result.summary, result.thumbnail)
+            outcomes.append(Outcome(item.name, item.path, *found))
+        else:  # worded here, since a worker does not know the shell
+            error = " ".join(str(result).split())
+            outcomes.append(Outcome(item.name, item.path, "failed", error=error))
+            _note_failure(folder, item, error)
     return outcomes
 
 
-def _write_overview(
-    segmenter: ItemSegmenter,
-    outcomes: Sequence[Outcome],
-    sheet: Mapping[str, Mapping[str, str]],
-) -> None:
-    """Write the tables and the report of the whole folder. Batches that share it take turns."""
-    folder, options = segmenter.folder, segmenter.options
-    paths = {"model": model_copy(folder, segmenter.model.digest)}
-    paths |= {name: folder / name for name in (COMBINED, REPORT, SUMMARY)}
-    outputs = {name: Output(path, options.get("work_dir")) for name, path in paths.items()}
-    with Staging(outputs, "batch", overwrite=True).open(patience=_PATIENCE_SECONDS) as staging:
-        study, staged = updated(folder, outcomes, sheet), staging.staged
-        ledger = read_ledger(folder, OVERVIEW_LEDGER)
-        is_ours = ledger.is_untouched(paths[COMBINED]) or COMBINED in staging.left_by_killed_run()
-        if paths[COMBINED].exists() and not (is_ours or options.get("overwrite")):
-            note = "%s is not as a batch left it, so it is kept. Pass %s to renew it."
-            logger.warning(note, paths[COMBINED], Option("overwrite", True))
-            del staged[COMBINED]
-        elif not write_objects(staged[COMBINED], folder, study, paths[COMBINED].exists()):
-            del staged[COMBINED]
-        if paths["model"].exists():
-            del staged["model"]
+def _lost_outputs(segmenter: ItemSegmenter, item: BatchInput, made: Record) -> InputError | None:
+    """Check that what a worker has written is there for this process too."""
+    folder, names = segmenter.folder, segmenter.outputs(item).values()
+    with folder.locked(item.name):
+        stored = folder.read(item.name, Record)
+        for name in names:
+            file = stored.files.get(name) if stored else None
+            if not (file and file.made_with == made.files[name].made_with):
+                break
+            if not (folder.path / name).exists():
+                break
         else:
-            segmenter.model.save(staged["model"])
-        write_summary(staged[SUMMARY], study)
-        warnings = study_warnings(study, likely_groups([entry.sample for entry in study]))
-        write_report(staged[REPORT], folder, study, segmenter.model.describe(), warnings)
-        # Noted first, so that after a kill no measure is taken for a column of the user's.
-        ledger.summary = {
-            "columns": sorted({*columns_of(study)[1], *ledger.summary.get("columns", ())})
-        }
-        write_ledger(folder, OVERVIEW_LEDGER, ledger)
-        staging.publish()
-        if COMBINED in staged:
-            ledger.note(paths[COMBINED], "")
-            write_ledger(folder, OVERVIEW_LEDGER, ledger)
-    for warning in warnings:
-        logger.warning(warning)
+            return None
+    return InputError(
+        f"{folder.path / name} did not arrive from the worker that made it. Choose a folder that "
+        "all workers share, and run again."
+    )
+
+
+def _note_failure(folder: BatchFolder, item: BatchInput, error: str) -> None:
+    """Results that this same image has from an earlier run stay, and so do another image's."""
+    name, image = item.name, str(item.path)
+    with folder.locked(name):
+        record = folder.read(name, Record) or Record(name, image, "failed")
+        if not record.has_failed and (folder.path / record.mask).exists():
+            content = input_hash(item.path)
+            if record.input_hash == content and (content or record.image == image):
+                record.status, record.image = "skipped", image
+            elif record.image != image:
+                name = f"{name}-{digest(image)[:6]}"
+                record = Record(name, image, "failed", error)
+            elif record.input_hash:
+                record.status, record.error = "failed", error
+        else:
+            record.status, record.image, record.error = "failed", image, error
+        folder.write(name, record)
+
+
+def _keep_model(folder: BatchFolder, model: Model, records: Sequence[Record]) -> None:
+    path = folder.model_copy(model.digest)
+    with folder.locked(OVERVIEW):
+        if not path.exists() and any(one.settings.model == model.digest for one in records):
+            with atomic_path(path, is_locked=True) as temporary:
+                model.without_pixels().save(temporary)
 
 
 def _report_for(progress: Progress, image: str, stage: str, done: int, total: int) -> None:
@@ -253,18 +270,18 @@ def _check_options(model: Model, options: Mapping[str, Any]) -> None:
 
 def _check_outputs(segmenter: ItemSegmenter, inputs: Sequence[BatchInput], samples: Any) -> None:
     stacks = [item.path for item in inputs if item.path.is_dir()]
-    for name, is_ours in ((SUMMARY, is_summary), (REPORT, is_report)):
-        path = segmenter.folder / name
-        may_replace = segmenter.options.get("overwrite") or is_ours(path)
+    for name, check in ((SUMMARY, is_summary), (REPORT, is_report)):
+        is_ours = check(path := segmenter.folder.path / name)
+        may_replace = segmenter.options.get("overwrite") or is_ours
         check_destination(
-            path, inputs=stacks if is_ours(path) else [*stacks, samples], overwrite=may_replace
+            path, inputs=stacks if is_ours else [*stacks, samples], overwrite=may_replace
         )
     sources = {item.path.resolve() for item in inputs}
     regions = segmenter.within.values()
     sources |= {Path(path).resolve() for path in regions if isinstance(path, str | os.PathLike)}
     for item in inputs:
-        for path in segmenter.outputs(item).values():
-            if path.resolve() in sources:
+        for name in segmenter.outputs(item).values():
+            if (path := segmenter.folder.path / name).resolve() in sources:
                 raise InputError(
                     f"A result of {item.path} would replace the input {path}. Give -o a folder of "
                     "its own."

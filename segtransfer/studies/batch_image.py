@@ -1,32 +1,37 @@
-"""Segment one image of a batch, unless that is done, and say how it went."""
+"""Segment one image of a batch, unless that is done, and bring its record up to date."""
 
-import copy
 import json
 import logging
 import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from segtransfer import __version__
 from segtransfer._errors import Cancelled, InputError
 from segtransfer._options import EXTRAS, JOB_OPTIONS, ModelOptions, ObjectOptions, picked
 from segtransfer._types import Progress, no_progress
 from segtransfer._wording import Option
+from segtransfer.io.annotations.labels import open_regions
+from segtransfer.io.images.geometry import Geometry
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import Opening, open_image
-from segtransfer.jobs.record import WORK_KEYS, Summary, digest, is_same_work, recorded_in
+from segtransfer.io.images.stamps import files_stamp
+from segtransfer.jobs.record import Summary, digest, is_same_work, recorded_in
 from segtransfer.model.model import Model
 from segtransfer.model.segment_job import OF_OBJECTS, SegmentJob, layers_for
+from segtransfer.model.segmenter import Segmenter
 from segtransfer.model.suitability import mismatch
 from segtransfer.model.summary import note_assumptions
-from segtransfer.studies.corrections import follow_corrections, open_result
+from segtransfer.studies.corrections import class_fractions, follow_corrections, open_result
 from segtransfer.studies.image_list import BatchInput
-from segtransfer.studies.ledger import Ledger, read_ledger, write_ledger
+from segtransfer.studies.migration import adopted, released_digests
+from segtransfer.studies.records import CORRECTABLE, BatchFolder, Record, Settings, input_hash
 from segtransfer.studies.report import write_pictures
-from segtransfer.studies.results import COMBINED, Outcome
+from segtransfer.studies.results import COMBINED
 
 logger = logging.getLogger(__name__)
 
@@ -35,35 +40,54 @@ logger = logging.getLogger(__name__)
 class ItemSegmenter:
     """Picklable, so that a cluster's workers can each take whole images.
 
-    ``options`` are those of ``run_batch`` without the resources, and ``within`` has each image's
-    regions by its name.
+    ``options`` are those of ``run_batch`` without the resources. ``within`` and ``sizes`` have each
+    image's regions, and the voxel size that its row of the sheet gives, by its name.
     """
 
     model: Model
-    folder: Path
+    folder: BatchFolder
     extension: str
     within: Mapping[str, Any]
+    sizes: Mapping[str, Mapping[str, float]]
     options: Mapping[str, Any]
 
-    def outputs(self, item: BatchInput) -> dict[str, Path]:
-        """Return the files that an image's results go to."""
-        names = ["mask", *filter(self.options.get, EXTRAS)]
-        endings = {n: COMBINED if n == "table" else f"{n}.{self.extension}" for n in names}
-        return {name: self.folder / f"{item.name}_{ending}" for name, ending in endings.items()}
+    def outputs(self, item: BatchInput) -> dict[str, str]:
+        """Return the names of the files that an image's results go to."""
+        kinds = ["mask", *filter(self.options.get, EXTRAS)]
+        endings = {k: COMBINED if k == "table" else f"{k}.{self.extension}" for k in kinds}
+        return {kind: f"{item.name}_{ending}" for kind, ending in endings.items()}
+
+    def stamp(self, item: BatchInput) -> str:
+        """Return what this computer sees at the paths of an image and its regions."""
+        given = (None if item.url else item.path, self.within.get(item.name))
+        paths = [Path(path) for path in given if isinstance(path, str | os.PathLike)]
+        files = [next((p for p in path.parents if p.is_file()), path) for path in paths]
+        return files_stamp(file for file in files if file.exists())
 
     def segment(
         self,
-        item: BatchInput,
+        task: tuple[BatchInput, str],
         progress: Progress = no_progress,
         most_voxels: float = math.inf,
         **resources: Any,
-    ) -> Outcome | InputError | None:
-        """Return an error in place of raising it, and None for an image that is too large."""
+    ) -> Record | InputError | None:
+        """Take an image with its ``stamp`` as the starting process sees it.
+
+        Return an error in place of raising it, and None for an image that is too large.
+        """
+        item, stamp = task
         try:
-            image = open_image(item.url or item.path, **self._opening(item))
+            if self.stamp(item) != stamp:
+                raise InputError(
+                    f"{item.path} is not the same file for the worker that took it. Keep the "
+                    "inputs unchanged on storage that all workers share, and run again."
+                )
+            opening = self._opening(item)
+            image = open_image(item.url or item.path, **opening)
             if image.frames * math.prod(image.spatial_shape) > most_voxels:
                 return None
-            return self._segment(item, image, progress, resources)
+            with self.folder.locked(item.name):
+                return self._segment(item, image, opening, progress, resources)
         except Cancelled:
             raise
         except Exception as error:  # whatever one image does, the others are still wanted
@@ -72,155 +96,220 @@ class ItemSegmenter:
                 return InputError(error.template, *error.values)
             return InputError(f"{type(error).__name__}: {error}")
 
+    def _opening(self, item: BatchInput) -> dict[str, Any]:
+        """A sheet's pixel size goes before the option's, a manifest's and then the file's."""
+        given = picked(self.options, Opening).items()
+        opening: dict[str, Any] = {"spacing": item.spacing, "axes": item.axes}
+        opening |= {key: value for key, value in given if value is not None}
+        if not (sizes := dict(self.sizes.get(item.name, {}))):
+            return opening
+        if "z" not in sizes and (image := open_image(item.url or item.path, **opening)).is_3d:
+            own = image.stored.geometry
+            if "z" not in own.sizes:
+                raise InputError(
+                    f"{item.path} is a stack, but nothing gives the distance of its slices. Give "
+                    "the sheet a column spacing in place of the pixel size, as in 40,5,5nm."
+                )
+            sizes["z"] = own.sizes["z"] * (1 if own.physical else sizes["x"] / own.sizes["x"])
+        return opening | {"spacing": _spelled(Geometry(sizes, physical=True))}
+
     def _segment(
-        self, item: BatchInput, image: Image, progress: Progress, resources: Mapping[str, Any]
-    ) -> Outcome:
-        model, chosen, paths = self.model, ModelOptions.of(self.options), self.outputs(item)
-        if chosen.adapts:
-            model = model.adapt(image, seed=chosen.seed, progress=progress, **chosen.calibration)
-        options = {**self.options, **resources, **{name: paths.get(name) for name in EXTRAS}}
-        options |= {"within": self.within.get(item.name), "mean_uncertainty": True}
-        source = model.segmenter(image, layers=layers_for(options), threshold=chosen.threshold)
-        job = SegmentJob(source, paths["mask"], **picked(options, *JOB_OPTIONS))
-        ledger, overwrite = read_ledger(self.folder, item.name), bool(options.get("overwrite"))
-        before = copy.deepcopy(ledger)
-        files = _Files(paths, job, ObjectOptions.of(options), ledger)
-        # A killed run may have published files that the ledger does not know yet.
-        due = job.staging(overwrite).left_by_killed_run()
-        due |= {name for name in paths.keys() - due if files.is_due(name, overwrite)}
-        is_undone = ledger.corrected in (paths[name].name for name in due)
-        if is_undone and "table" in paths and ledger.is_untouched(paths["table"]):
-            due.add("table")
-        ledger.image, ledger.mask = str(item.path), paths["mask"].name
-        ledger.shape = [image.frames, *image.spatial_shape]
-        if due or not ledger.run:
-            ledger.run = self._run_record(item, source.metadata, options, ledger, due)
-        if due or ledger != before or not ledger.slices:
-            job.check_outputs()
-            may_replace = overwrite or any(paths[name].exists() for name in due)
-            with job.staging(may_replace).open(due) as staging:
-                if due:
-                    note_assumptions(model, source.image)
-                    files.note_written(due, job.write(staging, progress))
-                if (
-                    "model_suits" not in ledger.summary
-                    and (unlike := mismatch(model, source.image)) is not None
-                ):
-                    ledger.summary |= {
-                        "model_mismatch": round(unlike, 3),
-                        "model_suits": unlike <= 1,
-                    }
-                self._draw(item, image, ledger)
-        is_corrected = follow_corrections(self.folder, item.name, ledger, image, options, progress)
-        if is_corrected:
-            self._draw(item, image, ledger)
-        status: Literal["done", "skipped"] = "done" if due else "skipped"
-        return Outcome(item.name, item.path, status, ledger.mask, ledger.summary, ledger.thumbnail)
-
-    def _draw(self, item: BatchInput, image: Image, ledger: Ledger) -> None:
-        shown = open_result(self.folder, ledger, image, ledger.corrected or ledger.mask)
-        ledger.thumbnail, ledger.slices = write_pictures(self.folder, item.name, image, shown)
-        write_ledger(self.folder, item.name, ledger)
-
-    def _run_record(
         self,
         item: BatchInput,
-        metadata: Mapping[str, Any],
-        options: Mapping[str, Any],
-        ledger: Ledger,
+        image: Image,
+        opening: Mapping[str, Any],
+        progress: Progress,
+        resources: Mapping[str, Any],
+    ) -> Record:
+        folder, model, chosen = self.folder, self.model, ModelOptions.of(self.options)
+        names = self.outputs(item)
+        record = folder.read(item.name, Record)
+        if record is None or not record.mask:
+            found = adopted(folder, item.name, str(item.path), names["mask"])
+            record = found or record or Record(item.name, str(item.path), "failed")
+        if names.keys() & OF_OBJECTS:  # the table and the instances stay of the same objects
+            names = {k: record.outputs[k] for k in OF_OBJECTS if k in record.outputs} | names
+        if chosen.adapts:
+            model = model.adapt(image, seed=chosen.seed, progress=progress, **chosen.calibration)
+        paths = {kind: folder.path / name for kind, name in names.items()}
+        within = self.within.get(item.name)
+        options = {**self.options, **resources, **{kind: paths.get(kind) for kind in EXTRAS}}
+        options |= {"within": within, "mean_uncertainty": True}
+        source = model.segmenter(image, layers=layers_for(options), threshold=chosen.threshold)
+        job = SegmentJob(source, paths["mask"], **picked(options, *JOB_OPTIONS))
+        files = _Files(folder, record, names, job, options)
+        due = files.due()
+        self._note_making(record, item, source, opening, due)
+        job.check_outputs()
+        may_replace = options.get("overwrite") or any(paths[kind].exists() for kind in due)
+        if due:
+            with job.staging(bool(may_replace)).open(due) as staging:
+                note_assumptions(model, source.image)
+                files.note_written(due, job.write(staging, progress))
+                folder.write(item.name, record)
+        if "model_suits" not in record.summary and (unlike := mismatch(model, image)) is not None:
+            record.summary |= {"model_mismatch": round(unlike, 3), "model_suits": unlike <= 1}
+        follow_corrections(folder, record, within, progress=progress, **resources)
+        if not (record.slices and record.fractions):
+            labels = open_result(folder, record, image)
+            record.fractions = record.fractions or class_fractions(labels, within)
+            write_pictures(folder.path, record, image, labels)
+        folder.write(item.name, record)
+        return record
+
+    def _note_making(
+        self,
+        record: Record,
+        item: BatchInput,
+        source: Segmenter,
+        opening: Mapping[str, Any],
         due: set[str],
-    ) -> dict[str, Any]:
-        """Return what an audit needs to open the image again, and a Methods text to describe it."""
-        within, objects = options["within"], ObjectOptions.of(options).given()
-        is_path = isinstance(within, str | os.PathLike)
-        record = {
-            "version": __version__ if due else None,
-            "model": self.model.digest,
-            "recipe": metadata["recipe"],
-            "classes": metadata["class_names"],
-            "threshold": metadata["threshold"],
-            "adapted": ModelOptions.of(options).adapts,
-            "objects": objects if due & OF_OBJECTS else ledger.run.get("objects", objects),
-            "opening": self._opening(item),
-            "within": os.path.realpath(within) if is_path else within is not None,
-        }
-        return json.loads(json.dumps(record, default=str))
+    ) -> None:
+        """Note this run's input and settings, with which all its files are made or were made."""
+        image, within, chosen = (
+            source.image,
+            self.within.get(item.name),
+            ModelOptions.of(self.options),
+        )
+        numbers_objects = any(map(self.options.get, OF_OBJECTS))
+        objects = ObjectOptions.of(self.options).given()
+        choices = chosen.calibration | {"threshold": chosen.threshold if chosen.adapts else None}
+        if isinstance(opening["spacing"], Geometry):
+            opening = {**opening, "spacing": _spelled(opening["spacing"])}
+        path = os.path.realpath(within) if isinstance(within, str | os.PathLike) else None
+        record.settings = Settings(
+            version=__version__ if "mask" in due else record.settings.version,
+            model=self.model.digest,
+            recipe=source.recipe.name,
+            classes=list(source.class_names),
+            ridges=source.measures == "ridges",
+            threshold=source.threshold,
+            adapted=chosen.adapts,
+            choices={name: value for name, value in choices.items() if value is not None},
+            objects=_as_json(objects) if numbers_objects else record.settings.objects,
+            opening=_as_json(opening),
+            within=path or within is not None,
+        )
+        content = input_hash(item.path)
+        if record.image != str(item.path) and record.input_hash not in ("", content):
+            record.sample = {}  # it belongs to the other image that had this name
+        record.image, record.input_hash = str(item.path), content
+        record.status, record.error = "done" if due else "skipped", ""
+        record.shape = [image.frames, *image.spatial_shape]
+        geometry = image.stored.geometry
+        record.voxel_sizes, record.has_pixel_size = geometry.sizes, geometry.physical
 
-    def _opening(self, item: BatchInput) -> dict[str, Any]:
-        given = picked(self.options, Opening).items()
-        listed = {"spacing": item.spacing, "axes": item.axes}
-        return listed | {key: value for key, value in given if value is not None}
+
+def _spelled(geometry: Geometry) -> str:
+    sizes = ",".join(str(geometry.sizes[axis]) for axis in "zyx" if axis in geometry.sizes)
+    return sizes + ("nm" if geometry.physical else "px")
 
 
-@dataclass(frozen=True)
+def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(values, default=lambda value: value.tolist()))
+
+
 class _Files:
-    """An image's output files, and what the ledger or the files themselves say of their making."""
+    """The files of one image that a run asks for, beside what the record says of their making."""
 
-    paths: Mapping[str, Path]
-    job: SegmentJob
-    objects: ObjectOptions
-    ledger: Ledger
+    def __init__(
+        self,
+        folder: BatchFolder,
+        record: Record,
+        names: Mapping[str, str],
+        job: SegmentJob,
+        options: Mapping[str, Any],
+    ) -> None:
+        self.folder, self.record, self.names, self.job = folder, record, names, job
+        self.overwrite = bool(options.get("overwrite"))
+        self._objects = ObjectOptions.of(options).key(job.min_voxels)
+        inputs = [job.source.image]
+        if options["within"] is not None:
+            inputs.append(open_regions(options["within"], inputs[0]).image)
+        hashes = [(len(i.files) == 1 and input_hash(i.files[0])) or i.stamp() for i in inputs]
+        self._work = [job.source.identity, job.source.class_names, hashes]
 
-    def is_due(self, name: str, overwrite: bool) -> bool:
-        """Whether a file is missing or outdated. One that may have been edited is kept."""
-        path = self.paths[name]
-        if not path.exists():
+    def due(self) -> set[str]:
+        """Return the kinds that are to be written, or refuse to replace what is to be kept."""
+        record, is_edited = self.record, partial(self.folder.is_edited, self.record)
+        # A killed run may have published files that the record does not know yet.
+        due = self.job.staging(self.overwrite).left_by_killed_run()
+        due |= {kind for kind in self.names if kind not in due and self._is_due(kind)}
+        if self.names["mask"] != record.mask and record.corrected and not self.overwrite:
+            raise InputError(
+                "%s has been corrected, and a mask in another format would lose that. Keep to its "
+                "%s, or pass %s.",
+                *(record.corrected, Option("format"), Option("overwrite", True)),
+            )
+        if record.corrected in (self.names[kind] for kind in due):
+            due |= {kind for kind in OF_OBJECTS & self.names.keys() if not is_edited(kind)}
+        self._is_new_mask = "mask" in due and not self._is_current("mask")
+        for kind in self.names.keys() - due:  # an earlier release's digest gives way to today's
+            record.outputs[kind] = self.names[kind]
+            record.files[self.names[kind]].made_with = self._made_with(kind)
+        return due
+
+    def _is_due(self, kind: str) -> bool:
+        name = self.names[kind]
+        if not (self.folder.path / name).exists():
             return True
-        is_untouched = self.ledger.is_untouched(path)
-        if self._is_current(name):
-            if not (is_untouched or overwrite):
-                logger.info("%s has changed since it was written, so it is kept.", path.name)
-            return overwrite and not is_untouched
-        if not is_untouched and self._is_recorded(name):
-            return False
-        if overwrite or (is_untouched and name != "mask"):
+        is_edited = self.folder.is_edited(self.record, kind, name)
+        if self._is_current(kind) or (is_edited and self._says_it_is_current(kind)):
+            return is_edited and self.overwrite
+        if self.overwrite or not (is_edited or kind == "mask"):
             return True
         reason = "was made with another model, input or settings"
         raise InputError(
             "%s %s. Choose another folder, or pass %s to replace it.",
-            path,
-            reason if is_untouched else f"{reason}, or has been edited",
+            self.folder.path / name,
+            f"{reason}, or has been edited" if is_edited else reason,
             Option("overwrite", True),
         )
 
-    def note_written(self, names: set[str], summary: Summary) -> None:
-        ledger = self.ledger
-        is_new_mask = "mask" in names and not self._is_current("mask")
-        if is_new_mask:
-            ledger.summary, ledger.totals = {}, {}
+    def _made_with(self, kind: str) -> str:
+        return digest([self._work, self._objects if kind in OF_OBJECTS else None])
+
+    def _is_current(self, kind: str) -> bool:
+        record, name = self.record, self.names[kind]
+        if name not in record.files or (kind in CORRECTABLE and record.outputs.get(kind) != name):
+            return False
+        if (made_with := record.files[name].made_with) == self._made_with(kind):
+            return True
+        if kind == "instances" and not made_with:  # the user has put them there
+            return self._is_current("mask")
+        released = released_digests(
+            self.job.origin, self._objects if kind in OF_OBJECTS else [None]
+        )
+        return made_with in released and record.settings.classes == self.job.origin["class_names"]
+
+    def _says_it_is_current(self, kind: str) -> bool:
+        """Ask an extra image that the record does not know what made it."""
+        notes = {} if kind in CORRECTABLE else recorded_in(self.folder.path / self.names[kind])
+        return is_same_work(notes, self.job.origin)
+
+    def note_written(self, due: set[str], summary: Summary) -> None:
+        folder, record = self.folder, self.record
+        if self._is_new_mask:
+            record.summary, record.totals, record.measured = {}, {}, {}
+            record.corrected, record.deleted = "", []
+            record.outputs = {k: n for k, n in record.outputs.items() if k in self.names}
+            if not self.names.keys() & OF_OBJECTS:
+                record.settings.objects = {}
+        for kind in due:
+            folder.note_written(record, kind, self.names[kind], self._made_with(kind))
+        if not due & {*CORRECTABLE}:
+            return
         found = summary.recorded()
-        ledger.summary = found | ledger.summary | {k: v for k, v in found.items() if v is not None}
-        ledger.totals = summary.totals or ledger.totals
-        # These numbers are of the model's own mask, so any corrections are measured again.
-        if "table" in names or is_new_mask:
-            ledger.corrected = ""
-        ledger.corrected_stamp = "outdated" if ledger.corrected else ""
-        for name in (name for name in self.paths if name in names):
-            self.ledger.note(self.paths[name], self._digest(name, self.job.origin["class_names"]))
-
-    def _is_current(self, name: str) -> bool:
-        made_with, names = self.ledger.made_with(self.paths[name]), self.job.origin["class_names"]
-        if made_with == self._digest(name):  # by release 4d7ddea, which left out the class names
-            mask = self.paths["mask"]
-            is_of_that_run = self.ledger.made_with(mask) == self._digest("mask")
-            return is_of_that_run and recorded_in(mask).get("class_names", names) == names
-        return made_with == self._digest(name, names)
-
-    def _digest(self, name: str, *class_names: list[str]) -> str:
-        settings = self.objects.key(self.job.min_voxels) if name in OF_OBJECTS else [None]
-        return digest([[self.job.origin[key] for key in WORK_KEYS], *settings, *class_names])
-
-    def _is_recorded(self, name: str) -> bool:
-        """Ask a file that the ledger does not know, or for a table its mask, what made it."""
-        if name == "table" and self.ledger.made_with(self.paths[name]):
-            return False
-        record = recorded_in(self.paths["mask" if name == "table" else name])
-        if not is_same_work(record, self.job.origin):
-            return False
-        if name in OF_OBJECTS:
-            recorded = ObjectOptions.of(record).key(record["min_voxels"])
-            has_objects = record["summary"]["objects"] is not None
-            return has_objects and recorded == self.objects.key(self.job.min_voxels)
-        if name == "mask":
-            self.ledger.summary = record["summary"]
-        return True
+        record.summary = found | record.summary | {k: v for k, v in found.items() if v is not None}
+        record.totals = summary.totals or record.totals
+        if "mask" in due:
+            record.in_view = list(summary.in_view) if summary.in_view else None
+            record.slices = []
+        contents = folder.contents(record)
+        if record.corrected or any(folder.is_edited(record, kind) for kind in contents):
+            # What was written is of the model's own mask, so the corrections are followed again.
+            record.measured |= dict.fromkeys(due & OF_OBJECTS or ["mask"], "")
+        else:
+            record.measured = contents
+            has_one_class = len(record.settings.classes) == 1
+            record.fractions = [summary.foreground_fraction] if has_one_class else []

@@ -1,25 +1,32 @@
-"""Measure a batch's image again when its objects or its mask have been corrected."""
+"""Open an image's results as the user has corrected them, and measure them again."""
 
 import logging
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from segtransfer._options import Resources, picked
-from segtransfer._types import Array, Progress, Region
+from segtransfer._errors import InputError
+from segtransfer._types import Array, Region
 from segtransfer._wording import Option, counted
-from segtransfer.io.annotations.labels import Labels, open_labels
+from segtransfer.io.annotations.labels import Labels, open_labels, open_regions
 from segtransfer.io.images.image import Image
-from segtransfer.io.images.stamps import files_stamp
+from segtransfer.io.images.opening import open_image
+from segtransfer.io.tables import Table
 from segtransfer.jobs.staging import Output, Staging
-from segtransfer.measuring.results import RIDGE_TOTALS
-from segtransfer.studies.ledger import Ledger, write_ledger
-from segtransfer.studies.results import COMBINED
+from segtransfer.measuring.results import RIDGE_TOTALS, Measurements
+from segtransfer.model.segment_job import OF_OBJECTS
+from segtransfer.studies.records import HIDDEN, BatchFolder, Record, input_hash
+from segtransfer.studies.report import write_pictures
+from segtransfer.studies.results import open_objects
 
 logger = logging.getLogger(__name__)
+
+_BLOCK_VOXELS = 2**22  # that are read at a time
+_OBJECTS = ("mask", "instances")
 
 
 class ClassifiedObjects:
@@ -27,12 +34,12 @@ class ClassifiedObjects:
 
     has_object_ids = True
 
-    def __init__(self, objects: Any, mask: Labels, class_names: list[str]) -> None:
-        self.image, self.read_ids, self._objects = objects.image, objects.read_ids, objects
+    def __init__(self, objects: Any, mask: Any, record: Record) -> None:
+        self.image, self._objects, self._deleted = objects.image, objects, record.deleted
         self.spatial_shape, self.frames = mask.spatial_shape, mask.frames
-        self.class_names = tuple(class_names)
+        self.class_names = tuple(record.settings.classes)
         votes = Counter[tuple[int, int, int]]()
-        for frame, region in self.image.regions(2**22) if len(class_names) > 1 else ():
+        for frame, region in self.image.regions(_BLOCK_VOXELS) if self.class_names[1:] else ():
             ids = self.read_ids(region, frame)
             pairs = np.stack([ids[ids != 0], mask.read(region, frame)[ids != 0]])
             pairs, counts = np.unique(pairs, axis=1, return_counts=True)
@@ -40,118 +47,312 @@ class ClassifiedObjects:
                 votes[frame, *pair] += count
         self._labels = {key[:2]: key[2] for key in sorted(votes, key=votes.__getitem__) if key[2]}
         if added := {key[:2] for key in votes} - self._labels.keys():
-            logger.warning(
-                "%s has %s outside the mask, counted as %s. Paint them into the mask to give them "
-                "another class.",
-                self.image.name,
-                counted(len(added), "object"),
-                class_names[0],
+            raise InputError(
+                f"{self.image.name} has {counted(len(added), 'object')} outside the mask, of no "
+                f"known class. Make the same corrections in {mask.image.name}."
             )
 
+    def read_ids(self, region: Region, frame: int = 0) -> Array:
+        ids = self._objects.read_ids(region, frame)
+        deleted = [number for own_frame, number in self._deleted if own_frame == frame]
+        return ids * ~np.isin(ids, deleted) if deleted else ids
+
     def read(self, region: Region, frame: int = 0) -> Array:
-        if len(self.class_names) == 1:
-            return self._objects.read(region, frame)
         ids = self.read_ids(region, frame)
+        if len(self.class_names) == 1:
+            return (ids != 0).view(np.uint8)
         numbers, index = np.unique(ids, return_inverse=True)
-        labels = [self._labels.get((frame, n), 1) if n else 0 for n in numbers.tolist()]
+        labels = [self._labels[frame, number] if number else 0 for number in numbers.tolist()]
         return np.array(labels, np.uint8)[index].reshape(ids.shape)
 
 
-def open_result(folder: Path, ledger: Ledger, image: Image, file: str) -> Any:
-    """Open an image's mask or its numbered objects, with the classes of its model."""
-    names = ledger.run["classes"]
-    classes = {name: number for number, name in enumerate(names, 1)} if len(names) > 1 else names
-    mask = open_labels(folder / ledger.mask, image, classes=classes)
-    if file == ledger.mask:
+class _Leftovers:
+    """The part of a mask that belongs to no numbered object."""
+
+    def __init__(self, mask: Any, objects: Any) -> None:
+        self.image, self.class_names = mask.image, mask.class_names
+        self.spatial_shape, self.frames = mask.spatial_shape, mask.frames
+        self._mask, self._objects = mask, objects
+
+    def read(self, region: Region, frame: int = 0) -> Array:
+        return self._mask.read(region, frame) * (self._objects.read_ids(region, frame) == 0)
+
+
+def open_input(record: Record) -> Image | None:
+    """Open the image that was segmented, if it is still there."""
+    path = Path(record.image)
+    if not (path.exists() or any(parent.is_file() for parent in path.parents)):
+        return None
+    if record.input_hash not in ("", input_hash(path)):
+        return None
+    image = open_image(path, **record.settings.opening)
+    return image if [image.frames, *image.spatial_shape] == record.shape else None
+
+
+def open_result(folder: BatchFolder, record: Record, image: Image | None) -> Any:
+    """Open an image's objects as they were last measured, with the classes of its model."""
+    mask = _open_labels(folder, record, "mask", image)
+    if record.corrected in ("", record.mask):
         return mask
-    return ClassifiedObjects(open_labels(folder / file, image), mask, names)
+    return ClassifiedObjects(_open_labels(folder, record, "instances", image), mask, record)
 
 
-def changed_file(folder: Path, ledger: Ledger) -> tuple[str, str]:
-    """Return the name and stamp of the objects, or else of the mask, if that has been changed."""
-    for file in ("_instances.".join(ledger.mask.rsplit("_mask.", 1)), ledger.mask):
-        path = folder / file
-        if file in ledger.files and path.exists() and not ledger.is_untouched(path):
-            return file, files_stamp([path])
-    return "", ""
+def _open_labels(folder: BatchFolder, record: Record, kind: str, image: Image | None) -> Any:
+    """The record gives the voxel size and the field of view, which a saved copy may have lost."""
+    plain: Any = open_labels(folder.path / record.outputs[kind], image or _blank_image(record))
+    own, names = plain.image, record.settings.classes
+    geometry = image.stored.geometry if image else own.stored.geometry.resized(record.geometry)
+    provenance = (own.stored.provenance or {}) | {"in_view": record.in_view}
+    stored = replace(own.stored, geometry=geometry, provenance=provenance)
+    own = Image(stored, path=own.path, name=own.name)
+    if kind == "instances" or len(names) == 1:
+        return open_labels(own, classes=names[:1])
+    if provenance.get("kind") == "instances" or max(plain.counts, default=0) > len(names):
+        raise InputError(
+            f"{own.name} must hold the classes, from 1 ({names[0]}) to {len(names)} ({names[-1]}), "
+            f"but has other values. Save numbered objects as {instances_name(record)}."
+        )
+    return open_labels(own, classes={name: number for number, name in enumerate(names, 1)})
+
+
+def _blank_image(record: Record) -> Image:
+    """Stand in for an image that is not at hand, with its shape."""
+    return open_image(np.broadcast_to(np.uint8(0), record.shape), axes="tzyx")
+
+
+def instances_name(record: Record) -> str:
+    return "_instances.".join(record.mask.rsplit("_mask.", 1))
+
+
+def class_fractions(labels: Any, within: Any) -> list[float]:
+    """Return each class's share of the voxels, or of those within regions."""
+    regions = open_regions(within, labels.image) if within else None
+    counts = np.zeros(len(labels.class_names) + 1)
+    for frame, region in labels.image.regions(_BLOCK_VOXELS):
+        values = labels.read(region, frame)
+        values = values if regions is None else values[regions.inside(region, frame)]
+        counts[0] += values.size
+        counts[1:] += np.bincount(values[values != 0], minlength=len(counts))[1:]
+    return (counts[1:] / max(counts[0], 1)).tolist()
 
 
 def follow_corrections(
-    folder: Path,
-    name: str,
-    ledger: Ledger,
-    image: Image,
-    options: Mapping[str, Any],
-    progress: Progress,
-) -> bool:
-    """Bring an image's table and totals up to date with its files. Return whether they changed.
+    folder: BatchFolder, record: Record, within: Any = None, **resources: Any
+) -> None:
+    """Bring an image's numbers up to date with its files, or refuse. The caller holds its lock.
 
-    This also gives a ledger of release 4d7ddea its totals.
+    The numbers follow the instances if those were corrected, or else the mask. Rows that were
+    deleted from the table are left out of them. ``within`` is needed for regions in an array.
     """
-    file, stamp = changed_file(folder, ledger)
-    table, has_table = folder / f"{name}_{COMBINED}", ledger.summary.get("specks") is not None
-    staging = Staging({"table": Output(table, options.get("work_dir"))}, "corrections", True)
-    was_killed = bool(staging.left_by_killed_run())
-    if stamp == ledger.corrected_stamp and (ledger.totals or not has_table) and not was_killed:
-        return False
-    from segtransfer.measuring.measure import measure
+    _find_instances(folder, record)
+    contents, names = folder.contents(record), record.outputs
+    derived = sorted(names.keys() & OF_OBJECTS)
+    outputs = {kind: Output(folder.path / names[kind], folder.work_dir) for kind in derived}
+    staging = Staging(outputs, "corrections", overwrite=True)
+    if contents == record.measured and not staging.left_by_killed_run():
+        return
+    for kind in staging.left_by_killed_run():
+        folder.note_written(record, kind, names[kind], record.files[names[kind]].made_with)
+    within = within or record.settings.within or None
+    if within is True:
+        raise InputError("The batch was limited to regions in an array. Run it again to renew it.")
+    _Correction(folder, record, within, resources).follow(staging)
+    record.measured = folder.contents(record)
+    folder.write(record.name, record)
 
-    chosen = picked(options, Resources) | ledger.run["objects"]
-    if file not in ("", ledger.mask):  # the user has decided what the objects are
-        chosen |= {"min_size": None, "split": False}
-    with staging.open():
+
+def _find_instances(folder: BatchFolder, record: Record) -> None:
+    """Forget instances that were deleted, and take up those that the user has put there."""
+    name = record.outputs.get("instances")
+    if name is not None and not (folder.path / name).exists():
+        del record.outputs["instances"], record.files[name]
+        if record.corrected in ("", record.mask):
+            record.measured.pop("instances", None)
+    name = instances_name(record)
+    if name not in record.files and (folder.path / name).exists():
+        record.outputs["instances"] = name
+        record.measured |= {"instances": ""} if record.measured else {}
+
+
+class _Correction:
+    """One image whose files have changed since it was measured."""
+
+    def __init__(
+        self, folder: BatchFolder, record: Record, within: Any, resources: Mapping[str, Any]
+    ) -> None:
+        self.folder, self.record, self.within, self.resources = folder, record, within, resources
+        contents = folder.contents(record)
+        self.edited = {kind for kind in contents if folder.is_edited(record, kind)}
+        self.changed = {k for k, was in record.measured.items() if was != contents.get(k)}
+        # An earlier release kept no hashes, so any of its edited files may have changed since.
+        self.suspect = {*_OBJECTS} & (self.changed if record.measured else self.edited)
+        self.image = open_input(record)
+
+    def follow(self, staging: Staging) -> None:
+        record, was_corrected = self.record, bool(self.record.corrected)
+        if self.edited >= {*_OBJECTS} and "mask" in self.suspect:
+            self._check_agreement()
+        source = next((kind for kind in ("instances", "mask") if kind in self.edited), None)
+        record.corrected = record.outputs[source] if source else ""
+        deleted, record.deleted = record.deleted, []
+        has_new_objects = bool(source or was_corrected)
+        found = None
+        if "table" in record.outputs or (has_new_objects and "instances" in record.outputs):
+            found = self._measure_and_write(staging, deleted)
+        labels = open_result(self.folder, record, self.image)
+        record.fractions = class_fractions(labels, self.within)
+        if found is not None and "table" in record.outputs:
+            record.totals = found.totals
+        if record.corrected or was_corrected:
+            self._note_summary(found)
+            if not self.folder.is_read_only:
+                write_pictures(self.folder.path, record, self.image, labels)
+        if record.corrected and self.changed:
+            logger.info("%s has changed, so its image is measured again.", record.corrected)
+
+    def _measure(self, **outputs: Any) -> Measurements:
+        record, options = self.record, self.record.settings.objects
+        if record.corrected not in ("", record.mask):  # the user has decided what the objects are
+            if options.get("exclude_border"):
+                raise InputError(
+                    "%s lacks the objects that the border cuts, which fractions and densities "
+                    "count. Put it back as it was and correct %s, or run the batch without %s.",
+                    *(record.corrected, record.mask, Option("exclude_border", True)),
+                )
+            options = options | {"min_size": None, "split": False}
+        return self._measure_labels(open_result(self.folder, record, self.image), options | outputs)
+
+    def _measure_labels(self, labels: Any, options: Mapping[str, Any]) -> Measurements:
+        from segtransfer.measuring.measure import measure
+
         found = measure(
-            open_result(folder, ledger, image, file or ledger.mask),
-            image=image,
-            within=options["within"],
-            ridges=bool(ledger.summary["ridges"]),
-            progress=progress,
-            **chosen,
+            labels,
+            image=self.image or _blank_image(self.record),
+            within=self.within,
+            ridges=self.record.settings.ridges,
+            classes=labels.class_names,
+            **options,
+            **self.resources,
         )
-        is_changed = was_killed or bool(
-            ledger.corrected or (file and _differs(found.totals, ledger))
+        if self.image is None:
+            del found.table["mean_grey"]
+        return found
+
+    def _measure_and_write(self, staging: Staging, deleted: list[tuple[int, int]]) -> Measurements:
+        """Measure the objects, and renew the table and the instances that were made from them."""
+        folder, record = self.folder, self.record
+        name, stored = record.outputs.get("table"), None
+        if name is not None and (folder.path / name).exists():
+            try:
+                stored = open_objects(folder.path / name)
+            except InputError:
+                return self._measure()  # the joined table says what is amiss
+        found = self._measure()
+        due = []
+        is_same = stored is not None and _lists_only(stored, found)
+        missing = [] if stored is None else _missing_rows(stored, found)
+        if not (record.measured or self.suspect or is_same):
+            missing = []  # an earlier release told the objects apart in another way
+        if "table" in self.edited:
+            if self.suspect and (not is_same or missing != deleted):
+                raise InputError(
+                    f"{record.corrected or record.mask} has changed, but {name} was edited too. "
+                    f"Move {name} away, and it is made again from the corrected objects."
+                )
+        elif name is not None and (self.changed or missing or (self.suspect and not is_same)):
+            due.append("table")
+            missing = []
+        elif stored is not None and not _has_weights(stored, found):
+            due.append("table")
+            for column in filter(stored.find, ("mean_score", "mean_grey")) if is_same else ():
+                found.table.setdefault(column, stored.numbers(column))
+        if missing and "instances" not in record.outputs:
+            self._number_objects()
+        elif "instances" in record.outputs.keys() - self.edited and self.suspect:
+            due.append("instances")
+        if due:
+            with staging.open(due):
+                if "table" in due:
+                    found.table.write(staging.staged["table"])
+                if "instances" in due:
+                    self._measure(instances=staging.staged["instances"])
+                staging.publish()
+                for kind in due:
+                    written = record.outputs[kind]
+                    folder.note_written(record, kind, written, record.files[written].made_with)
+                folder.write(record.name, record)
+        if not missing:
+            return found
+        record.corrected, record.deleted = str(name), missing
+        return self._measure()
+
+    def _number_objects(self) -> None:
+        """Keep the objects' numbers, by which the deleted rows are found in the mask."""
+        record = self.record
+        name = f"{HIDDEN}/{instances_name(record)}"
+        self._measure(instances=self.folder.path / name, overwrite=True)
+        made_with = record.files[record.outputs["table"]].made_with
+        self.folder.note_written(record, "instances", name, made_with)
+
+    def _check_agreement(self) -> None:
+        """Refuse a corrected mask whose corrections the corrected instances lack."""
+        record, options = self.record, self.record.settings.objects
+        mask, objects = (_open_labels(self.folder, record, kind, self.image) for kind in _OBJECTS)
+        leftovers: Labels = _Leftovers(mask, objects)
+        sizes = {key: value for key, value in options.items() if key in ("min_size", "split")}
+        is_covered = not any(
+            objects.read_ids(region, frame)[mask.read(region, frame) == 0].any()
+            for frame, region in mask.image.regions(_BLOCK_VOXELS)
         )
-        if is_changed and has_table and (was_killed or ledger.is_untouched(table)):
-            found.table.write(staging.staged["table"])
-            staging.publish()
-            ledger.note(table, ledger.made_with(table) or "")
-            logger.info("%s has changed, so %s is measured again.", file or ledger.mask, table.name)
-        elif is_changed and has_table:
-            note = (
-                "%s has been corrected, but %s was edited too and is kept. Delete it to renew it."
+        if not is_covered or self._measure_labels(leftovers, sizes).objects:
+            raise InputError(
+                f"{mask.image.name} and {objects.image.name} have been corrected in different "
+                f"ways. Make the same corrections in both, or move {objects.image.name} away to go "
+                "by the mask."
             )
-            logger.warning(note, file, table.name)
-        if is_changed and chosen.get("exclude_border") and file not in ("", ledger.mask):
-            logger.warning(
-                "%s lacks the objects that the border cuts, so this image's fractions and "
-                "densities now lack them too. To keep them, correct the mask or drop %s.",
-                file,
-                Option("exclude_border", True),
-            )
-        if is_changed:
-            _note_totals(ledger, found.totals, has_table)
-            ledger.corrected = file
-        ledger.totals, ledger.corrected_stamp = found.totals if has_table else {}, stamp
-        write_ledger(folder, name, ledger)
-    return is_changed
+
+    def _note_summary(self, found: Measurements | None) -> None:
+        summary = self.record.summary
+        summary["foreground_fraction"] = sum(self.record.fractions)
+        summary["objects"] = found and found.objects
+        if totals := self.record.totals:
+            summary["specks"] = totals["specks"]
+            summary["ridges"] = summary["ridges"] and {key: totals[key] for key in RIDGE_TOTALS}
 
 
-def _differs(totals: Mapping[str, Any], ledger: Ledger) -> bool:
-    """A copy that did not keep the files' times is no correction."""
-    before, key = ledger.totals, "mean_volume"
-    if key not in before:
-        # Without totals there is only the mask's own fraction, which may have further objects.
-        key = "objects" if ledger.run["objects"] else "volume_fraction"
-        before = ledger.summary | {"volume_fraction": ledger.summary["foreground_fraction"]}
-    is_same_count = before["objects"] in (None, totals["objects"])
-    return not (is_same_count and np.isclose(totals[key] or 0, before.get(key) or 0, 1e-9, 0))
+def _keys(table: Table) -> list[tuple[int, int]]:
+    """Return each row's frame and id."""
+    if "id" not in table.columns:
+        raise InputError(f"{table.title} has lost its column id. Put that back, or move it away.")
+    frames = table.numbers("frame") if "frame" in table.columns else np.zeros(len(table))
+    pairs = np.nan_to_num(np.column_stack([frames, table.numbers("id")])).astype(np.int64)
+    return [(frame, number) for frame, number in pairs.tolist()]
 
 
-def _note_totals(ledger: Ledger, totals: Mapping[str, Any], has_table: bool) -> None:
-    summary = ledger.summary
-    summary["foreground_fraction"] = totals["volume_fraction"]
-    if summary["objects"] is not None:
-        summary["objects"] = totals["objects"]
-    if has_table:
-        summary["specks"] = totals["specks"]
-        summary["ridges"] = summary["ridges"] and {key: totals[key] for key in RIDGE_TOTALS}
+def _rows_of(found: Measurements) -> dict[tuple[int, int], int]:
+    numbers = found.table["id"]
+    frames = found.table.get("frame", np.zeros_like(numbers))
+    return {key: row for row, key in enumerate(zip(frames.tolist(), numbers.tolist(), strict=True))}
+
+
+def _missing_rows(stored: Table, found: Measurements) -> list[tuple[int, int]]:
+    return sorted(_rows_of(found).keys() - set(_keys(stored)))
+
+
+def _lists_only(stored: Table, found: Measurements) -> bool:
+    """Whether each row of a table is one of the objects, with its size and its box."""
+    rows = list(map(_rows_of(found).get, _keys(stored)))
+    columns = (c for c in stored.columns if c in ("pixels", "voxels") or c.startswith("bbox_"))
+    return None not in rows and all(
+        np.array_equal(stored.numbers(column), found.table[column][np.array(rows, int)])
+        for column in columns
+        if column in found.table
+    )
+
+
+def _has_weights(stored: Table, found: Measurements) -> bool:
+    """Whether a table has the objects' weights for the border, which earlier releases lacked."""
+    if "border_weight" not in found.table:
+        return True
+    is_there = "border_weight" in stored.columns and len(stored) == len(found.table["id"])
+    return is_there and np.allclose(stored.numbers("border_weight"), found.table["border_weight"])

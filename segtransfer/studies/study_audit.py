@@ -6,7 +6,7 @@ one with few points or none, and so for any mean of images.
 """
 
 import logging
-import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -22,7 +22,7 @@ from segtransfer._types import Array, PathLike, Progress, no_progress
 from segtransfer._wording import Option
 from segtransfer.io.annotations.click_labels import number_labels
 from segtransfer.io.annotations.click_table import parse_table
-from segtransfer.io.annotations.labels import Labels, open_regions
+from segtransfer.io.annotations.labels import open_regions
 from segtransfer.io.annotations.questions import (
     check_questions,
     is_page,
@@ -30,19 +30,18 @@ from segtransfer.io.annotations.questions import (
     views_of,
     write_points,
 )
-from segtransfer.io.images.image import Image
-from segtransfer.io.images.opening import ImageSource, Opening, open_image
+from segtransfer.io.images.opening import ImageSource, Opening
 from segtransfer.io.outputs.display import Display
-from segtransfer.io.tables import write_table
-from segtransfer.jobs.record import digest, recorded_in
+from segtransfer.io.tables import find_column, write_table
+from segtransfer.jobs.record import digest
 from segtransfer.model.model import Model, load_model
 from segtransfer.quality import audit as of_image
 from segtransfer.quality.intervals import Answers, estimates
 from segtransfer.quality.strata import Audited, MaskAsScores, draw_weighted, systematic, take_census
-from segtransfer.studies.corrections import open_result
-from segtransfer.studies.ledger import model_copy
-from segtransfer.studies.results import StudyImage, finished_images, with_samples
-from segtransfer.studies.sample_sheet import find_column, likely_groups, likely_unit
+from segtransfer.studies.corrections import open_input, open_result
+from segtransfer.studies.records import Record
+from segtransfer.studies.sample_sheet import likely_groups, likely_unit
+from segtransfer.studies.study import Study, open_study
 from segtransfer.tiles.workers import default_workers, map_bounded
 
 logger = logging.getLogger(__name__)
@@ -142,75 +141,55 @@ def audit(
     folder, progress = Path(model), given.get("progress", no_progress)
     count, output = given.get("n", _USUAL_POINTS), given.get("output")
     of_image.check_request(count, output, given.get("answers"))
-    study = finished_images(folder)
+    study = open_study(folder, samples, [name for name in (by, unit) if name])
     with default_workers(given["workers"]) if "workers" in given else nullcontext():
         if "answers" in given:
-            return _estimate(folder, with_samples(study, samples), given["answers"], by, unit)
+            return _estimate(study, given["answers"], by, unit)
         if output is not None:
-            check_questions(output, count, [e.image for e in study], given.get("overwrite", False))
-        return _draw(folder, study, count, output, given.get("seed", 0), progress)
+            inputs = [record.image for record in study.images]
+            check_questions(output, count, inputs, given.get("overwrite", False))
+        return _draw(study, count, output, given.get("seed", 0), progress)
 
 
-def _class_names(study: Sequence[StudyImage]) -> list[str]:
-    if older := [entry.name for entry in study if not entry.ledger.run]:
-        raise InputError(
-            f"The folder does not record how {older[0]} was opened. Run the same batch again, "
-            "which adds that and leaves the masks as they are."
-        )
-    if len({tuple(entry.ledger.run["classes"]) for entry in study}) > 1:
+def _class_names(study: Study) -> list[str]:
+    if len({tuple(record.settings.classes) for record in study.images}) > 1:
         raise InputError("The images were segmented into different classes. Give each its folder.")
-    return study[0].ledger.run["classes"]
+    return study.images[0].settings.classes
 
 
-def _mask_of(folder: Path, entry: StudyImage, image: Image | None = None) -> Labels:
-    like = image or open_image(folder / entry.mask)
-    return open_result(folder, entry.ledger, like, entry.ledger.corrected or entry.mask)
-
-
-def _code(entry: StudyImage, sample: str) -> str:
+def _code(entry: Record, sample: str) -> str:
     """Stands for an image in a page, whose user must not learn the name."""
     return "image-" + digest([sample, entry.name])[:10]
 
 
 def _draw(
-    folder: Path,
-    study: Sequence[StudyImage],
-    count: int,
-    output: PathLike | None,
-    seed: int,
-    progress: Progress,
+    study: Study, count: int, output: PathLike | None, seed: int, progress: Progress
 ) -> of_image.AuditPoints:
-    names, random = _class_names(study), np.random.default_rng(seed)
-    copies = {entry.ledger.run["model"] for entry in study}
-    models = {
-        n: load_model(model_copy(folder, n)) for n in copies if model_copy(folder, n).exists()
-    }
-    expected = count / len(study)
-    counts = systematic(np.full(len(study), expected), random)[random.permutation(len(study))]
+    names, random, records = _class_names(study), np.random.default_rng(seed), study.images
+    copies = {record.settings.model: study.model(record) for record in records}
+    models = {name: load_model(path) for name, path in copies.items() if path}
+    expected = count / len(records)
+    counts = systematic(np.full(len(records), expected), random)[random.permutation(len(records))]
     wants_page = output is not None and is_page(output)
 
     def draw_in(number: int) -> list[dict[str, Any]]:
-        entry = study[number]
-        run = entry.ledger.run
-        if not Path(entry.image).exists() and not Path(entry.image).parent.is_file():
+        entry = records[number]
+        if (image := open_input(entry)) is None:
             raise InputError(
-                f"The image {entry.image} is not there any more. Run the batch again on the images "
-                "where they now are; it keeps their masks."
+                f"The image {entry.image} is not there any more, or has changed. Run the batch "
+                "again on the images where they now are; it keeps their masks."
             )
-        if run["within"] is True:
+        if (within := entry.settings.within) is True:
             raise InputError(
                 "The batch was limited to regions in an array. Give it a file of them."
             )
-        image = open_image(entry.image, **run["opening"])
-        mask, model = _mask_of(folder, entry, image), models.get(run["model"])
+        mask, model = open_result(study.store, entry, image), models.get(entry.settings.model)
         source: Any = MaskAsScores(image, mask)
         scale = max(image.spatial_shape[2] / _PIXELS_ACROSS, 1)
         if model is not None:
             source = model.segmenter(image, layers=("mask", "scores"))
             scale = source.resampled(0).scale
-        audited = Audited(
-            source, mask, open_regions(run["within"], image) if run["within"] else None
-        )
+        audited = Audited(source, mask, open_regions(within, image) if within else None)
         own_seed = int(np.random.default_rng([seed, number]).integers(2**62))
         census = take_census(audited, counts[number], own_seed, no_progress)
         points, strata, shares = draw_weighted(census, counts[number], own_seed)
@@ -230,14 +209,14 @@ def _draw(
         drawn += some
         progress("Drawing points", done, len(visited))
     drawn = [drawn[number] for number in random.permutation(len(drawn))]
-    sample = f"study-{digest([one['cells'] for one in drawn])[:8]}-{len(drawn)}"
+    sample = f"study-{digest([one['cells'] for one in drawn])[:8]}-of{len(records)}-{len(drawn)}"
     columns: dict[str, list[Any]] = {"image": [one["entry"].name for one in drawn]}
     t, z, y, x, strata, shares = map(list, zip(*(one["cells"] for one in drawn), strict=True))
-    shapes = np.max([entry.ledger.shape for entry in study], axis=0)
+    shapes = np.max([record.shape for record in records], axis=0)
     columns |= {axis: at for axis, at, n in (("t", t, shapes[0]), ("z", z, shapes[1])) if n > 1}
     columns |= {"y": y, "x": x, "sample": [sample] * len(drawn), "stratum": strata, "share": shares}
     columns["label"] = [None] * len(drawn)
-    shown = shown_classes(names, study[0].ledger.run["recipe"])
+    shown = shown_classes(names, records[0].settings.recipe)
     if output is not None and wants_page:
         blind = columns | {"image": [_code(one["entry"], sample) for one in drawn]}
         views = [one["views"] | {"where": ""} for one in drawn]
@@ -261,7 +240,11 @@ class StudyAnswers:
     fractions
         (images, classes) The masks' own fractions, the background's first.
     in_view
-        Per image, the share of it in the camera's field of view, or NaN if it is no such image.
+        Per image, the share of it that is neither a camera's rim nor blank.
+    has_density
+        The masks are of ridges, whose volume fraction is also called their ``density``.
+    skipped_in
+        Per image, how many of its points have no answer.
     """
 
     class_names: Sequence[str]
@@ -272,7 +255,16 @@ class StudyAnswers:
     truth: Array
     fractions: Array
     in_view: Array
-    skipped: int
+    has_density: bool
+    skipped_in: Array
+
+    @property
+    def skipped(self) -> int:
+        return int(self.skipped_in.sum())
+
+    def corrected_measure(self, of_images: Array, label: int, measure: str) -> Array:
+        """Return each image's corrected "volume_fraction" or "density", which are the same."""
+        return self.corrected(of_images / self.in_view, label) / self.in_view
 
     def _weights(self, of_images: Array) -> Array:
         """Return each point's part of a weighted mean of images.
@@ -310,21 +302,22 @@ class StudyAnswers:
 
         def of_class(label: int | None) -> dict[str, Any]:
             measures = pooled(of_images, label)
-            if not np.isnan(self.in_view).any():
-                wider = of_images / self.in_view
-                ends = pooled(wider, label)["volume_fraction"].items()
-                measures["density"] = {end: value * float(wider.sum()) for end, value in ends}
+            wider = of_images / self.in_view
+            ends = pooled(wider, label)["volume_fraction"].items()
+            for key in ("volume_fraction", "density") if self.has_density else ("volume_fraction",):
+                measures[key] = {end: value * float(wider.sum()) for end, value in ends}
             return measures
 
         whole, names = of_class(None), self.class_names
         classes = {n: of_class(k) if len(names) > 1 else whole for k, n in enumerate(names, 1)}
         counts = {"points": int(own.sum()), "images": int(np.count_nonzero(of_images))}
+        counts["skipped"] = int(self.skipped_in[of_images > 0].sum())
         return whole | {"classes": classes} | counts
 
 
-def read_study_answers(folder: Path, study: Sequence[StudyImage], sources: Any) -> StudyAnswers:
+def read_study_answers(study: Study, sources: Any) -> StudyAnswers:
     """Read answered points. One that is in several files counts once, with its last answer."""
-    names = _class_names(study)
+    names, records = _class_names(study), [*study.images, *study.failed]
     rows: dict[tuple[str, int, tuple[int, ...]], tuple[int, float, float]] = {}
     places: dict[str, dict[str, int]] = {}
     for source in sources if isinstance(sources, list | tuple) else [sources]:
@@ -345,17 +338,17 @@ def read_study_answers(folder: Path, study: Sequence[StudyImage], sources: Any) 
                     f"(background) to {len(names)} ({names[-1]}). Correct it."
                 )
             if sample not in places:
-                places[sample] = {_code(entry, sample): n for n, entry in enumerate(study)}
-                places[sample] |= {e.name.lstrip("0"): n for n, e in enumerate(study)}
-                places[sample] |= {entry.name: n for n, entry in enumerate(study)}
+                places[sample] = {_code(entry, sample): n for n, entry in enumerate(records)}
+                places[sample] |= {e.name.lstrip("0"): n for n, e in enumerate(records)}
+                places[sample] |= {entry.name: n for n, entry in enumerate(records)}
             number = places[sample].get(row.image or "")
             point = tuple(int(row.point.get(axis, 0)) for axis in "tzyx")
             if number is None or not all(
-                0 <= at < size for at, size in zip(point, study[number].ledger.shape, strict=True)
+                0 <= at < size for at, size in zip(point, records[number].shape, strict=False)
             ):
                 raise InputError(
-                    f"{row.where} lies in no image of {folder}. Give the folder from which the "
-                    "points were drawn, with all its images."
+                    f"{row.where} lies in no image of {study.folder}. Give the folder from which "
+                    "the points were drawn, with all its images."
                 )
             if label >= 0 or (sample, number, point) not in rows:
                 rows[sample, number, point] = (label, stratum, share)
@@ -365,6 +358,8 @@ def read_study_answers(folder: Path, study: Sequence[StudyImage], sources: Any) 
                 f"The sample {sample} has {size} points, so rows were removed or changed. Keep "
                 "every row, and leave a label empty to skip it."
             )
+        _check_coverage(study, sample, {key[1] for key in rows if key[0] == sample})
+    rows = {key: row for key, row in rows.items() if key[1] < len(study.images)}
     if not any(label >= 0 for label, *_ in rows.values()):
         raise InputError("No point has an answer. Fill in the label column, with 0 for background.")
     samples, images, points = map(np.array, zip(*rows, strict=True))
@@ -380,11 +375,10 @@ def read_study_answers(folder: Path, study: Sequence[StudyImage], sources: Any) 
 
     found = np.zeros(len(truth), np.int64)
     for number in np.unique(images):
-        mask = _mask_of(folder, study[number])
+        mask = open_result(study.store, records[number], open_input(records[number]))
         for row_number in np.flatnonzero(images == number):
             frame, *voxel = points[row_number].tolist()
             found[row_number] = mask.read(tuple(slice(at, at + 1) for at in voxel), frame).item()
-    fractions, in_view = zip(*(_fractions(folder, entry) for entry in study), strict=True)
     return StudyAnswers(
         names,
         images[kept],
@@ -392,30 +386,29 @@ def read_study_answers(folder: Path, study: Sequence[StudyImage], sources: Any) 
         shares[kept],
         found[kept],
         truth[kept],
-        np.array(fractions),
-        np.array(in_view),
-        int((~kept).sum()),
+        np.array([[1 - sum(record.fractions), *record.fractions] for record in study.images]),
+        np.array([record.share_in_view for record in study.images]),
+        all(record.settings.ridges and record.shape[1] == 1 for record in study.images),
+        np.bincount(images[~kept], minlength=len(study.images)),
     )
 
 
-def _fractions(folder: Path, entry: StudyImage) -> tuple[Array, float]:
-    """Return a mask's fraction of each class, and the share of the image that is in view."""
-    ledger, shares = entry.ledger, np.ones(1)
-    if (classes := len(ledger.run["classes"])) > 1:
-        mask, counts = _mask_of(folder, entry), np.zeros(classes + 1)
-        for frame, region in open_image(folder / entry.mask).regions(2**22):
-            counts += np.bincount(mask.read(region, frame).ravel(), minlength=classes + 1)
-        shares = counts[1:] / max(counts[1:].sum(), 1)
-    fraction, in_view = ledger.summary["foreground_fraction"], math.nan
-    if areas := recorded_in(folder / entry.mask).get("in_view"):
-        in_view = 1.0 if ledger.run["within"] else sum(areas) / math.prod(ledger.shape)
-    return np.r_[1 - fraction, fraction * shares], in_view
+def _check_coverage(study: Study, sample: str, images: set[int]) -> None:
+    """Refuse points that were drawn before some of the images came into the folder."""
+    *_, drawn_from, size = sample.split("-")
+    count = int(drawn_from[2:]) if re.fullmatch(r"of\d+", drawn_from) else len(study.images)
+    # With as many points as images each has one, unless its regions are empty.
+    lacking = [r for n, r in enumerate(study.images) if n not in images and not r.settings.within]
+    if len(study.images) > count or (lacking and int(size) >= count):
+        raise InputError(
+            f"{study.folder} has images that came after the points of {sample} were drawn, so "
+            "these do not stand for the study. Draw new points."
+        )
 
 
-def _estimate(
-    folder: Path, study: Sequence[StudyImage], sources: Any, by: str | None, unit: str | None
-) -> of_image.AuditResult:
-    answers, rows = read_study_answers(folder, study, sources), [entry.sample for entry in study]
+def _estimate(study: Study, sources: Any, by: str | None, unit: str | None) -> of_image.AuditResult:
+    answers, records = read_study_answers(study, sources), study.images
+    rows = [record.sample for record in records]
     columns = dict.fromkeys(column for row in rows for column in row)
     for name, column in {"by": by, "unit": unit}.items():
         if column and not find_column([*columns, "image", "name"], column):
@@ -426,8 +419,8 @@ def _estimate(
     by = find_column(columns, by) if by else likely_groups(rows)
     unit = find_column(columns, unit) if unit else likely_unit(columns)
     groups = np.array([row.get(by or "", "") for row in rows])
-    units = np.array([entry.sample.get(unit or "") or entry.name for entry in study])
-    volumes = np.array([entry.measured_volume for entry in study])
+    units = np.array([entry.sample.get(unit or "") or entry.name for entry in records])
+    volumes = np.array([entry.measured_volume for entry in records])
 
     def mean_of_units(members: Array) -> Array:
         index = np.unique(units, return_inverse=True)[1]
@@ -441,6 +434,7 @@ def _estimate(
     }
     for group in (group for group, result in results.items() if result is None):
         logger.warning("No point of %s has an answer. Answer more of the points.", group)
-    whole = answers.result(mean_of_units(np.ones(len(study), bool))) or {}
+    whole = answers.result(mean_of_units(np.ones(len(records), bool))) or {}
     by_group = {group: result for group, result in results.items() if result}
-    return of_image.AuditResult(whole, skipped=answers.skipped, by=by, groups=by_group)
+    failed = [record.name for record in study.failed]
+    return of_image.AuditResult(whole, failed=failed, by=by, groups=by_group)

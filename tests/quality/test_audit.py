@@ -148,3 +148,11 @@ def test_a_huge_volume_is_surveyed_in_blocks(em_model, em, monkeypatch):
     monkeypatch.setattr(strata, "_SAMPLED_BLOCKS", 12)
     points = audit(em_model, em.open(Endless()), n=50)
     assert len(points["x"]) == 50 and max(points["z"]) > 1000 and max(points["share_error"]) > 0.02
+
+
+def test_swapped_classes_are_errors_in_the_scores_of_all_classes():
+    found, ones = np.repeat([0, 1, 2], 20), np.ones(60, bool)
+    design = (ones, found, ones / 3, ones * 0.0)
+    result = estimates(Answers(*design, found, np.array([0, 2, 1])[found], ones, ones), None)
+    assert [result[key]["estimate"] for key in MEASURES] == pytest.approx([2 / 3, 0, 0, 0])
+    assert result["precision"]["high"] < 0.2

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from segtransfer import InputError, open_image
 from segtransfer.io.annotations.labels import open_labels
 from segtransfer.studies.image_list import _distinct_names, list_inputs
+from segtransfer.studies.records import Record
 from segtransfer.studies.report import write_pictures
 
 
@@ -63,8 +64,8 @@ def test_a_thumbnail_keeps_thin_lines_and_survives_nan():
     image[:50] = np.nan
     mask = np.zeros(image.shape, np.uint8)
     mask[301] = 1
-    thumbnail, _ = write_pictures(Path(), "a", open_image(image), open_labels(mask))
-    picture = PIL.Image.open(io.BytesIO(thumbnail))
+    write_pictures(Path(), record := Record("a", "", "done"), open_image(image), open_labels(mask))
+    picture = PIL.Image.open(io.BytesIO(record.thumbnail))
     red, green, _ = np.moveaxis(np.asarray(picture, float), -1, 0)
     assert picture.width <= 720
     assert abs((green - red)[:, picture.width // 2 :].mean(axis=1).argmax() - 100) <= 1

@@ -57,7 +57,8 @@ def test_the_tables_join_on_name_and_hold_all_totals(study):
     summary, objects = pd.read_csv("out/summary.csv"), pd.read_csv("out/objects.csv")
     assert len(objects.merge(summary, on=["name", "animal", "group"])) == summary["objects"].sum()
     totals = measure("out/sharp0_mask.tif", ridges=True).totals
-    del totals["classes"]
+    del totals["classes"], totals["why_empty"]
+    totals = {key: value for key, value in totals.items() if value is not None}
     row = summary.set_index("name").loc["sharp0"]
     assert {key: row[key] for key in totals} == pytest.approx(totals)
 
@@ -74,15 +75,14 @@ def test_a_summary_that_r_saved_keeps_its_columns_and_its_failure(study, again):
     assert "1 failed" in Path("out/report.html").read_text("utf-8")
 
 
-def test_a_correction_reaches_the_tables_and_overwrite_undoes_it(study, again, caplog):
+def test_a_correction_reaches_the_tables_and_overwrite_undoes_it(study, again):
     path, before = (
         Path("out/sharp1_instances.tif"),
         pd.read_csv("out/summary.csv", index_col="name"),
     )
     objects = tifffile.imread(path)
     tifffile.imwrite(path, np.where(objects == 1, 0, objects))
-    assert any("Run the batch again" in warning for warning in compare("out").warnings)
-    again("eyes/sharp1.tif")
+    compare("out")
     row = pd.read_csv("out/summary.csv", index_col="name").loc["sharp1"]
     assert row["objects"] == objects.max() - 1
     assert row["volume_fraction"] == pytest.approx((objects > 1).mean())
