@@ -1,13 +1,14 @@
 """How right and how quick a comparison of groups is.
 
-    python benchmarks/studies.py level [--runs 2000]
+    python benchmarks/studies.py level|visits [--runs 2000]
     python benchmarks/studies.py scale
     python benchmarks/studies.py blurred EPFL_MODEL [--runs 100]
 
-level simulates experiments with four animals a group. scale compares a study of 1,000 photographs
-and a million objects, beside pandas and SciPy by hand, and opens its report in Chromium. blurred
-sets EPFL's test stack against a blurred copy of itself, with simulated answers to the audit; its
-model is one that was fitted to epfl/train, and SEGTRANSFER_DATA names the data.
+level simulates experiments with four animals a group, and visits equal groups with drop-outs. scale
+compares a study of 1,000 photographs and a million objects, beside pandas and SciPy by hand, and
+opens its report in Chromium. blurred sets EPFL's test stack against a blurred copy of itself, with
+simulated answers to the audit; its model is one that was fitted to epfl/train, and SEGTRANSFER_DATA
+names the data.
 """
 
 import argparse
@@ -26,11 +27,11 @@ import numpy as np
 import pandas as pd
 import tifffile
 from scipy import ndimage, stats
+from segtransfer.studies.ledger import read_ledger, write_ledger
 
 from segtransfer import audit, compare, open_image, run_batch
 from segtransfer.examples import vessels
 from segtransfer.model.segmenter import Segmenter
-from segtransfer.studies.ledger import read_ledger, write_ledger
 
 TESTS = Path(__file__).resolve().parents[1] / "tests" / "studies"
 BY_HAND = """
@@ -41,14 +42,15 @@ scipy.stats.ttest_ind(means["a"], means["b"], equal_var=False)
 
 
 def level(runs):
-    experiments = runpy.run_path(str(TESTS / "test_compare.py"))["experiments"]
+    made = runpy.run_path(str(TESTS / "comparing" / "test_statistics.py"))
+    experiments, columns = made["experiments"], made["columns"](50)
     print("| true difference | found | covered | Welch on animals | t-test on objects |")
     print("|---" * 5 + "|")
     for effect in (0, 2):
         rows = []
         for seed in range(runs // 50):  # each with its own numbers of images and objects
             objects = experiments(50, effect, seed=seed)
-            table = compare(objects).table
+            table = compare(objects, measures=columns).table
             values = objects.drop(columns="image").set_index(["group", "animal"])
             peers = (
                 stats.ttest_ind(v.loc["treated"], v.loc["control"], equal_var=False).pvalue < 0.05
@@ -57,6 +59,21 @@ def level(runs):
             is_covered = (table["low"] < effect) & (table["high"] > effect)
             rows.append(np.mean([table["p"] < 0.05, is_covered, *peers], axis=1))
         print(f"| {effect} | " + " | ".join(f"{share:.1%}" for share in np.mean(rows, 0)) + " |")
+
+
+def visits(runs):
+    made = runpy.run_path(str(TESTS / "comparing" / "test_statistics.py"))
+    columns, rows = made["columns"](50), []
+    for seed in range(runs // 50):  # each with its own drop-outs
+        objects = made["visits"](50, seed=seed)
+        table = compare(objects, by="group,week", measures=columns).table
+        averaged = compare(objects, average="week", measures=columns).table
+        is_change, differs = table["change_from"] != "", table["p"] < 0.05
+        rows.append(
+            [differs[~is_change].mean(), differs[is_change].mean(), (averaged["p"] < 0.05).mean()]
+        )
+    print("| at a visit | in a change | with visits averaged |\n" + "|---" * 3 + "|")
+    print("| " + " | ".join(f"{share:.1%}" for share in np.mean(rows, 0)) + " |")
 
 
 def make_large_study(images=1000, objects=1000):
@@ -138,7 +155,7 @@ def blurred(model, runs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=["level", "scale", "blurred", "make"])
+    parser.add_argument("part", choices=["level", "visits", "scale", "blurred", "make"])
     parser.add_argument("model", nargs="?", type=lambda path: Path(path).resolve())
     parser.add_argument("--runs", type=int)
     options = parser.parse_args()
@@ -147,6 +164,8 @@ def main():
         make_large_study()
     elif options.part == "level":
         level(options.runs or 2000)
+    elif options.part == "visits":
+        visits(options.runs or 2000)
     else:
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             scale() if options.part == "scale" else blurred(options.model, options.runs or 100)

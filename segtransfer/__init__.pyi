@@ -17,8 +17,8 @@ from .model.model import load_model as load_model
 from .model.training import train as train
 from .quality.evaluate import evaluate as evaluate
 from .studies.batch import run_batch as run_batch
-from .studies.compare import Comparison as Comparison
-from .studies.compare import compare as compare
+from .studies.comparing.compare import Comparison as Comparison
+from .studies.comparing.compare import compare as compare
 from .studies.image_list import list_inputs as list_inputs
 from .studies.results import Outcome as Outcome
 from .studies.study_audit import audit as audit

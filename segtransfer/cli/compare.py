@@ -13,7 +13,10 @@ from segtransfer.cli.text import print_json, print_rows
 
 class _Flags:
     samples: options.Samples = None
-    by: options.By = None
+    by: Annotated[
+        str | None,
+        option("COLUMN", "The column of the groups; by default group. group,visit adds visits."),
+    ] = None
     unit: options.Unit = None
     measures: Annotated[
         list[str] | None,
@@ -32,8 +35,13 @@ class _Flags:
         str | None, option("GROUP", "The group to compare with; by default control, or the first.")
     ] = None
     paired: Annotated[
-        bool, flag("--paired/--no-paired", "Pair the units that are in two groups, or not.")
-    ] = True
+        bool | None,
+        flag("--paired/--no-paired", "Whether equal names in two groups are the same animal."),
+    ] = None
+    average: Annotated[
+        list[str] | None,
+        option("COLUMN", "A column such as visit, to average over within each animal."),
+    ] = None
     keep_cut: Annotated[
         bool, flag("--keep-cut", "Take objects that the border cuts as they were measured.")
     ] = False
@@ -55,8 +63,8 @@ def compare(
     """Compare groups, with the animal or patient as the unit.
 
     Each group is set against the reference, with the difference of their means, its 95 % interval
-    and a p-value. Units that are in both groups are paired. With one unit in a group there is no
-    test. The figures (SVG and PDF) and the tables (CSV) are written beside the page.
+    and a p-value. With --by group,visit that is done at each visit, and for the change from the
+    first. The figures (SVG and PDF) and the tables (CSV) are written beside the page.
     """
     import segtransfer
     from segtransfer.cli.session import session

@@ -4,6 +4,8 @@ import math
 import re
 from typing import Any
 
+from segtransfer.measuring.kinds import total_measure
+
 _UNIT = re.compile(r"(.*?)_(per_)?(um|px)([23]?)")
 _POWERS = {1: "", 2: "²", 3: "³"}
 FRACTIONS = ("foreground_fraction", "volume_fraction", "density")
@@ -38,16 +40,13 @@ MEANINGS = {
 
 
 def measure_label(key: str, unit: str | None = None, dims: int = 3) -> str:
-    """Spell a column with its unit, as in ``mean width (µm)``. A fraction is shown in per cent."""
-    powers = {"volume": dims, "measured_volume": dims, "length": 1, "mean_width": 1}
-    powers |= {"number_per_volume": -dims, "length_density": 1 - dims}
-    powers |= {"mean_volume": dims, "corrected_mean_volume": dims, "corrected_mean_length": 1}
-    powers |= {"corrected_mean_surface": dims - 1, "corrected_mean_feret": 1}
-    name, power = key, powers.get(key, 0) if unit else 0
+    """Spell a total or a column with its unit, as in ``mean width (µm)``. Fractions are in %."""
+    name, power = key, 0
     if match := _UNIT.fullmatch(key):
         name, unit, power = match[1], match[3], int(match[4] or 1) * (-1 if match[2] else 1)
-    elif dims == 2 and key in MEANINGS:
-        name = key.replace("volume", "area")
+    elif total := total_measure(key, dims):
+        power = total.power if unit else 0
+        name = key.replace("volume", "area").replace("surface", "perimeter") if dims == 2 else key
     name = {"density": "vessel density"}.get(name, name).replace("_", " ")
     if key in FRACTIONS:
         return f"{name} (%)"

@@ -1,0 +1,92 @@
+"""Allow for the masks' own errors: correct what an audit can, and test nothing that they bias."""
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from segtransfer._errors import InputError
+from segtransfer._wording import Option
+from segtransfer.studies.comparing.design import CELL
+from segtransfer.studies.comparing.observations import Observations
+from segtransfer.studies.likeness import unsuited
+from segtransfer.studies.records import Record
+from segtransfer.studies.study_audit import read_study_answers
+
+_FRACTIONS = ("volume_fraction", "density")
+
+
+def correct_fractions(found: Observations, sources: Any) -> None:
+    """Replace the masks' fractions by the audit's, and note its figures for each group."""
+    assert found.study is not None
+    fractions = [one for one in found.series if one.measure in _FRACTIONS]
+    if not fractions:
+        raise InputError(
+            "An audit corrects only volume_fraction and density. Add one of them to %s, or leave "
+            "out %s.",
+            *(Option("measures"), Option("answers")),
+        )
+    answers = read_study_answers(found.study, sources)
+    names, count = list(answers.class_names), len(found.study.images)
+    found.skipped_points = answers.skipped
+    cells = fractions[0].images.dropna(subset="value").groupby(CELL)
+    for key in product(found.design.visits, found.design.groups):
+        if key not in cells.groups:
+            continue
+        own, cell = cells.get_group(key), found.design.cell_name(*key)
+        weights = np.zeros(count)
+        weights[own.index] = own["weight"] / own.groupby("unit")["weight"].transform("sum")
+        weights /= weights.sum()
+        found.audit[cell] = answers.result(weights)
+        if found.audit[cell] is None:
+            raise InputError(f"No point of the group {cell} has an answer. Answer more of them.")
+        for one in fractions:
+            labels = [n for n, name in enumerate(names, 1) if one.class_name in (name, "")]
+            values = np.sum([answers.corrected_measure(weights, n, one.measure) for n in labels], 0)
+            one.images.loc[own.index, "value"] = values[own.index]
+            one.is_corrected = True
+
+
+def leave_out_biased(found: Observations) -> None:
+    """Masks that err more in one group make it differ, in every measure that is not corrected."""
+    uncorrected = [one for one in found.series if not one.is_corrected]
+    judged = _judged_images(found)
+    found.warnings += unsuited(judged, "group")[:1]
+    at_visits = (
+        [one for one in judged if one.sample["visit"] == visit] for visit in found.design.visits
+    )
+    if unequal := [remark for some in at_visits for remark in unsuited(some, "group")[1:]]:
+        advice = f"{unequal[0]} To leave an image out, empty its {found.design.columns.by}."
+        found.drop(uncorrected, "the masks are not equally good in all groups", advice)
+    elif score := _unequal_score(found):
+        found.drop(
+            uncorrected,
+            f"the audit shows that the masks' {score} differs between the groups",
+            "Adapt the model with clicks from every group, and run the batch again.",
+        )
+
+
+def _judged_images(found: Observations) -> list[Record]:
+    """Return a record of whether the model suits each image, also for a summary with no folder."""
+    suits = found.totals.get("model_suits", pd.Series(dtype=float)).dropna()
+    if found.records:
+        rows = zip(found.images.index, found.records, strict=True)
+        suits = pd.Series({row: one.summary.get("model_suits") for row, one in rows}).dropna()
+    images = found.images.loc[suits.index].to_dict("index")
+    return [
+        Record(image["name"], "", "done", sample=image, summary={"model_suits": suits[row]})
+        for row, image in images.items()
+    ]
+
+
+def _unequal_score(found: Observations) -> str | None:
+    """Return precision or recall if a group's interval of it misses the reference's at a visit."""
+    design = found.design
+    for visit, group in product(design.visits, design.groups[1:]):
+        cells = [design.cell_name(visit, name) for name in (design.groups[0], group)]
+        for score in ("precision", "recall") if found.audit.keys() >= set(cells) else ():
+            ends = [found.audit[cell][score] for cell in cells]
+            if max(end["low"] for end in ends) > min(end["high"] for end in ends):
+                return score
+    return None

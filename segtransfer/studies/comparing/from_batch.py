@@ -1,0 +1,109 @@
+"""Gather a batch's measures from its folder, with what its records say of how they were made."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from segtransfer._errors import InputError
+from segtransfer._wording import Option
+from segtransfer.io.faults import listed
+from segtransfer.io.tables import check_names, find_column, read_table
+from segtransfer.io.tables.names import blank_runs
+from segtransfer.measuring.kinds import class_shape, column_measure, usual_columns
+from segtransfer.studies.comparing.design import Request, find_columns
+from segtransfer.studies.comparing.image_totals import total_key, total_series, usual_total_columns
+from segtransfer.studies.comparing.object_means import BORDER_COLUMNS, object_series
+from segtransfer.studies.comparing.observations import Observations, observe
+from segtransfer.studies.likeness import unlike_scales, unlike_settings
+from segtransfer.studies.records import Record
+from segtransfer.studies.results import SUMMARY
+from segtransfer.studies.study import Study, are_same_sizes, open_study
+
+_MOST_LISTED = 80  # measures to choose from
+
+
+def from_batch(folder: Path, sheet: Any, request: Request) -> Observations:
+    """A measure is one of the images' totals, or else a column of their objects."""
+    study = open_study(folder, sheet, [*request.by, *filter(None, [request.unit])])
+    rows = [
+        {"name": record.name} | record.sample | {"image": record.name} for record in study.images
+    ]
+    samples = pd.DataFrame(rows).fillna("")
+    columns = find_columns(list(samples), request)
+    for column in (name for name in columns.names if not samples[name].equals(samples["image"])):
+        _check_stored(list(samples[column]), column)
+    found = observe(samples, "image", columns, request)
+    add_records(found, study, [study.images[number] for number in found.images.index])
+    totals = pd.DataFrame([record.values for record in found.records], found.images.index)
+    totals["measured_volume"] = [record.measured_volume for record in found.records]
+    found.totals = totals.apply(pd.to_numeric, errors="coerce")
+
+    of_totals = [find_column(found.totals, name) for name in request.measures]
+    needs_objects = not all(of_totals) or not (request.measures or "ridge" in found.shapes.values())
+    path = study.objects() if needs_objects else None
+    table = read_table(path, ["name"]) if path else None
+    of_objects = [c for c in table.columns if c not in samples] if table is not None else []
+    available = [*(c for c in found.totals if total_key(found, c)), *of_objects]
+    chosen = chosen_measures(request.measures, available, can_add_table=table is None)
+    if not chosen:
+        chosen = usual_total_columns(found) + usual_columns(of_objects, "compact")
+    if table is not None and (wanted := [c for c in chosen if c not in found.totals]):
+        table.load(["name", "class", *wanted, *set(BORDER_COLUMNS) & set(table.columns)])
+        places = {name: row for row, name in found.images["name"].items()}
+        objects = pd.DataFrame({"row": table.text("name"), "class": table.text("class")})
+        objects = objects.assign(row=objects["row"].map(places)).dropna().astype({"row": int})
+    for column in chosen:
+        if column in found.totals:
+            found.series += total_series(found, column)
+        elif table is not None:
+            found.series += object_series(found, table, objects, column, request)
+    return found
+
+
+def _check_stored(cells: Sequence[str], column: str) -> None:
+    """A batch stores its sheet's columns without knowing which of them name groups or animals."""
+    check_names(cells, column, "The sample sheet")
+    if blank_runs(cells) and 2 * cells.count("") >= len(cells):
+        raise InputError(
+            "Half of the images or more have no %s, as merged cells leave it. Give the sample "
+            "sheet with %s, filled in every row.",
+            *(column, Option("samples")),
+        )
+
+
+def add_records(found: Observations, study: Study, records: Sequence[Record]) -> None:
+    """Refuse images that were not measured alike, and note what else their records tell."""
+    if refusal := unlike_settings(records):
+        raise refusal
+    first = max(records, key=lambda record: bool(record.totals))
+    found.study, found.records = study, list(records)
+    found.unlike_scales = unlike_scales(records)
+    sizes = [record.pixel_nm for record in records]
+    found.has_unlike_pixels = any(size and not are_same_sizes(size, sizes[0]) for size in sizes)
+    found.dims = [
+        record.totals.get("dimensions", 3 if record.shape[1] > 1 else 2) for record in records
+    ]
+    found.length_unit = "um" if first.pixel_nm else "px"
+    found.shapes = {name: class_shape(first.values, name) for name in first.settings.classes}
+    found.leave_out(
+        "image",
+        [record.name for record in study.failed],
+        "the batch failed",
+        f"{SUMMARY} has the errors.",
+    )
+
+
+def chosen_measures(
+    names: Sequence[str], available: Sequence[str], *, can_add_table: bool = False
+) -> list[str]:
+    """Return the columns that the user named, as they are spelled among those available."""
+    columns = {name: find_column(available, name) for name in names}
+    for name in (name for name, column in columns.items() if column is None):
+        measures = (c for c in available if not (m := column_measure(c)) or m.kind != "label")
+        advice = f" A batch measures more with {Option('table', True)}." if can_add_table else ""
+        raise InputError(
+            f"There is no measure {name!r}. Choose from: {listed(measures, _MOST_LISTED)}.{advice}"
+        )
+    return list(dict.fromkeys(filter(None, columns.values())))

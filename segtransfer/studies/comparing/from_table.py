@@ -1,0 +1,169 @@
+"""Gather measures from a table of objects, which may be another program's, or from a summary."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from segtransfer._errors import InputError
+from segtransfer._wording import Option
+from segtransfer.io.faults import listed
+from segtransfer.io.tables import Table, find_column, read_table
+from segtransfer.measuring.kinds import ClassShape, column_measure, usual_columns
+from segtransfer.studies.comparing.design import Columns, Request, find_columns, is_design_column
+from segtransfer.studies.comparing.from_batch import add_records, chosen_measures
+from segtransfer.studies.comparing.from_summary import add_summary, is_summary
+from segtransfer.studies.comparing.image_totals import total_series, usual_total_columns
+from segtransfer.studies.comparing.object_means import BORDER_COLUMNS, object_series
+from segtransfer.studies.comparing.observations import Observations, observe
+from segtransfer.studies.comparing.visits import words_of
+from segtransfer.studies.records import HIDDEN
+from segtransfer.studies.results import COMBINED, OWN_COLUMNS, SUMMARY
+from segtransfer.studies.sample_sheet import IMAGE_COLUMNS, likely_unit, read_sheet, sheet_spacing
+from segtransfer.studies.study import Study, open_study
+
+_CLASS_COLUMNS = ("class", "class_name", "classification")
+# Numbers that say which object it is, or where. They are tested only if the user names them.
+_NO_MEASURE = re.compile(
+    r"(b?[xyz]m?|t|n|no|nr|index|unnamed|label|object|roi|cell|eye|slice|section|field|frame|"
+    r"channel|ch|batch|replicate|experiment|cohort|dose|body ?weight|pixel size.*|spacing|"
+    r"magnification)( (no|number|px|um|μm|nm))?"
+    r"|(.* )?id|.*\b(centroid|center|centre|position|location|bbox)\b.*"
+)
+
+
+def from_table(source: Any, sheet: Any, request: Request) -> Observations:
+    """Groups and units are columns of the table, or of a sheet of its images."""
+    study = _study_of(Path(source)) if isinstance(source, str | os.PathLike) else None
+    table = read_table(source, [*IMAGE_COLUMNS, *request.by, *request.measures])
+    image = _image_column(table, has_sheet=sheet is not None)
+    rows, columns = _read_design_columns(table, image, sheet, request)
+    keys = list(dict.fromkeys([image or columns.unit, *columns.names]))
+    failed = rows[table.text("status")[rows.index] == "failed"] if is_summary(table) else rows[:0]
+    rows = rows.drop(failed.index)
+    found = observe(rows.drop_duplicates(), keys[0], columns, request)
+    spacings = map(sheet_spacing, rows.loc[found.images.index].to_dict("records"))
+    found.has_unlike_pixels = len(set(spacings)) > 1
+    records = {record.name: record for record in study.images} if study else {}
+    if study and set(found.images["name"]) <= records.keys():
+        add_records(found, study, [records[name] for name in found.images["name"]])
+    else:
+        found.leave_out("image", failed[keys[0]], "the batch failed")
+
+    firsts = rows.index.to_series().groupby([rows[key] for key in keys]).transform("first")
+    objects = pd.DataFrame({"row": firsts[firsts.isin(found.images.index)]})
+    kind = table.find(*_CLASS_COLUMNS)
+    objects["class"] = rows[kind] if kind and kind not in (*keys, *request.average) else ""
+    available = [column for column in table.columns if column not in keys]
+    chosen = chosen_measures(request.measures, available)
+    if is_summary(table):
+        add_summary(found, table)
+        chosen = chosen or usual_total_columns(found)
+    else:
+        _add_classes(found, table, list(objects["class"].unique()))
+    for column in chosen or _usual_columns(table, available, objects["row"], found):
+        if column in found.totals:
+            found.series += total_series(found, column)
+        else:
+            found.series += object_series(found, table, objects, column, request)
+    return found
+
+
+def _study_of(path: Path) -> Study | None:
+    """Opening a batch's folder brings its own two tables up to date."""
+    if path.name not in (COMBINED, SUMMARY) or not (path.parent / HIDDEN).is_dir():
+        return None
+    study = open_study(path.parent)
+    if path.name == COMBINED:
+        study.objects()
+    return study
+
+
+def _image_column(table: Table, *, has_sheet: bool) -> str | None:
+    """In our tables the column name is an image's, but in others it is usually an object's."""
+    if is_summary(table) or "touches_border" in table.columns:
+        return table.find("name", "image")
+    return table.find(*(name for name in IMAGE_COLUMNS if has_sheet or name != "name"))
+
+
+def _read_design_columns(
+    table: Table, image: str | None, sheet: Any, request: Request
+) -> tuple[pd.DataFrame, Columns]:
+    """Return, for each row and in the sheet's order, the columns that are not measures as text."""
+    described = [
+        column
+        for column in table.columns
+        if column not in request.measures
+        and not (column_measure(column) or column in OWN_COLUMNS)
+        and (is_design_column(column) or not table.is_numeric(column))
+    ]
+    given = [*request.by, *request.average, *filter(None, [request.unit])]
+    named = (table.find(name) for name in [*given, *_CLASS_COLUMNS])
+    texts = list(
+        dict.fromkeys(filter(None, [image, likely_unit(table.columns), *described, *named]))
+    )
+    numbers = [*(request.measures or usual_columns(table.columns, "compact")), *BORDER_COLUMNS]
+    table.load([*texts, *filter(None, map(table.find, numbers))])
+    if not len(table):
+        raise InputError(f"{table.title} has no rows. Give a table with one row for each object.")
+    of_sheet = pd.DataFrame()
+    if sheet is not None:
+        if image is None:
+            raise InputError(
+                f"{table.title} has no column image, by which to join the sample sheet."
+            )
+        names = list(dict.fromkeys(table.filled(image)))
+        found = read_sheet(sheet, {name: name for name in names}, names, given)
+        of_sheet = pd.DataFrame.from_dict(found, "index")
+    own = [column for column in table.columns if not find_column(of_sheet, column)]
+    columns = find_columns([*own, *of_sheet], request)
+    others = (column for column in texts if column in own and column not in (image, *columns.names))
+    cells = {column: table.text(column) for column in others}
+    if image:
+        cells[image] = table.filled(image)
+    cells |= {
+        column: table.names(column) for column in columns.names if column in own and column != image
+    }
+    rows = pd.DataFrame(cells, dtype=object)
+    if sheet is None:
+        return rows, columns
+    order = {name: number for number, name in enumerate(of_sheet.index)}
+    rows = rows.join(of_sheet.drop(columns=image, errors="ignore"), on=image)
+    return rows.sort_values(image, key=lambda names: names.map(order), kind="stable"), columns
+
+
+def _add_classes(found: Observations, table: Table, names: Sequence[str]) -> None:
+    has_ridges = "touches_border" in table.columns and "branch_points" in table.columns
+    shape: ClassShape = "ridge" if has_ridges else "compact"
+    found.shapes = {name: found.shapes.get(name, shape) for name in names}
+    if found.study:
+        return
+    sizes = usual_columns(table.columns, "compact")
+    found.dims = [int(size[-1]) for size in sizes] or [2]
+    if "touches_border" in table.columns and len({size[-3:-1] for size in sizes}) > 1:
+        found.unlike_scales = "Some images have a pixel size and others have none."
+
+
+def _usual_columns(
+    table: Table, available: Sequence[str], rows: pd.Series, found: Observations
+) -> list[str]:
+    """Return the objects' size, or else the only column that can be a measure."""
+    if sizes := usual_columns(available, "compact"):
+        return sizes
+    numeric = [column for column in available if table.is_numeric(column)]
+    likely = [c for c in numeric if not (is_design_column(c) or _NO_MEASURE.fullmatch(words_of(c)))]
+    table.load(likely)
+    # What is the same for all objects of an animal, such as its weight, is no measure of them.
+    units = found.images.groupby(["group", "unit"]).ngroup()[rows].to_numpy()
+    if len(set(units)) < len(units):
+        values = pd.DataFrame({column: table.numbers(column)[rows.index] for column in likely})
+        likely = [c for c in likely if values[c].groupby(units).nunique().max() > 1]
+    if len(likely) == 1:
+        return likely
+    raise InputError(
+        "%s does not show which column is to be compared. Give %s one of: %s.",
+        *(table.title, Option("measures"), listed(likely or numeric or available, 30)),
+    )

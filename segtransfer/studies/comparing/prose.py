@@ -1,0 +1,119 @@
+"""The findings in words: as rows for people, and as a plain sentence for each difference."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from segtransfer._wording import counted
+from segtransfer.studies.comparing.design import Design
+from segtransfer.studies.comparing.findings import STAGE, Findings
+from segtransfer.studies.wording import number_text
+
+_LEVEL = 0.05
+_MOST_ROWS_SHOWN = 2000
+_MOST_SENTENCES = 8
+
+
+def with_and(words: Iterable[str]) -> str:
+    *others, last = dict.fromkeys(words)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def p_text(p: float) -> str:
+    return "" if pd.isna(p) else "< 0.0001" if p < 0.0001 else f"{p:#.2g}"
+
+
+def p_statement(row: Any, is_adjusted: bool) -> str:
+    """Spell the p-value to judge by, which among several tests is Holm's."""
+    name, text = ("Holm's p", p_text(row["p_holm"])) if is_adjusted else ("p", p_text(row["p"]))
+    return f"{name} {text}" if text.startswith("<") else f"{name} = {text}"
+
+
+def stage_name(design: Design, visit: str, change_from: str = "") -> str:
+    """Spell a visit, or the change to it."""
+    if change_from:
+        return f"change from {design.visit_name(change_from)} to {design.visit_name(visit)}"
+    return design.visit_name(visit) if visit else ""
+
+
+def comparison_rows(findings: Findings) -> list[list[str]]:
+    """Return the comparisons with a header, or if there are none, the groups."""
+    if not len(findings.table):
+        return value_rows(findings, findings.groups)
+    design = findings.design
+    rows = [["measure", *_visit_title(design), "group", "mean", "reference", "mean"]]
+    rows[0] += ["difference (95 % interval)", "p", "Holm's p", "units", "test"]
+    for row in findings.table.to_dict("records"):
+        series = findings.series_of(row)
+        keys = ("mean", "reference_mean", "difference", "low", "high")
+        mean, other, change, low, high = (number_text(row[key] * series.factor) for key in keys)
+        rows.append(
+            [
+                series.title,
+                *_visit_cell(design, row),
+                *(row["group"], mean, row["reference"], other),
+                f"{change} ({low} to {high})" if low else change,
+                *(p_text(row["p"]), p_text(row["p_holm"])),
+                f"{row['units']} and {row['reference_units']}",
+                f"none: {row['reason']}" if row["reason"] else row["test"],
+            ]
+        )
+    return rows
+
+
+def value_rows(findings: Findings, table: pd.DataFrame) -> list[list[str]]:
+    """Return the start of a table of groups, units or images, with a header."""
+    design = findings.design
+    columns = [column for column in table if column not in ("measure", "class", "weight", *STAGE)]
+    titles = {"unit": design.columns.unit, "group": design.columns.by, "name": "image"}
+    rows = [["measure", *_visit_title(design), *(titles.get(c, c) for c in columns)]]
+    for row in table.head(_MOST_ROWS_SHOWN).to_dict("records"):
+        series = findings.series_of(row)
+        for key in row.keys() & {"value", "sd", "low", "high"}:
+            row[key] *= series.factor
+        cells = (number_text(row[column]) for column in columns)
+        rows.append([series.title, *_visit_cell(design, row), *cells])
+    return rows
+
+
+def _visit_title(design: Design) -> list[str]:
+    return [design.columns.visit] if design.columns.visit else []
+
+
+def _visit_cell(design: Design, row: Any) -> list[str]:
+    return [stage_name(design, row["visit"], row.get("change_from", ""))] if row["visit"] else []
+
+
+def result_sentences(findings: Findings) -> list[str]:
+    """Say what each test found. Of many, those that found no difference are only counted."""
+    tested = findings.table.dropna(subset="p")
+    if len(tested) <= _MOST_SENTENCES:
+        return [_sentence(findings, row) for row in tested.to_dict("records")]
+    found = tested[tested["p_holm"] < _LEVEL]
+    shown = found.nsmallest(_MOST_SENTENCES, "p_holm").sort_index()
+    summary = (
+        f"Of {counted(len(tested), 'test')}, {len(found)} showed a difference at Holm's p < 0.05."
+    )
+    if len(shown) < len(found):
+        summary += f" These are the {len(shown)} with the smallest p."
+    return [summary, *(_sentence(findings, row) for row in shown.to_dict("records"))]
+
+
+def _sentence(findings: Findings, row: Any) -> str:
+    series, design = findings.series_of(row), findings.design
+    stage = stage_name(design, row["visit"], row["change_from"])
+    subject = f"{series.title}, {stage}" if stage else series.title
+    mean, other, change, low, high = (
+        number_text(row[key] * series.factor)
+        for key in ("mean", "reference_mean", "difference", "low", "high")
+    )
+    if row["p_holm"] < _LEVEL:
+        side = "higher" if row["difference"] > 0 else "lower"
+        claim = f"{side} in {row['group']} than in {row['reference']}"
+    else:
+        claim = f"no clear difference between {row['group']} and {row['reference']}"
+    return (
+        f"{subject}: {claim} ({mean} against {other}; difference {change}, 95 % interval {low} to "
+        f"{high}; {p_statement(row, findings.tests > 1)})."
+    )
