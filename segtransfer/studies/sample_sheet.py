@@ -1,110 +1,25 @@
-"""Read a sample sheet as Excel or R saves it, and give each image its row."""
+"""Give each image its row of a sample sheet, and its pixel size from there."""
 
-import csv
-import io
 import logging
-import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any, NamedTuple
+from typing import Any
 
 from segtransfer._errors import InputError
-from segtransfer.io.faults import listed, reading
+from segtransfer.io.faults import listed
 from segtransfer.io.images.geometry import parse_spacing
 from segtransfer.io.images.names import folded, stem
-from segtransfer.io.tables import Table, original_text, read_table
+from segtransfer.io.tables import Table, column_key, find_column, read_table
 from segtransfer.io.tables.names import is_date
-from segtransfer.io.text import read_text
 
 logger = logging.getLogger(__name__)
 
 IMAGE_COLUMNS = ("image", "name", "file", "filename", "file name", "path")
 _GROUP_COLUMNS = ("group", "genotype", "treatment", "condition", "visit")
 _SIZE_COLUMN = re.compile(r"(?:spacing|pixelsize)(?:in)?([nu\u03bc]m)?")
-MISSING = ("NA", "<NA>", "#N/A", "NaN")
-_MOST_TITLE_LINES = 50
-_DECIMAL = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
-
-
-class Header(NamedTuple):
-    """A table's column names, how many lines end with them, and the separator."""
-
-    names: list[str]
-    lines: int
-    delimiter: str
-
-
-def column_key(name: str) -> str:
-    """Spell a column's name so that case and stray spaces do not count."""
-    return " ".join(folded(name).strip("\ufeff\u200b#").split())
-
-
-def find_header(text: str, title: str, wanted: Collection[str]) -> Header:
-    """Find the first line with one of the wanted columns, below any title."""
-    lines, keys = (
-        text.split("\n", _MOST_TITLE_LINES)[:_MOST_TITLE_LINES],
-        set(map(column_key, wanted)),
-    )
-    for number, line in enumerate(lines, 1):
-        # R's write.table separates by spaces, and quotes every name.
-        for delimiter in ",;\t|" + " " * line.startswith('"'):
-            names = [name.strip() for name in _cells(line, delimiter)]
-            if sum(map(bool, names)) > 1 and keys & set(map(column_key, names)):
-                following = _cells("".join(lines[number : number + 1]), delimiter)
-                has_row_names = (
-                    line[0] == '"' and following[:1] == ["1"] and following[len(names) :]
-                )
-                return Header([""] * bool(has_row_names) + names, number, delimiter)
-    found = f"starts with {lines[0][:60]!r}" if text.strip() else "is empty"
-    raise InputError(
-        f"{title} {found}, but needs a header with the column {next(iter(wanted))} and others, "
-        "such as image,animal,group."
-    )
-
-
-def read_rows(source: Any, wanted: Collection[str]) -> list[dict[str, str]]:
-    """Return the rows of a small CSV file or a DataFrame as text. A missing value is empty."""
-    title = title_of(source)
-    if not isinstance(source, str | os.PathLike):
-        text = source.to_csv(index=any(source.index.names), lineterminator="\n")
-    elif Path(source).suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{source} is a workbook. Save its sheet as CSV, and give that file.")
-    else:
-        text = read_text(Path(source), "a CSV table")
-    with reading(Path(title), "a CSV table"):
-        names, skipped, delimiter = find_header(text, title, wanted)
-        body = io.StringIO("".join(text.split("\n", skipped)[skipped:]))
-        records = list(csv.reader(body, delimiter=delimiter, skipinitialspace=True))
-    keys = [column_key(name) for name in names if name]
-    if doubled := [key for key in keys if keys.count(key) > 1]:
-        raise InputError(f"{title} has two columns named {doubled[0]}. Remove or rename one.")
-    rows = []
-    for number, record in enumerate(records, skipped + 1):
-        cells = ["" if cell.strip() in MISSING else original_text(cell.strip()) for cell in record]
-        if delimiter == ";":  # as a spreadsheet saves it where the comma is the decimal mark
-            cells = [c.replace(",", ".") if _DECIMAL.fullmatch(c) else c for c in cells]
-        if any(cells[len(names) :]):
-            raise InputError(
-                f"{title}, row {number} has {len(cells)} cells, but the header has {len(names)}. "
-                "Quote any cell that holds the separator."
-            )
-        if any(cells) and cells != names:
-            padded = zip(names, [*cells, *[""] * len(names)], strict=False)
-            rows.append({name: cell for name, cell in padded if name})
-    return rows
-
-
-def title_of(source: Any) -> str:
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else "The DataFrame"
-
-
-def find_column(columns: Iterable[str], *names: str) -> str | None:
-    """Return the first of some names that is among the columns, as it is spelled there."""
-    known = {column_key(column): column for column in columns}
-    return next((known[key] for key in map(column_key, names) if key in known), None)
 
 
 def read_sheet(
@@ -211,10 +126,6 @@ def _sizes(table: Table, column: str) -> list[str]:
             needed = "a number above 0" if unit else "a size such as 5nm, 0.1um or 40,5,5nm"
             raise InputError(f"{start}, but {needed} is needed. Correct or empty it.") from None
     return cells
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
 def _spellings(images: Mapping[str, str]) -> dict[str, list[str]]:

@@ -129,6 +129,7 @@ def test_names(saved, cells, names):
     [
         ("012|12", "012 and 12.*zeros"),
         ("9.00123E+14|9.00124E+14", "rounds a long number"),
+        ("day 1|day1", "day 1 and day1"),
         ("Sham|sham", "Sham and sham"),
         ("2-Sep|wild", "date 2-Sep"),
         ("a|a|a|b|b|b|NA", "NA as group"),

@@ -1,10 +1,10 @@
 """The one reader and the one writer of tables: CSV files, workbooks and DataFrames."""
 
 from segtransfer.io.tables.header import column_key, find_column
-from segtransfer.io.tables.names import check_names, original_text
+from segtransfer.io.tables.names import check_names
 from segtransfer.io.tables.reading import is_table, read_table, title_of
 from segtransfer.io.tables.table import Table
-from segtransfer.io.tables.writing import csv_line, write_columns, write_lines, write_table
+from segtransfer.io.tables.writing import csv_line, write_columns, write_table
 
 __all__ = [
     "Table",
@@ -13,10 +13,8 @@ __all__ = [
     "csv_line",
     "find_column",
     "is_table",
-    "original_text",
     "read_table",
     "title_of",
     "write_columns",
-    "write_lines",
     "write_table",
 ]

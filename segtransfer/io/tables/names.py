@@ -77,7 +77,7 @@ def check_names(cells: Iterable[str], column: str, title: str) -> None:
     del counts[""]
     spellings: dict[str, str] = {}
     for name in counts:
-        key = _ZEROS.sub("", " ".join(folded(name).rstrip(".").split()))
+        key = _ZEROS.sub("", "".join(folded(name).rstrip(".").split()))
         if (other := spellings.setdefault(key, name)) != name:
             cause = ", as when a spreadsheet drops zeros" if key.isdecimal() else ""
             raise InputError(

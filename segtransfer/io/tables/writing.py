@@ -125,10 +125,3 @@ def _spelled(column: Array) -> list[Any]:
     else:
         cells = ["" if cell is None else str(cell) for cell in _rounded(values)]
     return np.array(cells, object)[index].tolist()
-
-
-def write_lines(path: Path, lines: Iterable[str], is_ascii: bool) -> None:
-    """Stream the lines of a CSV file. Excel needs a byte order mark to show what is not ASCII."""
-    encoding = "utf-8" if is_ascii else "utf-8-sig"
-    with atomic_path(path) as temporary, temporary.open("w", encoding=encoding, newline="") as file:
-        file.writelines(f"{line}\r\n" for line in lines)
