@@ -1,6 +1,5 @@
 """Segment one image of a batch, unless that is done, and bring its record up to date."""
 
-import json
 import logging
 import math
 import os
@@ -186,8 +185,8 @@ class ItemSegmenter:
             threshold=source.threshold,
             adapted=chosen.adapts,
             choices={name: value for name, value in choices.items() if value is not None},
-            objects=_as_json(objects) if numbers_objects else record.settings.objects,
-            opening=_as_json(opening),
+            objects=objects if numbers_objects else record.settings.objects,
+            opening=dict(opening),
             within=path or within is not None,
         )
         content = input_hash(item.path)
@@ -203,10 +202,6 @@ class ItemSegmenter:
 def _spelled(geometry: Geometry) -> str:
     sizes = ",".join(str(geometry.sizes[axis]) for axis in "zyx" if axis in geometry.sizes)
     return sizes + ("nm" if geometry.physical else "px")
-
-
-def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:
-    return json.loads(json.dumps(values, default=lambda value: value.tolist()))
 
 
 class _Files:

@@ -17,9 +17,10 @@ from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
 from segtransfer.io.tables import Table
 from segtransfer.jobs.staging import Output, Staging
+from segtransfer.measuring.kinds import column_measure
 from segtransfer.measuring.results import RIDGE_TOTALS, Measurements
 from segtransfer.model.segment_job import OF_OBJECTS
-from segtransfer.studies.records import HIDDEN, BatchFolder, Record, input_hash
+from segtransfer.studies.records import COPIED, HIDDEN, BatchFolder, Record, ResultFile, input_hash
 from segtransfer.studies.report import write_pictures
 from segtransfer.studies.results import open_objects
 
@@ -212,14 +213,14 @@ class _Correction:
 
     def _measure(self, **outputs: Any) -> Measurements:
         record, options = self.record, self.record.settings.objects
-        if record.corrected not in ("", record.mask):  # the user has decided what the objects are
+        if record.corrected not in ("", record.mask):  # the user has parted the objects
             if options.get("exclude_border"):
                 raise InputError(
                     "%s lacks the objects that the border cuts, which fractions and densities "
                     "count. Put it back as it was and correct %s, or run the batch without %s.",
                     *(record.corrected, record.mask, Option("exclude_border", True)),
                 )
-            options = options | {"min_size": None, "split": False}
+            options = options | {"split": False}
         return self._measure_labels(open_result(self.folder, record, self.image), options | outputs)
 
     def _measure_labels(self, labels: Any, options: Mapping[str, Any]) -> Measurements:
@@ -240,32 +241,21 @@ class _Correction:
 
     def _measure_and_write(self, staging: Staging, deleted: list[tuple[int, int]]) -> Measurements:
         """Measure the objects, and renew the table and the instances that were made from them."""
-        folder, record = self.folder, self.record
-        name, stored = record.outputs.get("table"), None
-        if name is not None and (folder.path / name).exists():
+        folder, record, found = self.folder, self.record, self._measure()
+        name, missing = record.outputs.get("table"), []
+        due = ["table"] if name and not (folder.path / name).exists() else []
+        if name and not due:
             try:
                 stored = open_objects(folder.path / name)
             except InputError:
-                return self._measure()  # the joined table says what is amiss
-        found = self._measure()
-        due = []
-        is_same = stored is not None and _lists_only(stored, found)
-        missing = [] if stored is None else _missing_rows(stored, found)
-        if not (record.measured or self.suspect or is_same):
-            missing = []  # an earlier release told the objects apart in another way
-        if "table" in self.edited:
-            if self.suspect and (not is_same or missing != deleted):
-                raise InputError(
-                    f"{record.corrected or record.mask} has changed, but {name} was edited too. "
-                    f"Move {name} away, and it is made again from the corrected objects."
-                )
-        elif name is not None and (self.changed or missing or (self.suspect and not is_same)):
-            due.append("table")
-            missing = []
-        elif stored is not None and not _has_weights(stored, found):
-            due.append("table")
-            for column in filter(stored.find, ("mean_score", "mean_grey")) if is_same else ():
-                found.table.setdefault(column, stored.numbers(column))
+                return found  # the joined table says what is amiss
+            if not record.measured and _is_mere_copy(record.files[name], stored, found):
+                self.edited.discard("table")
+                record.files[name].written = record.files[name].content
+            if "table" in self.edited:
+                missing = self._deleted_rows(stored, found, deleted)
+            elif self._is_outdated(stored, found):
+                due.append("table")
         if missing and "instances" not in record.outputs:
             self._number_objects()
         elif "instances" in record.outputs.keys() - self.edited and self.suspect:
@@ -285,6 +275,34 @@ class _Correction:
             return found
         record.corrected, record.deleted = str(name), missing
         return self._measure()
+
+    def _deleted_rows(
+        self, stored: Table, found: Measurements, before: list[tuple[int, int]]
+    ) -> list[tuple[int, int]]:
+        """Return the rows that an edited table lacks. Refuse it if it is of other objects."""
+        missing, is_same = _missing_rows(stored, found), _lists_only(stored, found)
+        if self.suspect:
+            fits = is_same and missing == before
+        elif self.record.measured:
+            fits = is_same or not missing
+        else:  # an earlier release may have told the objects apart in another way
+            missing = missing if is_same else []
+            fits = not self.record.settings.objects.get("sheath") or _has_weights(stored, found)
+        if not fits:
+            raise InputError(
+                f"{stored.title} was edited and does not fit the objects as they are measured now. "
+                "Move it away, and it is made again."
+            )
+        return missing
+
+    def _is_outdated(self, stored: Table, found: Measurements) -> bool:
+        """Judge a table that was not edited. One of an earlier release lends what only it has."""
+        is_same = _lists_only(stored, found) and len(stored) == len(found.table["id"])
+        if self.changed or (self.suspect and not is_same):
+            return True
+        for column in filter(stored.find, ("mean_score", "mean_grey")) if is_same else ():
+            found.table.setdefault(column, stored.numbers(column))
+        return not _has_weights(stored, found)
 
     def _number_objects(self) -> None:
         """Keep the objects' numbers, by which the deleted rows are found in the mask."""
@@ -350,9 +368,20 @@ def _lists_only(stored: Table, found: Measurements) -> bool:
     )
 
 
+def _is_mere_copy(file: ResultFile, stored: Table, found: Measurements) -> bool:
+    """Whether a table that lost its time with all other files has just our rows and columns."""
+    if file.written != COPIED or not all(map(column_measure, stored.columns)):
+        return False
+    classes = stored.text("class").tolist() if "class" in stored.columns else None
+    return classes == found.table["class"].tolist() and _lists_only(stored, found)
+
+
 def _has_weights(stored: Table, found: Measurements) -> bool:
     """Whether a table has the objects' weights for the border, which earlier releases lacked."""
     if "border_weight" not in found.table:
         return True
-    is_there = "border_weight" in stored.columns and len(stored) == len(found.table["id"])
-    return is_there and np.allclose(stored.numbers("border_weight"), found.table["border_weight"])
+    if "border_weight" not in stored.columns or not _lists_only(stored, found):
+        return False
+    rows = np.array(list(map(_rows_of(found).get, _keys(stored))), int)
+    weights = found.table["border_weight"][rows]
+    return np.allclose(stored.numbers("border_weight"), weights, equal_nan=True)

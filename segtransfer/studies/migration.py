@@ -17,6 +17,7 @@ from segtransfer.jobs.record import WORK_KEYS, digest, recorded_in
 from segtransfer.model.model import load_model
 from segtransfer.studies.corrections import instances_name, open_input
 from segtransfer.studies.records import (
+    COPIED,
     HIDDEN,
     OVERVIEW,
     BatchFolder,
@@ -28,7 +29,7 @@ from segtransfer.studies.records import (
 )
 from segtransfer.studies.results import COMBINED, SUMMARY, open_objects, summary_rows
 
-_UNKNOWN = "unknown"  # in place of the hash of what was written, so that the file counts as edited
+_EDITED = "edited"  # in place of the hash of what was written, which is not known
 
 
 @dataclass
@@ -112,6 +113,8 @@ def adopted(
     record.files = {
         file: ResultFile(made_with, stamp) for file, (made_with, stamp) in ledger.files.items()
     }
+    stamps = ledger.files.items()
+    is_copy = len(stamps) != 1 and all(s != files_stamp([folder.path / n]) for n, (_, s) in stamps)
     has = {"mask": True, "instances": record.summary["objects"] is not None}
     has["table"] = record.summary.get("specks") is not None
     for kind, file in names.items():
@@ -123,22 +126,14 @@ def adopted(
             made_with = released_digests(own, key)[0]
         folder.note_written(record, kind, file, made_with)
         # Other programs drop a file's notes when they save it, but not those of a store.
-        if stamp != files_stamp([path]) and (
-            kind not in notes or _is_painted(folder, ledger, file)
-        ):
-            record.files[file].written = _UNKNOWN
+        is_ours = kind in notes and (is_copy or not path.is_dir())
+        if stamp != files_stamp([path]) and not is_ours:
+            record.files[file].written = COPIED if is_copy else _EDITED
     within = record.settings.within
     if within is True or (within and not Path(within).exists()):  # it cannot be measured again
         record.fractions = _fractions(record)
         record.measured = folder.contents(record)
     return record
-
-
-def _is_painted(folder: BatchFolder, ledger: _Ledger, file: str) -> bool:
-    """Whether a store has changed while other files have not, so that it is no mere copy."""
-    stamps = {name: stamp for name, (_, stamp) in ledger.files.items()}
-    is_copy = all(stamp != files_stamp([folder.path / name]) for name, stamp in stamps.items())
-    return (folder.path / file).is_dir() and not (is_copy and len(stamps) > 1)
 
 
 def _note_geometry(folder: BatchFolder, record: Record, ledger: _Ledger, file: str) -> None:

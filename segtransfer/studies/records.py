@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 HIDDEN = ".segtransfer"
 OVERVIEW = ".overview"  # hidden, and so never taken for an image's record
+COPIED = "copied"  # in place of a hash: an earlier release's file, in a folder that lost its times
 CORRECTABLE = ("mask", "instances", "table")
 OF_MASK: tuple[str, ...] = ("foreground_fraction", "mean_uncertainty", "objects")
 OF_FIT: tuple[str, ...] = ("model_mismatch", "model_suits")
@@ -273,7 +274,8 @@ class BatchFolder:
 
     def write(self, name: str, value: object) -> None:
         """Store a value, if it has changed. The caller holds the name's lock."""
-        text, path = json.dumps(msgspec.to_builtins(value)), self.place_of(name)
+        plain = msgspec.to_builtins(value, enc_hook=lambda number: number.tolist())  # NumPy's
+        text, path = json.dumps(plain), self.place_of(name)
         if self.is_read_only:
             self._unsaved[name] = text
         elif not path.is_file() or path.read_bytes() != text.encode():

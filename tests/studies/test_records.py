@@ -69,6 +69,14 @@ def test_a_corrected_mask_renews_its_instances_and_its_pictures(study, again, ha
     assert sizes() == counted(ids * (ids != 1))
 
 
+def test_the_minimum_size_holds_for_corrected_instances_too(study, again):
+    ids = tifffile.imread(INSTANCES)
+    again("eyes/sharp1.tif", min_size="30vx")
+    tifffile.imwrite(INSTANCES, ids * (ids != 1))
+    assert sizes() == {n: size for n, size in counted(ids).items() if n != 1 and size >= 30}
+    assert min(counted(ids).values()) < 30
+
+
 def test_the_edit_command_corrects_a_batch(study):
     y, x = np.argwhere(tifffile.imread(INSTANCES) == 1)[0]
     Path("edits.csv").write_text(f"action,group,y,x\ndelete,1,{y},{x}")
