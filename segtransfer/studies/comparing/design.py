@@ -167,7 +167,7 @@ def _check_averaging(samples: pd.DataFrame, columns: Columns, request: Request) 
     """Eyes and images of one unit are averaged, but its visits or treatments only on request."""
     averaged = []
     for column in samples.columns.drop(columns.names):
-        if column in request.measures or folded(column) in IMAGE_COLUMNS:
+        if find_column(request.measures, column) or folded(column) in IMAGE_COLUMNS:
             continue
         is_asked = find_column(request.average, column) is not None
         has_visits = is_visit(column, samples[column].unique())

@@ -96,7 +96,7 @@ def _read_design_columns(
     described = [
         column
         for column in table.columns
-        if column not in request.measures
+        if not find_column(request.measures, column)
         and not (column_measure(column) or column in OWN_COLUMNS)
         and (is_design_column(column) or not table.is_numeric(column))
     ]

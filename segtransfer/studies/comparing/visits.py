@@ -9,10 +9,8 @@ from segtransfer._errors import InputError
 from segtransfer.io.faults import listed
 from segtransfer.io.images.names import folded
 
-_VISIT_NAME = re.compile(
-    r"\b(visit|week|wk|day|month|year|hour|time ?point|session|date|follow ?up|dpi)s?\b"
-    r"|^(time|age)\b"
-)
+_TIME_WORD = r"(visit|week|wk|day|month|year|hour|time ?point|session|date|follow ?up|dpi)s?"
+_VISIT_NAME = re.compile(rf"\b{_TIME_WORD}\b|^(time|age)\b")
 _DAYS_IN = {
     "min|mins|minutes?": 1 / 1440,
     "h|hrs?|hours?": 1 / 24,
@@ -30,8 +28,12 @@ _PHASES = {
     "after|post|post ?(op|treatment|test|injection)|follow ?up|fu|late": _AFTER,
     "end|end ?point|final|last|recovery": 4,
 }
-# Short forms such as D7 also name wells and vertebrae, which are not numbered from 0.
-_SHORT = re.compile(r"[dwmtvh] ?\d+|\d+ ?[hdwm]")
+_SHORT = re.compile(r"[dwmtv] ?\d+|\d+ ?[hdwm]")
+# In these columns, short forms such as D7 number the parts of an animal.
+_PART_NAME = re.compile(
+    r"\b(id|label|object|roi|cell|eye|well|tile|field|view|section|slice|stack|region|area|"
+    r"mito\w*|dendrite|vessel|muscle)\b"
+)
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _DATE = re.compile(r"(\d{1,4})[-./](\d\d?)[-./](\d{1,4})")
 _DATE_FORMATS = ("%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y")
@@ -48,18 +50,16 @@ def is_visit(column: str, values: Collection[str] = ()) -> bool:
     if _VISIT_NAME.search(words_of(column)):
         return True
     values = [folded(value) for value in values if value]
-    if len(values) < 2:
-        return False
-    has_zero = any(re.fullmatch(r"\D*0+\D*", value) for value in values)
-    has_start = has_zero or any(_is_time(value) for value in values)
-    return has_start and all(_is_time(value) or _SHORT.fullmatch(value) for value in values)
+    may_be_short = not _PART_NAME.search(words_of(column))
+    return len(values) > 1 and all(
+        _is_time(value) or (may_be_short and _SHORT.fullmatch(value)) for value in values
+    )
 
 
 def _is_time(value: str) -> bool:
     words = words_of(value)
-    if re.fullmatch(r"(visit|week|wk|day|month|year|hour|time ?point|session|dpi)s?", words):
-        return True
-    return bool(_DATE.fullmatch(value)) or (len(words) > 1 and _phase(words) is not None)
+    is_phase = len(words) > 1 and _phase(words) is not None
+    return is_phase or bool(re.fullmatch(_TIME_WORD, words) or _DATE.fullmatch(value))
 
 
 def _phase(words: str) -> int | None:

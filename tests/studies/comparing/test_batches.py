@@ -217,3 +217,16 @@ def test_the_page_its_files_and_its_methods(study):
     assert not re.search(r"\b(audit|click|split|edited|paired|left out)", result.methods)
     with pytest.raises(InputError, match="exists"):
         compare("out", output="c.html")
+
+
+def test_images_that_are_too_small_for_their_objects_give_no_size(nerves):
+    sheet = SHEET.assign(group="x")
+    for count in (1, 3):
+        for number in range(count):
+            tifffile.imwrite(f"in/n{number}.tif", nerve(number)[0][17:28])
+        run_batch("m.model", "in", "out", threshold=0.47, overwrite=True, **SHEATH)
+        result = compare("out", sheet, measures=["volume_fraction", "area_um2"])
+        sizes = result.groups.query("measure == 'area_um2'")["units"].tolist()
+        assert sizes == ([3] if count == 1 else [])
+        kind, name = ("image", "n0") if count == 1 else ("measure", "area_um2 (axon)")
+        assert "do not fit" in left_out(result, kind)[name]

@@ -1,6 +1,7 @@
 """Comparisons of tables: their statistics, their designs and what they refuse."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -116,7 +117,8 @@ def two_rows_each(column, values):
         ("scan date", ["2024-01-05", "2024-03-01"]),
         ("stage", ["Before", "after"]),
         ("when", ["week0", "week 8"]),
-        ("tp", ["D0", "D7"]),
+        ("tp", ["D7", "D14"]),
+        ("exam", ["V1", "V2"]),
         ("genotype", ["WT", "KO"]),
     ],
 )
@@ -176,6 +178,19 @@ def test_only_a_single_plausible_column_is_tested_unasked():
 def test_a_foreign_column_gets_no_meaning_from_its_name():
     result = compare(experiments(1).rename(columns={"v0": "density"}))
     assert result.rows()[1][:3] == ["density", "treated", f"{result.table['mean'][0]:.3g}"]
+
+
+def test_a_named_measure_is_no_visit():
+    objects = two_rows_each("eye", "LR").rename(columns={"area": "Days survived"})
+    assert compare(objects, measures="days survived").units["value"][0] == 0.5
+
+
+def test_the_page_says_the_result_and_many_groups_fit_a_journals_page(tmp_path):
+    objects = experiments(1, effect=30, groups=("control", "treated", *map(str, range(10))))
+    compare(objects, output=tmp_path / "c.html")
+    page, figure = ((tmp_path / name).read_text("utf-8") for name in ("c.html", "c_v0.svg"))
+    assert "Of 11 tests, 1 showed" in page and "v0: higher in treated than in control" in page
+    assert float(re.search(r'width="([\d.]+)pt"', figure)[1]) / 72 < 7.5
 
 
 def test_the_reference_is_the_sheets_first_group():
