@@ -221,6 +221,12 @@ def test_a_workbook_is_read_as_it_is_shown(tmp_path):
     assert table.where(0).endswith("row 3")
 
 
+def test_one_column_of_text_shows_the_thousands_of_another(tmp_path):
+    rows = [("group", "size", "other"), ("a", 12, 720), ("b", "2.310", "1.100")]
+    workbook(tmp_path / "b.xlsx", data=rows)
+    assert read_table(tmp_path / "b.xlsx", ["group"]).numbers("size").tolist() == [12, 2310]
+
+
 def test_one_of_several_sheets_must_be_named(tmp_path):
     header, day = ("group", "size"), datetime.datetime(2020, 9, 2)
     workbook(path := tmp_path / "b.xlsx", May=[header, ("a", 1)], June=[header, ("a", 2), (day, 3)])

@@ -76,16 +76,15 @@ def likely_mark(
     is_grouped = _looks_grouped(cells, mark)
     if elsewhere == {_OTHER[mark]}:
         return _OTHER[mark] if is_grouped or not is_usual else None
-    if not delimiter and is_grouped and elsewhere != {mark}:  # text in a workbook
+    shows_groups = is_grouped or any(_looks_grouped(other, mark) for other in others)
+    if not delimiter and shows_groups and elsewhere != {mark}:  # text in a workbook
         return _OTHER[mark]
     if is_usual:
         is_sure = elsewhere == {mark} or delimiter == ","
         return mark if is_sure or not (is_grouped or _looks_padded(cells)) else None
     if elsewhere == {mark}:
         return None if is_grouped else mark
-    if is_grouped or (not elsewhere and any(_looks_grouped(other, mark) for other in others)):
-        return _OTHER[mark]
-    return None
+    return _OTHER[mark] if is_grouped or (shows_groups and not elsewhere) else None
 
 
 def _looks_grouped(cells: Sequence[str], mark: str) -> bool:
