@@ -26,8 +26,7 @@ def info(
     For a model it lists the references, those that most resemble its images first.
     """
     from segtransfer.cli.session import session
-    from segtransfer.io.images.opening import open_image
-    from segtransfer.io.images.summary import image_summary
+    from segtransfer.io.images.summary import image_summary, open_for_summary
     from segtransfer.jobs.staging import unfinished_summary
     from segtransfer.model.file import is_model_file
     from segtransfer.model.model import load_model
@@ -40,7 +39,7 @@ def info(
             description = load_model(file).describe()
         else:
             source = unfinished["output"] if unfinished else file
-            image = open_image(source, **opening)
+            image = open_for_summary(source, **opening)
             description = {"kind": "image", **image_summary(image), "unfinished": unfinished}
     printers = {"image": _print_image, "model": _print_model, "unfinished": _print_unfinished}
     (print_json if json else printers[description["kind"]])(description)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from segtransfer._errors import InputError
 from segtransfer._types import Array
 from segtransfer._wording import Option, counted
 from segtransfer.measuring.borders import border_weights, unbiased_counts
@@ -28,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 NO_FIELD = "The field of view is not known. Measure the mask with its image, or within a region."
 NO_RIDGES = "Most of the mask is solid or round objects, which have no centrelines."
+_MOST_SCATTERED = 0.25  # of the voxels, in a mask whose values number objects
 
 
 @dataclass
@@ -93,6 +95,13 @@ def measure_objects(
     mask: Mask, instances: Instances, rules: Rules, folder: Path, runner: Runner
 ) -> tuple[Instances, list[FrameMeasures]]:
     """Return the objects that are listed, and the measures of each frame."""
+    is_ours = (mask.image.stored.provenance or {}).get("kind") == "instances"
+    if instances.scattered > _MOST_SCATTERED and not is_ours:
+        raise InputError(
+            "The values of %s each lie in many separate pieces, so they mark classes and do not "
+            "number objects. Name them with %s, or part the pieces with %s.",
+            *(mask.image.name or "the mask", Option("classes"), Option("split", True)),
+        )
     frames = [
         _measure_frame(mask, instances, frame, rules, folder / f"surfaces-{frame}", runner)
         for frame in range(mask.image.frames)

@@ -21,6 +21,8 @@ from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.sweep import Volume, fill, scratch_store
 from segtransfer.tiles.workers import Runner
 
+_MANY_PIECES = 4  # more than a section cuts one object into
+
 
 @dataclass(frozen=True)
 class Instances:
@@ -32,12 +34,15 @@ class Instances:
         No object has a higher number.
     numbers, pieces
         For each frame: the numbers in rising order, and how many separate pieces have each.
+    scattered
+        The share of the voxels whose number lies in many pieces, none of which is most of it.
     """
 
     store: TileStore
     highest: int
     numbers: list[Array]
     pieces: list[Array]
+    scattered: float = 0.0
 
     @property
     def count(self) -> int:
@@ -95,6 +100,7 @@ def identify(
 
     highest_id = max(_highest(graph.pieces["key"]) for graph, _ in graphs) if has_ids else 0
     highest, all_numbers, pieces = mask.highest_id, [], []
+    scattered = voxels = 0
     for frame, (graph, roots) in enumerate(graphs):
         if not has_ids:
             numbers = _consecutive(graph, roots, min_voxels, crossing_last=not split)
@@ -104,12 +110,23 @@ def identify(
             numbers = _large_ids(graph, min_voxels)
         graph.save(numbers, store, frame, runner, "Numbering objects")
         shutil.rmtree(folder / f"pieces-{frame}")
-        firsts = numbers[(roots == np.arange(len(roots))) & (numbers != 0)]
-        found, repeats = np.unique(firsts, return_counts=True)
+        is_first = (roots == np.arange(len(roots))) & (numbers != 0)
+        found, index, repeats = np.unique(
+            numbers[is_first], return_inverse=True, return_counts=True
+        )
+        sizes = np.bincount(roots, graph.pieces["size"], len(roots))[is_first]
+        scattered += _scattered_voxels(index, sizes, repeats)
+        voxels += sizes.sum()
         highest = max(highest, _highest(found))
         all_numbers.append(found)
         pieces.append(repeats)
-    return Instances(store, highest, all_numbers, pieces)
+    return Instances(store, highest, all_numbers, pieces, scattered / max(voxels, 1))
+
+
+def _scattered_voxels(owners: Array, sizes: Array, pieces: Array) -> int:
+    largest, totals = np.zeros(len(pieces)), np.bincount(owners, sizes, len(pieces))
+    np.maximum.at(largest, owners, sizes)
+    return int(totals[(pieces >= _MANY_PIECES) & (2 * largest < totals)].sum())
 
 
 def connected_objects(keys: Volume, folder: Path, runner: Runner, stage: str) -> TileStore:

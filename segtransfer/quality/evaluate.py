@@ -9,7 +9,7 @@ from segtransfer._errors import InputError
 from segtransfer._types import PathLike, Progress, no_progress
 from segtransfer._wording import Option, html_table
 from segtransfer.io.annotations.label_values import ClassesSource
-from segtransfer.io.images.opening import ImageSource, Opening, open_image
+from segtransfer.io.images.opening import ImageSource, Opening, open_image, refuse_separate_images
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.outputs.writers import check_output
 from segtransfer.quality.curve import write_curve
@@ -133,6 +133,8 @@ def evaluate(
         image = open_image(image, **opening)
     elif any(value is not None for value in opening.values()):
         mask = open_image(mask, **opening)
+    else:
+        refuse_separate_images(mask)
 
     pair = open_mask_and_truth(
         mask, truth, within=within, scores=scores, image=image, classes=classes

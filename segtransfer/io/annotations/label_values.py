@@ -15,6 +15,7 @@ from segtransfer._types import Array, Region
 from segtransfer._wording import Option
 from segtransfer.io import limits
 from segtransfer.io.annotations.click_labels import BACKGROUND_NAMES, UNNAMED
+from segtransfer.io.annotations.soft_edges import Shades, outline_level
 from segtransfer.io.faults import listed
 from segtransfer.io.images.image import Image
 
@@ -68,6 +69,7 @@ class PaintedLabels:
         self._title = image.name or "The label array"
         self._background: float = 0
         self._threshold: float | None = None
+        self._shades = Shades(image)
         self._values = values
         self._transparent, self._drops_negatives = -1, False
         stored = image.stored
@@ -85,6 +87,8 @@ class PaintedLabels:
             self._threshold = self._jpeg_threshold(image.sample_regions())
             return
         counts = self._count(image.sample_regions())
+        if self._finds_soft_edges(counts):
+            return
         if self._coloured and -1 in counts and 0 in counts and len(counts) > 2:
             self._transparent = 0  # black is the background where there are other colours too
             counts[0] += counts.pop(-1)
@@ -94,6 +98,29 @@ class PaintedLabels:
                 counts = self._count(image.regions(), enough if len(names) > 1 else ())
         self.counts = counts
         self._drops_negatives = self._leave_out_negatives()
+
+    def _finds_soft_edges(self, counts: Counter[float]) -> bool:
+        """Set the threshold of a mask whose edges were smoothed. Our own files never are."""
+        image, sample = self.image, self.image.sample_regions()
+        if image.stored.provenance or image.dtype == bool or self.unknown:
+            return False
+        if counts.keys() == {0}:  # the sample has missed the objects, if there are any
+            filled = (at for at in image.regions() if self._codes(at[1], at[0]).any())
+            sample = list(islice(filled, 1))
+            counts = self._count(sample)
+        has_alpha = self._coloured and image.stored_channels in (2, 4)
+        are_named = len(counts) <= len(self._names) + 1 > 2
+        if not sample or are_named or (len(counts) < 3 and not has_alpha):
+            return False
+        self._shades = Shades.of(image, sample)
+        level = outline_level(self._shades, sample, counts, self._title)
+        if level is not None and (len(self._names) > 1 or min(self._values or [level]) < level):
+            raise InputError(
+                f"{self._title} has soft edges, so its classes cannot be told apart. Save it "
+                "without smoothing, or resize it with the nearest neighbour."
+            )
+        self._threshold = level
+        return level is not None
 
     def _leave_out_negatives(self) -> bool:
         """Beside positive labels, negative ones mean "not labelled", or with no 0 background."""
@@ -120,9 +147,7 @@ class PaintedLabels:
     @staticmethod
     def decide_together(group: Sequence["PaintedLabels"]) -> None:
         """Settle what the values mean. One file of a set may lack a class, or be all background."""
-        plain = [
-            one for one in group if one.image.stored.palette is None and not one.image.stored.lossy
-        ]
+        plain = [one for one in group if one.image.stored.palette is None and one.counts]
         pooled = sum((one.counts for one in plain), Counter[float]())
         for one in group:
             is_one_coding = one in plain and len(pooled) <= len(one.class_names) + 1
@@ -159,7 +184,7 @@ class PaintedLabels:
         if self._values is not None or self._threshold is not None or record.get("kind") == "mask":
             return False
         if record.get("kind") == "instances" or len(self.counts) > 2:
-            return not _has_soft_edges(self.counts)
+            return True
         return False if self.image.dtype == bool else None
 
     def some_values(self, region: Region, frame: int) -> set[float]:
@@ -197,7 +222,7 @@ class PaintedLabels:
     def read(self, region: Region, frame: int = 0) -> Array:
         """Return a (z, y, x) region as uint8: 0 for background, 1 and up for the classes."""
         if self._threshold is not None:
-            return (self.image.read(region, frame).max(axis=0) > self._threshold).view(np.uint8)
+            return (self._shades.read(region, frame) > self._threshold).view(np.uint8)
         codes = self._codes(region, frame)
         if self._values is None:
             return self._is_object(codes).view(np.uint8)
@@ -269,10 +294,9 @@ class PaintedLabels:
                 "scores, but labels are whole numbers. Threshold it first."
             )
         if 0 in counts or len(counts) == 1:
-            self._warn_of_soft_edges(counts)
             return 0
         if len(counts) == 2 or (named and len(counts) == len(self.class_names) + 1):
-            self._note_lowest_as_background(counts)
+            self._check_lowest_as_background(counts)
             return min(counts)
         if named:
             return 0
@@ -281,17 +305,21 @@ class PaintedLabels:
             "labels have 0 for background. Check that it is the mask and not the image."
         )
 
-    def _note_lowest_as_background(self, counts: Counter[float]) -> None:
-        lowest = min(counts)
-        if lowest > 0 and self._background_place is None:
-            logger.log(
-                logging.INFO if counts[lowest] == max(counts.values()) else logging.WARNING,
-                "%s has no 0, so its lowest value, %g, is taken for the background. If that value "
-                "marks the objects, give %s.",
-                self._title,
-                lowest,
-                Option("classes", f"{lowest:g}=NAME"),
+    def _check_lowest_as_background(self, counts: Counter[float]) -> None:
+        lowest, highest = min(counts), max(counts)
+        if lowest <= 0 or self._background_place is not None:
+            return
+        if len(counts) == 2 and counts[lowest] < counts[highest]:
+            raise InputError(
+                "%s has no 0, and less of %g than of %g, so either may be the background. Name the "
+                "objects' value, as in %s, or save it with 0 for the background.",
+                *(self._title, lowest, highest, Option("classes", f"{lowest:g}=NAME")),
             )
+        logger.info(
+            "%s has no 0, so its lowest value, %g, is taken for the background. If that value "
+            "marks the objects, give %s.",
+            *(self._title, lowest, Option("classes", f"{lowest:g}=NAME")),
+        )
 
     def _background_colour(self, counts: Counter[float]) -> float:
         if -1 in counts or 0 in counts or len(counts) == 1:
@@ -307,14 +335,6 @@ class PaintedLabels:
         logger.info("%s has no black: its commonest colour is the background.", self._title)
         return colour
 
-    def _warn_of_soft_edges(self, counts: Counter[float]) -> None:
-        if _has_soft_edges(counts):
-            logger.warning(
-                "%s looks like a mask with smoothed edges. Every non-zero value counts as "
-                "foreground; threshold it if that is too wide.",
-                self._title,
-            )
-
     def _class_values(self, counts: Counter[float]) -> tuple[float, ...]:
         found, count = sorted(counts.keys() - {self._background}), len(self.class_names)
         if self._background == 0 and set(found) <= set(range(1, count + 1)):
@@ -328,7 +348,7 @@ class PaintedLabels:
         return tuple(found)
 
     def _jpeg_threshold(self, sample: list[tuple[int, Region]]) -> float:
-        values = np.concatenate([self.image.read(r, t).max(axis=0).ravel() for t, r in sample])
+        values = np.concatenate([self._shades.read(r, t).ravel() for t, r in sample])
         top = float(values.max())
         between = np.mean((values > top / 4) & (values < top * 3 / 4))
         if len(self.class_names) > 1 or top < 64 or between > np.mean(values > top / 2) / 4:
@@ -336,14 +356,10 @@ class PaintedLabels:
                 f"{self._title} is a JPEG or the like, whose compression has blurred its values, "
                 "so the classes cannot be told apart. Save the original mask as PNG or TIFF."
             )
-        logger.warning(
+        logger.info(
             "%s is a JPEG or the like, whose compression blurs a mask: values above %g count as "
             "foreground. PNG or TIFF is exact.",
             self._title,
             top / 2,
         )
         return top / 2
-
-
-def _has_soft_edges(counts: Counter[float]) -> bool:
-    return len(counts) > 16 and max(counts) == 255 and 3 * counts[255] > counts.total() - counts[0]

@@ -17,10 +17,11 @@ from segtransfer._wording import Option
 from segtransfer.io import limits
 from segtransfer.io.address import Address, is_url
 from segtransfer.io.faults import listed, shape_text
+from segtransfer.io.images.continuity import are_separate_images
 from segtransfer.io.images.formats.arrays import read_array
 from segtransfer.io.images.geometry import Geometry, parse_spacing
 from segtransfer.io.images.image import Image
-from segtransfer.io.images.names import files_in, is_stray
+from segtransfer.io.images.names import files_in, is_stray, natural_key
 from segtransfer.io.images.registry import is_store, is_zarr, read_file, reader_name
 from segtransfer.io.images.series import Series
 from segtransfer.io.images.slices import read_slices
@@ -56,7 +57,7 @@ def open_image(
     channel: int | str | None = None,
     series: Series = None,
 ) -> Image:
-    """Open an image lazily: only its header is read.
+    """Open an image lazily: only its header is read, or of a folder a few slices.
 
     Parameters
     ----------
@@ -96,6 +97,8 @@ def open_image(
         stored, path, name = source.stored, source.path, source.name
         channel = source.channel if channel is None else channel
     else:
+        if axes is None:
+            refuse_separate_images(source)
         stored, path, name = find_stored(source, series)
     title = name or "The array"
     stored = settle_axes(stored, axes, title)
@@ -153,23 +156,55 @@ def settle_axes(stored: Stored, axes: str | None, title: str) -> Stored:
 
 def _read_path(given: Path, series: Series) -> tuple[Stored, Path, str]:
     path = Path(os.path.abspath(given))  # noqa: PTH100  (a link keeps its own name)
-    if os.path.isdir(path) and not is_store(path) and reader_name(path) != "stores":  # noqa: PTH112
-        return read_slices(path, files_in(path)), path, path.name
+    if (files := _slice_files(path)) is not None:
+        folder = path if os.path.exists(path) else _container(path)  # noqa: PTH110
+        return read_slices(path, files), path, folder.name
     if os.path.exists(path):  # noqa: PTH110  (Path.exists raises on some malformed names)
         container = next(
             (p for p in path.parents if p.suffix in (".zarr", ".n5") and is_store(p)), None
         )
         name = path.relative_to(container.parent).as_posix() if container else path.name
         return read_file(path, series), path, name
-    container = next((parent for parent in path.parents if os.path.exists(parent)), path)  # noqa: PTH110
+    container = _container(path)
     if container.is_file() or is_zarr(container):
         inner = path.relative_to(container).as_posix()
         return read_file(container, inner), container, f"{container.name}/{inner}"
-    pattern = Path(glob.escape(str(container))) / path.relative_to(container)
-    files = [Path(match) for match in glob.glob(str(pattern))]  # noqa: PTH207
-    if files := [file for file in files if not is_stray(file)]:
-        return read_slices(path, files), path, container.name
     raise InputError(f"There is no image at {given}. Check the path.")
+
+
+def _container(path: Path) -> Path:
+    return next((parent for parent in path.parents if os.path.exists(parent)), path)  # noqa: PTH110
+
+
+def _slice_files(path: Path) -> list[Path] | None:
+    """Return the files of a plain folder or of a glob, and None for anything else."""
+    if os.path.isdir(path) and not is_store(path) and reader_name(path) != "stores":  # noqa: PTH112
+        return files_in(path)
+    container = _container(path)
+    if os.path.exists(path) or container.is_file() or is_zarr(container):  # noqa: PTH110
+        return None
+    pattern = Path(glob.escape(str(container))) / path.relative_to(container)
+    matches = map(Path, glob.glob(str(pattern)))  # noqa: PTH207
+    return sorted((file for file in matches if not is_stray(file)), key=natural_key) or None
+
+
+def separate_images(source: Any) -> list[Path]:
+    """Return the files of a folder or glob if they are no stack, and otherwise nothing."""
+    if is_url(source) or not isinstance(source, str | os.PathLike):
+        return []
+    files = _slice_files(Path(os.path.abspath(os.path.expanduser(source)))) or []  # noqa: PTH100, PTH111
+    return files if are_separate_images(files) else []
+
+
+def refuse_separate_images(source: Any) -> None:
+    if files := separate_images(source):
+        raise InputError(
+            "%s holds separate images (%s), which do not continue each other as the slices of a "
+            "stack do. Give them one by one or to batch. To take them as frames, each on its own, "
+            "give %s. If they are slices after all, give %s.",
+            *(source, listed((file.name for file in files), 3)),
+            *(Option("axes", "tyx"), Option("axes", "zyx")),
+        )
 
 
 def _is_colour_last(stored: Stored) -> bool:

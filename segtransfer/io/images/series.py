@@ -60,7 +60,6 @@ def pick_part(
     words: Mapping[str, str],
     series: Series,
     *,
-    first_serves: bool = False,
     is_meant: Callable[[Part], bool] | None = None,
 ) -> Part:
     """Split images along the axes that ``words`` names, and pick one of the parts.
@@ -69,8 +68,6 @@ def pick_part(
     ----------
     images
         The name, the letters of the axes and the shape of each.
-    first_serves
-        Without ``series``, take the first part and say so.
     is_meant
         Without ``series``, take a part if this holds for it alone.
     """
@@ -83,9 +80,9 @@ def pick_part(
     if series is None and len(parts) > 1:
         if is_meant and len(meant := list(filter(is_meant, parts))) == 1:
             return meant[0]
-        if first_serves or (len(images) == 1 and set(parts[0].place) <= set(CHANNEL_AXES)):
+        if len(images) == 1 and set(parts[0].place) <= set(CHANNEL_AXES):
             logger.warning(
-                "%s holds %d images, and the first is used: %s. Pick another with %s.",
+                "%s has %d channels in colour, and the first is used: %s. Pick another with %s.",
                 path.name,
                 len(parts),
                 listed((f"{number}: {part.name}" for number, part in enumerate(parts)), 10),

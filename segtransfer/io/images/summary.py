@@ -7,9 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from segtransfer._errors import InputError
 from segtransfer.io.images.image import NO_CHUNKS, Image
+from segtransfer.io.images.opening import open_image
 
 _MOST_SCANNED = 2**27
+
+
+def open_for_summary(source: str, **opening: Any) -> Image:
+    """Nearly every LIF project holds several images. Its first is described, beside their list."""
+    try:
+        return open_image(source, **opening)
+    except InputError as error:
+        if opening.get("series") is not None or not source.lower().endswith(".lif"):
+            raise
+        first = open_image(source, **opening | {"series": 0})
+        logging.getLogger(__name__).info("%s The first is described here.", error)
+        return first
 
 
 def image_summary(image: Image) -> dict[str, Any]:

@@ -60,6 +60,7 @@ def test_mask_pictures(tmp_path, name):
 
 
 def test_jpeg_masks_are_thresholded_aloud_or_refused(tmp_path, caplog):
+    caplog.set_level("INFO")
     painted(0, 255, 255).save(tmp_path / "a.jpg")
     assert_array_equal(read(tmp_path / "a.jpg")[0], MASK)
     assert "JPEG" in caplog.text

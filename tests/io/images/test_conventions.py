@@ -25,6 +25,7 @@ from pylibCZIrw import czi
 
 from segtransfer import InputError, open_image
 from segtransfer._grid import whole
+from segtransfer.cli import main
 from segtransfer.io.annotations.labels import open_labels
 from segtransfer.io.images.summary import image_summary
 from segtransfer.io.outputs.raster import Raster
@@ -284,10 +285,10 @@ def test_a_lif_stack(tmp_path):
     assert (open_image(path).axes, open_image(path).spacing_nm) == ("zyx", SPACING)
 
 
-def test_tiles_of_a_lif_are_series(tmp_path, caplog):
+def test_tiles_of_a_lif_are_series(tmp_path, capsys):
     lif(path := tmp_path / "a.lif", STACK, (10, 2, 1))
-    assert open_image(path).axes == "yx"
-    assert "holds 5 images" in caplog.text
+    assert "4: a-tile4 (37x50)" in refusal(path)
+    assert main(["info", str(path)]) == 0 and "a-tile4" in capsys.readouterr().err
     assert_array_equal(received(path, series=2)[0, 0, 0], liffile.imread(path)[2])
 
 
@@ -497,13 +498,12 @@ def test_an_unknown_axis_is_named_and_never_taken_for_z(tmp_path, name):
     assert open_image(path, axes="tyx").frames == 5
 
 
-def test_axes_by_other_names(tmp_path, caplog):
+def test_axes_by_other_names(tmp_path):
     for first, axes in (("time", "tyx"), ("dim_0", "zyx")):
         path = tmp_path / f"{first}.zarr"
         zarr.create_array(path, data=STACK, dimension_names=[first, "row", "col"])
         assert open_image(path).axes == axes
-    assert open_image(xarray.DataArray(STACK, dims=("angle", "y", "x"))).axes == "zyx"
-    assert "'angle'" in caplog.text
+    assert "'angle'" in refusal(xarray.DataArray(STACK, dims=("angle", "y", "x")))
 
 
 def test_an_unknown_compression_of_a_store_is_named(tmp_path):

@@ -254,7 +254,7 @@ def test_real_files_of_instruments_read_as_their_reference_readers_say():
     images["test_dm_image_um_unit.dm3"] |= {"shape": list(twin.shape), "dtype": twin.dtype.name}
     assert_array_equal(open_image(VENDOR / "test_dm_image_um_unit.dm3"), twin)
     for name, about in images.items():
-        image = open_image(VENDOR / name)
+        image = open_image(VENDOR / name, series=0 if name.endswith(".lif") else None)
         values = np.asarray(image)
         assert image.axes == about["axes"], name
         assert (list(values.shape), values.dtype.name) == (about["shape"], about["dtype"]), name

@@ -1,20 +1,16 @@
 """NumPy's ``.npy`` files, and the arrays that callers pass in Python."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._wording import Option
 from segtransfer.io.images.geometry import stated_spacing
 from segtransfer.io.images.lazy import ForeignArray
 from segtransfer.io.images.raw import RawArray
 from segtransfer.io.images.series import Series, pick_series
 from segtransfer.io.images.stored import Stored, known_axes, unknown_axes
-
-logger = logging.getLogger(__name__)
 
 
 def read(path: Path, series: Series) -> Stored:
@@ -43,15 +39,13 @@ def read_array(source: Any) -> Stored:
 
 def _xarray(array: Any) -> Stored:
     axes = known_axes(array.dims)
-    for name in unknown_axes(array.dims, array.shape):
-        logger.warning(
-            "The array's axis %r is not known. Say what it is with %s.", name, Option("axes")
-        )
     sizes = {
         axis: _step(array, dimension) for axis, dimension in zip(axes, array.dims, strict=True)
     }
     is_colour = axes.endswith("c") and array.shape[-1] in (3, 4) and array.dtype == np.uint8
-    return Stored(ForeignArray(array.data), axes, stated_spacing(sizes), colour=is_colour)
+    unknown = unknown_axes(array.dims, array.shape)
+    pixels, geometry = ForeignArray(array.data), stated_spacing(sizes)
+    return Stored(pixels, axes, geometry, colour=is_colour, unknown_axes=unknown)
 
 
 def _step(array: Any, dimension: Any) -> tuple[float | None, object]:

@@ -27,8 +27,7 @@ def read(path: Path, series: Series) -> Stored:
 def _lif(path: Path, series: Series) -> Stored:
     with optional_library("liffile", path).LifFile(path) as file:
         images = [(image.path, "".join(image.dims), image.shape) for image in file.images]
-        # Nearly every project holds several images.
-        part = pick_part(path, images, _LIF_SEPARATE, series, first_serves=True)
+        part = pick_part(path, images, _LIF_SEPARATE, series)
         image = file.images[part.image]
         along = {name: image.coords[name] for name in "TZYX" if len(image.coords.get(name, ())) > 1}
         steps = {name.lower(): abs(at[-1] - at[0]) / (len(at) - 1) for name, at in along.items()}

@@ -26,7 +26,7 @@ IMOD_STAMP = 1146047817
 _RGB, _FOUR_BITS = 16, 101
 _MODES = (0, 1, 2, 6, 12, _RGB, _FOUR_BITS)
 _SIGNED_BYTES, _STANDARD_ORIGIN = 1, 4  # IMOD's flags
-_SERIES_SUFFIXES = (".mrcs", ".st", ".ali")
+_SERIES_SUFFIXES = (".st", ".ali")  # tilt series, but also serial sections
 
 
 def read(path: Path, series: Series) -> Stored:
@@ -46,7 +46,7 @@ def read(path: Path, series: Series) -> Stored:
     axes = "".join("xyz"[at - 1] for at in order) if sorted(order) == [1, 2, 3] else "zyx"
     if path.suffix.lower() in _SERIES_SUFFIXES and len(shape) == 3:
         logger.info(
-            "%s is read as slices. If it is a tilt series or separate images, pass %s.",
+            "%s is read as slices. If it is a tilt series, pass %s.",
             path.name,
             Option("axes", "tyx"),
         )
@@ -54,6 +54,8 @@ def read(path: Path, series: Series) -> Stored:
     array, released = _values(path, header, shape)
     is_rgb = bool(header.mode == _RGB)
     axes = "yx" if len(shape) == 2 else ("t" + axes)[-len(shape) :]
+    if path.suffix.lower() == ".mrcs" and axes == "zyx":  # the ending says separate pictures
+        axes = "tyx"
     return Stored(
         array,
         axes + "c" * is_rgb,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from segtransfer._wording import Option
-from segtransfer.io.faults import listed, unsupported
+from segtransfer.io.faults import unsupported
 from segtransfer.io.images.formats.attributes import unknown_value
 from segtransfer.io.images.geometry import Geometry, grid_geometry
 from segtransfer.io.images.lazy import LazyArray
@@ -31,9 +31,20 @@ def level_paths(place: object, attributes: Mapping[str, Any]) -> list[str]:
     return [dataset["path"] for dataset in multiscale["datasets"]]
 
 
-def member_paths(attributes: Mapping[str, Any]) -> list[str]:
-    """Return the wells of a plate, or the fields of a well."""
+def images_described(attributes: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Return a group's attributes once for each image in them, as if that were the only one."""
     ome = attributes.get("ome", attributes)
+    by_path = {one["datasets"][0]["path"]: one for one in (ome.get("multiscales") or ())[::-1]}
+    if len(by_path) < 2:
+        return [attributes]
+    return [{**attributes, "ome": {**ome, "multiscales": [one]}} for one in by_path.values()][::-1]
+
+
+def member_paths(attributes: Mapping[str, Any]) -> list[str]:
+    """Return the wells of a plate, the fields of a well, or the finest levels of several images."""
+    ome = attributes.get("ome", attributes)
+    if len(images := images_described(attributes)) > 1:
+        return [level_paths("", image)[0] for image in images]
     members = ome.get("plate", {}).get("wells") or ome.get("well", {}).get("images") or []
     return [member["path"] for member in members]
 
@@ -47,14 +58,7 @@ def pyramid(
 ) -> Stored:
     """``levels`` are the arrays from level ``first`` on, and ``own`` that one's attributes."""
     ome = attributes.get("ome", attributes)
-    multiscale, *others = ome["multiscales"]
-    if others and not first:
-        paths = listed(other["datasets"][0]["path"] for other in others)
-        logger.warning(
-            "%s describes several images, and the first is used. The others are at %s within it.",
-            name,
-            paths,
-        )
+    multiscale = ome["multiscales"][0]
     transforms = multiscale["datasets"][first].get("coordinateTransformations") or []
     if systems := multiscale.get("coordinateSystems"):  # since 0.6, a level names its system
         output = transforms[0].get("output") if transforms else None

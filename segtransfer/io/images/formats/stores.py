@@ -19,7 +19,7 @@ from segtransfer.io.images.formats.attributes import (
     n5_described,
     zarr_attributes,
 )
-from segtransfer.io.images.formats.ngff import level_paths, member_paths, pyramid
+from segtransfer.io.images.formats.ngff import images_described, level_paths, member_paths, pyramid
 from segtransfer.io.images.formats.store_arrays import PackedChunks, open_arrays, packing_of
 from segtransfer.io.images.geometry import grid_geometry
 from segtransfer.io.images.names import natural_key
@@ -80,7 +80,11 @@ def _members(address: Address, attributes: Any) -> list[str]:
 
 def _images_in(root: Path, folder: Path) -> Iterator[tuple[str, Stored]]:
     inner, address = folder.relative_to(root), Address.of(folder)
-    if stored := _image_at(address, address.documents(*_METADATA)[0]):
+    found = address.documents(*_METADATA)[0]
+    if len(images_described(attributes := zarr_attributes(found))) > 1:
+        for path in member_paths(attributes):
+            yield from _images_in(root, folder / path)
+    elif stored := _image_at(address, found):
         if stored.array.ndim >= 2:
             yield inner.as_posix() if inner.parts else "0", stored
     elif len(inner.parts) < _DEEPEST_GROUP:
@@ -113,8 +117,9 @@ def _zarr(address: Address, found: Mapping[str, Any]) -> Stored | None:
     group, own = address.parent, address.name
     for _ in range(3):  # a pyramid's level has its axes and voxel size in a group above
         with suppress(InputError):
-            if own in (paths := level_paths(group, above := _attributes_at(group))):
-                return _zarr_pyramid(group, spec, above, paths.index(own))
+            for above in images_described(_attributes_at(group)):
+                if own in (paths := level_paths(group, above)):
+                    return _zarr_pyramid(group, spec, above, paths.index(own))
         group, own = group.parent, f"{group.name}/{own}"
     names = found.get("zarr.json", {}).get("dimension_names")
     return described(open_arrays([(address, spec)])[0], attributes, names)
