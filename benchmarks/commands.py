@@ -1,10 +1,12 @@
-"""Run commands in processes of their own, and make the models and volumes to time them on."""
+"""What the timings share: commands in processes of their own, models, volumes and the table."""
 
+import argparse
 import logging
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -27,12 +29,39 @@ class Cost(NamedTuple):
     peak_bytes: int
 
 
-def run(*arguments, folder=None):
-    """Return what one command costs, start-up included. A ``folder`` may hold another release."""
-    command = [sys.executable, "-m", "segtransfer", *map(str, arguments), "--overwrite"]
+def print_timings(description, parts):
+    """Run the parts that the command line names. Each yields rows, given an empty folder."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    parser.add_argument("--scratch", help="where volumes are written; not a folder in memory")
+    arguments = parser.parse_args()
+    if unknown := sorted(set(arguments.parts) - set(parts)):
+        parser.error(f"There is no part {unknown[0]}. Choose from {', '.join(parts)}.")
+    logging.disable(logging.WARNING)
+    print("| work | result |\n|---|---|")
+    for name in arguments.parts:
+        with tempfile.TemporaryDirectory(dir=arguments.scratch) as folder:
+            for work, result in parts[name](Path(folder)):
+                print(f"| {work} | {result} |", flush=True)
+
+
+def beside(seconds, peer, peer_seconds):
+    return f"{seconds:.3g} s; {peer} takes {peer_seconds / seconds:.3g} times as long"
+
+
+def best_seconds(work, repeats=5):
+    """The first call may compile."""
+    return min(timeit.repeat(work, number=1, repeat=repeats))
+
+
+def run(*arguments, program=("-m", "segtransfer")):
+    """Return what one command costs, start-up included."""
+    command = [sys.executable, *map(str, (*program, *arguments)), "--overwrite"]
     start, before, peak = time.perf_counter(), _cpu_of_children(), 0
     with tempfile.TemporaryFile("w+") as said:
-        process = psutil.Popen(command, stdout=said, stderr=subprocess.STDOUT, cwd=folder)
+        process = psutil.Popen(command, stdout=said, stderr=subprocess.STDOUT)
         while process.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, _resident_bytes(process))
@@ -56,8 +85,13 @@ def adapted(source, target):
 def filters_model():
     """Return the file of cdeep3m's model, adapted to EPFL with 40 simulated clicks."""
     if not (path := RESULTS / "timed-filters.model").exists():
-        logging.disable(logging.WARNING)
         adapted(part("cdeep3m"), part("epfl")).save(path)
+    return path
+
+
+def ridges_model(source, target):
+    if not (path := RESULTS / f"timed-{source}-to-{target}.model").exists():
+        adapted(part(source), part(target)).save(path)
     return path
 
 
@@ -70,6 +104,10 @@ def learnt_model():
     if not (path := RESULTS / "timed-learnt.model").exists():
         learn()
     return path
+
+
+def repeated_crop(repeats):
+    return np.tile(np.asarray(part("epfl").images[0]), repeats)
 
 
 def mirrored(crop, shape, slices):

@@ -1,23 +1,20 @@
 """How long a user of the napari plugin waits, timed in a real viewer.
 
-Needs a display or ``xvfb-run``, and the EM sets in the folder that SEGTRANSFER_DATA names.
+    python benchmarks/interactive.py
+
+It needs a display; on Linux, put ``xvfb-run -a -s "-screen 0 1600x1000x24"`` in front.
 """
 
-import json
 import os
-import shutil
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import zarr
+from commands import print_timings
+from protocol import data_folder
 
-FIRST_PREVIEW_S, CLICK_S, ANSWERS_S, OUTLINE_S = 3.0, 0.3, 60.0, 1.0
 CLICKS, ANSWERS = 10, 20
 HUGE = (2688, 6144, 6144)
 
@@ -158,22 +155,19 @@ class Stopwatch:
 
 
 def rows_for(name, opening, click, answers, view):
-    def row(work, limit, seconds, note):
-        peer = f"the limit of {limit:g} s"
-        return {"work": f"{name}: {work}", "peer": peer, "ours_s": seconds, "peer_s": limit,
-                "target": 1, "note": note}  # fmt: skip
-
-    exact = f"first look at {view[0]} x {view[1]} pixels; the exact view is there at {{:.2f}} s"
-    return [
-        row("first preview", FIRST_PREVIEW_S, opening[0], exact.format(opening[1])),
-        row(f"click to view, median of {CLICKS}", CLICK_S, click[0], exact.format(click[1])),
-        row(f"{ANSWERS} suggested points", ANSWERS_S, answers, "simulated answers, given at once"),
-    ]
+    for work, (first, exact) in (("first preview", opening), ("click to view", click)):
+        yield (
+            f"{name}: {work}",
+            f"{first:.2f} s, exact after {exact:.2f} s, for {view[0]} x {view[1]}",
+        )
+    yield f"{name}: {ANSWERS} suggested points, answered at once", f"{answers:.1f} s"
 
 
-def measure_here(data, folder):
+def viewer_rows(folder):
     from segtransfer import open_image, train
 
+    os.environ["SEGTRANSFER_AUTOSAVE"] = str(folder)
+    data = data_folder() / "em"
     model, cdeep3m, epfl = folder / "reference.model", data / "cdeep3m", data / "epfl" / "train"
     train(cdeep3m / "train/image.tif", cdeep3m / "train/labels.tif").save(model)
     stack, truth = (np.asarray(open_image(epfl / name)) for name in ("image.tif", "labels.tif"))
@@ -188,38 +182,12 @@ def measure_here(data, folder):
     watch, small = Stopwatch(), np.s_[:16, :256, :256]
     watch.run(model, lambda viewer: viewer.add_image(stack[small], **options), truth)  # compiles
     crop = watch.run(model, lambda v: v.open(epfl / "image.tif", plugin="segtransfer"), truth)
-    edit = {"work": "EPFL crop: edit to view", "peer": f"the limit of {CLICK_S} s", "target": 1,
-            "ours_s": watch.deleting(), "peer_s": CLICK_S, "note": "a deletion"}  # fmt: skip
-    outline = {"work": "EPFL crop: click to outline", "peer": f"the limit of {OUTLINE_S:g} s",
-               "target": 1, "ours_s": watch.outlining(truth), "peer_s": OUTLINE_S,
-               "note": "in the clicked slice, with the encoding of its crops"}  # fmt: skip
-    huge = watch.run(model, add_huge, truth[:, :512])
+    yield from rows_for("EPFL crop", *crop)
+    yield "EPFL crop: deletion to view", f"{watch.deleting():.2f} s"
+    yield "EPFL crop: click to outline, with encoding", f"{watch.outlining(truth):.2f} s"
+    yield from rows_for("Lazy volume of 100 G voxels", *watch.run(model, add_huge, truth[:, :512]))
     watch.viewer.close()
-    return [
-        *rows_for("EPFL crop", *crop),
-        edit,
-        outline,
-        *rows_for("Lazy volume of 100 G voxels", *huge),
-    ]
 
 
-def measure() -> list[dict]:
-    """Measure in a new process, which has empty caches and, if need be, a virtual display."""
-    from segtransfer.plugin.launch import has_display
-
-    if not os.environ.get("SEGTRANSFER_DATA") or not (has_display() or shutil.which("xvfb-run")):
-        print("Skipped: this needs SEGTRANSFER_DATA, and a display or xvfb-run.", file=sys.stderr)
-        return []
-    display = [] if has_display() else ["xvfb-run", "-a", "-s", "-screen 0 1600x1000x24"]
-    with tempfile.TemporaryDirectory() as folder:
-        variables = os.environ | {"SEGTRANSFER_AUTOSAVE": folder}
-        subprocess.run([*display, sys.executable, __file__, folder], env=variables, check=True)
-        return json.loads((Path(folder) / "rows.json").read_text())
-
-
-if __name__ == "__main__" and len(sys.argv) > 1:
-    rows = measure_here(Path(os.environ["SEGTRANSFER_DATA"]) / "em", Path(sys.argv[1]))
-    (Path(sys.argv[1]) / "rows.json").write_text(json.dumps(rows))
-elif __name__ == "__main__":
-    for result in measure():
-        print(f"{result['peer_s'] / result['ours_s']:.2f}x", result)
+if __name__ == "__main__":
+    print_timings(__doc__, {"viewer": viewer_rows})

@@ -10,7 +10,7 @@ import argparse
 import logging
 
 import numpy as np
-from effort import RESULTS
+from commands import RESULTS
 from protocol import part
 
 from segtransfer import load_model, measure
@@ -30,7 +30,7 @@ def object_rows():
     (image,), header = epfl.images, ["mask", "objects", "volume fraction", *OF_OBJECTS]
     print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
     object_row("true labels", epfl.truths[0], image)
-    model = load_model(RESULTS.with_name("epfl-windows-0.model"))
+    model = load_model(RESULTS / "epfl-windows-0.model")
     object_row("learnt from twelve windows", model.segment(image).compute(), image)
 
 

@@ -1,20 +1,16 @@
-"""The cost of ``measure``: beside scikit-image, beside an earlier release, and on hard shapes.
+"""What measuring and editing objects cost: beside scikit-image, in bulk, and on hard shapes.
 
-    python benchmarks/object_speed.py [peer] [release] [start] [hard] [--release FOLDER]
+    python benchmarks/object_speed.py [PART ...]
 
-FOLDER holds the ``segtransfer`` package of the release, as ``git archive`` unpacks it. Times are
-processor seconds with one worker, and ours include the start of the process. Against the
-release, they are the best of several runs in turns.
+Times are processor seconds with one worker, and ours include the start of the process.
 """
 
-import argparse
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import tifffile
-from commands import GIB, mirrored, run
+from commands import GIB, beside, mirrored, print_timings, run
 from protocol import part
 from scipy import ndimage
 from skimage import feature, measure, segmentation
@@ -22,14 +18,17 @@ from skimage import feature, measure, segmentation
 PEER_SHAPE = (64, 640, 768)
 PEER_COLUMNS = ("label", "area", "centroid", "bbox", "axis_major_length", "axis_minor_length")
 MEMORY = "0.75GiB"
+BALLS = 20  # along each axis
+BALL_SIDE = 16
+DELETES = 4000
 
 
-def cost(folder, mask, *options, package=None):
+def cost(folder, mask, *options):
     """Measure a corner first, which compiles what is not cached yet."""
     for name, pixels in (("corner", mask[:40, :70, :70]), ("mask", mask)):
         tifffile.imwrite(path := folder / f"{name}.tif", pixels.astype(np.uint8))
         common = ["--table", folder / "objects.csv", "--workers=1", "--spacing=5,5,5nm"]
-        found = run("measure", path, *common, *options, folder=package)
+        found = run("measure", path, *common, *options)
     return found
 
 
@@ -50,7 +49,7 @@ def network(shape):
     return mirrored(np.hypot(*(field / field.std() for field in fields)) < 0.45, shape, slice(None))
 
 
-def peer_rows(folder, release):
+def peer_rows(folder):
     mask = mirrored(part("epfl", "test").truths[0] > 0, PEER_SHAPE, slice(None))
     ours, start = cost(folder, mask, "--split"), time.process_time()
     depth = ndimage.distance_transform_edt(mask)
@@ -60,27 +59,33 @@ def peer_rows(folder, release):
     labels = segmentation.watershed(-depth, markers, mask=mask)
     measure.regionprops_table(labels, properties=PEER_COLUMNS)
     work = f"`measure --split --table`, {mask.size / 1e6:.0f} M voxels"
-    yield work, "scikit-image", ours.cpu_seconds, time.process_time() - start
+    yield work, beside(ours.cpu_seconds, "scikit-image", time.process_time() - start)
 
 
-def release_rows(folder, release):
+def many_rows(folder):
     for work, mask, options in (
         ("200,000 tiny objects", specks(200_000), []),
         ("`--ridges`, a dense network of 17 M voxels", network((64, 512, 512)), ["--ridges"]),
     ):
-        costs = [cost(folder, mask, *options, package=at) for at in (None, release) * 2]
-        yield work, "the release", *(min(one.cpu_seconds for one in costs[n::2]) for n in (0, 1))
+        yield work, f"{min(cost(folder, mask, *options).cpu_seconds for _ in range(2)):.1f} s"
 
 
-def start_rows(folder, release):
-    """Both run one model of the release. These are seconds on the clock, with all cores."""
-    model = Path(__file__).resolve().parents[1] / "tests/released/4d7ddea/models/mitochondria.model"
-    command = ("segment", model, part("epfl", "test").entries[0].image, "-o", folder / "mask.tif")
-    costs = [run(*command, folder=at).seconds for at in (None, release) * 6]
-    yield "a learnt `segment`, 31 M voxels", "the release", min(costs[::2]), min(costs[1::2])
+def deleting_rows(folder):
+    z, y, x = np.indices((BALL_SIDE,) * 3) - BALL_SIDE // 2
+    ball = z**2 + y**2 + x**2 < 25
+    numbers = np.arange(1, BALLS**3 + 1, dtype=np.uint16).reshape((BALLS,) * 3)
+    tifffile.imwrite(objects := folder / "objects.tif", np.kron(numbers, ball))
+    chosen = np.random.default_rng(0).permutation(np.argwhere(numbers))[:DELETES]
+    edits = pd.DataFrame(BALL_SIDE * chosen + BALL_SIDE // 2, columns=list("zyx"))
+    edits.assign(action="delete", group=range(DELETES)).to_csv(folder / "edits.csv", index=False)
+    options = ["--edits", folder / "edits.csv", "-o", folder / "edited.tif", "--workers=1"]
+    seconds = min(run("edit", objects, *options).cpu_seconds for _ in range(2))
+    left = np.count_nonzero(tifffile.imread(folder / "edited.tif"))
+    assert left == (numbers.size - DELETES) * ball.sum()
+    yield f"`edit`, {DELETES:,} deletes among {numbers.size:,} objects", f"{seconds:.1f} s"
 
 
-def hard_rows(folder, release):
+def hard_rows(folder):
     """Each shape at two sizes, of which the second has ten times the voxels."""
     shapes = ((64, 400, 400), (160, 800, 800))
     for work, masks, options in (
@@ -92,26 +97,10 @@ def hard_rows(folder, release):
     ):
         small, large = (cost(folder, mask, *options, f"--memory={MEMORY}") for mask in masks)
         peak = f"{large.peak_bytes / GIB:.2f} GiB with `--memory {MEMORY}`"
-        yield f"{work}: {peak}", "a tenth of it", large.cpu_seconds, small.cpu_seconds
+        yield f"{work}: {peak}", beside(large.cpu_seconds, "a tenth of it", small.cpu_seconds)
 
 
-PARTS = {"peer": peer_rows, "release": release_rows, "start": start_rows, "hard": hard_rows}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", default=["peer", "hard"])
-    parser.add_argument("--release", type=Path)
-    arguments = parser.parse_args()
-    if {"release", "start"} & {*arguments.parts} and arguments.release is None:
-        parser.error("Give --release FOLDER.")
-    print("| work | beside | ours (s) | that (s) | that over ours |\n" + "|---" * 5 + "|")
-    for name in arguments.parts:
-        with tempfile.TemporaryDirectory() as folder:
-            for work, peer, ours, theirs in PARTS[name](Path(folder), arguments.release):
-                cells = f"{ours:.1f} | {theirs:.1f} | {theirs / ours:.2f}"
-                print(f"| {work} | {peer} | {cells} |", flush=True)
-
+PARTS = {"peer": peer_rows, "many": many_rows, "deleting": deleting_rows, "hard": hard_rows}
 
 if __name__ == "__main__":
-    main()
+    print_timings(__doc__, PARTS)

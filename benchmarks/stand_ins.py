@@ -1,0 +1,201 @@
+"""Run a command with one of our kernels swapped for a library's.
+
+    python benchmarks/stand_ins.py NAME COMMAND ...
+
+Each function here puts one in place. ``libraries.py`` times them.
+"""
+
+# ruff: noqa: SLF001
+
+import sys
+from functools import cache
+from importlib import import_module
+
+import numpy as np
+
+
+def _opencv():
+    import cv2
+
+    cv2.setNumThreads(0)  # tiles run side by side
+    return cv2
+
+
+@cache
+def _kernel(sigma, order, truncate):
+    from segtransfer.filters.gaussian import half_kernels
+
+    half = half_kernels(float(sigma), order, truncate)[order if sigma else 0]
+    return np.r_[half[:0:-1] * np.float32(-1) ** order, half]
+
+
+def _use_for_gaussians(correlate):
+    """``correlate(block, kernels, out)`` filters along z, y and x. The kernels stay ours."""
+
+    def gaussian_derivatives(block, sigma, orders, truncate=3.0):
+        block = np.ascontiguousarray(block, np.float32)
+        out = np.empty((len(orders), *block.shape), np.float32)
+        for order, target in zip(orders, out, strict=True):
+            correlate(block, list(map(_kernel, sigma, order, [truncate] * 3)), target)
+        return out
+
+    import_module("segtransfer.filters.gaussian").gaussian_derivatives = gaussian_derivatives
+
+
+def opencv_gaussians():
+    cv2 = _opencv()
+
+    def correlate(block, kernels, out):
+        z, y, x = kernels
+        if len(z) > 1:
+            rows = block.reshape(len(block), -1)
+            rows = cv2.sepFilter2D(rows, -1, np.ones(1, "f4"), z, borderType=cv2.BORDER_REFLECT)
+            block = rows.reshape(block.shape)
+        for plane, target in zip(block, out, strict=True):
+            cv2.sepFilter2D(plane, -1, x, y, target, borderType=cv2.BORDER_REFLECT)
+
+    _use_for_gaussians(correlate)
+
+
+def scipy_gaussians():
+    from scipy import ndimage
+
+    def correlate(block, kernels, out):
+        for axis, kernel in enumerate(kernels):
+            if len(kernel) > 1 or axis == 2:
+                ndimage.correlate1d(block, kernel, axis, out)
+                block = out
+
+    _use_for_gaussians(correlate)
+
+
+def _use_for_morphology(erode_plane):
+    """``erode_plane(plane, footprint)`` is given a box and two diagonals, whose sum is ours."""
+    module = import_module("segtransfer.filters.morphology")
+
+    def apply(block, radius, octagon, signs):
+        block, (z, y, x) = np.asarray(block, np.float32), map(int, radius)
+        cut = module.corner_cut(y, x) if octagon else 0
+        footprints = [np.ones((2 * (y - cut) + 1, 2 * (x - cut) + 1), np.uint8)]
+        if cut:
+            diagonal = np.eye(cut + 1, dtype=np.uint8)
+            footprints += [diagonal, np.ascontiguousarray(diagonal[::-1])]
+        margin, shift = 2 * cut, cut % 2  # two footprints of even size move the result by one
+        inner = tuple(slice(margin + shift, margin + shift + n) for n in block.shape[1:])
+        for sign in map(np.float32, signs):
+            planes = np.pad(sign * block, [(0, 0), *[(margin, margin)] * 2], constant_values=np.inf)
+            for footprint in footprints:
+                planes = [erode_plane(plane, footprint) for plane in planes]
+            block = np.stack([plane[inner] for plane in planes])
+            if z:
+                rows = block.reshape(len(block), -1)
+                block = erode_plane(rows, np.ones((2 * z + 1, 1), np.uint8)).reshape(block.shape)
+            block *= sign
+        return block
+
+    module._apply = apply
+
+
+def opencv_morphology():
+    _use_for_morphology(_opencv().erode)
+
+
+def scipy_morphology():
+    from scipy import ndimage
+
+    _use_for_morphology(lambda plane, shape: ndimage.minimum_filter(plane, footprint=shape))
+
+
+def scipy_resampling():
+    """Sparse matrices apply our weights. A library's own resizing depends on a block's corner."""
+    from scipy import sparse
+
+    def resample(block, *arguments):
+        *taps, low, high = arguments
+        block = np.clip(block.astype(np.float32), low, high)
+        for indices, weights in zip(taps[::2], taps[1::2], strict=True):
+            starts = np.arange(len(indices) + 1) * indices.shape[1]
+            rows = (weights.ravel(), indices.ravel().astype(np.int64), starts)
+            matrix = sparse.csr_array(rows, (len(indices), len(block)))
+            done = (matrix @ block.reshape(len(block), -1)).reshape(-1, *block.shape[1:])
+            block = np.moveaxis(done, 0, -1)
+        return np.ascontiguousarray(block)
+
+    import_module("segtransfer.filters.resample")._resample = resample
+
+
+def opencv_enlarging():
+    """The whole mask is interpolated, and not only its outlines."""
+    cv2 = _opencv()
+
+    def enlarged_above(block, taps, level):
+        y, x = ((along.indices * along.weights).sum(axis=1, dtype="f4") for along in taps[1:])
+        places = np.meshgrid(x, y)
+        planes = [cv2.remap(plane, *places, cv2.INTER_LINEAR) for plane in block]
+        out = np.empty((len(taps[0].indices), len(y), len(x)), np.uint8)
+        for plane, slices, weights in zip(out, *taps[0][1:], strict=True):
+            near, far = planes[slices[0]], planes[slices[-1]]
+            plane[...] = (
+                cv2.addWeighted(near, float(weights[0]), far, 1 - float(weights[0]), 0) > level
+            )
+        return out
+
+    import_module("segtransfer.filters.enlarging").enlarged_above = enlarged_above
+
+
+def plain_enlarging():
+    import_module("segtransfer.filters.enlarging").is_enlargement = lambda taps: False
+
+
+def numpy_halving():
+    def halve(block):
+        block = block[:, : block.shape[1] // 2 * 2, : block.shape[2] // 2 * 2]
+        rows = block[:, ::2] + block[:, 1::2]
+        return (rows[:, :, ::2] + rows[:, :, 1::2]) * np.float32(0.25)
+
+    import_module("segtransfer.filters.resample").halve = halve
+
+
+def numpy_diffusion():
+    module = import_module("segtransfer.filters.diffusion")
+
+    def links(guide, offset, edge):
+        found = np.zeros(len(guide), np.float32)
+        barrier = 1 + np.square((guide[offset:] - guide[:-offset]) / edge)
+        found[:-offset] = np.float32(0.8) / np.square(barrier)
+        return found
+
+    def mix(values, links, offset, out):
+        forward, weights = links[:-offset], 1 + links
+        out[:] = values
+        out[:-offset] += forward * values[offset:]
+        out[offset:] += forward * values[:-offset]
+        weights[offset:] += forward
+        out /= weights
+
+    module._links, module._mix = links, mix
+
+
+def numpy_curvatures():
+    module = import_module("segtransfer.filters.lines")
+
+    def eigenvalues(yy, xy, xx):
+        mean, radius = (yy + xx) / 2, np.sqrt(np.square((yy - xx) / 2) + np.square(xy))
+        return mean + radius, mean - radius
+
+    def compress(values):
+        root = np.sqrt(1 + np.abs(values))
+        values /= root * np.sqrt(root)
+
+    module.eigenvalues, module.compress = eigenvalues, compress
+
+
+def ours():
+    pass
+
+
+if __name__ == "__main__":
+    from segtransfer.cli import main
+
+    globals()[sys.argv.pop(1)]()
+    sys.exit(main())
