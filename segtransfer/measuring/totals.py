@@ -19,7 +19,7 @@ _SUMS = (
     *(f"weighted_{name}" for name in _CORRECTED),
     *("sizeable", "sizeable_cut", "spanning", "through_stack", "at_stack_end", "cut_fibres"),
     *("fibres", "fibre_weight", "weighted_g_ratio", "length", "tube", "branch_points", "tips"),
-    *("arc", "chord", "arc_times_tortuosity", "no_ridges"),
+    *("arc", "chord", "arc_times_tortuosity", "no_ridges", "own_voxels", "spanning_voxels"),
 )
 # These add up over the classes. Other counts, and means, of unlike objects would say nothing.
 _OF_ALL_CLASSES = (
@@ -123,6 +123,8 @@ def _add_frame(
         "sizeable": is_sizeable,
         "sizeable_cut": is_sizeable & frame.is_cut,
         "spanning": is_sizeable & (frame.counts == 0),
+        "own_voxels": rows["voxels"],
+        "spanning_voxels": rows["voxels"] * (frame.counts == 0),
     }
     if mask.dims == 3:
         at_top, at_bottom = rows["first"][:, 0] == 0, rows["last"][:, 0] + 1 == mask.shape[0]
@@ -203,7 +205,8 @@ def _border_reasons(mask: Mask, total: dict[str, float]) -> dict[str, str]:
             reasons["mean_volume"] = reason
         if count - cut < _FEWEST_WHOLE:
             reasons |= dict.fromkeys(corrected, reason)
-    if total["spanning"] > _MOST_SPANNING * count or total["cut_fibres"]:
+    is_network = 2 * total["spanning_voxels"] > total["own_voxels"]
+    if total["spanning"] > _MOST_SPANNING * count or is_network or total["cut_fibres"]:
         reasons |= dict.fromkeys(corrected, "The larger objects do not fit in the image.")
     has_few_slices = mask.shape[0] < _FEWEST_SLICES and total["at_stack_end"] > 0
     if total["through_stack"] > _MOST_SPANNING * count or has_few_slices:

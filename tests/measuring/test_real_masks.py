@@ -173,6 +173,12 @@ def test_a_thin_stack_has_no_number_per_volume_and_a_roomy_one_has():
         assert "too thin" in dict(total_rows(totals))["number per px3"]
 
 
+def test_crumbs_do_not_give_the_mean_size_of_a_network_that_crosses_the_image():
+    y, x = np.indices((120, 120))
+    net, crumbs = (y % 20 < 2) | (x % 20 < 2), (y % 20 // 4 == 2) & (x % 20 // 4 == 2)
+    assert "do not fit" in measure(net | crumbs).totals["why_empty"]["corrected_mean_volume"]
+
+
 def test_holes_are_filled_only_within_one_object_and_one_region():
     labels = np.pad(np.ones((9, 20), np.uint8), 2)
     labels[:, 12:] *= 2
