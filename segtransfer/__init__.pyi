@@ -16,12 +16,12 @@ from .model.model import Model as Model
 from .model.model import load_model as load_model
 from .model.training import train as train
 from .quality.evaluate import evaluate as evaluate
+from .studies.audit import audit as audit
 from .studies.batch import run_batch as run_batch
 from .studies.comparing.compare import Comparison as Comparison
 from .studies.comparing.compare import compare as compare
 from .studies.image_list import list_inputs as list_inputs
 from .studies.results import Outcome as Outcome
-from .studies.study_audit import audit as audit
 from .svm.marginal import MarginalSVC as MarginalSVC
 from .svm.shared import SharedSVC as SharedSVC
 

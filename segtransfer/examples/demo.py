@@ -17,8 +17,9 @@ from segtransfer.measuring.measure import measure
 from segtransfer.measuring.results import Measurements
 from segtransfer.model.model import Model, load_model
 from segtransfer.model.training import train
-from segtransfer.quality.audit import AuditResult, audit
+from segtransfer.quality.audit import AuditResult
 from segtransfer.quality.evaluate import Scores, evaluate
+from segtransfer.studies.audit import audit
 
 _RANDOM_CLICKS, _ROUNDS, _CLICKS_PER_ROUND = 8, 2, 2
 CLICKS = _RANDOM_CLICKS + _ROUNDS * _CLICKS_PER_ROUND

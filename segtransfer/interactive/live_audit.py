@@ -12,8 +12,9 @@ from segtransfer.io.images.image import Image
 from segtransfer.io.tables import write_table
 from segtransfer.model.model import Model
 from segtransfer.quality.answers import COLUMNS, AnswerRows, read_answers
-from segtransfer.quality.audit import AuditResult, audit, judged, result_of
+from segtransfer.quality.audit import AuditResult, judged, result_of_image, trained_points
 from segtransfer.quality.strata import Audited
+from segtransfer.studies.audit import audit
 
 ANSWERS = "audit.csv"
 _FEWEST = 20  # answers, below which the intervals say little
@@ -37,7 +38,8 @@ class LiveAudit:
             sources.append(audit(model, image, mask=mask, n=count, seed=seed, progress=progress))
             given = read_answers(sources, autosave.unnamed, self._names)
         self._given: AnswerRows = given
-        self._answers = judged(model, Audited(model.segmenter(image), mask, None), given, progress)
+        self._audited = Audited(model.segmenter(image), mask, None, trained_points(model, image))
+        self._answers = judged(lambda _: self._audited, given, progress)
         self._waiting: list[int] = np.flatnonzero(given.labels < 0).tolist()
         self._history: list[int] = []
         self.result: AuditResult | None = None
@@ -69,11 +71,12 @@ class LiveAudit:
     def write(self, path: Path) -> None:
         """Write the points with their answers, as ``audit`` takes them."""
         given = self._given
-        columns = dict(zip(COLUMNS, (column.tolist() for column in given[2:]), strict=True))
+        columns = dict(zip(COLUMNS, (column.tolist() for column in given[2:6]), strict=True))
         points = Clicks((None,) * len(given.points), given.points, given.labels)
         write_table(path, *click_rows(points, [self._image], columns))
 
     def _changed(self) -> None:
         self.write(self.path)
         answers = self._answers._replace(truth=self._given.labels)
-        self.result = result_of(answers, self._names) if self.counts[0] >= _FEWEST else None
+        is_enough = self.counts[0] >= _FEWEST
+        self.result = result_of_image(self._audited, self._given, answers) if is_enough else None

@@ -24,7 +24,10 @@ class Scores(dict[str, Any]):
     """JSON values that show themselves as a table."""
 
     def rows(self) -> Iterator[list[str]]:
-        groups = [("voxels", self), *self.get("classes", {}).items()]
+        groups = [
+            ("any class" if "classes" in self else "voxels", self),
+            *self.get("classes", {}).items(),
+        ]
         if point := self.get("at_false_positive_rate"):
             groups.append((f"scores at FPR {point['false_positive_rate']:g}", point))
         if "objects" in self:

@@ -1,7 +1,7 @@
 """Sort a mask's voxels into strata by class and uncertainty, and draw an audit's points."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +11,6 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid, shape_of
 from segtransfer._types import Array, Progress, Region, Shape
-from segtransfer._wording import Option
 from segtransfer.io.annotations.labels import Labels, Regions
 from segtransfer.io.images.image import Image
 from segtransfer.model.segmenter import Segmenter
@@ -25,6 +24,7 @@ _MOST_LOGIT = 12.0
 _MOST_VOXELS = 2**28
 _SAMPLED_BLOCKS = 512
 _CROWDED = 12
+_PIXELS_ACROSS = 700  # of a large image, where no model says how far to zoom out
 _BLOCK = (1, 512, 512)
 
 CANDIDATES = np.dtype([("kind", np.int64), ("rank", np.float64), ("point", np.int64, 4)])
@@ -48,11 +48,15 @@ _STRATA_PER_CLASS = 10
 
 @dataclass(frozen=True)
 class Audited:
-    """A model on an image. A ``corrected`` mask takes the place of the model's own."""
+    """A model on an image. A ``corrected`` mask takes the place of the model's own.
+
+    ``trained`` has the (t, z, y, x) points of the image at which the model was given a label.
+    """
 
     source: Segmenter
     corrected: Labels | None
     regions: Regions | None
+    trained: Collection[tuple[int, ...]] = ()
 
     def classes_at(self, points: Array, progress: Progress) -> Array:
         """Return the mask's value at (n, 4) points. Many in one tile share one computation."""
@@ -105,6 +109,10 @@ class MaskAsScores:
 
     image: Image
     mask: Labels
+
+    @property
+    def scale(self) -> float:
+        return max(self.image.spatial_shape[2] / _PIXELS_ACROSS, 1)
 
     @property
     def class_names(self) -> Sequence[str]:
@@ -224,17 +232,23 @@ class DrawnPoints(NamedTuple):
 
 
 def draw_sample(
-    census: Census, count: int, avoided: set[tuple[int, ...]], seed: int
+    census: Census,
+    count: int,
+    avoided: Collection[tuple[int, ...]],
+    seed: int,
+    in_study: bool = False,
 ) -> DrawnPoints:
-    """The points are shuffled, so that the first ones are a sample too."""
-    totals = census.counts.sum(axis=0)
+    """The points are shuffled, so that the first ones are a sample too.
+
+    An image ``in_study`` may get fewer points than it has strata. Each ``share`` is then that of
+    the point itself, and a stratum that gets a point only by chance counts that much more.
+    """
+    totals, random = census.counts.sum(axis=0), np.random.default_rng(seed)
     if not totals.any():
-        raise InputError(
-            "The image is blank or the regions are empty, so there is nothing to audit. Check %s.",
-            Option("within"),
-        )
-    strata, error_rates, _ = _strata(totals.reshape(-1, LEVELS) / totals.sum())
-    by_block = census.counts @ (strata[:, None] == np.arange(len(error_rates)))
+        return DrawnPoints(np.zeros((0, 4), np.int64), *np.zeros((3, 0)))
+    outside = _OUTSIDE_IN_STUDY if in_study else _OUTSIDE
+    strata, rates, numbers = _strata(totals.reshape(-1, LEVELS) / totals.sum(), outside)
+    by_block = census.counts @ (strata[:, None] == np.arange(len(rates)))
     shares = by_block.sum(axis=0) / totals.sum()
     misfits = by_block - shares * by_block.sum(axis=1, keepdims=True)
     errors = np.sqrt((1 - census.share) * (misfits**2).sum(axis=0)) / by_block.sum(axis=0)
@@ -243,42 +257,20 @@ def draw_sample(
     if avoided:
         candidates = candidates[[tuple(p) not in avoided for p in candidates["point"].tolist()]]
     members = [np.flatnonzero(strata[candidates["kind"]] == n) for n in range(len(shares))]
-    labels = np.array([np.flatnonzero(strata == n)[0] // LEVELS for n in range(len(shares))])
-    sizes = _allocated(count, shares, error_rates, labels, np.array(list(map(len, members))))
-    random = np.random.default_rng(seed)
+    wanted = _wanted(shares, rates, numbers // _STRATA_PER_CLASS)
+    available = np.array(list(map(len, members)))
+    if in_study:
+        expected = count * wanted / wanted.sum()
+        sizes = np.minimum(systematic(expected, random), available)
+        shares = shares / sizes.clip(min=1) / expected.clip(max=1)
+    else:
+        sizes = _allocated(count, wanted, available)
     chosen = np.concatenate([rows[:size] for rows, size in zip(members, sizes, strict=True)])
-    turns = np.concatenate([(np.arange(size) + random.random(size)) / size for size in sizes])
-    turns += random.normal(0, 0.02, len(turns))
-    chosen = candidates[chosen[np.argsort(turns)]]
-    own = strata[chosen["kind"]]
-    return DrawnPoints(chosen["point"], own + 1, shares[own], errors[own])
-
-
-def draw_weighted(census: Census, count: int, seed: int) -> tuple[Array, Array, Array]:
-    """Draw any number of points, even fewer than there are strata, for the audit of a study.
-
-    Return them, their strata under numbers that mean the same in every image, and the share of the
-    image that each stands for. A stratum that gets a point only by chance counts that much more.
-    """
-    totals = census.counts.sum(axis=0)
-    if not totals.any():
-        return np.zeros((0, 4), np.int64), np.zeros(0, np.int64), np.zeros(0)
-    strata, rates, numbers = _strata(totals.reshape(-1, LEVELS) / totals.sum(), _OUTSIDE_IN_STUDY)
-    shares = totals @ (strata[:, None] == np.arange(len(rates))) / totals.sum()
-    labels = numbers // _STRATA_PER_CLASS
-    wanted = _wanted(shares, rates, labels)
-    expected = count * wanted / wanted.sum()
-    sizes = systematic(expected, np.random.default_rng(seed))
-    candidates = census.candidates[np.argsort(census.candidates["rank"])]
-    chosen = np.concatenate(
-        [candidates[strata[candidates["kind"]] == n][:size] for n, size in enumerate(sizes)]
-    )
-    own = strata[chosen["kind"]]
-    return (
-        chosen["point"],
-        numbers[own],
-        shares[own] / np.bincount(own)[own] / expected[own].clip(max=1),
-    )
+    if not in_study:  # a study shuffles the points of all its images together
+        turns = np.concatenate([(np.arange(size) + random.random(size)) / size for size in sizes])
+        chosen = chosen[np.argsort(turns + random.normal(0, 0.02, len(turns)))]
+    own = strata[candidates["kind"][chosen]]
+    return DrawnPoints(candidates["point"][chosen], numbers[own], shares[own], errors[own])
 
 
 def systematic(expected: Array, random: np.random.Generator) -> Array:
@@ -286,9 +278,7 @@ def systematic(expected: Array, random: np.random.Generator) -> Array:
     return np.diff(np.floor(np.r_[0, np.cumsum(expected).round(9)] + random.random())).astype(int)
 
 
-def _strata(
-    shares: Array, outside: Sequence[tuple[float, float]] = _OUTSIDE
-) -> tuple[Array, Array, Array]:
+def _strata(shares: Array, outside: Sequence[tuple[float, float]]) -> tuple[Array, Array, Array]:
     """Return the stratum of each kind, or -1 if no voxel is of it.
 
     For each stratum, its expected error rate and its number among all possible strata follow.
@@ -317,13 +307,12 @@ def _wanted(shares: Array, rates: Array, labels: Array) -> Array:
     return wanted
 
 
-def _allocated(count: int, shares: Array, rates: Array, labels: Array, available: Array) -> Array:
-    if count < LEAST_PER_STRATUM * len(shares):
+def _allocated(count: int, wanted: Array, available: Array) -> Array:
+    if count < LEAST_PER_STRATUM * len(wanted):
         raise InputError(
             f"{count} points are too few to audit this mask. Ask for at least "
-            f"{LEAST_PER_STRATUM * len(shares)}; 200 is usual."
+            f"{LEAST_PER_STRATUM * len(wanted)}; 200 is usual."
         )
-    wanted = _wanted(shares, rates, labels)
     sizes = np.minimum(available, LEAST_PER_STRATUM)
     for _ in range(min(count, available.sum()) - sizes.sum()):
         sizes[np.where(sizes < available, wanted / (sizes + 0.5), -1).argmax()] += 1

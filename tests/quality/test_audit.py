@@ -156,3 +156,11 @@ def test_swapped_classes_are_errors_in_the_scores_of_all_classes():
     result = estimates(Answers(*design, found, np.array([0, 2, 1])[found], ones, ones), None)
     assert [result[key]["estimate"] for key in MEASURES] == pytest.approx([2 / 3, 0, 0, 0])
     assert result["precision"]["high"] < 0.2
+
+
+def test_a_photograph_s_rim_does_not_dilute_its_density(ridge_model, ridge):
+    in_view = np.hypot(*np.mgrid[-128:128, -128:128]) < 120
+    picture, truth = ridge.pixels * in_view, ridge.truth & in_view
+    points = answered(audit(ridge_model, picture, n=1000), truth)
+    found = audit(ridge_model, picture, answers=points)["density"]
+    assert truth.mean() < found["low"] < truth[in_view].mean() < found["high"]

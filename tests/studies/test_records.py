@@ -275,6 +275,15 @@ def test_the_results_hold_nothing_of_the_training_image(tmp_path, monkeypatch):
     assert not [p for p in OUT.rglob("*") if p.is_file() and b"jane_doe" in p.read_bytes()]
 
 
+def test_points_that_taught_a_batch_s_model_are_refused(study):
+    points = pd.DataFrame(audit(OUT, n=80))
+    points["label"] = [int(study[p.image][p.y, p.x]) for p in points.itertuples()]
+    clicks = points.query("image == 'sharp1'")[["y", "x", "label"]]
+    run_batch(load_model("retina").adapt("eyes/sharp1.tif", clicks), "eyes", OUT, overwrite=True)
+    with pytest.raises(InputError, match="trained on 10 of these"):
+        audit(OUT, answers=points)
+
+
 def test_points_stay_valid_after_a_correction_but_not_for_further_images(study, again):
     points = audit(OUT)
     places = zip(points["image"], points["y"], points["x"], strict=True)

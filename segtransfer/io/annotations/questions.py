@@ -72,11 +72,10 @@ def write_questions(
     scale: float,
     purpose: str,
     recipe: str = "",
-    columns: Mapping[str, Sequence[Any]] | None = None,
     progress: Progress,
 ) -> None:
     """``scale`` is the model's pixel in the images' pixels. ``purpose`` is "adapt" or "audit"."""
-    header, rows = click_rows(points, images, columns)
+    header, rows = click_rows(points, images)
     if not is_page(path):
         write_table(path, header, rows)
         return

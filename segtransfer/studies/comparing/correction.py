@@ -8,11 +8,11 @@ import pandas as pd
 
 from segtransfer._errors import InputError
 from segtransfer._wording import Option
+from segtransfer.studies.audit import read_study_answers
 from segtransfer.studies.comparing.design import CELL
 from segtransfer.studies.comparing.observations import Observations
 from segtransfer.studies.likeness import unsuited
 from segtransfer.studies.records import Record
-from segtransfer.studies.study_audit import read_study_answers
 
 _FRACTIONS = ("volume_fraction", "density")
 
@@ -43,7 +43,7 @@ def correct_fractions(found: Observations, sources: Any) -> None:
             raise InputError(f"No point of the group {cell} has an answer. Answer more of them.")
         for one in fractions:
             labels = [n for n, name in enumerate(names, 1) if one.class_name in (name, "")]
-            values = np.sum([answers.corrected_measure(weights, n, one.measure) for n in labels], 0)
+            values = np.sum([answers.corrected(weights, n) for n in labels], 0)
             one.images.loc[own.index, "value"] = values[own.index]
             one.is_corrected = True
 
