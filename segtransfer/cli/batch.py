@@ -73,7 +73,7 @@ def batch(
 
     Writes NAME_mask.tif for each image, summary.csv, and report.html with the least certain images
     first. With --table, objects.csv has the objects of all images. If you correct an image's
-    instances or mask, the same command measures it again.
+    instances or mask, batch, audit and compare measure it again.
     Images of one name get their folders' names in front. Finished images are skipped. A bad
     file does not stop the others, but makes the exit code 1. --polarity, --scale and
     --field-of-view imply --adapt.
@@ -87,9 +87,10 @@ def batch(
     from segtransfer.studies.results import REPORT, SUMMARY
 
     with session(flags["workers"]) as progress:
-        outcomes = segtransfer.run_batch(
-            model, sources, output, split=split, progress=progress, **flags
-        )
+        listing = {name: flags.pop(name) for name in ("stacks", "data")}
+        items = segtransfer.list_inputs(sources, output, split=split, **listing)
+        flags["split"] = flags.pop("split_objects")
+        outcomes = segtransfer.run_batch(model, items, output, progress=progress, **flags)
     failures = [outcome for outcome in outcomes if outcome.status == "failed"]
     for failure in failures[:_MOST_FAILURES_SHOWN]:
         named = "" if str(failure.image) in str(failure.error) else f"{failure.image}: "

@@ -73,7 +73,6 @@ def run_batch(
     stacks: bool = False,
     data: PathLike | None = None,
     split: str | bool | None = None,
-    split_objects: bool = False,
     within: ImageSource | None = None,
     format: Literal["tif", "ome.tif", "ome.zarr", "mrc", "nii.gz", "png"] = "tif",
     progress: Progress = no_progress,
@@ -99,8 +98,9 @@ def run_batch(
         ``spacing``, ``pixel_size_nm`` or ``pixel_size_um`` gives each image its pixel size.
     stacks, data
         As in ``list_inputs``.
-    split, split_objects
-        True for either parts touching objects. A name for ``split`` is that of a manifest's split.
+    split
+        True parts touching objects. A name picks that split of a manifest. For both, give the name
+        to ``list_inputs``.
     within
         Regions as in ``Model.segment_to_file``: one file for all images, or a folder of one each.
     format
@@ -127,7 +127,7 @@ def run_batch(
     items = list_inputs(inputs, output, stacks=stacks, data=data, split=part)
     resources = Resources.of(options)
     options = {name: value for name, value in options.items() if name not in vars(resources)}
-    options["split"] = split_objects or split is True
+    options["split"] = split is True
     model = model if isinstance(model, Model) else load_model(model)
     regions = _regions_by_name(within, items)
     folder = BatchFolder(local_path(output), options.get("work_dir"))
