@@ -27,7 +27,7 @@ import numpy as np
 import pandas as pd
 import tifffile
 from scipy import ndimage, stats
-from segtransfer.studies.ledger import read_ledger, write_ledger
+from segtransfer.studies.records import BatchFolder
 
 from segtransfer import audit, compare, open_image, run_batch
 from segtransfer.examples import vessels
@@ -80,14 +80,19 @@ def make_large_study(images=1000, objects=1000):
     """Segment one photograph, and copy its results under many names with many more objects."""
     tifffile.imwrite("0.tif", vessels("reference", (600, 700))[0])
     run_batch("retina", "0.tif", "out", table=True)
-    ledger, table = read_ledger(Path("out"), "0"), pd.read_csv("out/0_objects.csv")
+    folder, table = BatchFolder(Path("out")), pd.read_csv("out/0_objects.csv")
+    (record,) = folder.records()
     for n in range(1, images + 1):
         shutil.copy2("out/0_mask.tif", f"out/{n}_mask.tif")
         rows = table.sample(objects, replace=True, random_state=n)
         rows.to_csv(f"out/{n}_objects.csv", index=False)
-        ledger.image, ledger.mask = f"{n}.tif", f"{n}_mask.tif"
-        ledger.totals["density"] = np.random.default_rng(n).normal(0.1, 0.01)
-        write_ledger(Path("out"), str(n), ledger)
+        record.name, record.image, record.files = str(n), f"{n}.tif", {}
+        folder.note_written(record, "mask", f"{n}_mask.tif", "")
+        folder.note_written(record, "table", f"{n}_objects.csv", "")
+        record.measured = folder.contents(record)
+        for totals in (record.totals, *record.totals["classes"].values()):
+            totals["density"] = np.random.default_rng(n).normal(0.1, 0.01)
+        folder.write(record.name, record)
     sheet = pd.DataFrame({"image": range(images + 1)})
     sheet["patient"] = sheet["image"] // 2
     sheet.assign(group=np.where(sheet["patient"] % 2, "a", "b")).to_csv("sheet.csv", index=False)
@@ -134,7 +139,8 @@ def blurred(model, runs):
             sheet.append({"image": name, "animal": f"{group}{animal}", "group": group})
     run_batch(model, "*.tif", "out", samples=pd.DataFrame(sheet), spacing="5nm")
     columns, true = ["reference_mean", "mean", "low", "high", "p"], (labels > 0).mean()
-    print(f"True fraction {true:.4f}. The masks:\n{compare('out').table[columns]}")
+    masks = pd.read_csv("out/summary.csv")[["image", "animal", "group", "volume_fraction"]]
+    print(f"True fraction {true:.4f}. The masks:\n{compare(masks).table[columns]}")
     rows, layers, compute = [], {}, Segmenter.compute
 
     def once(source, frame, region):  # every audit would segment the same tiles again

@@ -120,7 +120,7 @@ class ObjectOptions(_Record):
         return {k: value for k, value in vars(self).items() if value != getattr(ObjectOptions, k)}
 
     def key(self, min_voxels: int) -> list[Any]:
-        """Return what tells these objects from others of the same mask, as ledgers store it."""
+        """Return what tells these objects from others of the same mask, as a batch records it."""
         others = {name: value for name, value in self.given().items() if name != "min_size"}
         return [min_voxels, *(k if value is True else [k, value] for k, value in others.items())]
 

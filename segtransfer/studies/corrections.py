@@ -15,12 +15,21 @@ from segtransfer._wording import Option, counted
 from segtransfer.io.annotations.labels import Labels, open_labels, open_regions
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
+from segtransfer.io.images.stamps import files_stamp
 from segtransfer.io.tables import Table
 from segtransfer.jobs.staging import Output, Staging
 from segtransfer.measuring.kinds import column_measure
 from segtransfer.measuring.results import RIDGE_TOTALS, Measurements
 from segtransfer.model.segment_job import OF_OBJECTS
-from segtransfer.studies.records import COPIED, HIDDEN, BatchFolder, Record, ResultFile, input_hash
+from segtransfer.studies.records import (
+    COPIED,
+    CORRECTABLE,
+    HIDDEN,
+    BatchFolder,
+    Record,
+    ResultFile,
+    input_hash,
+)
 from segtransfer.studies.report import write_pictures
 from segtransfer.studies.results import open_objects
 
@@ -137,6 +146,22 @@ def class_fractions(labels: Any, within: Any) -> list[float]:
     return (counts[1:] / max(counts[0], 1)).tolist()
 
 
+def is_untouched(folder: BatchFolder, record: Record) -> bool:
+    """Whether the sizes and times of an image's files show that its numbers are up to date."""
+    names = {kind: record.outputs[kind] for kind in CORRECTABLE if kind in record.outputs}
+    files = {kind: record.files[name] for kind, name in names.items()}
+    return (
+        record.measured == {kind: file.content for kind, file in files.items()}
+        and all(files[kind].stamp == files_stamp([folder.path / names[kind]]) for kind in names)
+        and not _has_foreign_instances(folder, record)
+    )
+
+
+def _has_foreign_instances(folder: BatchFolder, record: Record) -> bool:
+    name = instances_name(record)
+    return name not in record.files and (folder.path / name).exists()
+
+
 def follow_corrections(
     folder: BatchFolder, record: Record, within: Any = None, **resources: Any
 ) -> None:
@@ -169,9 +194,8 @@ def _find_instances(folder: BatchFolder, record: Record) -> None:
         del record.outputs["instances"], record.files[name]
         if record.corrected in ("", record.mask):
             record.measured.pop("instances", None)
-    name = instances_name(record)
-    if name not in record.files and (folder.path / name).exists():
-        record.outputs["instances"] = name
+    if _has_foreign_instances(folder, record):
+        record.outputs["instances"] = instances_name(record)
         record.measured |= {"instances": ""} if record.measured else {}
 
 

@@ -227,8 +227,9 @@ class Overview:
         The images in their order, and the columns of the summary that are not the user's.
     summary_hash, objects_hash
         Of the two tables as they were written.
-    shown, joined
-        Digests of the records that the summary shows, and of the tables that were joined.
+    shown, joined, sources
+        Digests of the records that the summary shows, of the tables that were joined, and of those
+        with the user's columns.
     """
 
     names: list[str]
@@ -237,6 +238,7 @@ class Overview:
     objects_hash: str = ""
     shown: str = ""
     joined: str = ""
+    sources: str = ""
 
 
 class BatchFolder:

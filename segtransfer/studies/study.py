@@ -17,7 +17,7 @@ from segtransfer.io.images.geometry import parse_spacing
 from segtransfer.io.tables import Table, column_key, find_column
 from segtransfer.jobs.record import digest
 from segtransfer.jobs.staging import Output, Staging
-from segtransfer.studies.corrections import follow_corrections
+from segtransfer.studies.corrections import follow_corrections, is_untouched
 from segtransfer.studies.migration import joined_digest, migrate
 from segtransfer.studies.records import (
     HIDDEN,
@@ -172,20 +172,23 @@ def renew(
     with folder.locked(OVERVIEW):
         overview = migrate(folder)
         followed = list(map_bounded(partial(_followed, folder), folder.names()))
-        records = _with_edits(folder, overview, [record for record, _ in followed if record])
+        records = [record for record, _ in followed if record]
+        stored = {record.name: record.sample for record in records}
+        records = _with_edits(folder, overview, records)
         records = _in_order(_wanted(folder, overview, records, outcomes), overview, outcomes, sheet)
         tables, objects_fault = _tables(folder, records)
         _add_sheet(records, sheet or {}, tables)
-        for record in records:
-            _store_sample(folder, record)
         errors = {str(outcome.image): outcome.error for outcome in outcomes}
         for record in records:
+            if record.sample != stored[record.name]:
+                _store_sample(folder, record)
             record.error = record.error or errors.get(record.image) or ""
         shown = digest([[r.name, r.has_failed, r.values, r.measured] for r in records])
         is_due = outcomes or shown != overview.shown or (tables and _is_gone(folder, COMBINED))
         if is_due and not folder.is_read_only:
             overview.names, overview.shown = [record.name for record in records], shown
             _write(folder, overview, records, tables, overwrite)
+        folder.write(OVERVIEW, overview)
     if overview.joined != joined_digest(records):
         objects_fault = objects_fault or InputError(
             f"{folder.path / COMBINED} has been edited or cannot be written, and the images' "
@@ -200,10 +203,13 @@ def _is_gone(folder: BatchFolder, name: str) -> bool:
 
 def _followed(folder: BatchFolder, name: str) -> tuple[Record | None, InputError | None]:
     """Return an image's record. If its numbers are out of date, it has failed for that reason."""
+    record = folder.read(name, Record)
+    if record is None or record.has_failed or is_untouched(folder, record):
+        return record, None
     with folder.locked(name):
         record = folder.read(name, Record)
-        if record is None or record.has_failed:
-            return record, None
+        if record is None:
+            return None, None
         mask = Output(folder.path / record.mask, folder.work_dir)
         if not mask.path.exists():
             error = f"{record.mask} is missing. Run the batch again, or delete this row."
@@ -220,8 +226,8 @@ def _followed(folder: BatchFolder, name: str) -> tuple[Record | None, InputError
 
 def _with_edits(folder: BatchFolder, overview: Overview, records: list[Record]) -> list[Record]:
     """Take up what the user has typed into their own columns of the summary."""
-    if file_hash(folder.path / SUMMARY) != overview.summary_hash:
-        rows = summary_rows(folder.path / SUMMARY)
+    if (content := file_hash(folder.path / SUMMARY)) != overview.summary_hash:
+        overview.summary_hash, rows = content, summary_rows(folder.path / SUMMARY)
         by_image = {row["image"]: row for row in rows.values()}
         own = {*OWN_COLUMNS, *overview.columns, *columns_of(records)[1]}
         for record in records:
@@ -299,13 +305,15 @@ def _write(
     outputs = {name: Output(path, folder.work_dir) for name, path in paths.items()}
     staging = Staging(outputs, "batch", overwrite=True)
     is_ours = {
-        COMBINED: file_hash(paths[COMBINED]) == overview.objects_hash,
+        COMBINED: file_hash(paths[COMBINED]) == overview.objects_hash != "",
         REPORT: is_report(paths[REPORT]),
         SUMMARY: is_summary(paths[SUMMARY]),
     }
     due = {n for n in paths if overwrite or is_ours[n] or _is_gone(folder, n)}
     due |= staging.left_by_killed_run()
-    if not tables and _is_gone(folder, COMBINED):
+    sources = digest([joined_digest(records), [(one.name, one.sample) for one in records]])
+    is_current = is_ours[COMBINED] and sources == overview.sources
+    if is_current or (not tables and _is_gone(folder, COMBINED)):
         due.remove(COMBINED)
     elif COMBINED not in due:
         note = "%s is not as a batch left it, so it is kept. Move it away to have it renewed."
@@ -326,5 +334,5 @@ def _write(
             overview.summary_hash = file_hash(paths[SUMMARY])
         if COMBINED in due:
             overview.objects_hash = file_hash(paths[COMBINED])
-            overview.joined = joined_digest(records)
+            overview.joined, overview.sources = joined_digest(records), sources
         folder.write(OVERVIEW, overview)

@@ -52,7 +52,7 @@ def reset():
 
 
 def files():
-    """A ledger holds the files' times, and a batch says whether an image was already finished."""
+    """A record holds the files' times, and a batch says whether an image was already finished."""
     found = {}
     for path in sorted([*Path("out").rglob("*"), *Path("w").rglob("*")]):
         is_compared = path.is_file() and path.parent.name != ".segtransfer"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 from segtransfer._errors import InputError
@@ -23,6 +24,7 @@ _MAY_BE_NAMES = {"sd", "min", "max"}  # of animals and patients, unless a mean i
 _PARTED_NUMBER = re.compile(r"(^|,)-?[1-9]\d{0,2},\d{3}[.,]")
 
 
+@lru_cache(maxsize=1024)
 def column_key(name: str) -> str:
     """Spell a column's name so that case, spaces for underscores and "x (px)" do not count."""
     return _PIXELS.sub("", "_".join(folded(name).strip("\ufeff\u200b#\"' ").split()))

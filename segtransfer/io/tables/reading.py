@@ -64,6 +64,8 @@ def _read_csv(path: Path, wanted: Collection[str], example: str) -> Table:
                 is_title = mark == " " and not line.startswith('"') and rank[0] < rank[1]
                 if rank > best and not is_title:
                     best, header, skipped, delimiter = rank, cells, number, mark
+            if best[0] == len(wanted) > 1:  # no later row has more of the wanted names
+                break
         if not skipped:
             raise no_header(str(path), "".join(lines).strip().partition("\n")[0], wanted, example)
         following = _split("".join(lines[skipped : skipped + 1]), delimiter)
