@@ -27,11 +27,11 @@ import numpy as np
 import pandas as pd
 import tifffile
 from scipy import ndimage, stats
-from segtransfer.studies.records import BatchFolder
 
 from segtransfer import audit, compare, open_image, run_batch
 from segtransfer.examples import vessels
 from segtransfer.model.segmenter import Segmenter
+from segtransfer.studies.records import BatchFolder
 
 TESTS = Path(__file__).resolve().parents[1] / "tests" / "studies"
 BY_HAND = """

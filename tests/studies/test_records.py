@@ -13,6 +13,8 @@ import tifffile
 
 from segtransfer import InputError, audit, edit, load_model, measure, open_image, run_batch, train
 from segtransfer.examples import vessels
+from segtransfer.interactive.autosave import Autosave
+from segtransfer.interactive.series import export_series, open_series
 from segtransfer.studies.batch_image import ItemSegmenter
 from segtransfer.studies.likeness import unlike_scales, unlike_settings
 from segtransfer.studies.records import BatchFolder
@@ -301,3 +303,19 @@ def test_points_stay_valid_after_a_correction_but_not_for_further_images(study, 
     again("later.tif")
     with pytest.raises(InputError, match="Draw new points"):
         audit(OUT, answers=answers)
+
+
+def test_a_series_is_exported_with_its_edits_in_the_numbers(study):
+    model, paths = load_model("retina"), [str(Path(f"eyes/sharp{n}.tif").resolve()) for n in (1, 2)]
+    workspace, image = open_series(paths), open_image(paths[0])
+    workspace.update(min_size="30vx", marked={image.fingerprint(): 0})
+    ids = tifffile.imread(INSTANCES)
+    edits = pd.DataFrame(
+        [["delete", 1, *np.argwhere(ids == 1)[0]]], columns=["action", "group", *"yx"]
+    )
+    Autosave(image).folder.mkdir(parents=True, exist_ok=True)
+    edits.to_csv(Autosave(image).folder / "edits.csv", index=False)
+    outcomes, _ = export_series(workspace, model, False, OUT, lambda *_: None)
+    assert [outcome.error for outcome in outcomes] == [None, None]
+    expected = [size for number, size in counted(ids).items() if number != 1 and size >= 30]
+    assert sorted(sizes().values()) == sorted(expected)
