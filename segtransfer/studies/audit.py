@@ -39,8 +39,8 @@ from segtransfer.quality.audit import (
 )
 from segtransfer.quality.intervals import Answers, estimates, points_to_halve
 from segtransfer.quality.strata import Audited, MaskAsScores
-from segtransfer.studies.corrections import open_input, open_result
 from segtransfer.studies.sample_sheet import likely_groups, likely_unit
+from segtransfer.studies.stored_labels import open_input, open_result
 from segtransfer.studies.study import Study, open_study
 from segtransfer.tiles.source import BLANK
 from segtransfer.tiles.workers import default_workers

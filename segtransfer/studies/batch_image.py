@@ -25,12 +25,13 @@ from segtransfer.model.segment_job import OF_OBJECTS, SegmentJob, layers_for
 from segtransfer.model.segmenter import Segmenter
 from segtransfer.model.suitability import mismatch
 from segtransfer.model.summary import note_assumptions
-from segtransfer.studies.corrections import class_fractions, follow_corrections, open_result
+from segtransfer.studies.corrections import follow_corrections
 from segtransfer.studies.image_list import BatchInput
 from segtransfer.studies.migration import adopted, released_digests
 from segtransfer.studies.records import CORRECTABLE, BatchFolder, Record, Settings, input_hash
 from segtransfer.studies.report import write_pictures
 from segtransfer.studies.results import COMBINED
+from segtransfer.studies.stored_labels import class_fractions, open_result
 
 logger = logging.getLogger(__name__)
 

@@ -1,20 +1,15 @@
-"""Open an image's results as the user has corrected them, and measure them again."""
+"""Measure an image of a batch again when its mask, its instances or its table has been edited."""
 
 import logging
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region
-from segtransfer._wording import Option, counted
-from segtransfer.io.annotations.labels import Labels, open_labels, open_regions
-from segtransfer.io.images.image import Image
-from segtransfer.io.images.opening import open_image
+from segtransfer._wording import Option
+from segtransfer.io.annotations.labels import Labels
 from segtransfer.io.images.stamps import files_stamp
 from segtransfer.io.tables import Table
 from segtransfer.jobs.staging import Output, Staging
@@ -28,52 +23,22 @@ from segtransfer.studies.records import (
     BatchFolder,
     Record,
     ResultFile,
-    input_hash,
 )
 from segtransfer.studies.report import write_pictures
 from segtransfer.studies.results import open_objects
+from segtransfer.studies.stored_labels import (
+    BLOCK_VOXELS,
+    blank_image,
+    class_fractions,
+    instances_name,
+    open_input,
+    open_result,
+    open_stored,
+)
 
 logger = logging.getLogger(__name__)
 
-_BLOCK_VOXELS = 2**22  # that are read at a time
 _OBJECTS = ("mask", "instances")
-
-
-class ClassifiedObjects:
-    """Numbered objects as labels. Each has the class that the mask gives most of its voxels."""
-
-    has_object_ids = True
-
-    def __init__(self, objects: Any, mask: Any, record: Record) -> None:
-        self.image, self._objects, self._deleted = objects.image, objects, record.deleted
-        self.spatial_shape, self.frames = mask.spatial_shape, mask.frames
-        self.class_names = tuple(record.settings.classes)
-        votes = Counter[tuple[int, int, int]]()
-        for frame, region in self.image.regions(_BLOCK_VOXELS) if self.class_names[1:] else ():
-            ids = self.read_ids(region, frame)
-            pairs = np.stack([ids[ids != 0], mask.read(region, frame)[ids != 0]])
-            pairs, counts = np.unique(pairs, axis=1, return_counts=True)
-            for pair, count in zip(pairs.T.tolist(), counts.tolist(), strict=True):
-                votes[frame, *pair] += count
-        self._labels = {key[:2]: key[2] for key in sorted(votes, key=votes.__getitem__) if key[2]}
-        if added := {key[:2] for key in votes} - self._labels.keys():
-            raise InputError(
-                f"{self.image.name} has {counted(len(added), 'object')} outside the mask, of no "
-                f"known class. Make the same corrections in {mask.image.name}."
-            )
-
-    def read_ids(self, region: Region, frame: int = 0) -> Array:
-        ids = self._objects.read_ids(region, frame)
-        deleted = [number for own_frame, number in self._deleted if own_frame == frame]
-        return ids * ~np.isin(ids, deleted) if deleted else ids
-
-    def read(self, region: Region, frame: int = 0) -> Array:
-        ids = self.read_ids(region, frame)
-        if len(self.class_names) == 1:
-            return (ids != 0).view(np.uint8)
-        numbers, index = np.unique(ids, return_inverse=True)
-        labels = [self._labels[frame, number] if number else 0 for number in numbers.tolist()]
-        return np.array(labels, np.uint8)[index].reshape(ids.shape)
 
 
 class _Leftovers:
@@ -86,64 +51,6 @@ class _Leftovers:
 
     def read(self, region: Region, frame: int = 0) -> Array:
         return self._mask.read(region, frame) * (self._objects.read_ids(region, frame) == 0)
-
-
-def open_input(record: Record) -> Image | None:
-    """Open the image that was segmented, if it is still there."""
-    path = Path(record.image)
-    if not (path.exists() or any(parent.is_file() for parent in path.parents)):
-        return None
-    if record.input_hash not in ("", input_hash(path)):
-        return None
-    image = open_image(path, **record.settings.opening)
-    return image if [image.frames, *image.spatial_shape] == record.shape else None
-
-
-def open_result(folder: BatchFolder, record: Record, image: Image | None) -> Any:
-    """Open an image's objects as they were last measured, with the classes of its model."""
-    mask = _open_labels(folder, record, "mask", image)
-    if record.corrected in ("", record.mask):
-        return mask
-    return ClassifiedObjects(_open_labels(folder, record, "instances", image), mask, record)
-
-
-def _open_labels(folder: BatchFolder, record: Record, kind: str, image: Image | None) -> Any:
-    """The record gives the voxel size and the field of view, which a saved copy may have lost."""
-    plain: Any = open_labels(folder.path / record.outputs[kind], image or _blank_image(record))
-    own, names = plain.image, record.settings.classes
-    geometry = image.stored.geometry if image else own.stored.geometry.resized(record.geometry)
-    provenance = (own.stored.provenance or {}) | {"in_view": record.in_view}
-    stored = replace(own.stored, geometry=geometry, provenance=provenance)
-    own = Image(stored, path=own.path, name=own.name)
-    if kind == "instances" or len(names) == 1:
-        return open_labels(own, classes=names[:1])
-    if provenance.get("kind") == "instances" or max(plain.counts, default=0) > len(names):
-        raise InputError(
-            f"{own.name} must hold the classes, from 1 ({names[0]}) to {len(names)} ({names[-1]}), "
-            f"but has other values. Save numbered objects as {instances_name(record)}."
-        )
-    return open_labels(own, classes={name: number for number, name in enumerate(names, 1)})
-
-
-def _blank_image(record: Record) -> Image:
-    """Stand in for an image that is not at hand, with its shape."""
-    return open_image(np.broadcast_to(np.uint8(0), record.shape), axes="tzyx")
-
-
-def instances_name(record: Record) -> str:
-    return "_instances.".join(record.mask.rsplit("_mask.", 1))
-
-
-def class_fractions(labels: Any, within: Any) -> list[float]:
-    """Return each class's share of the voxels, or of those within regions."""
-    regions = open_regions(within, labels.image) if within else None
-    counts = np.zeros(len(labels.class_names) + 1)
-    for frame, region in labels.image.regions(_BLOCK_VOXELS):
-        values = labels.read(region, frame)
-        values = values if regions is None else values[regions.inside(region, frame)]
-        counts[0] += values.size
-        counts[1:] += np.bincount(values[values != 0], minlength=len(counts))[1:]
-    return (counts[1:] / max(counts[0], 1)).tolist()
 
 
 def is_untouched(folder: BatchFolder, record: Record) -> bool:
@@ -252,7 +159,7 @@ class _Correction:
 
         found = measure(
             labels,
-            image=self.image or _blank_image(self.record),
+            image=self.image or blank_image(self.record),
             within=self.within,
             ridges=self.record.settings.ridges,
             classes=labels.class_names,
@@ -339,12 +246,12 @@ class _Correction:
     def _check_agreement(self) -> None:
         """Refuse a corrected mask whose corrections the corrected instances lack."""
         record, options = self.record, self.record.settings.objects
-        mask, objects = (_open_labels(self.folder, record, kind, self.image) for kind in _OBJECTS)
+        mask, objects = (open_stored(self.folder, record, kind, self.image) for kind in _OBJECTS)
         leftovers: Labels = _Leftovers(mask, objects)
         sizes = {key: value for key, value in options.items() if key in ("min_size", "split")}
         is_covered = not any(
             objects.read_ids(region, frame)[mask.read(region, frame) == 0].any()
-            for frame, region in mask.image.regions(_BLOCK_VOXELS)
+            for frame, region in mask.image.regions(BLOCK_VOXELS)
         )
         if not is_covered or self._measure_labels(leftovers, sizes).objects:
             raise InputError(

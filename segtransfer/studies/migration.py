@@ -15,7 +15,6 @@ from segtransfer.io.images.opening import open_image
 from segtransfer.io.images.stamps import files_stamp
 from segtransfer.jobs.record import WORK_KEYS, digest, recorded_in
 from segtransfer.model.model import load_model
-from segtransfer.studies.corrections import instances_name, open_input
 from segtransfer.studies.records import (
     COPIED,
     HIDDEN,
@@ -28,6 +27,7 @@ from segtransfer.studies.records import (
     file_hash,
 )
 from segtransfer.studies.results import COMBINED, SUMMARY, open_objects, summary_rows
+from segtransfer.studies.stored_labels import instances_name, open_input
 
 _EDITED = "edited"  # in place of the hash of what was written, which is not known
 
