@@ -59,20 +59,30 @@ def public_objects():
     return {name: item for name, item in found.items() if callable(item) and "._" not in name}
 
 
+def described_parameters(text):
+    """Return the names that head a description in the "Parameters" section of a docstring."""
+    section = inspect.cleandoc(text).partition("Parameters\n----------\n")[2]
+    section = re.split(r"\n\w+\n-+\n", section)[0]
+    headings = re.findall(r"^\**(\w+(?:, \w+)*)(?: : .*)?\n    \S", section, re.M)
+    return {name for heading in headings for name in heading.split(", ")}
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, item in public_objects().items() if inspect.isfunction(item)]
+)
+def test_a_public_call_describes_its_parameters_and_no_others(name):
+    item = public_objects()[name]
+    signature = inspect.signature(item)
+    of_the_class = {"self", "progress", "opening"} if name.startswith("Model.") else set()
+    expected = signature.parameters.keys() - of_the_class  # Model's own docstring has those
+    assert described_parameters(item.__doc__) - of_the_class == expected
+    assert ("Returns" in item.__doc__) == (signature.return_annotation not in (None, "None"))
+
+
 @pytest.mark.parametrize("name", public_objects())
-def test_a_public_name_is_documented_with_an_example_that_runs(name, tmp_path, monkeypatch):
+def test_a_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     item = public_objects()[name]
-    if inspect.isfunction(item):
-        signature = inspect.signature(item)
-        described = item.__doc__ + segtransfer.Model.__doc__ * ("." in name)
-        missing = [
-            p
-            for p in signature.parameters
-            if p not in ("self", "opening", *re.findall(r"\w+", described))
-        ]
-        assert missing == []
-        assert ("Returns" in item.__doc__) == (signature.return_annotation not in (None, "None"))
     test = doctest.DocTestParser().get_doctest(
         item.__doc__, vars(inspect.getmodule(item)), name, None, 0
     )
