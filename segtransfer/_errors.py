@@ -1,6 +1,6 @@
 """The errors that the shells show without a traceback."""
 
-from segtransfer._wording import Option, worded
+from segtransfer._wording import Option
 
 
 class InputError(ValueError):
@@ -28,7 +28,7 @@ class InputError(ValueError):
         return [value.name for value in self.values if isinstance(value, Option)]
 
     def __str__(self) -> str:
-        return worded(self.template, self.values)
+        return self.template % self.values if self.values else self.template
 
 
 class Cancelled(Exception):

@@ -71,11 +71,6 @@ def spelling_flags() -> Iterator[None]:
         _spellings.pop()
 
 
-def worded(template: str, values: tuple[object, ...]) -> str:
-    """Fill in a message as ``logging`` does. Options, also in a wrapped error, spell themselves."""
-    return template % values if values else template
-
-
 def counted(number: int, noun: str) -> str:
     """Spell ``1 click`` or ``2 clicks``."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

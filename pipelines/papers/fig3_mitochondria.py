@@ -29,7 +29,7 @@ def supervoxel_table(data, name, split):
     grey -= grey.mean()
     grey /= grey.std()
     labels = slic(grey, STEP_NM, spacing=spacing)
-    X = supervoxels.histogram_features(grey, labels, supervoxels.adjacency(labels))
+    X = supervoxels.histogram_features(grey, labels)
     classes = supervoxels.supervoxel_classes(labels, open_labels(entry.labels, image).read(whole))
     used = classes != supervoxels.INSIDE
     return X[used], classes[used] == supervoxels.BOUNDARY

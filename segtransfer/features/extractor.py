@@ -14,10 +14,10 @@ from segtransfer._types import Array, Region, Shape
 
 KINDS = {
     "dinov2": {1: "encoder.EncoderFeatures"},
-    "histogram": {1: "paper.HistogramFeatures"},
+    "histogram": {1: "published.HistogramFeatures"},
     "organelle": {1: "organelle.OrganelleFeatures"},
     "ridge": {1: "ridge.RidgeFeatures"},
-    "steered": {1: "paper.SteeredFeatures"},
+    "steered": {1: "published.SteeredFeatures"},
 }
 """The class of each kind in each released version. Models name theirs, so none is ever removed."""
 

@@ -30,7 +30,8 @@ class Diffusion:
                 if not 0 < stride[axis] < guide.shape[axis]:
                     continue
                 offset = stride[axis] * int(np.prod(guide.shape[axis + 1 :]))
-                links = _links(guide.ravel(), offset, np.float32(edge))
+                barriers = 1 + np.square((np.roll(guide, -offset) - guide) / np.float32(edge))
+                links = (_NEIGHBOUR_WEIGHT / np.square(barriers)).ravel()
                 links.reshape(guide.shape).swapaxes(0, axis)[-stride[axis] :] = 0
                 self._passes.append((offset, links))
 
@@ -41,17 +42,6 @@ class Diffusion:
             _mix(current, links, offset, spare)
             current, spare = spare, current
         return current.reshape(values.shape)
-
-
-@jit()
-def _links(guide: Array, offset: int, edge: np.float32) -> Array:
-    links = np.zeros(len(guide), np.float32)
-    ahead = guide[offset:]
-    for i in range(len(ahead)):
-        difference = (ahead[i] - guide[i]) / edge
-        barrier = np.float32(1) + difference * difference
-        links[i] = _NEIGHBOUR_WEIGHT / (barrier * barrier)
-    return links
 
 
 @jit()

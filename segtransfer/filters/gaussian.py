@@ -77,31 +77,21 @@ def gaussian_radius(sigma: float, truncate: float = 3.0) -> int:
     return int(truncate * sigma + 0.5)
 
 
-def gaussian(
-    block: Array, sigma: Sequence[float], order: Sequence[int] = (0, 0, 0), truncate: float = 3.0
-) -> Array:
-    """Smooth a block, or take one Gaussian derivative of it.
-
-    This is ``scipy.ndimage.gaussian_filter`` with one difference. A sampled and truncated kernel of
-    order 2, 4, ... responds to a constant; here that response times the smoothing kernel is
-    subtracted from it, so that derivatives ignore brightness.
-
-    Parameters
-    ----------
-    block : (z, y, x) array
-    sigma : three floats
-        In voxels. An axis with 0 is left as it is, whatever its order.
-    order : three ints
-    truncate : float
-        The kernel's reach, in sigmas.
-    """
-    return gaussian_derivatives(block, sigma, [order], truncate)[0]
+def gaussian(block: Array, sigma: Sequence[float], truncate: float = 3.0) -> Array:
+    """Smooth a block. ``sigma`` is in voxels, and ``truncate`` the kernel's reach in sigmas."""
+    return gaussian_derivatives(block, sigma, [(0, 0, 0)], truncate)[0]
 
 
 def gaussian_derivatives(
     block: Array, sigma: Sequence[float], orders: Sequence[Sequence[int]], truncate: float = 3.0
 ) -> Array:
-    """Return ``gaussian`` for each (z, y, x) order as (n, z, y, x), sharing the z and y passes."""
+    """Return the derivative of each (z, y, x) order as (n, z, y, x), sharing the z and y passes.
+
+    This is ``scipy.ndimage.gaussian_filter`` with one difference. A sampled and truncated kernel of
+    order 2, 4, ... responds to a constant; here that response times the smoothing kernel is
+    subtracted from it, so that derivatives ignore brightness. An axis whose sigma is 0 is left as
+    it is, whatever its order.
+    """
     block = as_block(block)
     out = np.empty((len(orders), *block.shape), np.float32)
     if out.size == 0:

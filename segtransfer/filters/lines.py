@@ -32,16 +32,11 @@ def local_shape(block: Array, sigma: float) -> LocalShape:
     return LocalShape(value, dy, dx, np.sqrt(dy * dy + dx * dx), *eigenvalues(yy, xy, xx))
 
 
-@jit()
 def eigenvalues(yy: Array, xy: Array, xx: Array) -> tuple[Array, Array]:
-    """Return the higher and the lower eigenvalue of symmetric 2x2 matrices, in float32."""
-    high, low = np.empty(yy.size, np.float32), np.empty(yy.size, np.float32)
-    a, b, c, half = yy.ravel(), xy.ravel(), xx.ravel(), np.float32(0.5)
-    for i in range(len(a)):
-        mean, spread = (a[i] + c[i]) * half, (a[i] - c[i]) * half
-        radius = np.sqrt(spread * spread + b[i] * b[i])
-        high[i], low[i] = mean + radius, mean - radius
-    return high.reshape(yy.shape), low.reshape(yy.shape)
+    """Return the higher and the lower eigenvalue of symmetric 2x2 matrices."""
+    mean, spread = (yy + xx) / 2, (yy - xx) / 2
+    radius = np.sqrt(spread * spread + xy * xy)
+    return mean + radius, mean - radius
 
 
 def line_responses(plane: Array, sigma: float, reach: int) -> Array:

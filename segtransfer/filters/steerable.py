@@ -46,7 +46,6 @@ def steerable_features(
     *,
     bright: bool = True,
     max_order: int = _MAX_ORDER,
-    out: Array | None = None,
 ) -> Array:
     """Return each slice's Gaussian derivatives across (u) and along (v) the local ridge.
 
@@ -62,8 +61,7 @@ def steerable_features(
     bright : bool
         Whether u has the lower curvature, as across a bright ridge, or the higher.
     max_order : int
-        1, 2, 3 or 4, for 2, 5, 9 or 14 features per scale.
-    out : float32 C-contiguous array, optional
+        2 or 4, for 5 or 14 features per scale.
 
     Returns
     -------
@@ -71,14 +69,11 @@ def steerable_features(
         Scale by scale, in the order of ``steerable_names``. In the Hessian's own frame ``uv``
         vanishes, so that feature is exactly 0.
     """
-    if not 1 <= max_order <= _MAX_ORDER or any(sigma <= 0 for sigma in sigmas):
-        raise ValueError(f"need max_order 1 to 4 and positive sigmas, got {max_order}, {sigmas}")
+    if max_order not in (2, _MAX_ORDER) or any(sigma <= 0 for sigma in sigmas):
+        raise ValueError(f"need max_order 2 or 4 and positive sigmas, got {max_order}, {sigmas}")
     block = as_block(block)
     count = len(steerable_names(max_order))
-    shape = (count * len(sigmas), *block.shape)
-    out = np.empty(shape, np.float32) if out is None else out
-    if out.shape != shape or out.dtype != np.float32 or not out.flags.carray:
-        raise ValueError(f"out must be writable C-contiguous float32 of shape {shape}")
+    out = np.empty((count * len(sigmas), *block.shape), np.float32)
     steer = _steer_to_order_4 if max_order > 2 else _steer_to_order_2
     for scale, sigma in enumerate(sigmas if block.size else ()):
         taps = half_kernels(float(sigma), _MAX_ORDER, TRUNCATE, normalised=True)
@@ -212,7 +207,7 @@ def _steer(block: Array, taps: Array, polarity: float, out: Array, high_orders: 
                 mirror_ends(rows, start + order * pitch, width, radius)
             # A row's last vector may overrun into rows yet to be written, but not past the last.
             to = (z * height + y) * width
-            direct = len(out) == (14 if high_orders else 5) and to + width + _LANES <= block.size
+            direct = to + width + _LANES <= block.size
             target, at, stride = (flat, to, block.size) if direct else (lines, 0, pitch)
             _steer_row(
                 rows, x_offsets, taps, polarity, pitch, width, target, at, stride, high_orders

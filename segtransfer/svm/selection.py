@@ -7,8 +7,9 @@ import numpy as np
 
 from segtransfer._types import Array, Progress, no_progress
 from segtransfer.svm.dual import Bias, DualSolution
+from segtransfer.svm.kernel_cache import KernelCache
 from segtransfer.svm.kernels import Kernel, mean_distance
-from segtransfer.svm.smo import KernelCache, solve_dual
+from segtransfer.svm.smo import solve_dual
 
 COSTS = (0.01, 0.1, 0.5, 1.0, 5.0, 10.0, 20.0, 50.0, 100.0)
 LAMBDA2S = (1.0, 2.0, 3.0, 5.0, 9.0, 16.0, 28.0, 48.0)

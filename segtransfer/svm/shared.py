@@ -16,8 +16,9 @@ from segtransfer.svm.domain_classifier import (
     require_positive,
 )
 from segtransfer.svm.dual import Bias, DualSolution
+from segtransfer.svm.kernel_cache import KernelCache
 from segtransfer.svm.selection import select_cost, select_lambda2, shared_coupling, split_cost
-from segtransfer.svm.smo import KernelCache, solve_dual
+from segtransfer.svm.smo import solve_dual
 
 
 class SharedSVC(DomainClassifier):

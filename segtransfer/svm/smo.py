@@ -14,8 +14,6 @@ from segtransfer.svm.dual import Bias, DualSolution, balance, bias_groups, recov
 from segtransfer.svm.kernel_cache import KernelCache, Rows, fetch_row
 from segtransfer.svm.kernels import Kernel
 
-__all__ = ["DualSolution", "KernelCache", "solve_dual"]
-
 _BLOCKED = 1e200  # finite, because fastmath assumes that nothing is infinite
 _MIN_CURVATURE = 1e-12
 _State = tuple[Rows, Array, Array, Array, Array, Array, Array, Array, Array]
@@ -32,7 +30,6 @@ def solve_dual(
     alpha: Array | None = None,
     tol: float = 1e-3,
     max_iter: int = 2_000_000,
-    cache_mb: float = 256,
     cache: KernelCache | None = None,
     bias: Bias = "domain",
     offset: Array | float = 0.0,
@@ -54,7 +51,7 @@ def solve_dual(
     tol : float
         The largest violation of the optimality conditions that is left, in units of the margin.
     cache : KernelCache, optional
-        Keeps kernel rows from fit to fit. Without it, one of `cache_mb` lasts for this fit.
+        Keeps kernel rows from fit to fit.
     bias : {"domain", "shared", "none"}
     offset : (n,) array, optional
         A given part of each sample's score, to which the solution is added.
@@ -66,7 +63,7 @@ def solve_dual(
         raise ValueError("Each sample needs a label and a domain that indexes the coupling.")
     if kernel.name == "precomputed" and X.shape != (len(y), len(y)):
         raise ValueError("A precomputed kernel must be square.")
-    cache = cache or KernelCache(cache_mb)
+    cache = cache or KernelCache()
     groups = bias_groups(len(coupling), bias)
     alpha = _within_bounds(alpha, upper, cache.upper)
     if bias != "none":

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from segtransfer.filters.gaussian import gaussian, gaussian_derivatives, gaussian_radius
+from segtransfer.filters.gaussian import gaussian_derivatives, gaussian_radius
 
 SHAPES = [(9, 37, 70), (1, 40, 64), (2, 3, 1), (1, 1, 1), (30, 2, 5)]
 ORDERS = [(0, 0, 0), (0, 1, 0), (1, 0, 3), (0, 0, 1), (2, 0, 0), (0, 2, 4), (1, 1, 1), (0, 1, 2)]
@@ -30,7 +30,7 @@ def scipy_twin(block, sigma, order):
 def test_smoothing_and_odd_orders_equal_scipy(shape, sigma, order):
     block = noise(shape)
     expected = ndimage.gaussian_filter(block.astype(float), sigma, order, truncate=3)
-    np.testing.assert_allclose(gaussian(block, sigma, order), expected, atol=2e-6)
+    np.testing.assert_allclose(gaussian_derivatives(block, sigma, [order])[0], expected, atol=2e-6)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -39,7 +39,7 @@ def test_shared_passes_equal_scipy_without_its_leak(shape, sigma):
     block = noise(shape)
     for order, result in zip(ORDERS, gaussian_derivatives(block, sigma, ORDERS), strict=True):
         np.testing.assert_allclose(result, scipy_twin(block, sigma, order), atol=3e-6)
-        np.testing.assert_array_equal(result, gaussian(block, sigma, order))
+        np.testing.assert_array_equal(result, gaussian_derivatives(block, sigma, [order])[0])
 
 
 def test_derivatives_of_a_constant_are_exactly_zero():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from segtransfer.filters.gaussian import gaussian, gaussian_radius
+from segtransfer.filters.gaussian import gaussian_derivatives, gaussian_radius
 from segtransfer.filters.steerable import TRUNCATE, steerable_features, steerable_names
 
 
@@ -13,7 +13,8 @@ def obvious_twin(block, sigma, bright):
     """Take the frame from ``eigh`` and expand each product of directional derivatives."""
 
     def derivative(y, x):
-        return gaussian(block, (0, sigma, sigma), (0, y, x), TRUNCATE) * sigma ** (y + x)
+        (values,) = gaussian_derivatives(block, (0, sigma, sigma), [(0, y, x)], TRUNCATE)
+        return values * sigma ** (y + x)
 
     hessian = np.array([[derivative(2, 0), derivative(1, 1)], [derivative(1, 1), derivative(0, 2)]])
     vectors = np.linalg.eigh(np.moveaxis(hessian, (0, 1), (-2, -1)))[1]
@@ -62,11 +63,10 @@ def test_u_runs_across_a_ridge_of_the_chosen_polarity():
         assert abs(vv[0, 20, 20]) < 0.002
 
 
-@pytest.mark.parametrize(("max_order", "count"), [(1, 2), (2, 5), (3, 9)])
-def test_a_lower_order_gives_the_leading_features(max_order, count):
+def test_a_lower_order_gives_the_leading_features():
     block = noise((1, 20, 37))
-    result = steerable_features(block, [1.5], max_order=max_order)
-    np.testing.assert_array_equal(result, steerable_features(block, [1.5])[:count])
+    result = steerable_features(block, [1.5], max_order=2)
+    np.testing.assert_array_equal(result, steerable_features(block, [1.5])[:5])
 
 
 def test_flat_ground_gives_zeros():
@@ -79,8 +79,3 @@ def test_a_tile_with_its_halo_has_the_bits_of_the_whole():
     tile = steerable_features(block[:, 7:50, 13:90], [2])
     core = (..., slice(halo, -halo), slice(halo, -halo))
     np.testing.assert_array_equal(tile[core], whole[core])
-
-
-def test_an_unfit_output_is_refused():
-    with pytest.raises(ValueError, match="out must be"):
-        steerable_features(np.zeros((2, 4, 4)), [1], out=np.empty((14, 2, 4, 3), np.float32))

@@ -34,10 +34,10 @@ def test_histograms_equal_numpy(bins):
     edges = adjacency(labels)
 
     def histogram(label, size):
-        values = block[labels == label].astype(float).clip(-2, 2)
-        return np.histogram(values, size, (-2, 2))[0] / len(values)
+        values = block[labels == label].astype(float).clip(-2.5, 2.5)
+        return np.histogram(values, size, (-2.5, 2.5))[0] / len(values)
 
-    features = histogram_features(block, labels, edges, bins, (-2, 2))
+    features = histogram_features(block, labels, bins)
     assert features.shape == (labels.max() + 1, sum(bins))
     for label, row in enumerate(features):
         neighbours = edges[:, ::-1][edges == label]
@@ -47,7 +47,7 @@ def test_histograms_equal_numpy(bins):
 
 def test_a_lone_supervoxel_is_its_own_neighbourhood():
     labels = np.zeros((1, 3, 3), np.int32)
-    (row,) = histogram_features(noise(labels.shape), labels, adjacency(labels))
+    (row,) = histogram_features(noise(labels.shape), labels)
     np.testing.assert_array_equal(row[:10], row[10:])
 
 
@@ -60,4 +60,4 @@ def test_classes_along_a_line():
 
 def test_labels_of_another_shape_are_refused():
     with pytest.raises(ValueError, match="shape"):
-        histogram_features(noise((1, 4, 4)), np.zeros((1, 4, 3), int), np.empty((0, 2), int))
+        histogram_features(noise((1, 4, 4)), np.zeros((1, 4, 3), int))

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from sklearn.svm import SVC
 
+from segtransfer.svm.kernel_cache import KernelCache
 from segtransfer.svm.kernels import Kernel
 from segtransfer.svm.quadratic import solve_dual_osqp
-from segtransfer.svm.smo import KernelCache, solve_dual
+from segtransfer.svm.smo import solve_dual
 
 RBF = Kernel("rbf", 1.5)
 COUPLING = np.array([[3.0, 1.0, 0.5], [1.0, 2.0, 0.8], [0.5, 0.8, 1.5]])
@@ -49,7 +50,7 @@ def test_a_shared_bias_is_libsvm_on_the_product_kernel():
 
 def test_a_cache_of_two_rows_changes_nothing():
     data = problem()
-    tiny = solve_dual(*data, kernel=RBF, cache_mb=1e-6)
+    tiny = solve_dual(*data, kernel=RBF, cache=KernelCache(1e-6))
     np.testing.assert_array_equal(tiny.alpha, solve_dual(*data, kernel=RBF).alpha)
 
 

@@ -12,7 +12,7 @@ from segtransfer.filters.lines import compress
 from segtransfer.filters.resample import shrunk
 from segtransfer.filters.slic import slic
 from segtransfer.filters.steerable import TRUNCATE, steerable_features, steerable_names
-from segtransfer.filters.supervoxels import adjacency, histogram_features
+from segtransfer.filters.supervoxels import histogram_features
 
 
 class HistogramFeatures(FixedFilters):
@@ -34,7 +34,7 @@ class HistogramFeatures(FixedFilters):
     def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[FeatureTable]:
         block = shrunk(block[0], self.pool)
         labels = slic(gaussian(block, (0, 1.0, 1.0)), self.step, spacing=(depth or 1.0, 1.0, 1.0))
-        table = histogram_features(block, labels, adjacency(labels), self.bins)
+        table = histogram_features(block, labels, self.bins)
         yield FeatureTable(
             inner[0].stop - inner[0].start, np.ascontiguousarray(table.T), labels[inner]
         )

@@ -1,6 +1,6 @@
 """Our compiled kernels and solvers alone, each beside a peer.
 
-    python benchmarks/kernels.py [PART ...]
+    python benchmarks/algorithms.py [PART ...]
 
 ``libraries.py`` says what the filters are worth inside a whole job.
 """
