@@ -8,6 +8,7 @@ from .io.annotations.clicks import read_clicks as read_clicks
 from .io.annotations.windows import Windows as Windows
 from .io.images.image import Image as Image
 from .io.images.opening import open_image as open_image
+from .io.user_folders import cache as cache
 from .jobs.record import Estimate as Estimate
 from .jobs.record import Summary as Summary
 from .measuring.measure import measure as measure
