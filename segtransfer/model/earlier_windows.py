@@ -24,6 +24,7 @@ from segtransfer.io.images.names import files_in
 from segtransfer.io.images.opening import ImageSource, open_image
 from segtransfer.io.images.remembered import places_of, recalled, remember
 from segtransfer.model.state import ModelState
+from segtransfer.predictors.classifier.references import unlikeness
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.samples.domain import Domain, Window, image_title
 from segtransfer.samples.windows import working_pixels
@@ -32,6 +33,9 @@ from segtransfer.tiles.workers import map_bounded
 logger = logging.getLogger(__name__)
 
 _EARLIER = Option("earlier_images")
+_MOST_UNLIKE = 0.6
+"""The ``unlikeness`` up to which a reference's fully labelled images teach. Small crops of one
+stack differ by up to 0.5; vnc, at 1.2, costs a network for EPFL about 0.04 of IoU."""
 
 
 class MissingImages(InputError):
@@ -81,7 +85,9 @@ def ready_to_learn(model: ModelState, finder: ImageFinder, skip_missing: bool) -
     """Return the model with only the windows that are to teach, all with their pixels."""
     wanted = [model.target]
     for reference, sharing in zip(model.domains[1:], model.classifier.sharing, strict=True):
-        wanted.append(reference if sharing else replace(reference, windows=()))
+        is_alike = unlikeness(reference, model.target) < _MOST_UNLIKE
+        windows = (window for window in reference.windows if sharing and (window.box or is_alike))
+        wanted.append(replace(reference, windows=tuple(windows)))
     domains = [_with_pixels(model, domain, finder) for domain in wanted]
     missing = [_missing(domain) for domain in domains]
     needed = [*missing[0], *(one for some in missing[1:] for one in some if places_of(one))]

@@ -149,6 +149,14 @@ def test_an_unused_reference_s_images_are_not_asked_for():
     assert len(examples_of(run, f"adapt first.model {SECOND} --sharing 0")) == 1
 
 
+def test_whole_images_that_look_quite_different_are_not_asked_for():
+    for name, array in zip(("old", "truth"), em_stack("reference", (8, 128, 144)), strict=True):
+        tifffile.imwrite(f"{name}.tif", array.astype(np.uint8))
+    assert run("train old.tif --labels truth.tif --recipe ridges -o first.model") == 0
+    Path("old.tif").unlink()
+    assert len(examples_of(run, f"adapt first.model {SECOND} --sharing 1")) == 1
+
+
 def test_a_project_that_was_moved_as_a_whole_needs_no_flag(monkeypatch, tmp_path):
     first_round()
     monkeypatch.chdir(tmp_path)
