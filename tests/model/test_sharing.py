@@ -150,8 +150,10 @@ def test_an_unused_reference_s_images_are_not_asked_for():
 
 
 def test_whole_images_that_look_quite_different_are_not_asked_for():
-    for name, array in zip(("old", "truth"), em_stack("reference", (8, 128, 144)), strict=True):
-        tifffile.imwrite(f"{name}.tif", array.astype(np.uint8))
+    stripes = np.broadcast_to(np.arange(144) % 16 < 3, (128, 144))
+    noise = np.random.default_rng(0).normal(0, 2, stripes.shape)
+    tifffile.imwrite("old.tif", (200 - 120 * stripes + noise).astype(np.uint8))
+    tifffile.imwrite("truth.tif", stripes.astype(np.uint8))
     assert run("train old.tif --labels truth.tif --recipe ridges -o first.model") == 0
     Path("old.tif").unlink()
     assert len(examples_of(run, f"adapt first.model {SECOND} --sharing 1")) == 1
