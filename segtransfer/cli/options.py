@@ -159,7 +159,7 @@ class FittingFlags(ImageFlags):
         list[str] | None,
         option(
             "MASK",
-            "Where the labels are complete. One per image, a folder, or a CSV of windows.",
+            "Where the labels are complete: one per image, a folder, a table of windows, or all.",
             "--mask",
         ),
     ] = None

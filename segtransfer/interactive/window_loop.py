@@ -22,6 +22,7 @@ from segtransfer.io.annotations.windows import Windows
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.images.image import Image
 from segtransfer.model.model import Model
+from segtransfer.samples.dense import Undrawn
 
 _PROPOSED_AT_ONCE = 6
 _FEWEST_TO_COMPARE, _CHANCE = 3, 0.02  # windows in a round, and a gain in IoU that means nothing
@@ -39,6 +40,8 @@ class CorrectedWindow:
         The objects' numbers and classes, as the user has left them.
     proposed, round
         The classes that the model gave, and how often it had learnt by then.
+    class_count
+        How many classes there were when the user finished it; 0 if that is not known.
     """
 
     frame: int
@@ -48,6 +51,7 @@ class CorrectedWindow:
     proposed: Array
     round: int
     is_done: bool = False
+    class_count: int = 0
 
     @property
     def file_name(self) -> str:
@@ -115,9 +119,8 @@ def read_windows(folder: Path) -> list[CorrectedWindow]:
             frame, *corner, round, is_done = saved["place"].tolist()
             ids, classes, proposed = saved["ids"], saved["classes"], saved["proposed"]
             region = tuple(slice(at, at + n) for at, n in zip(corner, ids.shape, strict=True))
-            windows.append(
-                CorrectedWindow(frame, region, ids, classes, proposed, round, bool(is_done))
-            )
+            state = (round, bool(is_done), int(saved.get("class_count", 0)))
+            windows.append(CorrectedWindow(frame, region, ids, classes, proposed, *state))
     return sorted(windows, key=lambda one: (one.round, one.frame, *corner_of(one.region)))
 
 
@@ -173,6 +176,16 @@ class WindowLabels:
     frames: int
     class_names: tuple[str, ...]
     has_object_ids = True
+
+    @property
+    def undrawn(self) -> Undrawn:
+        """A window says nothing of the classes that were added after it was finished."""
+        undrawn = defaultdict(list)
+        for one in self.windows:
+            known = max(one.class_count, int(one.classes.max()), int(one.proposed.max()), 1)
+            for label in range(known + 1, len(self.class_names) + 1):
+                undrawn[one.frame, one.region[0].start].append((label, one.region))
+        return undrawn
 
     def read(self, region: Region, frame: int = 0) -> Array:
         return self._pasted(region, frame, lambda one: one.classes).astype(np.uint8)
@@ -254,8 +267,8 @@ class WindowLoop:
             else:
                 self._keep(self.windows.get(window.file_name, window).after(edit))
 
-    def set_done(self, is_done: bool) -> None:
-        self._step(lambda one: replace(one, is_done=is_done))
+    def set_done(self, is_done: bool, class_count: int = 0) -> None:
+        self._step(lambda one: replace(one, is_done=is_done, class_count=class_count))
 
     def undo(self) -> None:
         self._move(self._history, self._undone)
@@ -288,6 +301,7 @@ class WindowLoop:
                     ids=window.ids,
                     classes=window.classes,
                     proposed=window.proposed,
+                    class_count=window.class_count,
                 )
         except InputError as error:
             self._failed(InputError("The windows are not being kept. %s", error))

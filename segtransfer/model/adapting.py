@@ -9,9 +9,15 @@ import numpy as np
 
 from segtransfer._options import LearningOptions
 from segtransfer.io.annotations.click_labels import UNNAMED
+from segtransfer.model.label_checks import with_checked_labels
 from segtransfer.model.state import ModelState
 from segtransfer.predictors.classifier.fitting import FitSettings, fit_classifier
-from segtransfer.predictors.network.student import carried_over, following
+from segtransfer.predictors.network.student import (
+    LEAST_SHARING,
+    carried_over,
+    following,
+    sharing_of,
+)
 from segtransfer.predictors.network.teaching import teach
 from segtransfer.predictors.predictor import Predictor
 from segtransfer.preprocess.resampled import ResampledImage
@@ -39,39 +45,49 @@ def adapted(
     names: Sequence[str],
     choices: Mapping[str, Any],
     settings: Mapping[str, Any],
-) -> ModelState:
-    """``choices`` are the user's for the calibration, and ``settings`` for the classifier."""
+) -> tuple[ModelState, DomainBuilder]:
+    """Return the model, and the builder with its labels as the model has understood them.
+
+    ``choices`` are the user's for the calibration, and ``settings`` for the classifier.
+    """
     known = start.domain_of(builder.images)
     chosen = changed(start.settings if known is start.target else FitSettings(), **settings)
     is_unnamed = start.class_names == (UNNAMED,) and UNNAMED not in names
     if is_unnamed and len(names) > 1 and not builder.annotations:
         builder, names = _with_reference_class_first(start, builder, names, choices)
     others = [domain for domain in start.domains if domain is not known and len(domain.labelled)]
-    if known is None:
-        target = builder.new(start.target.calibration, **choices)
-    else:
-        target = builder.extend(known, **choices)
-        if known.is_dense and len(names) > len(start.class_names):
-            logger.warning(
-                "Earlier windows or labels of these images count the new class %r as background. "
-                "If it occurs in them, correct them again with all classes.",
-                names[-1],
-            )
+
+    def target_of(builder: DomainBuilder) -> Domain:
+        if known is None:
+            return builder.new(start.target.calibration, **choices)
+        return builder.extend(known, **choices)
+
+    target = target_of(builder)
+    checked = with_checked_labels(builder, target.calibration, names, start)
+    if checked is not builder:
+        builder, target = checked, target_of(checked)
     model = refitted(start, names, [target, *others], chosen)
     student = start.student and carried_over(
         start.student, model.classifier, model.domains, builder
     )
-    return replace(model, student=student)
+    return replace(model, student=student), builder
 
 
 def with_new_student(
     model: ModelState, builder: DomainBuilder, learning: LearningOptions
 ) -> ModelState:
     """Return the model with a network that has just learnt, or as it was if that does worse."""
+    used = [model.target]
+    for reference, sharing in zip(model.domains[1:], model.classifier.sharing, strict=True):
+        if sharing > 0:
+            used.append(reference if sharing > LEAST_SHARING else replace(reference, windows=()))
+    start = model.student
+    if start and not sharing_of(start, model.classifier, model.domains):
+        start = None
 
     def teachers_for(domains: Sequence[Domain]) -> list[Predictor]:
-        own, student = model, model.student
-        if domains is not model.domains:
+        own, student = model, start
+        if domains is not used:
             own = refitted(model, model.class_names, domains, model.settings)
         if student is None or not student.in_use:
             return [own.predictor]
@@ -80,7 +96,9 @@ def with_new_student(
         both = [network] if student.images == own.target.images else [network, own.classifier]
         return [one.with_threshold(model.settings.threshold) for one in both]
 
-    if (student := teach(builder, model.domains, teachers_for, model.student, learning)) is None:
+    class_count = len(model.class_names)
+    student = teach(builder, used, class_count, teachers_for, start, learning)
+    if student is None:
         return model
     # The student learnt its teachers' masks at the user's threshold, which must not act twice.
     return replace(model, settings=replace(model.settings, threshold=None), student=student)
@@ -92,7 +110,7 @@ def _with_reference_class_first(
     """An unnamed reference shows the class whose clicks it scores highest, so that becomes 1."""
     points, images = builder.points, builder.images
     unclicked = replace(builder, points=Labelled.none(start.extractors.count))
-    alone = adapted(replace(start, student=None), unclicked, start.class_names, choices, {})
+    alone = adapted(replace(start, student=None), unclicked, start.class_names, choices, {})[0]
     features = compute_point_features(
         points,
         lambda number, frame: ResampledImage(

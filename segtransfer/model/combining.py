@@ -91,6 +91,4 @@ def _merged(one: Domain, other: Domain) -> Domain:
         dense = dense.joined(more)[np.random.default_rng(0).permutation(len(dense) + len(more))]
     points = merge_points(one.marks, other.marks)
     windows = (*one.windows, *uncovered(other.windows, one.windows))
-    covered = [set(domain.classes) for domain in (one, other) if domain.is_dense] or [set()]
-    classes = tuple(sorted(set.intersection(*covered)))
-    return replace(one, labelled=dense.joined(points), windows=windows, classes=classes)
+    return replace(one, labelled=dense.joined(points), windows=windows)

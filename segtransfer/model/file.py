@@ -124,7 +124,6 @@ def _domain_entry(domain: Domain) -> Header:
         "name": domain.name,
         "images": domain.images,
         "look": domain.calibration,
-        "classes": domain.classes,
         "windows": [
             _WindowEntry(one.classes, one.box, one.spacing, one.pixels is not None)
             for one in domain.windows
@@ -317,8 +316,7 @@ def _domain(entry: Header, folder: _Folder, recipe: Recipe, count: int, classes:
     )
     if any(window.place.min() < 0 or window.place[0] >= len(images) for window in windows):
         raise ValueError("its windows lie on images out of range")
-    name, covered = str(entry["name"]), _classes(entry["classes"], classes)
-    return Domain(name, images, calibration, labelled, unlabelled, drift, windows, covered)
+    return Domain(str(entry["name"]), images, calibration, labelled, unlabelled, drift, windows)
 
 
 def _classes(numbers: Sequence[int], count: int) -> tuple[int, ...]:
@@ -349,9 +347,11 @@ def _labelled(folder: _Folder, count: int, classes: int, images: int) -> Labelle
     if ((places[:, 0] < 0) | (places[:, 0] >= images)).any():
         raise ValueError("its samples lie on images out of range")
     labels = folder.numbers("labels", len(features), classes + 1)
-    return Labelled(
-        features, labels, folder.numbers("origins", len(features), SCRIBBLE + 1), places
-    )
+    origins = folder.numbers("origins", len(features), SCRIBBLE + 1)
+    covers = folder.take("covers", np.uint8, len(features), None)
+    if covers.shape[1] > classes:
+        raise ValueError("its labels cover classes out of range")
+    return Labelled(features, labels, origins, places, covers)
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> Array:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
@@ -22,8 +23,9 @@ from segtransfer.io.images.image import Image
 from segtransfer.io.images.names import files_in, folded
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.io.images.registry import is_store
+from segtransfer.io.tables import is_table
 from segtransfer.preprocess.field_of_view import field_of_view_of
-from segtransfer.samples.dense import Annotated
+from segtransfer.samples.dense import EVERYWHERE, Annotated
 from segtransfer.samples.domain import CLICK, SCRIBBLE, Labelled
 from segtransfer.samples.windows import boxes_of
 
@@ -93,14 +95,34 @@ def read_annotations(
         if mask is not None:
             note = "%s says where dense labels count. Add %s, or leave it out."
             raise InputError(note, Option("mask"), Option("labels"))
-        return [], _merged_names(known, parse_classes(classes)[0], ())[0]
+        return [], _merged_names(known, parse_classes(classes)[0])[0]
     if classes is None and len(known) > 1:
         classes = {name: number for number, name in enumerate(known, 1)}
     opened = open_label_set(one_per_image(labels, images, "labels"), images, classes=classes)
     own = known if len(known) == 1 and classes is None else opened[0].class_names
-    names, numbers = _merged_names(known, own, known)
+    names, numbers = _merged_names(known, own)
+    # With a further class or further values, the labels may well show the class that is not named.
+    if (missing := [name for n, name in enumerate(names, 1) if n not in numbers]) and (
+        len(names) > len(known) or any(getattr(one, "has_object_ids", False) for one in opened)
+    ):
+        raise InputError(
+            "The model has the class %r, but the labels have only %s. Use the model's names in %s, "
+            "and give each its value, as in 1=%s.",
+            missing[0],
+            ", ".join(own),
+            Option("classes"),
+            known[0],
+        )
+    if len(masks := _listed(mask)) == 1 and isinstance(masks[0], str) and masks[0] == EVERYWHERE:
+        return [Annotated(dense, None, numbers, is_vouched_for=True) for dense in opened], names
     annotations = [
-        Annotated(dense, within, numbers, boxes_of(within, progress) if within else None)
+        Annotated(
+            dense,
+            within,
+            numbers,
+            boxes_of(within, progress) if within else None,
+            getattr(dense, "undrawn", {}),
+        )
         for dense, within in zip(opened, _masks(mask, images), strict=True)
     ]
     if all(one.boxes == [] for one in annotations):
@@ -120,24 +142,14 @@ def _check_class_names(given: Sequence[str], known: Sequence[str]) -> None:
             check_spelling(name, "The list of classes", [*absent, "unknown", "unlabelled"])
 
 
-def _merged_names(
-    known: tuple[str, ...], given: tuple[str, ...], needed: tuple[str, ...]
-) -> tuple[tuple[str, ...], Array]:
+def _merged_names(known: tuple[str, ...], given: tuple[str, ...]) -> tuple[tuple[str, ...], Array]:
     """Return all names, and the numbers among them of the background and of the given ones."""
     stand_ins = (UNNAMED, *(f"class {n}" for n in range(2, len(known) + 1)))
     if known == stand_ins[: len(known)] and len(given) >= len(known):
-        known = needed = given  # classes that were only numbered get their names, in order
+        known = given  # classes that were only numbered get their names, in order
     spelt = {folded(name): name for name in known}
     given = tuple(spelt.get(folded(name), name) for name in given)
     new = [name for name in given if name not in known]
-    if missing := [name for name in needed if name not in given]:
-        raise InputError(
-            "The model has the class %r, but the labels have only %s. Labels must be complete, so "
-            "name all classes with %s.",
-            missing[0],
-            ", ".join(given),
-            Option("classes"),
-        )
     names = (*known, *new)
     return names, np.array([0, *(names.index(name) + 1 for name in given)], np.uint8)
 
@@ -159,35 +171,35 @@ def read_points(
     feature_count: int,
 ) -> tuple[Labelled, tuple[str, ...]]:
     """Return the clicks and scribbles, with no features yet, and the names of all classes."""
-    parts, names = [], tuple(class_names)
+    parts, names = list[Labelled](), tuple(class_names)
+
+    def add(table: Clicks, image: int, origin: int) -> None:
+        places = np.column_stack([np.full(len(table), image, np.int64), table.points])
+        parts.append(Labelled.marks(table.labels, origin, places, 0))
+
     given = [] if scribbles is None else _listed(scribbles)
     pictures = [source for source in given if not _is_table(source)]
     for number, source in enumerate(
         one_per_image(pictures, images, "scribbles") if pictures else ()
     ):
-        parts.append(_as_points(read_scribbles(source, images[number]), number, SCRIBBLE))
+        add(read_scribbles(source, images[number]), number, SCRIBBLE)
     for source in filter(_is_table, given):
         table = (
             source if isinstance(source, Clicks) else read_clicks(source, images, class_names=names)
         )
         names = table.class_names or names
-        parts += [_as_points(table.for_image(i), n, SCRIBBLE) for n, i in enumerate(images)]
+        for number, image in enumerate(images):
+            add(table.for_image(image), number, SCRIBBLE)
     if clicks is not None:
         table = read_clicks(clicks, images, class_names=names)
         names = table.class_names or names
-        parts += [_as_points(table.for_image(image), n, CLICK) for n, image in enumerate(images)]
+        for number, image in enumerate(images):
+            add(table.for_image(image), number, CLICK)
     points = Labelled.none(0).joined(*parts)
     names = names or (UNNAMED,)
     names += tuple(f"class {n}" for n in range(len(names) + 1, points.labels.max(initial=0) + 1))
     features = np.broadcast_to(np.float32(0), (len(points), feature_count))
-    return Labelled(features, points.labels, points.origins, points.places), names
-
-
-def _as_points(clicks: Clicks, image: int, origin: int) -> Labelled:
-    count = len(clicks)
-    places = np.column_stack([np.full(count, image, np.int64), clicks.points])
-    origins = np.full(count, origin, np.int64)
-    return Labelled(np.zeros((count, 0), np.float32), clicks.labels, origins, places)
+    return replace(points, features=features), names
 
 
 def _listed(sources: Any) -> list[Any]:
@@ -196,8 +208,7 @@ def _listed(sources: Any) -> list[Any]:
 
 def _is_table(source: Any) -> bool:
     """Tell a list of points or of windows from an image."""
-    is_path = isinstance(source, str | os.PathLike)
-    return isinstance(source, Clicks) or (is_path and Path(source).suffix.lower() == ".csv")
+    return isinstance(source, Clicks) or is_table(source)
 
 
 def _is_plain_folder(path: Path) -> bool:

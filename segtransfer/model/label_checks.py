@@ -1,56 +1,94 @@
-"""Warn of dense labels that cover only a part of their image, or that do not fit it."""
+"""Refuse dense labels that are inverted, do not lie on their image, or skip some of its objects."""
 
 import itertools
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._grid import spread_order, whole
 from segtransfer._types import Array
 from segtransfer._wording import Option
 from segtransfer.io.annotations.label_values import PaintedLabels
-from segtransfer.io.images.image import Image
+from segtransfer.io.annotations.outlines import Outlines
+from segtransfer.io.annotations.swc import Tracing
+from segtransfer.model.label_gaps import without_gaps
+from segtransfer.model.skipped_objects import refuse_skipped_objects
 from segtransfer.model.state import ModelState
-from segtransfer.samples.dense import Annotated
+from segtransfer.preprocess.calibration import Calibration
+from segtransfer.preprocess.resampled import ResampledImage
+from segtransfer.samples.building import DomainBuilder
+from segtransfer.samples.dense import EVERYWHERE, Annotated
 from segtransfer.samples.domain import Domain
 from segtransfer.samples.patches import Frame, sample_patches, sampled_frames
+from segtransfer.samples.survey import Sheet, linear_fit, sheets_in
 
 logger = logging.getLogger(__name__)
 
-_MOST_SCANNED_VOXELS = 2**27
-_MOST_BOXES = 200
-_LEAST_COVERED = 0.5
-_LEAST_FIT = 0.2  # the correlation of a linear fit with labels that it has not seen
-_POINTS_PER_PATCH = 1500
+_SHEETS = 24  # in the boxes of all masks together
 _SQUARE = 24  # grid points; squares take turns to be fitted and to be checked
-# What would mend the labels: whether x and y were swapped, and then the axes that were flipped.
-_TURNS = {
-    "flipped top to bottom": (False, (1,)),
-    "flipped left to right": (False, (2,)),
-    "turned by 180 degrees": (False, (1, 2)),
-    "reversed in the order of their slices": (False, (0,)),
-    "transposed, with x and y swapped": (True, ()),
-    "turned by 90 degrees clockwise": (True, (2,)),
-    "turned by 90 degrees anticlockwise": (True, (1,)),
+_FEWEST_SQUARES = 4  # with objects, among those that are fitted and among those that are checked
+_FEWEST_POINTS = 30  # of the objects and of the background, likewise
+# A fit is the correlation of a linear function with labels that it has not seen.
+_SURE_FIT = 0.65  # no turn could be clearly better
+_LEAST_FIT = 0.2
+_CLEAR_GAIN = 0.2  # of a turn's fit
+_CHANCE = 1.5  # by so much, over the root of the squares with objects, a turn may gain by luck
+_LEAST_TURNED_FIT = 0.4
+_POOR_FIT = 0.65  # of the best image's; an image with less is examined alone
+_MOST_EXAMINED = 3
+_MOST_FOREGROUND = 0.75  # of an image; mitochondria and vessels never fill more
+
+
+class _Turn(NamedTuple):
+    """What would mend labels: whether x and y were swapped, and then the axes that were flipped."""
+
+    swapped: bool = False
+    flipped: tuple[int, ...] = ()
+
+
+_AS_GIVEN = _Turn()
+_IN_PLANE = {
+    "flipped top to bottom": _Turn(False, (1,)),
+    "flipped left to right": _Turn(False, (2,)),
+    "turned by 180 degrees": _Turn(False, (1, 2)),
+    "transposed, with x and y swapped": _Turn(True),
+    "turned by 90 degrees clockwise": _Turn(True, (2,)),
+    "turned by 90 degrees anticlockwise": _Turn(True, (1,)),
+    "transposed and turned by 180 degrees": _Turn(True, (1, 2)),
 }
+_REVERSED = "reversed in the order of their slices"
 
 
-def check_labels(
-    model: ModelState, images: Sequence[Image], annotations: Sequence[Annotated]
-) -> None:
-    frames = sampled_frames(images, model.recipe, model.target.calibration)
-    if unknown := {v for one in annotations for v in getattr(one.labels, "unknown", ())}:
-        values = ", ".join(f"{value:g}" for value in sorted(unknown))
-        logger.info(
-            "The labels' value %s is declared unknown, so those voxels are left out.", values
+def with_checked_labels(
+    builder: DomainBuilder,
+    calibration: Calibration,
+    names: Sequence[str],
+    reference: ModelState | None,
+) -> DomainBuilder:
+    """Refuse faulty labels. Return the same builder, or one without what they leave undrawn."""
+    files = (PaintedLabels, Outlines, Tracing)  # a viewer's windows are drawn on the image itself
+    if not any(isinstance(one.labels, files) for one in builder.annotations):
+        return builder
+    _note_unknown_values(builder.annotations)
+    sheets = _survey(builder, calibration)
+    _check_shares(builder, sheets)
+    annotations = without_gaps(builder, calibration, names, reference)
+    if annotations is not builder.annotations:
+        builder = replace(builder, annotations=annotations)
+        sheets = _survey(builder, calibration)
+    _refuse_misfit(builder, sheets, builder.images[0].name if len(builder.images) == 1 else None)
+    for number in _poorly_fitted(builder, sheets)[:_MOST_EXAMINED]:
+        alone = builder.for_one_image(number)
+        _refuse_misfit(
+            alone, _survey(alone, calibration), alone.images[0].name or f"image {number + 1}"
         )
-    if any(one.boxes is not None for one in annotations):
-        _warn_of_windows(annotations)
-    elif not _warn_of_misfit(model, frames, annotations):
-        _warn_of_partial_labels(frames, annotations)
+    refuse_skipped_objects(builder, sheets, names, reference)
+    return builder
 
 
 def require_two_classes(domains: Sequence[Domain]) -> None:
@@ -65,129 +103,174 @@ def require_two_classes(domains: Sequence[Domain]) -> None:
         )
 
 
-def _warn_of_windows(annotations: Sequence[Annotated]) -> None:
-    """Windows of one class are labels too, but more often the mask misses what was drawn."""
-    seen = {
-        label
-        for one in annotations
-        for frame, box in (one.boxes or ())[:_MOST_BOXES]
-        for labels, counts in [one.read(box, frame)]
-        for label in np.unique(labels[counts]).tolist()
-    }
-    if len(seen) == 1 and all(one.boxes is not None for one in annotations):
-        logger.warning(
-            "Within the mask, everything is labelled %s, and is learnt as that. Labels outside "
-            "the mask do not count. If that is not meant, correct the mask and run again.",
-            "as background" if seen == {0} else "as one object",
+def _note_unknown_values(annotations: Sequence[Annotated]) -> None:
+    if unknown := {v for one in annotations for v in getattr(one.labels, "unknown", ())}:
+        values = ", ".join(f"{value:g}" for value in sorted(unknown))
+        logger.info(
+            "The labels' value %s is declared unknown, so those voxels are left out.", values
         )
 
 
-def _warn_of_partial_labels(frames: Sequence[Frame], annotations: Sequence[Annotated]) -> None:
-    """Judge the images together, since one of many may simply have few objects."""
-    shares = [
-        _covered(annotations[number], resampled.frame, _MOST_SCANNED_VOXELS // len(frames))
-        / max(1 - resampled.statistics.left_out, 0.01)
-        for number, resampled in frames
-        if isinstance(annotations[number].labels, PaintedLabels)
-        and not annotations[number].is_partial
+def _survey(builder: DomainBuilder, calibration: Calibration) -> list[Sheet]:
+    """Sample the images that are labelled throughout, and the boxes of the others."""
+    images, recipe, extractors = builder.images, builder.recipe, builder.extractors
+    frames = sampled_frames(images, recipe, calibration)
+    sheets = [
+        Sheet.of(frames[number], block, extractors.count)
+        for number, block in sample_patches(frames, recipe, extractors)
+        if builder.annotations[frames[number].image].boxes is None
     ]
-    if shares and 0 < (share := float(np.mean(shares))) < _LEAST_COVERED:
-        logger.warning(
-            "All labelled objects lie in one box or a few slices, about %.0f%% of the image. The "
-            "rest is taken for background. If it was not labelled, give %s an image that is "
-            "non-zero where the labels are complete.",
-            max(100 * share, 1),
-            Option("mask"),
+
+    @cache
+    def frame_of(number: int, t: int) -> Frame:
+        return Frame(number, ResampledImage(images[number], t, recipe, calibration))
+
+    boxed = [(n, one.boxes) for n, one in enumerate(builder.annotations) if one.boxes]
+    for number, boxes in boxed[:: len(boxed) // _SHEETS + 1]:
+        most = math.ceil(_SHEETS / len(boxed))
+        sheets += sheets_in(
+            partial(frame_of, number), boxes, extractors, recipe.samples.patch, most
         )
+    return sheets
 
 
-def _covered(annotated: Annotated, frame: int, most_voxels: int) -> float:
-    """Return the share of the slices that have objects, times that of the box around them."""
-    depth, *plane = annotated.labels.spatial_shape
-    slices = list(itertools.islice(spread_order(depth), most_voxels // math.prod(plane)))
-    rows, columns, labelled = np.zeros(plane[0], bool), np.zeros(plane[1], bool), 0
-    for z in slices:
-        labels = annotated.labels.read((slice(z, z + 1), *whole(tuple(plane))), frame)[0]
-        rows |= labels.any(axis=1)
-        columns |= labels.any(axis=0)
-        labelled += bool(labels.any())
-    if not labelled:
-        return float(not slices)  # too large to scan
-    spans = [(np.ptp(np.flatnonzero(along)) + 1) / len(along) for along in (rows, columns)]
-    return labelled / len(slices) * math.prod(spans)
-
-
-def _warn_of_misfit(
-    model: ModelState, frames: Sequence[Frame], annotations: Sequence[Annotated]
-) -> bool:
-    patches = sample_patches(frames, model.recipe, model.extractors)
-    random = np.random.default_rng(0)
-    points = [
-        random.permutation(np.flatnonzero(p.block.valid))[:_POINTS_PER_PATCH] for p in patches
-    ]
-    pairs = list(zip(patches, points, strict=True))
-    features = np.concatenate(
-        [patch.block.samples(some, model.extractors.count) for patch, some in pairs]
-    )
-    places = [patch.block.places(some) for patch, some in pairs]
-    is_fitted = np.concatenate([(at[:, 1:] // _SQUARE).sum(axis=1) % 2 == 0 for at in places])
-
-    def fit(swapped: bool, flipped: Sequence[int]) -> float:
-        found = [
-            _labels_at(frames[patch.frame], annotations, at, swapped, flipped)
-            for patch, at in zip(patches, places, strict=True)
-        ]
-        labels, counts = map(np.concatenate, zip(*found, strict=True))
-        return _correlation(features[counts], labels[counts] > 0, is_fitted[counts])
-
-    if not (as_given := fit(False, ())) < 2.5 * _LEAST_FIT:  # also where it cannot be told
-        return False
-    is_square = all(np.ptp(f.resampled.image.spatial_shape[1:]) == 0 for f in frames)
-    fits = {name: fit(*turn) for name, turn in _TURNS.items() if is_square or not turn[0]}
-    best = max(fits, key=lambda name: np.nan_to_num(fits[name]))
-    if fits[best] > max(as_given, _LEAST_FIT) + _LEAST_FIT:
-        logger.warning(
-            "The labels do not fit the image, but would if they were %s. Correct them and train "
-            "again.",
-            best,
-        )
-        return True
-    if as_given < _LEAST_FIT:
-        logger.warning(
-            "The labels can hardly be learnt from the image. Check that they belong to it and lie "
-            "on it. If only a part is labelled, mark that part with %s.",
-            Option("mask"),
-        )
-    return as_given < _LEAST_FIT
-
-
-def _labels_at(
-    frame: Frame,
-    annotations: Sequence[Annotated],
-    grid_points: Array,
-    swapped: bool,
-    flipped: Sequence[int],
+def _labels_of(
+    builder: DomainBuilder, sheets: Sequence[Sheet], turn: _Turn = _AS_GIVEN
 ) -> tuple[Array, Array]:
-    """Return the labels that the points would have after a turn, and whether those count."""
-    voxels = frame.resampled.voxels_of(grid_points)
-    for axis in flipped:
-        voxels[:, axis] = frame.resampled.image.spatial_shape[axis] - 1 - voxels[:, axis]
-    voxels = voxels[:, [0, 2, 1]] if swapped else voxels
-    first = voxels.min(axis=0)
-    region = tuple(map(slice, first.tolist(), (voxels.max(axis=0) + 1).tolist()))
-    labels, counts = annotations[frame.image].read(region, frame.resampled.frame)
-    return labels[*(voxels - first).T], counts[*(voxels - first).T]
+    """Return which points of the sheets count, and which would be objects after a turn."""
+    counts, objects = [np.zeros(0, bool)], [np.zeros(0, bool)]
+    for sheet in sheets:
+        annotated, frame = builder.annotations[sheet.frame.image], sheet.frame.resampled.frame
+        voxels = sheet.voxels.reshape(-1, 3).copy()
+        labels, is_known = annotated.read_at(voxels, frame)
+        for axis in turn.flipped:
+            voxels[:, axis] = annotated.labels.spatial_shape[axis] - 1 - voxels[:, axis]
+        if turn != _AS_GIVEN:
+            labels = annotated.read_at(voxels[:, [0, 2, 1]] if turn.swapped else voxels, frame)[0]
+        counts.append(is_known & sheet.valid.ravel())
+        objects.append(labels > 0)
+    return np.concatenate(counts), np.concatenate(objects)
 
 
-def _correlation(features: Array, is_object: Array, is_fitted: Array) -> float:
-    """Fit a linear function to some samples. Return how it fits the others; NaN for too few."""
-    if min(np.bincount(2 * is_fitted + is_object, minlength=4)) < 30:
-        return math.nan
-    standard = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-6)
-    known, target = (
-        standard[is_fitted].astype(float),
-        is_object[is_fitted] - is_object[is_fitted].mean(),
+def _check_shares(builder: DomainBuilder, sheets: Sequence[Sheet]) -> None:
+    """Nearly all objects or none, where the labels count, come of an inverted image or mask."""
+    counts, is_object = _labels_of(builder, sheets)
+    first, recipe = builder.annotations[0], builder.recipe
+    if first.is_vouched_for or not counts.any():
+        return
+    share = is_object[counts].mean()
+    if first.within is not None and share == 1 and first.class_count == 1:
+        raise InputError(
+            "The mask holds only objects, so no background would be learnt. Make it non-zero in "
+            "whole boxes or slices in which every object is drawn."
+        )
+    if first.within is not None and share == 0:
+        if any(one.boxes is None for one in builder.annotations) and is_object.any():
+            raise InputError(
+                "All labelled objects lie where the mask is 0, and so do not count. Invert the "
+                "mask: it must be non-zero where the labels are complete."
+            )
+        logger.warning(
+            "Within the mask, everything is labelled as background, and is learnt as that. Labels "
+            "outside the mask do not count. If that is not meant, correct the mask and run again."
+        )
+    # A recipe that finds its scale from the labels is for any structure, also for whole cells.
+    may_fill = recipe.resolution.from_marks or first.class_count > 1
+    is_large = counts.sum() > recipe.samples.patch**2 / 2  # a small crop may lie within one object
+    if share > _MOST_FOREGROUND and is_large and not may_fill:
+        raise InputError(
+            "The labelled objects fill %s of the image, so the labels seem to be inverted. If 0 "
+            "marks the objects, give %s. If they are right, say so with %s.",
+            f"{share:.0%}",
+            Option("classes", "0=NAME"),
+            Option("mask", EVERYWHERE),
+        )
+
+
+def _refuse_misfit(builder: DomainBuilder, sheets: Sequence[Sheet], name: str | None) -> None:
+    def fit(turn: _Turn) -> float:
+        counts, is_object = _labels_of(builder, sheets, turn)
+        return _correlation(_unseen_scores(sheets, counts, is_object), is_object)
+
+    counts, is_object = _labels_of(builder, sheets)
+    as_given = fit(_AS_GIVEN)
+    # Windows whose labels are empty may be those of a flipped image, with all objects elsewhere.
+    is_empty = (
+        builder.annotations[0].within is not None and counts.any() and not is_object[counts].any()
     )
-    ridge = 0.05 * len(known) * np.eye(known.shape[1])
-    predicted = standard[~is_fitted] @ np.linalg.solve(known.T @ known + ridge, known.T @ target)
-    return float(np.corrcoef(predicted, is_object[~is_fitted])[0, 1]) if predicted.std() else 0.0
+    if not (as_given < _SURE_FIT or is_empty):
+        return
+    squares = len(np.unique(_squares(sheets)[counts & (is_object | is_empty)], axis=0))
+    gain = max(_CLEAR_GAIN, _CHANCE / math.sqrt(squares))
+    title = f"The labels of {name}" if name else "The labels"
+    fits = {words: np.nan_to_num(fit(turn)) for words, turn in _turns(builder)}
+    best = max(fits, key=fits.__getitem__)
+    if fits[best] > max(np.nan_to_num(as_given) + gain, _LEAST_TURNED_FIT):
+        raise InputError(
+            "%s do not fit the image, but would if they were %s. Correct them.", title, best
+        )
+    # The correlation with rare objects is low even where they score a deviation above the rest.
+    if (
+        as_given < min(_LEAST_FIT, is_object[counts].std())
+        and not builder.annotations[0].is_vouched_for
+    ):
+        raise InputError(
+            "%s do not match anything in the image. Check that they belong to it, and that they "
+            "are not shifted. If they are right and complete, say so with %s.",
+            title,
+            Option("mask", EVERYWHERE),
+        )
+
+
+def _turns(builder: DomainBuilder) -> Iterator[tuple[str, _Turn]]:
+    is_square = all(np.ptp(image.spatial_shape[1:]) == 0 for image in builder.images)
+    turns = [(name, turn) for name, turn in _IN_PLANE.items() if is_square or not turn.swapped]
+    yield from turns
+    if any(image.is_3d for image in builder.images):
+        yield _REVERSED, _Turn(False, (0,))
+        for name, (swapped, flipped) in turns:
+            yield f"{_REVERSED}, and {name}", _Turn(swapped, (0, *flipped))
+
+
+def _poorly_fitted(builder: DomainBuilder, sheets: Sequence[Sheet]) -> list[int]:
+    """Return the images whose labels a fit to all of them explains poorly, the worst first."""
+    if len(builder.images) == 1 or not sheets:
+        return []
+    counts, is_object = _labels_of(builder, sheets)
+    scores = _unseen_scores(sheets, counts, is_object)
+    owners = np.concatenate([np.full(sheet.valid.size, sheet.frame.image) for sheet in sheets])
+    fits = {
+        n: _correlation(scores[owners == n], is_object[owners == n]) for n in set(owners.tolist())
+    }
+    least = _POOR_FIT * max(np.nan_to_num([*fits.values()]))
+    return sorted((n for n in fits if fits[n] < least), key=fits.__getitem__)
+
+
+def _unseen_scores(sheets: Sequence[Sheet], counts: Array, is_object: Array) -> Array:
+    """Score the points of alternate squares by a fit to the others. NaN is for too few labels."""
+    scores = np.full(len(counts), np.nan)
+    if not counts.any():
+        return scores
+    features = np.concatenate([sheet.features.reshape(sheet.valid.size, -1) for sheet in sheets])
+    squares = _squares(sheets)
+    halves = [counts & (squares[:, 3:].sum(axis=1) % 2 == rest) for rest in (0, 1)]
+    for half in halves:
+        if min(np.bincount(is_object[half], minlength=2)) < _FEWEST_POINTS:
+            return scores
+        if len(np.unique(squares[half & is_object], axis=0)) < _FEWEST_SQUARES:
+            return scores
+    for fitted, checked in itertools.permutations(halves):
+        scores[checked] = linear_fit(features[fitted], is_object[fitted])(features[checked])
+    return scores
+
+
+def _squares(sheets: Sequence[Sheet]) -> Array:
+    return np.concatenate([sheet.squares(_SQUARE).reshape(-1, 5) for sheet in sheets])
+
+
+def _correlation(scores: Array, is_object: Array) -> float:
+    is_scored = np.isfinite(scores)
+    scores, is_object = scores[is_scored], is_object[is_scored]
+    if min(np.bincount(is_object, minlength=2)) < _FEWEST_POINTS:
+        return math.nan
+    return float(np.corrcoef(scores, is_object)[0, 1]) if scores.std() else 0.0

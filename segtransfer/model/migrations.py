@@ -7,6 +7,8 @@ import hashlib
 from dataclasses import asdict
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from segtransfer._cache import arrays_digest
 from segtransfer._grid import bounding_box, shifted
 from segtransfer._types import Array, Region
@@ -75,7 +77,7 @@ def from_format_2(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
 
 def from_format_3(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     """Its windows all had pixels, and no labels said which classes they cover."""
-    domains = []
+    domains, covers = [], {}
     for number, domain in enumerate(header["domains"]):
         folder = f"domains/{number}"
         names = [f"{folder}/windows/{count}" for count in range(domain.get("windows", 0))]
@@ -90,11 +92,15 @@ def from_format_3(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
             }
             for name, box in zip(names, _boxes_of(names, arrays), strict=True)
         ]
-        dense = arrays[f"{folder}/labels"][arrays[f"{folder}/origins"] == DENSE]
+        dense = arrays[f"{folder}/labels"][is_dense := arrays[f"{folder}/origins"] == DENSE]
         # Labels had to name all of the model's classes, which were numbered as they were added.
         known = min((len(one["classes"]) for one in windows), default=dense.max(initial=0))
-        domains.append(domain | {"windows": windows, "classes": list(range(1, known + 1))})
-    return header | {"domains": domains}, arrays
+        covers[f"{folder}/covers"] = np.repeat(is_dense[:, None], known, axis=1).astype(np.uint8)
+        domains.append(domain | {"windows": windows})
+    for number in range(len(header["network"]["marks"]) if header["network"] else 0):
+        marks = f"network/marks/{number}"
+        covers[f"{marks}/covers"] = np.zeros((len(arrays[f"{marks}/labels"]), 0), np.uint8)
+    return header | {"domains": domains}, arrays | covers
 
 
 def id_of_format_3(header: Header, predictor_digest: str) -> str:

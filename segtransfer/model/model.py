@@ -40,7 +40,6 @@ from segtransfer.model.earlier_windows import (
 )
 from segtransfer.model.file import read_model, write_model
 from segtransfer.model.inputs import Images, open_images, read_annotations, read_points
-from segtransfer.model.label_checks import check_labels
 from segtransfer.model.next_points import suggest_points
 from segtransfer.model.next_windows import suggest_windows
 from segtransfer.model.segment_job import SegmentJob, layers_for, open_for_job
@@ -163,10 +162,8 @@ class Model(ModelState):
             images, self.recipe, self.extractors, points, annotations, chosen.seed, progress
         )
         settings = {"sharing": sharing, "threshold": threshold, "references": weighting}
-        model = adapted(self, builder, names, chosen.calibration, settings)
+        model, builder = adapted(self, builder, names, chosen.calibration, settings)
         note_choices(model, images)
-        if annotations:
-            check_labels(model, images, annotations)
         if learning.learn:
             # A threshold that is given now is for the result, and must not act on the teacher too.
             unset = replace(model, settings=replace(model.settings, threshold=None))

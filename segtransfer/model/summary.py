@@ -79,7 +79,7 @@ def model_rows(model: Mapping[str, Any]) -> list[tuple[str, str]]:
         ("fitted to", f"{target['name']}: {_labels_of(target)}"),
     ]
     if network := model["network"]:
-        use = "makes the mask" if model["learnt"] else "unused here, but a start for learning"
+        use = "makes the mask" if model["learnt"] else "does not make the mask here"
         rows.append(("network", f"learnt from {network['learnt_from']}; {use}"))
     has_names = any(image["name"] for domain in model["domains"] for image in domain["images"])
     rows.append(("pixels", "those of its labelled parts" if model["holds_pixels"] else "none"))
@@ -134,7 +134,9 @@ def note_choices(model: ModelState, images: Sequence[Image]) -> None:
     for reference, sharing in zip(model.domains[1:], classifier.sharing, strict=True):
         if sharing == 0 and model.settings.sharing is None:
             logger.warning(
-                "The reference %s did not help: its labels do not fit these images. It is unused.",
+                "The reference %s did not help: its labels do not fit these images. They are "
+                "unused, and so is its network. It gave only the recipe, and a first guess of the "
+                "scale and the polarity.",
                 reference.name,
             )
     counts = np.bincount(target.labelled.labels, minlength=len(model.class_names) + 1)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -26,7 +25,7 @@ from segtransfer.model.inputs import (
     read_annotations,
     read_points,
 )
-from segtransfer.model.label_checks import check_labels, require_two_classes
+from segtransfer.model.label_checks import require_two_classes, with_checked_labels
 from segtransfer.model.model import Model, as_model
 from segtransfer.model.summary import note_choices
 from segtransfer.predictors.classifier.fitting import FitSettings, fit_classifier
@@ -34,6 +33,7 @@ from segtransfer.predictors.network.teaching import check_learning
 from segtransfer.preprocess.calibration import calibrate
 from segtransfer.recipes.recipe import Recipe, RecipeSource, load_recipe
 from segtransfer.samples.building import DomainBuilder
+from segtransfer.samples.domain import Domain
 from segtransfer.samples.patches import sampled_frames, unlabelled_samples
 
 
@@ -64,7 +64,7 @@ def train(
     recipe
         The name of a built-in recipe, or a TOML file.
     mask
-        Per image, where the labels are complete; or windows, or their CSV file.
+        Per image, where the labels are complete; or windows, or their CSV file; or ``"all"``.
     clicks, scribbles
         In place of ``labels``, or as well; as in ``Model.adapt``.
     classes
@@ -101,11 +101,10 @@ def train(
     points, names = read_points(clicks, scribbles, images, names, extractors.count)
     images = points.as_hints(images)
     whole = DomainBuilder(images, loaded, extractors, points, annotations, chosen.seed, progress)
-    builders = [whole]
-    if domain_per_image:
-        numbers = (n for n in range(len(images)) if not annotations or annotations[n].boxes != [])
-        builders = [_for_one_image(whole, number) for number in numbers]
-    domains = [builder.new(None, **chosen.calibration) for builder in builders]
+    domains = _domains(whole, domain_per_image, chosen.calibration)
+    checked = with_checked_labels(whole, domains[0].calibration, names, None)
+    if checked is not whole:
+        whole, domains = checked, _domains(checked, domain_per_image, chosen.calibration)
     if annotations:
         require_two_classes(domains)
     domains = [domain for domain in domains if len(domain.labelled)]
@@ -115,8 +114,6 @@ def train(
     credits = (dict(credit),) if credit else ()
     model = Model(loaded, names, tuple(domains), FitSettings(), credits, classifier)
     note_choices(model, images)
-    if annotations:
-        check_labels(model, images, annotations)
     learnt = with_new_student(model, whole, learning) if learning.learn else model
     return as_model(settle_pixels(learnt, ImageFinder(images), keep_pixels))
 
@@ -151,6 +148,16 @@ def train_from_manifest(
     )
 
 
+def _domains(builder: DomainBuilder, per_image: bool, choices: Mapping[str, Any]) -> list[Domain]:
+    builders = [builder]
+    if per_image:
+        builders = list(map(builder.for_one_image, range(len(builder.images))))
+        builders = [
+            one for one in builders if not one.annotations or one.annotations[0].boxes != []
+        ]
+    return [one.new(None, **choices) for one in builders]
+
+
 def _samples(
     images: Sequence[Image],
     recipe: Recipe,
@@ -160,12 +167,3 @@ def _samples(
 ) -> Array:
     frames = sampled_frames(images, recipe, calibrate(images, recipe, None, **choices))
     return unlabelled_samples(frames, recipe, operator, progress)
-
-
-def _for_one_image(builder: DomainBuilder, number: int) -> DomainBuilder:
-    points = builder.points[builder.points.places[:, 0] == number]
-    points.places[:, 0] = 0
-    one = slice(number, number + 1)
-    return replace(
-        builder, images=builder.images[one], annotations=builder.annotations[one], points=points
-    )

@@ -106,6 +106,13 @@ class Predictor(Protocol):
         for block in resampled.feature_blocks(self.operator, region):
             yield block, self.scores_of(block)
 
+    def scores_on(self, resampled: ResampledImage, region: Region) -> Array:
+        """Return the (classes, z, y, x) scores of some grid points, before their clean-up."""
+        scores = np.empty((self.class_count, *shape_of(region)), np.float32)
+        for block, values in self.scored(resampled, region):
+            scores[:, *relative(block.region, region)] = values
+        return scores
+
     def scores_of(self, block: FeatureBlock) -> Array:
         """Return the (classes, z, y, x) scores of a block of the operator's results."""
         return block.per_point(self.score(self.embed(block.features.table)))

@@ -30,11 +30,12 @@ from segtransfer.samples.points import (
 )
 from segtransfer.samples.scale import scale_from_marks
 from segtransfer.samples.sheaths import sheaths_in
-from segtransfer.samples.windows import covered_classes, cut_windows, uncovered, within_budget
+from segtransfer.samples.windows import cut_windows, uncovered, within_budget
 
 logger = logging.getLogger(__name__)
 
-_TOLERATED_LOSS = 0.03
+_LOST_AS_EMPTY = 0.03  # the share of the labelled objects that may lie on what is left out as resin
+_LOST_AT_RIM = 0.15  # and outside a field of view, whose rim true vessels cross a little
 _MOST_DENSE = 6000
 _MOST_BOXES_CHECKED = 32
 
@@ -53,6 +54,14 @@ class DomainBuilder:
     annotations: Sequence[Annotated]
     seed: int
     progress: Progress
+
+    def for_one_image(self, number: int) -> "DomainBuilder":
+        points = self.points[self.points.places[:, 0] == number]
+        points.places[:, 0] = 0
+        one = slice(number, number + 1)
+        return replace(
+            self, images=self.images[one], annotations=self.annotations[one], points=points
+        )
 
     def new(self, reference: Calibration | None, **choices: Any) -> Domain:
         calibration = calibrate(self.images, self.recipe, reference, **choices)
@@ -118,28 +127,31 @@ class DomainBuilder:
                 turns = np.r_[: len(cut), : len(ranked) - len(cut)]
                 ranked = [ranked[n] for n in np.argsort(turns, kind="stable")]
             windows = tuple(within_budget(ranked, self.recipe))
-            classes = self.covered(*([domain.classes] if len(older) else []))
-            domain = replace(domain, classes=classes)
         marks = merge_points(domain.marks, _renumbered(_usable(points), numbers))
         return replace(domain, labelled=dense.joined(marks), windows=windows)
-
-    def covered(self, *others: Sequence[int]) -> tuple[int, ...]:
-        """Return the classes that all the dense labels cover, and that are in all of ``others``."""
-        first, *rest = [*map(covered_classes, self.annotations), *others] or [()]
-        return tuple(number for number in first if all(number in some for some in rest))
 
     def _is_relabelled(
         self, samples: Labelled, numbers: Array, resampled: ResampledImages
     ) -> Array:
+        """Return which samples lie where the new labels cover all the classes that they do."""
         is_covered = np.zeros(len(samples), bool)
+        class_count = max(samples.covers.shape[1], self.annotations[0].class_count)
+        needed = samples.covered(class_count) > 0
+
+        def check(rows: Array, annotated: Annotated, frame: int, box: Region, at: Array) -> None:
+            covered = annotated.covered(box, frame)[:, 0, *at.T].T
+            covered = np.pad(covered, ((0, 0), (0, class_count - annotated.class_count)))
+            counts = annotated.read(box, frame)[1][0, *at.T]
+            is_covered[rows] |= counts & (covered >= needed[rows]).all(axis=1)
+
         for number, annotated in enumerate(self.annotations):
             here = samples.places[:, 0] == numbers[number]
-            if not annotated.is_partial:
+            if not annotated.is_partial and len(annotated.numbers) > class_count:
                 is_covered |= here
             elif annotated.boxes is None:
-                for n in np.flatnonzero(here):
-                    frame, *voxel = samples.places[n, 1:].tolist()
-                    is_covered[n] = annotated.read(_at(voxel), frame)[1].any()
+                for row in np.flatnonzero(here):
+                    frame, *voxel = samples.places[row, 1:].tolist()
+                    check(np.array([row]), annotated, frame, _at(voxel), np.zeros((1, 2), int))
             for frame, box in annotated.boxes or ():
                 grid = resampled(number, frame)
                 z = grid.grid_points_of(samples.places[:, 2:])[:, 0]
@@ -148,7 +160,7 @@ class DomainBuilder:
                 is_inside &= z == grid.grid_region_of(box)[0].start
                 is_inside &= ((local >= 0) & (local < shape_of(box)[1:])).all(axis=1)
                 if is_inside.any():
-                    is_covered[is_inside] |= annotated.read(box, frame)[1][0, *local[is_inside].T]
+                    check(is_inside, annotated, frame, box, local[is_inside])
         return is_covered
 
     def labelled_frames(self, calibration: Calibration) -> list[Frame]:
@@ -189,22 +201,29 @@ class DomainBuilder:
         )
 
     def sparing_objects(self, calibration: Calibration) -> Calibration:
-        """Leave nothing out as empty if labelled objects lie there, as a plain lumen may."""
-        finds_tissue = normalisation_of(self.recipe).finds_tissue and calibration.field_of_view
-        if not finds_tissue or "field_of_view" in calibration.fixed:
+        """Leave nothing out as empty or out of view if labelled objects lie there."""
+        if not calibration.field_of_view or "field_of_view" in calibration.fixed:
             return calibration
         sparing = replace(calibration, field_of_view=False)
         strict, lenient = (
             _resampled_images(self.images, self.recipe, one) for one in (calibration, sparing)
         )
+        finds_tissue = normalisation_of(self.recipe).finds_tissue
         lost = labelled = 0
         for number, frame, region, objects in self._labelled_objects(calibration):
             labelled += int(objects.sum())
-            if (left_out := objects & strict(number, frame).blank(region)).any():
+            if view := strict(number, frame).statistics.field_of_view:
+                lost += int(np.sum(objects & ~view.inside(*region[1:], 1)))
+            elif finds_tissue and (left_out := objects & strict(number, frame).blank(region)).any():
                 lost += int(np.sum(left_out & ~lenient(number, frame).blank(region)))
-        if lost <= max(_TOLERATED_LOSS * labelled, 1):
+        if lost <= max((_LOST_AS_EMPTY if finds_tissue else _LOST_AT_RIM) * labelled, 1):
             return calibration
-        logger.info("Some labelled objects are as plain as resin, so plain parts are not left out.")
+        logger.info(
+            "Some labelled objects %s, so such parts are not left out.",
+            "are as plain as resin"
+            if finds_tissue
+            else "lie outside what seemed the field of view",
+        )
         return sparing
 
     def _labelled_objects(
@@ -243,9 +262,7 @@ class DomainBuilder:
         labelled = labelled.joined(
             _usable(compute_point_features(points, resampled, self.extractors, self.progress))
         )
-        return Domain(
-            name, known, calibration, labelled, unlabelled, drift, tuple(windows), self.covered()
-        )
+        return Domain(name, known, calibration, labelled, unlabelled, drift, tuple(windows))
 
     def with_polarity_checked(self, domain: Domain) -> Domain:
         """Compute the features anew if the first class's samples are clearly not the dark ones."""

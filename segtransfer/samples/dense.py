@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from segtransfer._grid import TileGrid, grow, relative, shape_of, shifted, spread_order
+from segtransfer._grid import TileGrid, grow, overlap, relative, shape_of, shifted, spread_order
 from segtransfer._types import Array, Progress, Region
 from segtransfer.features.extractor import Extractors
 from segtransfer.filters.supervoxels import BOUNDARY, INSIDE, supervoxel_classes
@@ -20,32 +20,48 @@ from segtransfer.samples.domain import DENSE, Labelled
 from segtransfer.samples.patches import Frame
 from segtransfer.tiles.workers import map_bounded
 
+EVERYWHERE = "all"
+"""In place of a mask, the user's word that the labels are complete throughout."""
 _PATCHES_SCANNED = 2048
 _PATCHES_COMPUTED = 64
 _KEPT_PER_PATCH = 256
 _IGNORED = 255
 _RARE = 0.01
 
+Undrawn: TypeAlias = Mapping[tuple[int, int], Sequence[tuple[int, Region]]]
+"""By frame and slice, each class that was not drawn in a box of that slice, with the box."""
+
 
 class Annotated(NamedTuple):
-    """Dense labels, and the mask outside which they do not count.
+    """Dense labels, and where and for which classes they are complete.
 
     Attributes
     ----------
+    within
+        The mask outside which they do not count.
     numbers
-        The model's class for each of the labels' own, from the background on.
+        The model's class for each of the labels' own, from the background on. They say nothing of
+        any other class.
     boxes
         By frame, the one-slice regions that hold the mask; None where it covers much of the image.
+    is_vouched_for
+        The user says that they are complete throughout, whatever the image suggests.
     """
 
     labels: Labels
     within: Labels | None
     numbers: Array
     boxes: Sequence[tuple[int, Region]] | None = None
+    undrawn: Undrawn = MappingProxyType({})
+    is_vouched_for: bool = False
 
     @property
     def is_partial(self) -> bool:
-        return self.within is not None or bool(getattr(self.labels, "unknown", ()))
+        return self.within is not None or bool(self.undrawn or getattr(self.labels, "unknown", ()))
+
+    @property
+    def class_count(self) -> int:
+        return int(self.numbers.max())
 
     def read(self, region: Region, frame: int) -> tuple[Array, Array]:
         """Return the labels of some voxels, and which of them count."""
@@ -54,7 +70,29 @@ class Annotated(NamedTuple):
         counts = np.ones(labels.shape, bool) if counts is None else counts
         if isinstance(self.labels, Tracing):
             counts &= (labels != 0) | ~self.labels.read_near(region)
+        if self.undrawn:
+            counts &= self.covered(region, frame).any(axis=0)
         return self.numbers[labels], counts
+
+    def read_at(self, voxels: Array, frame: int, label: int = 0) -> tuple[Array, Array]:
+        """As ``read``, for (..., 3) voxels that lie close. With a label, they count for that."""
+        flat = voxels.reshape(-1, 3)
+        first, last = flat.min(axis=0), flat.max(axis=0)
+        region = tuple(map(slice, first.tolist(), (last + 1).tolist()))
+        labels, counts = self.read(region, frame)
+        if label:
+            counts &= self.covered(region, frame)[label - 1]
+        picks = tuple(np.moveaxis(voxels - first, -1, 0))
+        return labels[picks], counts[picks]
+
+    def covered(self, region: Region, frame: int) -> Array:
+        """Return for which classes the labels of some voxels are complete, if they count."""
+        covered = np.zeros((self.class_count, *shape_of(region)), bool)
+        covered[self.numbers[1:] - 1] = True
+        for z in range(region[0].start, region[0].stop):
+            for label, box in self.undrawn.get((frame, z), ()):
+                covered[label - 1][overlap(region, box)[0]] = False
+        return covered
 
     def patches(self, resampled: ResampledImage, side: int, most: int, seed: int) -> list[Region]:
         """Return up to ``most`` regions of a frame's grid, which cover the labels if they can."""
@@ -78,7 +116,7 @@ def draw_dense(
     progress: Progress,
 ) -> Labelled:
     """Return ``recipe.samples.count`` samples, the foreground's share split among its classes."""
-    class_count = 1 + int(annotations[0].numbers.max())
+    class_count = 1 + annotations[0].class_count
     each = math.ceil(_PATCHES_SCANNED / len(frames))
     places = [
         (frame, region)
@@ -89,7 +127,7 @@ def draw_dense(
     ]
 
     def count_classes(place: tuple[Frame, Region]) -> Array:
-        labels = labels_at(place[0], annotations[place[0].image], place[1])
+        labels = labels_at(place[0], annotations[place[0].image], place[1])[0]
         return np.bincount(labels.ravel(), minlength=class_count)[:class_count]
 
     counts = np.array(list(map_bounded(count_classes, places)))
@@ -141,8 +179,13 @@ def _inclusion_chances(counts: Array) -> Array:
     return np.minimum(1, _PATCHES_COMPUTED * shares / shares.sum())
 
 
-def labels_at(frame: Frame, annotated: Annotated, region: Region, thin: bool = False) -> Array:
-    """Return the label at each grid point, or with ``thin`` the objects' centrelines."""
+def labels_at(
+    frame: Frame, annotated: Annotated, region: Region, thin: bool = False
+) -> tuple[Array, Array]:
+    """Return each grid point's label, and the (z, y, x, classes) that the labels cover.
+
+    With ``thin``, only the objects' centrelines keep their labels.
+    """
     resampled = frame.resampled
     outer = grow(region, (0, 16, 16), resampled.shape) if thin else region
     centres = [
@@ -150,30 +193,38 @@ def labels_at(frame: Frame, annotated: Annotated, region: Region, thin: bool = F
     ]
     plane = tuple(slice(int(along[0]), int(along[-1]) + 1) for along in centres[1:])
     picks = np.ix_(*(along - along[0] for along in centres[1:]))
-    # A grid slice may stand for several, of which only one is labelled.
-    reach = math.ceil(resampled.step[0]) if annotated.is_partial else 0
     planes = []
-    for own, z in enumerate(centres[0].tolist(), outer[0].start):
-        around = range(max(z - reach, 0), min(z + reach + 1, resampled.image.spatial_shape[0]))
-        holders = resampled.grid_points_of(np.c_[around, np.zeros((len(around), 2))])[:, 0]
-        near = [at for at, holder in zip(around, holders, strict=True) if holder == own or at == z]
-        for at in sorted(near, key=partial(_distance, z)):
-            found, counts = annotated.read((slice(at, at + 1), *plane), resampled.frame)
+    for z in range(outer[0].start, outer[0].stop):
+        for at in _slices_for(resampled, annotated, z):
+            voxels = (slice(at, at + 1), *plane)
+            found, counts = annotated.read(voxels, resampled.frame)
             if counts.any():
                 break
-        planes.append((found[0][picks], counts[0][picks]))
-    labels, counts = map(np.stack, zip(*planes, strict=True))
+        covered = np.moveaxis(annotated.covered(voxels, resampled.frame), 0, -1)
+        planes.append((found[0][picks], counts[0][picks], covered[0][picks]))
+    labels, counts, covered = map(np.stack, zip(*planes, strict=True))
     if thin:
         from skimage.morphology import skeletonize
 
         lines = np.array([skeletonize(plane > 0) for plane in labels])
         labels = np.where(lines | (labels == 0), labels, _IGNORED).astype(np.uint8)
     labels[~counts] = _IGNORED
-    return labels[relative(region, outer)]
+    return labels[relative(region, outer)], covered[relative(region, outer)]
 
 
-def _distance(first: int, second: int) -> int:
-    return abs(first - second)
+def _slices_for(resampled: ResampledImage, annotated: Annotated, z: int) -> list[int]:
+    """Return the slices that a grid slice stands for, of which only some may be labelled.
+
+    Those with the fewest undrawn classes come first, and of them the nearest.
+    """
+    middle = int(resampled.voxels_of(np.array([z]), 0)[0])
+    reach = math.ceil(resampled.step[0]) if annotated.is_partial else 0
+    depth = resampled.image.spatial_shape[0]
+    around = range(max(middle - reach, 0), min(middle + reach + 1, depth))
+    holders = resampled.grid_points_of(np.c_[around, np.zeros((len(around), 2))])[:, 0]
+    near = [at for at, holder in zip(around, holders, strict=True) if holder == z or at == middle]
+    undrawn = {at: len(annotated.undrawn.get((resampled.frame, at), ())) for at in near}
+    return sorted(near, key=lambda at: (undrawn[at], abs(at - middle)))
 
 
 def _patch_samples(
@@ -188,7 +239,8 @@ def _patch_samples(
     """Return some samples of each class, and how many of the patch's points each stands for."""
     random, resampled, found = np.random.default_rng(seed), frame.resampled, []
     for block in resampled.feature_blocks(extractors, region):
-        labels = labels_at(frame, annotated, block.region, recipe.samples.target == "centreline")
+        is_thin = recipe.samples.target == "centreline"
+        labels, covered = labels_at(frame, annotated, block.region, is_thin)
         if recipe.samples.target == "boundary":
             labels = _boundary_labels(labels, block.features.columns)
         labels[~block.valid] = _IGNORED
@@ -208,6 +260,7 @@ def _patch_samples(
                 np.column_stack(
                     [np.tile([frame.image, resampled.frame], (len(grid_points), 1)), voxels]
                 ),
+                covered.reshape(labels.size, -1)[grid_points].astype(np.uint8),
             )
             found.append((samples, np.full(len(grid_points), len(members) / len(grid_points))))
     return found

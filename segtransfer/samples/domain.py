@@ -27,19 +27,29 @@ class Labelled:
     labels : (n,) 0 for background, 1 and up for the model's classes
     origins : (n,) ``DENSE``, ``CLICK`` or ``SCRIBBLE``
     places : (n, 5) the image's number in its domain, then t, z, y and x
+    covers : (n, classes) uint8
+        Non-zero for each class that was drawn in full where a dense sample lies. Classes that were
+        added since have no column. A mark needs none, as it speaks of all classes.
     """
 
     features: Array
     labels: Array
     origins: Array
     places: Array
+    covers: Array
+
+    @classmethod
+    def marks(cls, labels: Array, origin: int, places: Array, feature_count: int) -> "Labelled":
+        """Return clicks or scribbles whose features are yet to be computed."""
+        count = len(labels)
+        features = np.broadcast_to(np.float32(0), (count, feature_count))
+        origins = np.full(count, origin, np.int64)
+        return cls(features, labels, origins, places, np.zeros((count, 0), np.uint8))
 
     @classmethod
     def none(cls, feature_count: int) -> "Labelled":
         numbers = np.zeros(0, np.int64)
-        return cls(
-            np.zeros((0, feature_count), np.float32), numbers, numbers, numbers.reshape(0, 5)
-        )
+        return cls.marks(numbers, CLICK, numbers.reshape(0, 5), feature_count)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -60,8 +70,13 @@ class Labelled:
         ]
 
     def joined(self, *others: "Labelled") -> "Labelled":
-        columns = zip(*(part.columns() for part in (self, *others)), strict=True)
-        return Labelled(*map(np.concatenate, columns))
+        classes = max(part.covers.shape[1] for part in (self, *others))
+        parts = (replace(part, covers=part.covered(classes)) for part in (self, *others))
+        return Labelled(*map(np.concatenate, zip(*map(Labelled.columns, parts), strict=True)))
+
+    def covered(self, class_count: int) -> Array:
+        """Return ``covers`` with a column for each of so many classes."""
+        return np.pad(self.covers, ((0, 0), (0, class_count - self.covers.shape[1])))
 
     def columns(self) -> list[Array]:
         return [getattr(self, item.name) for item in fields(self)]
@@ -138,7 +153,6 @@ class Domain:
     """The images of one acquisition, their labelled samples, and a sample of all their features.
 
     ``drift`` has rows of how the features of some objects change when the image gets brighter.
-    ``classes`` are those that all its dense labels cover, and so their background rules out.
     """
 
     name: str
@@ -148,7 +162,6 @@ class Domain:
     unlabelled: Array
     drift: Array
     windows: tuple[Window, ...] = ()
-    classes: tuple[int, ...] = ()
 
     @cached_property
     def mean(self) -> Array:

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -75,7 +76,7 @@ def compute_point_features(
 
     for done, _ in enumerate(map_bounded(compute_features, groups.values()), 1):
         progress("Reading around the clicks", done, len(groups))
-    return Labelled(features, points.labels, points.origins, points.places)
+    return replace(points, features=features)
 
 
 def merge_points(old: Labelled, new: Labelled) -> Labelled:

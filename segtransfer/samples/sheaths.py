@@ -29,7 +29,7 @@ def sheaths_in(
     for frame in frames:
         annotated, resampled = annotations[frame.image], frame.resampled
         for region in annotated.patches(resampled, _SIDE, math.ceil(_PATCHES / len(frames)), 0):
-            labels = labels_at(frame, annotated, region)[0]
+            labels = labels_at(frame, annotated, region)[0][0]
             pixels = gaussian(resampled.channel_pixels(region).values, (0, 1.0, 1.0))
             grey = shrunk(pixels, resampled.pool)[0]
             for wall in range(1, count):

@@ -68,7 +68,7 @@ def cut_windows(
         (image, resampled), region = site
         outer = grow(region, (0, _MARGIN, _MARGIN), resampled.shape)
         (pixels, valid), annotated = working_pixels(resampled, outer), annotations[image]
-        shares, weights = label_shares(annotated, resampled, region, recipe.network.seams)
+        shares, weights, unknown = label_shares(annotated, resampled, region, recipe.network.seams)
         planes = np.zeros((len(shares) + 1, *shape_of(outer)), np.float16)
         planes[:, *relative(region, outer)] = [*rounded(shares), weights]
         planes[-1] *= valid
@@ -78,7 +78,7 @@ def cut_windows(
             pixels,
             planes[:-1, 0],
             planes[-1, 0],
-            covered_classes(annotated),
+            tuple(number for number, plane in enumerate(unknown, 1) if not plane.any()),
             _box_around(region, annotated, resampled),
             spacing_of(resampled.image),
         )
@@ -90,11 +90,6 @@ def working_pixels(resampled: ResampledImage, region: Region) -> tuple[Array, Ar
     """Return the (c, y, x) pixels of a window, and which of its grid points are not blank."""
     (pixels, valid, _), pool = resampled.pixels(region), resampled.pool
     return np.clip(pixels[:, 0], -1e4, 1e4).astype(np.float16), valid[:, ::pool, ::pool]
-
-
-def covered_classes(annotated: Annotated) -> tuple[int, ...]:
-    """Return the model's classes for which some labels are complete."""
-    return tuple(sorted(set(annotated.numbers.tolist()) - {0}))
 
 
 def _box_around(piece: Region, annotated: Annotated, resampled: ResampledImage) -> tuple[int, ...]:
@@ -112,7 +107,7 @@ def uncovered(older: Sequence[Window], newer: Sequence[Window]) -> Iterator[Wind
         weights = window.weights[None].copy()
         for other in (one for one in newer if (one.place[:2] == window.place[:2]).all()):
             ours, theirs = overlap(window.region, other.region)
-            if weights[ours].size:
+            if weights[ours].size and set(window.classes) <= set(other.classes):
                 weights[ours] *= other.weights[None][theirs] == 0
         if weights.any():
             yield window._replace(weights=weights[0])
@@ -130,13 +125,15 @@ def within_budget(windows: Iterable[Window], recipe: Recipe) -> list[Window]:
 
 def label_shares(
     annotated: Annotated, resampled: ResampledImage, region: Region, seams: bool
-) -> tuple[Array, Array]:
-    """Return each class's share of each grid point's labelled voxels, and the points' weights.
+) -> tuple[Array, Array, Array]:
+    """Return each class's share of each grid point's labelled voxels, the points' weights, and
+    for each class the labelled points at which it is unknown.
 
     A weight is 0 where no voxel is labelled. With ``seams``, touching objects get background
     between them.
     """
-    shares = np.zeros((annotated.numbers.max(), *shape_of(region)), np.float32)
+    shares = np.zeros((annotated.class_count, *shape_of(region)), np.float32)
+    unknown = np.zeros(shares.shape, bool)
     weights, lengths = np.zeros(shape_of(region), np.float32), resampled.image.spatial_shape
     y, x = (axis_taps(region[axis], resampled.step[axis], lengths[axis]) for axis in (1, 2))
     for at, z in enumerate(range(region[0].start, region[0].stop)):
@@ -145,15 +142,20 @@ def label_shares(
         labels, counts = annotated.read(voxels, resampled.frame)
         known = resample(counts.view(np.uint8), taps)[0]
         weights[at] = is_labelled = known > 1e-3
-        for number, plane in enumerate(shares[:, at], 1):
-            share = resample(((labels == number) & counts).view(np.uint8), taps)[0]
-            plane[is_labelled] = share[is_labelled] / known[is_labelled]
+        for index, covered in enumerate(annotated.covered(voxels, resampled.frame)):
+            drawn = known if covered.all() else resample((counts & covered).view(np.uint8), taps)[0]
+            share = resample(((labels == index + 1) & counts).view(np.uint8), taps)[0]
+            is_drawn = drawn > 1e-3
+            shares[index, at, is_drawn] = share[is_drawn] / drawn[is_drawn]
+            unknown[index, at] = is_labelled & ~is_drawn
+        if annotated.undrawn:  # the classes' shares may then be those of different slices
+            shares[:, at] /= np.maximum(shares[:, at].sum(axis=0), 1)
         if seams and getattr(annotated.labels, "has_object_ids", False):
             ids = annotated.labels.read_ids(voxels, resampled.frame)  # type: ignore[attr-defined]
             touching = contacts(ids, resampled.step[2]) & counts
             is_seam = is_labelled & (resample(touching.view(np.uint8), taps)[0] > 0.3 * known)
             shares[:, at, is_seam], weights[at, is_seam] = 0, _SEAM_WEIGHT
-    return shares, weights
+    return shares, weights, unknown
 
 
 def contacts(ids: Array, width: float) -> Array:

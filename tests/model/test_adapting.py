@@ -32,16 +32,20 @@ def test_an_unrelated_reference_is_dropped_and_the_user_told(em_source, em, kind
     smooth = ndimage.gaussian_filter(em_source.pixels.astype(float), 2)
     if kind == "shuffled":
         smooth = np.random.default_rng(0).random(smooth.shape)
-    reference = train(em_source.open(), smooth > np.quantile(smooth, 0.8), polarity="dark")
+    reference = train(
+        em_source.open(), smooth > np.quantile(smooth, 0.8), polarity="dark", mask="all"
+    )
     model = reference.adapt(em.open(), em.clicks(30))
     assert model.describe()["domains"][1]["sharing"] == 0
     assert "did not help" in caplog.text
-    assert em.iou(model) > em.iou(from_scratch(em.open(), em.clicks(30))) - 0.08
+    assert model.digest == from_scratch(em.open(), em.clicks(30)).digest
 
 
 def test_each_of_several_references_is_judged_on_its_own(ridge_reference, ridge):
     pixels, truth = vessels("reference", (256, 256), seed=1)
-    useless = train(pixels, np.random.default_rng(0).random(truth.shape) < 0.2, "ridges")
+    useless = train(
+        pixels, np.random.default_rng(0).random(truth.shape) < 0.2, "ridges", mask="all"
+    )
     model = useless.combine(ridge_reference).adapt(ridge.pixels, ridge.clicks())
     assert [domain["sharing"] > 0 for domain in model.describe()["domains"][1:]] == [False, True]
     assert ridge.iou(model) > 0.6

@@ -19,7 +19,7 @@ from segtransfer.cli import main
 from segtransfer.examples import em_stack, vessels
 from segtransfer.interactive.preview import Previewer
 from segtransfer.predictors.correction import draw_anchors, fit_correction
-from segtransfer.predictors.network import blocks, training
+from segtransfer.predictors.network import blocks
 
 STEPS = 200
 
@@ -87,19 +87,6 @@ def test_numbered_labels_teach_a_seam_between_objects_that_touch():
         model = train(image, labels, learn=True, steps=STEPS // 2, field_of_view=False)
         pieces.append(ndimage.label(model.segment(unseen).compute())[1])
     assert pieces[0] >= 30 and pieces[1] == 16
-
-
-@pytest.fixture
-def taught_blocks(monkeypatch):
-    """Stop where the training would start, and give what it would have been taught from."""
-    seen = []
-
-    def stop(blocks, *_, **__):
-        seen.extend(blocks)
-        raise Cancelled
-
-    monkeypatch.setattr(training, "train_network", stop)
-    return seen
 
 
 def test_the_clicks_on_every_image_bind_the_network(ridge, ridge_source, taught_blocks, tmp_path):

@@ -122,8 +122,9 @@ def test_labels_name_numbered_classes_and_must_have_all_named_ones(ridge, window
     swapped = named.adapt(ridge.pixels, labels=(3 - two) * (two > 0), classes="1=right,2=left")
     samples = swapped.target.labelled
     assert np.array_equal(samples.labels, two[*samples.places[:, 3:].T])
-    with pytest.raises(InputError, match="has the class 'right', but the labels have only left"):
-        named.adapt(ridge.pixels, labels=two == 1, classes="left", mask=windows)
+    for labels, name in ((two, "left"), (two == 1, "middle")):
+        with pytest.raises(InputError, match=f"has the class .*, but the labels have only {name}"):
+            named.adapt(ridge.pixels, labels=labels, classes=name, mask=windows)
 
 
 def test_a_mask_that_misses_the_labels_is_told_and_an_empty_one_refused(start, ridge, caplog):
@@ -198,9 +199,3 @@ def test_windows_that_an_older_model_did_not_keep_are_still_avoided(ridge, windo
     )
     shared = coverage(model.suggest_windows(ridge.pixels, 3, 64)) & coverage(windows)
     assert shared.sum() < 64**2 / 4
-
-
-def test_a_new_class_warns_that_earlier_windows_count_it_as_background(corrected, ridge, caplog):
-    two = (ridge.truth * (1 + (np.arange(256) > 128))).astype(np.uint8)
-    corrected.adapt(ridge.pixels, ridge._replace(truth=two).clicks(3, labels=(2,)))
-    assert "as background" in caplog.text

@@ -157,7 +157,7 @@ class LearnStep(Step):
     def _finish(self) -> None:
         if self.annotator.windows.current is not None and not self.controller.task(WINDOW):
             self.annotator.corrector.outline.accept()
-            self.annotator.windows.set_done(True)
+            self.annotator.windows.set_done(True, len(self.annotator.session.class_names) - 1)
             self._next()
 
     def _learn(self, **options: Any) -> None:

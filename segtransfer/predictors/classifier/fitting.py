@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import compress, repeat
 from operator import itemgetter
 from typing import Annotated, Literal, NamedTuple
 
@@ -39,11 +39,12 @@ from segtransfer.predictors.classifier.unlabelled import (
 from segtransfer.predictors.cleanup import best_threshold
 from segtransfer.recipes.fields import between
 from segtransfer.recipes.recipe import Learner, Recipe
-from segtransfer.samples.domain import CLICK, DENSE, Domain
+from segtransfer.samples.domain import CLICK, DENSE, Domain, Labelled
 from segtransfer.svm.kernels import Kernel
 from segtransfer.tiles.workers import single_threaded_blas
 
 _MOST_REFERENCE_SAMPLES = 4000
+_MOST_OTHER_OBJECTS = 100  # dense samples beside the marks of a new class, which more would drown
 _MOST_BALANCE, _FEW_MARKS = 3.0, 10
 _OF_ALL_OBJECTS = 0.25  # the share of their score in that of each of several classes
 
@@ -66,12 +67,23 @@ class _Task(NamedTuple):
         The target's unlabelled samples, projected.
     sharing
         With each reference; 0 for one that lacks the extractor.
+    samples
+        Those that each of the problem's tables was made from.
     """
 
     projection: Projection
     problem: Problem
     everything: Array
     sharing: Array
+    samples: Sequence[Labelled]
+
+    def problem_of(self, labels: Sequence[int]) -> Problem:
+        """Return the problem without the samples that may hide objects of some classes."""
+        tables = []
+        for table, samples in zip(self.problem.tables, self.samples, strict=True):
+            rows = _rows_that_know(samples, labels)
+            tables.append(DomainSamples(*(column[rows] for column in table)))
+        return self.problem._replace(tables=tables)
 
 
 def fit_classifier(
@@ -89,29 +101,23 @@ def fit_classifier(
         ]
         likeness = resemblances(parts[0]) if len(domains) > 1 else np.ones((1, 1))
         tasks = [_task(own, likeness, recipe, settings) for own in parts]
+        sharing = np.max([task.sharing for task in tasks], axis=0)
+        if not sharing.all():
+            # Even at no sharing, a reference's samples would shape the common space.
+            used = [domains[0], *compress(domains[1:], sharing)]
+            without = fit_classifier(extractors, used, class_count, recipe, settings)
+            sharing[sharing > 0] = without.sharing
+            references = tuple(sharing.tolist()), tuple(likeness[0, 1:].tolist())
+            return Classifier(
+                extractors, without.machines, recipe.cleanup, without.threshold, *references
+            )
         points = [random_points(task.everything) for task in tasks]
-        shares, weight = np.zeros(class_count), 0.0
-        is_bare = len(domains) == 1 and len(domains[0].labelled) < _FEW_MARKS
-        unlabelled = recipe.learner.unlabelled or float(is_bare)  # so few would flood the image
-        if unlabelled and not (is_paper or domains[0].is_dense):
-            marks = [task.problem.tables[0] for task in tasks]
-            shares = np.mean(list(map(class_shares, marks, points, repeat(class_count))), axis=0)
-            weight = unlabelled * rarity(shares)
-        problems = [task.problem for task in tasks]
-        share = float(shares[0]) if class_count == 1 else 0.0  # several classes are blended below
-        by_class = [
-            _fit_class(problems, points, label, share, weight, recipe.learner)
-            for label in range(1, class_count + 1)
-        ]
-        if class_count > 1 and not is_paper and (merged := _as_one_class(problems, class_count)):
-            objects = _fit_class(merged, points, 1, share, weight, recipe.learner)
-            by_class = [list(map(_blended, functions, objects)) for functions in by_class]
+        by_class = _fit_classes(tasks, points, class_count, recipe.learner)
         machines = []
         for task, functions in zip(tasks, zip(*by_class, strict=True), strict=True):
             kernel = task.problem.kernel
             short = [f if is_paper else shortened(f, kernel, task.everything) for f in functions]
             machines.append(Machine(task.projection, expansion_of(short, kernel)))
-    sharing = np.max([task.sharing for task in tasks], axis=0)
     references = tuple(sharing.tolist()), tuple(likeness[0, 1:].tolist())
     classifier = Classifier(extractors, machines, recipe.cleanup, 0.5, *references)
     # Only dense labels make the probabilities good enough to choose a threshold by.
@@ -126,6 +132,47 @@ def fit_classifier(
     return classifier.with_threshold(round(float(np.interp(informed, (0.6, 0.95), (0.5, best))), 2))
 
 
+def _fit_classes(
+    tasks: Sequence[_Task], points: Sequence[Array], class_count: int, learner: Learner
+) -> list[list[Function]]:
+    """Return each class's function in each machine."""
+    target, *references = tasks[0].samples
+    labels, is_paper = range(1, class_count + 1), learner.selection == "paper"
+    is_drawn = target.covered(class_count).any(axis=0)
+    of_all = [task.problem_of(labels) for task in tasks]
+    # So few marks would flood the image, as would those of a class that dense labels leave open.
+    is_bare = (not references and len(target) < _FEW_MARKS) or is_drawn.any()
+    unlabelled = learner.unlabelled or float(is_bare)
+    shares, weight = np.zeros(class_count), 0.0
+    if unlabelled and not (is_paper or is_drawn.all()):
+        marks = [problem.tables[0] for problem in of_all]
+        shares = np.mean(list(map(class_shares, marks, points, repeat(class_count))), axis=0)
+        weight = unlabelled * rarity(shares)
+    share = float(shares[0]) if class_count == 1 else 0.0  # several classes are blended below
+    by_class = []
+    for label in labels:
+        problems = [task.problem_of([label]) for task in tasks]
+        own_weight = 0.0 if is_drawn[label - 1] else weight
+        by_class.append(_fit_class(problems, points, label, share, own_weight, learner))
+    if class_count == 1 or is_paper or not (merged := _as_one_class(of_all, class_count)):
+        return by_class
+    objects = _fit_class(merged, points, 1, share, weight, learner)
+    return [list(map(_blended, functions, objects)) for functions in by_class]
+
+
+def _rows_that_know(samples: Labelled, labels: Sequence[int]) -> Array:
+    """Return which samples are surely of these classes or surely not."""
+    is_dense = samples.origins == DENSE
+    covered = samples.covered(max(*labels, samples.covers.shape[1]))
+    knows = ~is_dense | covered[:, np.subtract(labels, 1)].all(axis=1)
+    if len(labels) > 1:  # the objects of some classes alone would bias the score of all objects
+        return knows
+    is_object = is_dense & (samples.labels > 0)
+    if not knows[is_dense].any():
+        is_object &= np.cumsum(is_object) <= _MOST_OTHER_OBJECTS
+    return knows | is_object
+
+
 def _task(
     domains: Sequence[Domain], likeness: Array, recipe: Recipe, settings: FitSettings
 ) -> _Task:
@@ -134,15 +181,13 @@ def _task(
     sharing, domains = np.zeros(len(domains)), [domains[t] for t in used]
     learner, projections = recipe.learner, common_space(domains, recipe)
     quota = _MOST_REFERENCE_SAMPLES // max(1, sum(domain.is_dense for domain in domains))
-    tables = [
-        _table(domain, projection, learner, quota)
-        for domain, projection in zip(domains, projections, strict=True)
-    ]
+    samples = [_within_quota(domain.labelled, quota) for domain in domains]
+    tables = list(map(_table, samples, projections, repeat(learner)))
     everything = projections[0](domains[0].unlabelled)
     if learner.selection == "paper":
         problem = paper_problem(tables, settings.sharing)
         sharing[used[1:]] = problem.coupling[0, 1:] / problem.coupling[0, 0]
-        return _Task(projections[0], problem, everything, sharing[1:])
+        return _Task(projections[0], problem, everything, sharing[1:], samples)
     kernel = Kernel("rbf", (2 * learner.gamma) ** -0.5)
     if not len(tables[0].labels) or settings.sharing is not None:
         sharing[used[1:]] = settings.sharing if len(tables[0].labels) else 1
@@ -163,13 +208,15 @@ def _task(
     marginal = settings.references == "marginal" and len(domains) > 2
     alike = likeness[np.ix_(used, used)] if marginal else np.ones((len(used),) * 2)
     problem = Problem(tables, coupling_for(sharing[used[1:]], alike), kernel)
-    return _Task(projections[0], problem, everything, sharing[1:])
+    return _Task(projections[0], problem, everything, sharing[1:], samples)
 
 
-def _table(domain: Domain, projection: Projection, learner: Learner, quota: int) -> DomainSamples:
-    labelled = domain.labelled
+def _within_quota(labelled: Labelled, quota: int) -> Labelled:
     dense = labelled.origins == DENSE
-    labelled = labelled[~dense | (np.cumsum(dense) <= quota)]  # dense samples are in random order
+    return labelled[~dense | (np.cumsum(dense) <= quota)]  # dense samples are in random order
+
+
+def _table(labelled: Labelled, projection: Projection, learner: Learner) -> DomainSamples:
     costs, is_click = costs_of(labelled, learner), labelled.origins == CLICK
     if not learner.unlabelled and is_click.any():
         # Or a round of clicks on the background could outvote the objects, and empty the mask.

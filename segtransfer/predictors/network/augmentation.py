@@ -64,7 +64,7 @@ class Batches:
         self._blocks, self._painted, self._random = blocks, painted, random
         self._pool, self._changes = architecture.pool, _CHANGES[settings.augmentation]
         self._targets = [
-            torch.from_numpy(np.concatenate([one.probabilities, one.weights[None]]))
+            torch.from_numpy(np.concatenate([one.probabilities, one.unknown, one.weights[None]]))
             for one in blocks
         ]
         self._anywhere, self._objects = self._centres_in(False, architecture.classes)
@@ -72,18 +72,19 @@ class Batches:
         self._at_windows = at_windows if len(self._in_windows) else 0
         self._clicks = _numbered([one.clicks for one in blocks])
 
-    def draw(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Return pixels, probabilities and weights, each as (patches, channels, y, x)."""
+    def draw(self) -> tuple[torch.Tensor, ...]:
+        """Return pixels, probabilities, unknown classes and weights, as (patches, c, y, x)."""
         pixels, targets = (
             np.concatenate(part)
             for part in zip(*(self._patch() for _ in range(_PATCHES)), strict=True)
         )
-        probabilities, weights = targets[:, :-1], targets[:, -1:]
+        probabilities, unknown = np.split(targets[:, :-1], 2, axis=1)
+        weights = targets[:, -1:]
         if self._painted is not None:
             self._paint(pixels[:, 0], probabilities[:, 0], weights[:, 0], *self._painted)
         for channel in pixels.swapaxes(0, 1):
             channel[...] = self._with_other_greys(channel.copy(), probabilities.sum(axis=1))
-        return torch.from_numpy(pixels), torch.from_numpy(probabilities), torch.from_numpy(weights)
+        return tuple(map(torch.from_numpy, (pixels, probabilities, unknown, weights)))
 
     def _centres_in(self, windows: bool, classes: int) -> tuple[Array, list[Array]]:
         """Return grid points of the windows or of the other blocks: any, and each class's."""

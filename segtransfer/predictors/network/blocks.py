@@ -39,6 +39,8 @@ class TrainingBlock:
         The distance between its slices in grid steps, or None in 2D.
     probabilities : (classes, z, y, x)
         How likely each foreground class is.
+    unknown : (classes, z, y, x)
+        Where a class was not drawn, so that what is labelled background may be of that class.
     weights : (z, y, x)
         How much each grid point counts; 0 where it is blank or held out.
     is_labelled : (z, y, x)
@@ -52,6 +54,7 @@ class TrainingBlock:
     pixels: Array
     depth: float | None
     probabilities: Array
+    unknown: Array
     weights: Array
     is_labelled: Array
     clicks: Array
@@ -64,7 +67,10 @@ class TrainingBlock:
         pixels, shares, weights = (part[..., None, :, :].astype(np.float32) for part in parts)
         shares = np.pad(shares, [(0, architecture.classes - len(shares)), *[(0, 0)] * 3])
         none, everywhere = np.zeros((0, 3), np.int64), np.ones(weights.shape, bool)
-        return cls(architecture.prepared(pixels), None, shares, weights, everywhere, none, True)
+        unknown = np.ones(shares.shape, bool)
+        unknown[[number - 1 for number in window.classes]] = False
+        pixels = architecture.prepared(pixels)
+        return cls(pixels, None, shares, unknown, weights, everywhere, none, True)
 
     def set_pseudo_labels(self, logits: Array) -> None:
         """Take a teacher's (classes, z, y, x) log-odds wherever the user has not spoken.
@@ -141,14 +147,18 @@ def read_blocks(
             np.ascontiguousarray(architecture.prepared(values)[:, *inner]),
             resampled.depth,
             np.zeros_like(logits),
+            np.zeros(logits.shape, bool),
             valid.astype(np.float32),
             np.zeros(valid.shape, bool),
             np.zeros((0, 3), np.int64),
         )
         block.set_pseudo_labels(logits)
         if annotations and (annotated := annotations[site.frame.image]).boxes is None:
-            shares, weights = label_shares(annotated, resampled, site.region, recipe.network.seams)
+            seams = recipe.network.seams
+            shares, weights, unknown = label_shares(annotated, resampled, site.region, seams)
             block.is_labelled = weights > 0
+            block.unknown[:] = block.is_labelled
+            block.unknown[: len(unknown)] = unknown
             block.probabilities[:, block.is_labelled] = 0
             np.copyto(block.probabilities[: len(shares)], shares, where=block.is_labelled)
             block.weights *= np.maximum(weights, 1)
@@ -192,9 +202,11 @@ def _add_points(block: TrainingBlock, site: Site, points: Labelled, radius: int)
     is_click = points.origins == CLICK
     strokes = tuple(local[~is_click].T)
     block.probabilities[:, *strokes] = classes == points.labels[~is_click]
+    block.unknown[:, *strokes] = False
     block.is_labelled[strokes], block.weights[strokes] = True, _SCRIBBLE_WEIGHT
     for point, label in zip(local[is_click].tolist(), points.labels[is_click], strict=True):
         box = grow(tuple(slice(at, at + 1) for at in point), (0, radius, radius), shape)
         block.probabilities[:, *box] = (classes == label)[..., None, None]
+        block.unknown[:, *box] = False
         block.is_labelled[box], block.weights[box] = True, _CLICK_WEIGHT / (2 * radius + 1)
     block.clicks = np.r_[local[is_click], local[~is_click][::50]]

@@ -21,7 +21,7 @@ from segtransfer.predictors.correction import (
 )
 from segtransfer.predictors.network.inference import Network
 from segtransfer.predictors.predictor import Predictor
-from segtransfer.preprocess.resampled import ResampledImage
+from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
 from segtransfer.samples.building import DomainBuilder
 from segtransfer.samples.domain import Domain, KnownImage, Labelled
 from segtransfer.samples.patches import Patch, sample_patches, sampled_frames
@@ -30,7 +30,7 @@ from segtransfer.tiles.workers import map_bounded
 
 logger = logging.getLogger(__name__)
 
-_LEAST_SHARING = 0.5  # below this, the clicks speak against the references
+LEAST_SHARING = 0.5  # below this, the clicks speak against a reference
 _AGREEMENT_IF_ALIKE = 0.75
 """Of the masks, as Dice. An EPFL network has 0.80 on that set's other stack, and 0.41 and 0.53 on
 other microscopes'. The recipe's ``agreement`` holds there, and is set above all three."""
@@ -114,16 +114,26 @@ def carried_over(
     least = builder.recipe.network.agreement
     if source is not None and unlikeness(source, target) < SAME_MICROSCOPE:
         least = min(least, _AGREEMENT_IF_ALIKE)
-    if max(classifier.sharing, default=0) > _LEAST_SHARING:
-        masks = (_sampled_mask(one, target, builder) for one in (classifier, followed.corrected))
-        if dice(*masks) >= least:
-            return followed
+    is_trusted = sharing_of(student, classifier, domains) > LEAST_SHARING
+    if is_trusted and _agreement(classifier, followed.corrected, target, builder) >= least:
+        return followed
     logger.info(
         "The reference's network does not suit these images, so filters make the mask. "
-        "%s teaches it these images.",
+        "%s teaches a network these images.",
         Option("learn", True),
     )
     return replace(student, in_use=False)
+
+
+def sharing_of(student: Student, classifier: Classifier, domains: Sequence[Domain]) -> float:
+    """Return the sharing of the domain that a student learnt from, which is 1 for the target.
+
+    A model drops a domain that has no labels. The references that taught there then stand for it.
+    """
+    for domain, sharing in zip(domains, (1.0, *classifier.sharing), strict=True):
+        if _share_an_image(domain.images, student.images):
+            return sharing
+    return max(classifier.sharing, default=0)
 
 
 def _embedded(
@@ -150,14 +160,25 @@ def _share_an_image(some: Sequence[KnownImage], others: Sequence[KnownImage]) ->
     return bool({image.fingerprint for image in some} & {image.fingerprint for image in others})
 
 
-def _sampled_mask(predictor: Predictor, target: Domain, builder: DomainBuilder) -> Array:
-    """Each patch is cleaned up on its own, with no slices around it."""
+def _agreement(
+    classifier: Classifier, network: Predictor, target: Domain, builder: DomainBuilder
+) -> float:
+    """Return the Dice overlap of two masks, on the patches that the classifier has sampled.
 
-    def mask(patch: Patch) -> Array:
-        block, scores = patch.block, predictor.scores_of(patch.block)
+    Each patch is cleaned up on its own, with no slices around it.
+    """
+    frames = sampled_frames(builder.images, builder.recipe, target.calibration)
+    patches = sample_patches(frames, builder.recipe, classifier.operator, progress=builder.progress)
+
+    def mask(predictor: Predictor, block: FeatureBlock, scores: Array) -> Array:
         odds = cleaned_log_odds(scores, block.guide, block.valid, predictor.cleanup, None)
         return result_layers(odds, predictor.threshold, ["mask"])["mask"][block.valid]
 
-    frames = sampled_frames(builder.images, builder.recipe, target.calibration)
-    patches = sample_patches(frames, builder.recipe, predictor.operator, progress=builder.progress)
-    return np.concatenate(list(map_bounded(mask, patches)))
+    def masks(patch: Patch) -> tuple[Array, Array]:
+        number, block = patch
+        of_network = network.scores_on(frames[number].resampled, block.region)
+        return mask(classifier, block, classifier.scores_of(block)), mask(
+            network, block, of_network
+        )
+
+    return dice(*map(np.concatenate, zip(*map_bounded(masks, patches), strict=True)))

@@ -1,6 +1,8 @@
 """Teach a network from labels and a model's predictors, and keep it only if it passes a check."""
 
+import itertools
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
@@ -71,6 +73,7 @@ def check_learning(recipe: Recipe, learning: LearningOptions) -> None:
 def teach(
     builder: DomainBuilder,
     domains: Sequence[Domain],
+    class_count: int,
     teachers_for: Callable[[Sequence[Domain]], list[Predictor]],
     start: Student | None,
     learning: LearningOptions,
@@ -82,6 +85,9 @@ def teach(
     from segtransfer.predictors.network.training import train_network  # it imports PyTorch
 
     images, progress, recipe, target = builder.images, builder.progress, builder.recipe, domains[0]
+    if builder.annotations and not _are_all_classes_drawn(target, class_count):
+        # Only pseudo-labels can teach the other classes, so the labels count as windows.
+        builder = replace(builder, annotations=())
     pairs = zip(images, builder.annotations, strict=False)
     complete = {target.index_of(image.fingerprint()) for image, one in pairs if one.boxes is None}
     held_out = [] if complete else _windows_to_hold_out(target, builder)
@@ -95,9 +101,9 @@ def teach(
     architecture = Architecture.of(recipe, teachers[0].class_count)
     # Those of images with complete labels are in the other blocks already.
     own = [TrainingBlock.of(w, architecture) for w in target.windows if w.place[0] not in complete]
-    others = (w for d in domains[1:] for w in d.windows if len(w.shares) == architecture.classes)
+    others = _reference_windows(domains[1:], own)
     windows = [*own, *(TrainingBlock.of(window, architecture) for window in others)]
-    labelled_points = sum(np.count_nonzero(block.weights) for block in own)
+    labelled_points = sum(np.count_nonzero(one.weights) for one in own if not one.unknown.any())
     at_windows = min(_FEWEST_AT_WINDOWS + labelled_points / recipe.network.enough_labels, 1)
     sites, blocks, taught = list[Site](), list[TrainingBlock](), list[Array]()
     if at_windows < 1 or not held_out:  # enough windows teach better alone than with pseudo-labels
@@ -117,7 +123,10 @@ def teach(
         where, places = [one.where for one in held_out], [one.site for one in held_out]
         truth = [_true_classes(own[one.number]) for one in held_out]
         for predictor in (Network(unet, recipe.network), teachers[0]):
-            scores.append(_dice(_classes_at(predictor, places), truth, where))
+            found = map(
+                _where_known, _classes_at(predictor, places), (own[h.number] for h in held_out)
+            )
+            scores.append(_dice(list(found), truth, where))
         for one in held_out:
             own[one.number].weights[0] = target.windows[one.number].weights
 
@@ -136,7 +145,9 @@ def teach(
     student = new_student(network, shown, builder).corrected
     if checked is not None:
         truth = list(map(_true_classes, blocks))
-        scores = [_dice(_classes_at(one, sites), truth, checked) for one in (student, teachers[0])]
+        for predictor in (student, teachers[0]):
+            found = list(map(_where_known, _classes_at(predictor, sites), blocks))
+            scores.append(_dice(found, truth, checked))
     if scores:
         has_helped = scores[0] > 0 and scores[0] >= scores[1] - (_CHANCE if held_out else 0)
         finding = "On the labels checked, F1 is {:.2f} with it and {:.2f} without.".format(*scores)
@@ -153,6 +164,31 @@ def teach(
     return replace(
         new_student(network, domains, builder), held_out_f1=scores[0] if scores else None
     )
+
+
+def _are_all_classes_drawn(target: Domain, class_count: int) -> bool:
+    return bool(target.labelled.covered(class_count).any(axis=0).all())
+
+
+def _reference_windows(references: Sequence[Domain], own: Sequence[TrainingBlock]) -> list[Window]:
+    """Return the references' corrected windows, and some pieces of their fully labelled images.
+
+    Those pieces may be hundreds, so they get no more labelled points than the ``own`` windows have.
+    """
+    windows = [window for domain in references for window in domain.windows if window.box]
+    room = sum(np.count_nonzero(block.weights) for block in own) or math.inf
+    for pieces in itertools.zip_longest(*(domain.windows for domain in references)):
+        for piece in pieces:
+            if piece is not None and not piece.box and room > 0:
+                windows.append(piece)
+                room -= np.count_nonzero(piece.weights)
+    return windows
+
+
+def _where_known(classes: Array, block: TrainingBlock) -> Array:
+    """Take a class for background where the labels leave it unknown, as it is no error there."""
+    is_unknown = np.take_along_axis(block.unknown, np.maximum(classes, 1)[None] - 1, axis=0)[0]
+    return classes * ~(is_unknown & (_true_classes(block) == 0))
 
 
 def _pseudo_labelled_blocks(

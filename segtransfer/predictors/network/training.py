@@ -153,21 +153,33 @@ def _optimised(
         rising = (step + 1) / (0.15 * steps + 1)
         falling = 0.5 + 0.5 * np.cos(np.pi * max(step / steps - 0.15, 0) / 0.85)
         optimiser.param_groups[0]["lr"] = settings.rate * float(min(rising, falling))
-        pixels, probabilities, weights = batches.draw()
+        pixels, *targets = batches.draw()
         logits, last = network(pixels)
-        probabilities, weights = probabilities.to(logits.device), weights.to(logits.device)
-        loss = _loss(logits, probabilities, weights, settings.dice)
+        probabilities, unknown, weights = (target.to(logits.device) for target in targets)
+        filled = _with_unknown_classes(probabilities, unknown, logits)
+        loss = _loss(logits, filled, weights, weights * (1 - unknown), settings.dice)
         if settings.boundary:
             change = (_highest_near(probabilities) + _highest_near(-probabilities)).amax(1, True)
             with quick_precision():
                 found = network.boundary(last).float()
-            loss += settings.boundary * _loss(
-                found, change, -_highest_near(-weights), settings.dice
-            )
+            known = -_highest_near(-weights * (1 - unknown.amax(1, True)))
+            loss += settings.boundary * _loss(found, change, known, known, settings.dice)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
         yield step
+
+
+@torch.no_grad()
+def _with_unknown_classes(
+    probabilities: torch.Tensor, unknown: torch.Tensor, logits: torch.Tensor
+) -> torch.Tensor:
+    """Share the background with the classes that were not drawn, as the network itself does.
+
+    The loss then only asks that a point is of one of them, and teaches nothing about which.
+    """
+    odds = logits.clamp(max=30).exp() * unknown
+    return probabilities + (1 - probabilities.sum(1, True)) * odds / (1 + odds.sum(1, True))
 
 
 def _highest_near(planes: torch.Tensor) -> torch.Tensor:
@@ -175,7 +187,11 @@ def _highest_near(planes: torch.Tensor) -> torch.Tensor:
 
 
 def _loss(
-    logits: torch.Tensor, probabilities: torch.Tensor, weights: torch.Tensor, dice: float
+    logits: torch.Tensor,
+    probabilities: torch.Tensor,
+    weights: torch.Tensor,
+    class_weights: torch.Tensor,
+    dice: float,
 ) -> torch.Tensor:
     """Cross-entropy with the background's logit at 0, less a share of the soft Dice overlap."""
     logits = logits.contiguous()
@@ -185,8 +201,8 @@ def _loss(
         return loss
     found, over = (logits - total).exp(), (0, 2, 3)
     both, each = (
-        (weights * found * probabilities).sum(over),
-        (weights * (found + probabilities)).sum(over),
+        (class_weights * found * probabilities).sum(over),
+        (class_weights * (found + probabilities)).sum(over),
     )
     return loss - dice * ((2 * both + 1) / (each + 1)).mean()
 
