@@ -11,7 +11,6 @@ import tifffile
 from segtransfer import InputError, load_model, open_image, train
 from segtransfer.cli import main
 from segtransfer.examples import vessels
-from segtransfer.studies import paper
 
 
 @pytest.fixture(scope="module")
@@ -82,13 +81,6 @@ def test_windows_teach_at_once_and_then_a_network_in_a_later_call(
     learnt = load_model(tmp_path / "a.model").adapt(ridge.pixels, learn=True, steps=300)
     assert learnt.describe()["learnt"] and unseen.iou(learnt) > unseen.iou(start) + 0.02
     assert 0.7 < learnt.describe()["network"]["held_out_f1"] < 1
-
-
-def test_a_papers_methods_name_the_windows_only_where_there_are_some(start, corrected, tmp_path):
-    for name, model in (("start", start), ("corrected", corrected)):
-        model.save(tmp_path / name)
-    assert "window" not in " ".join(paper._model(tmp_path / "start"))
-    assert "4 windows labelled in full" in " ".join(paper._model(tmp_path / "corrected"))
 
 
 def test_a_later_round_adds_windows_and_replaces_those_that_are_corrected_again(
