@@ -40,6 +40,7 @@ _ABRUPT = 0.2  # of the mean area: objects that are larger in the slice before a
 _LEVEL = 0.75  # of the way from the background's usual score to the objects', to count as one
 _LEAST_FOUND = 0.25  # of what would be found in a gap that had as much as the drawn parts
 _FEWEST_FOUND = 40  # points of sheets; fewer may be one look-alike
+_LEAST_DARKNESS = 0.1  # of an image's lines; noise has as many bright ones as dark ones
 _SHEETS = 24  # for all gaps together
 _FEWEST_SHEETS = 3  # for each
 _MOST_JUDGED = 32  # gaps; any others count as these do together
@@ -319,6 +320,12 @@ class _Judge:
         """``found_in`` gives the share of a sheet that shows a class; ``share`` is the usual."""
         most, side = max(_SHEETS // gap_count, _FEWEST_SHEETS), self._builder.recipe.samples.patch
         sheets = sheets_in(lambda t: self._frame(gap.image, t), gap.boxes, operator, side, most)
-        sheets = [sheet for sheet in sheets if sheet.valid.any()]
+        sheets = [sheet for sheet in sheets if sheet.valid.any() and not _is_only_noise(sheet)]
         found = sum(found_in(sheet) * sheet.valid.sum() for sheet in sheets)
         return _Finds(found, share * sum(sheet.valid.sum() for sheet in sheets))
+
+
+def _is_only_noise(sheet: Sheet) -> bool:
+    """In an image with no lines, the noise is scaled up until some of it looks like them."""
+    grid = sheet.frame.resampled
+    return grid.normalisation.by_lines and abs(grid.statistics.lines.darkness) < _LEAST_DARKNESS

@@ -152,7 +152,7 @@ def test_the_commands_and_a_list_that_a_spreadsheet_saved(
     assert "3 windows" in run("info b.model")[1]
     table.assign(width="wide").to_csv("w.csv", index=False)
     code, said = run("adapt a.model eye.tif --labels labels.tif --mask w.csv -o c.model")
-    assert code == 2 and "needs a height and a width" in said
+    assert code == 2 and "'wide' as width" in said
     assert "Add --labels" in run("adapt a.model eye.tif --mask labels.tif -o c.model")[1]
 
 
