@@ -15,9 +15,12 @@ import tifffile
 from commands import filters_model, learnt_model, print_timings, repeated_crop, ridges_model, run
 from protocol import part
 
+from segtransfer import open_image
+
 ROUNDS = 3
 REPEATS = (4, 2, 1)  # of the EPFL crop: 252 M voxels
 LEARNT_REPEATS = (8, 2, 2)  # 1 G voxels
+MASK_REPEATS = (4, 4)  # along y and x
 FILTERS = ("opencv_gaussians", "scipy_gaussians", "opencv_morphology", "scipy_morphology")
 
 
@@ -64,7 +67,31 @@ def ridge_rows(folder):
     return compared(folder, work, lambda output: ("batch", model, *inputs, "-o", output), stand_ins)
 
 
-PARTS = {"filters": filter_rows, "learnt": learnt_rows, "ridges": ridge_rows}
+def measuring(folder, work, mask, option, stand_ins):
+    tifffile.imwrite(path := folder / "objects.tif", mask.astype(np.uint8))
+
+    def command(output):
+        outputs = ("--table", output / "objects.csv", "--instances", output / "mask.tif")
+        return "measure", path, option, *outputs
+
+    return compared(folder, f"measure {option}, {work}", command, stand_ins)
+
+
+def object_rows(folder):
+    axons = np.asarray(open_image(part("myelin_sem", "all").entries[0].labels)) == 2
+    stand_ins = ("qhull", "scipy_paths", "scipy_depths")
+    yield from measuring(folder, "axons", np.tile(axons, MASK_REPEATS), "--split", stand_ins)
+    vessels = np.asarray(open_image(part("vessels_3d", "all").entries[0].labels)) > 0
+    stand_ins = ("scipy_catchments", "scipy_radii")
+    yield from measuring(folder, "vessels", np.tile(vessels, MASK_REPEATS), "--ridges", stand_ins)
+
+
+PARTS = {
+    "objects": object_rows,
+    "filters": filter_rows,
+    "learnt": learnt_rows,
+    "ridges": ridge_rows,
+}
 
 if __name__ == "__main__":
     print_timings(__doc__, PARTS)

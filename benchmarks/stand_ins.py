@@ -190,6 +190,76 @@ def numpy_curvatures():
     module.eigenvalues, module.compress = eigenvalues, compress
 
 
+def qhull():
+    """Qhull finds the faces. Choosing the points and counting the voxels within stay ours."""
+    from scipy.spatial import ConvexHull
+
+    module = import_module("segtransfer.measuring.convex_hull")
+
+    def hull(points):
+        found = ConvexHull(points)
+        planes = found.equations.T * [[1], [1], [1], [-1]] + [[0], [0], [0], [1e-7]]
+        return found.simplices.astype(np.int64), np.ascontiguousarray(planes)
+
+    module._hull = hull
+    import_module("segtransfer.measuring.shapes").hull_measures = module.hull_measures.py_func
+
+
+def scipy_paths():
+    from scipy import sparse
+    from scipy.sparse.csgraph import dijkstra
+
+    def cheapest_paths(costs, moves, lengths, start):
+        cells = np.flatnonzero(costs)
+        numbers = np.full(len(costs), -1, np.int32)
+        numbers[cells] = np.arange(len(cells))
+        beside = cells[:, None] + moves
+        is_open = numbers[beside] >= 0
+        weights = (lengths * (costs[cells, None] + costs[beside]) / 2)[is_open]
+        graph = sparse.csr_array(
+            (weights, numbers[beside][is_open], np.r_[0, is_open.sum(1).cumsum()])
+        )
+        found, earlier = dijkstra(graph, indices=numbers[start], return_predecessors=True)
+        totals, before = np.full(len(costs), -1.0), np.zeros(len(costs), np.int64)
+        totals[cells], before[cells] = np.nan_to_num(found, posinf=-1), cells[earlier.clip(0)]
+        return totals, before
+
+    import_module("segtransfer.measuring.shapes")._cheapest_paths = cheapest_paths
+
+
+def scipy_depths():
+    from scipy import ndimage
+
+    def squared_depths(inside, steps, deepest):
+        depths = ndimage.distance_transform_edt(inside, steps)
+        return np.square(np.minimum(depths, deepest), dtype=np.float32)
+
+    import_module("segtransfer.objects.depth").squared_depths = squared_depths
+
+
+def scipy_catchments():
+    from scipy.spatial import KDTree
+
+    def catchment_sizes(runs, shape, points, steps):
+        if not len(points):
+            return np.zeros(0, np.int64)
+        lengths = runs.stops - runs.starts
+        flat = np.repeat(runs.stops - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+        voxels = np.column_stack(np.unravel_index(flat, shape))
+        return np.bincount(KDTree(points * steps).query(voxels * steps)[1], minlength=len(points))
+
+    import_module("segtransfer.objects.centrelines").catchment_sizes = catchment_sizes
+
+
+def scipy_radii():
+    from scipy import ndimage
+
+    def outline_distances(inside, points, steps, limit):
+        return np.minimum(ndimage.distance_transform_edt(inside, steps)[*points.T], limit)
+
+    import_module("segtransfer.objects.centrelines").outline_distances = outline_distances
+
+
 def ours():
     pass
 
