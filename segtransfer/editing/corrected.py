@@ -14,7 +14,7 @@ from segtransfer.editing.masks import ObjectMask, box_of, corner_of
 from segtransfer.filters.runs import compact
 from segtransfer.io.annotations.clicks import Clicks
 from segtransfer.objects.mask import Reader
-from segtransfer.samples.windows import contacts
+from segtransfer.samples.window_cutting import contacts
 
 _MOST_VOXELS = 2**27
 _SAMPLED_TILE, _MOST_PER_TILE = (32, 128, 128), 10_000

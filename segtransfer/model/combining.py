@@ -12,7 +12,7 @@ from segtransfer.model.state import ModelState
 from segtransfer.recipes.recipe import Resolution
 from segtransfer.samples.domain import DENSE, Domain
 from segtransfer.samples.points import merge_points
-from segtransfer.samples.windows import uncovered
+from segtransfer.samples.window_cutting import uncovered
 
 
 def combined_names(models: Sequence[ModelState]) -> tuple[str, ...]:

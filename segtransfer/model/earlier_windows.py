@@ -27,7 +27,7 @@ from segtransfer.model.state import ModelState
 from segtransfer.predictors.classifier.references import unlikeness
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.samples.domain import Domain, Window, image_title
-from segtransfer.samples.windows import working_pixels
+from segtransfer.samples.window_cutting import working_pixels
 from segtransfer.tiles.workers import map_bounded
 
 logger = logging.getLogger(__name__)

@@ -27,7 +27,7 @@ from segtransfer.io.tables import is_table
 from segtransfer.preprocess.field_of_view import field_of_view_of
 from segtransfer.samples.dense import EVERYWHERE, Annotated
 from segtransfer.samples.domain import CLICK, SCRIBBLE, Labelled
-from segtransfer.samples.windows import boxes_of
+from segtransfer.samples.window_cutting import boxes_of
 
 logger = logging.getLogger(__name__)
 

@@ -30,7 +30,7 @@ from segtransfer.samples.points import (
 )
 from segtransfer.samples.scale import scale_from_marks
 from segtransfer.samples.sheaths import sheaths_in
-from segtransfer.samples.windows import cut_windows, uncovered, within_budget
+from segtransfer.samples.window_cutting import cut_windows, uncovered, within_budget
 
 logger = logging.getLogger(__name__)
 

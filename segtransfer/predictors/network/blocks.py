@@ -19,7 +19,7 @@ from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.dense import Annotated
 from segtransfer.samples.domain import CLICK, Labelled, Window
 from segtransfer.samples.patches import Frame, sampled_frames
-from segtransfer.samples.windows import label_shares
+from segtransfer.samples.window_cutting import label_shares
 from segtransfer.tiles.workers import map_bounded
 
 _BLOCK_3D, _BLOCK_2D = (12, 192, 192), (1, 384, 384)
