@@ -27,12 +27,13 @@ from segtransfer.model.state import ModelState
 from segtransfer.predictors.classifier.references import unlikeness
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.samples.domain import Domain, Window, image_title
-from segtransfer.samples.window_cutting import working_pixels
+from segtransfer.samples.window_cutting import within_budget, working_pixels
 from segtransfer.tiles.workers import map_bounded
 
 logger = logging.getLogger(__name__)
 
 _EARLIER = Option("earlier_images")
+_FULL_DOMAINS = 2  # a model has room for the pieces of so many large, fully labelled domains
 _MOST_UNLIKE = 0.6
 """The ``unlikeness`` up to which a reference's fully labelled images teach. Small crops of one
 stack differ by up to 0.5; vnc, at 1.2, costs a network for EPFL about 0.04 of IoU."""
@@ -115,6 +116,7 @@ def ready_to_learn(model: ModelState, finder: ImageFinder, skip_missing: bool) -
 
 def settle_pixels(model: ModelState, finder: ImageFinder, keep_pixels: bool) -> ModelState:
     """Return a new model as the user gets it: with all the pixels that can be found, or none."""
+    model = _with_fewer_pieces(model)
     if keep_pixels:
         domains = tuple(_with_pixels(model, domain, finder) for domain in model.domains)
         if absent := {one for domain in domains for one in _missing(domain)}:
@@ -152,6 +154,20 @@ def warn_of_lost_pixels(model: ModelState) -> None:
             _EARLIER,
             Option("keep_pixels", True),
         )
+
+
+def _with_fewer_pieces(model: ModelState) -> ModelState:
+    """Let fully labelled domains share their room, so that many of them still fit in a file."""
+    count = sum(any(not window.box for window in domain.windows) for domain in model.domains)
+    if count <= _FULL_DOMAINS:
+        return model
+    domains = []
+    for domain in model.domains:
+        corrected = [window for window in domain.windows if window.box]
+        pieces = (window for window in domain.windows if not window.box)
+        kept = within_budget(pieces, model.recipe, _FULL_DOMAINS / count)
+        domains.append(replace(domain, windows=(*corrected, *kept)))
+    return replace(model, domains=tuple(domains))
 
 
 def _with_pixels(model: ModelState, domain: Domain, finder: ImageFinder) -> Domain:

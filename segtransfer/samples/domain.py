@@ -191,7 +191,8 @@ class Domain:
         """Return the domain without its images' pixels and names."""
         name, images = without_names(self.name, self.images)
         windows = tuple(
-            one._replace(pixels=None, shares=rounded(one.shares)) for one in self.windows
+            one if one.pixels is None else one._replace(pixels=None, shares=rounded(one.shares))
+            for one in self.windows
         )
         return replace(self, name=name, images=images, windows=windows)
 

@@ -113,9 +113,9 @@ def uncovered(older: Sequence[Window], newer: Sequence[Window]) -> Iterator[Wind
             yield window._replace(weights=weights[0])
 
 
-def within_budget(windows: Iterable[Window], recipe: Recipe) -> list[Window]:
+def within_budget(windows: Iterable[Window], recipe: Recipe, share: float = 1.0) -> list[Window]:
     kept = []
-    room = MOST_PIXELS // (recipe.intensity.channels * recipe.resolution.pool**2)
+    room = share * MOST_PIXELS // (recipe.intensity.channels * recipe.resolution.pool**2)
     for window in windows:
         if (room := room - window.weights.size) < 0:
             break

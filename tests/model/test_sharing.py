@@ -208,6 +208,14 @@ def test_a_window_that_is_kept_in_pieces_counts_once_also_in_an_old_model():
     assert load_model("old.model").describe()["windows"] == 2
 
 
+def test_many_fully_labelled_domains_share_a_model_s_room(monkeypatch):
+    monkeypatch.setattr("segtransfer.samples.window_cutting.MOST_PIXELS", most := 200_000)
+    pictures, labels = zip(*(vessels("target", (256, 256), seed=n) for n in range(4)), strict=True)
+    model = train(pictures, labels, "ridges", domain_per_image=True, scale=1)
+    sizes = [sum(window.weights.size for window in domain.windows) for domain in model.domains]
+    assert min(sizes) > 0 and sum(sizes) <= 2 * most
+
+
 def test_a_built_in_model_knows_its_name_also_as_a_copy():
     load_model("retina").save("copy.model")
     assert load_model("copy.model").describe()["built_in"] == "retina"
