@@ -57,13 +57,12 @@ def filter_rows(folder):
 
 
 def learnt_rows(folder):
-    stand_ins = ("opencv_enlarging", "plain_enlarging", "numpy_halving")
-    return segmenting(folder, "segment, learnt", learnt_model(), LEARNT_REPEATS, stand_ins)
+    return segmenting(folder, "segment, learnt", learnt_model(), LEARNT_REPEATS, ["numpy_halving"])
 
 
 def ridge_rows(folder):
     model, inputs = ridges_model("chase", "stare"), [e.image for e in part("stare").entries]
-    work, stand_ins = f"batch, ridges, {len(inputs)} photographs", (*FILTERS, "numpy_curvatures")
+    work, stand_ins = f"batch, ridges, {len(inputs)} photographs", (*FILTERS, "numpy_compression")
     return compared(folder, work, lambda output: ("batch", model, *inputs, "-o", output), stand_ins)
 
 

@@ -124,29 +124,6 @@ def scipy_resampling():
     import_module("segtransfer.filters.resample")._resample = resample
 
 
-def opencv_enlarging():
-    """The whole mask is interpolated, and not only its outlines."""
-    cv2 = _opencv()
-
-    def enlarged_above(block, taps, level):
-        y, x = ((along.indices * along.weights).sum(axis=1, dtype="f4") for along in taps[1:])
-        places = np.meshgrid(x, y)
-        planes = [cv2.remap(plane, *places, cv2.INTER_LINEAR) for plane in block]
-        out = np.empty((len(taps[0].indices), len(y), len(x)), np.uint8)
-        for plane, slices, weights in zip(out, *taps[0][1:], strict=True):
-            near, far = planes[slices[0]], planes[slices[-1]]
-            plane[...] = (
-                cv2.addWeighted(near, float(weights[0]), far, 1 - float(weights[0]), 0) > level
-            )
-        return out
-
-    import_module("segtransfer.filters.enlarging").enlarged_above = enlarged_above
-
-
-def plain_enlarging():
-    import_module("segtransfer.filters.enlarging").is_enlargement = lambda taps: False
-
-
 def numpy_halving():
     def halve(block):
         block = block[:, : block.shape[1] // 2 * 2, : block.shape[2] // 2 * 2]
@@ -157,14 +134,6 @@ def numpy_halving():
 
 
 def numpy_diffusion():
-    module = import_module("segtransfer.filters.diffusion")
-
-    def links(guide, offset, edge):
-        found = np.zeros(len(guide), np.float32)
-        barrier = 1 + np.square((guide[offset:] - guide[:-offset]) / edge)
-        found[:-offset] = np.float32(0.8) / np.square(barrier)
-        return found
-
     def mix(values, links, offset, out):
         forward, weights = links[:-offset], 1 + links
         out[:] = values
@@ -173,21 +142,15 @@ def numpy_diffusion():
         weights[offset:] += forward
         out /= weights
 
-    module._links, module._mix = links, mix
+    import_module("segtransfer.filters.diffusion")._mix = mix
 
 
-def numpy_curvatures():
-    module = import_module("segtransfer.filters.lines")
-
-    def eigenvalues(yy, xy, xx):
-        mean, radius = (yy + xx) / 2, np.sqrt(np.square((yy - xx) / 2) + np.square(xy))
-        return mean + radius, mean - radius
-
+def numpy_compression():
     def compress(values):
         root = np.sqrt(1 + np.abs(values))
         values /= root * np.sqrt(root)
 
-    module.eigenvalues, module.compress = eigenvalues, compress
+    import_module("segtransfer.filters.lines").compress = compress
 
 
 def qhull():

@@ -12,9 +12,7 @@ import numpy as np
 from segtransfer import __version__
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Region, Shape
-from segtransfer.filters.enlarging import enlarged_above, enlarged_at, is_enlargement
 from segtransfer.filters.resample import Taps, axis_taps, resample
-from segtransfer.filters.runs import runs_of
 from segtransfer.io.faults import listed
 from segtransfer.io.images.image import Image
 from segtransfer.model.state import ModelState
@@ -128,13 +126,13 @@ class Segmenter:
 
     def _at_full_resolution(self, odds: Array, taps: Sequence[Taps]) -> dict[str, Array]:
         """Interpolate a slice at a time, so that only the finished layers take a tile's memory."""
-        if {*self.layers} <= {"mask", OWN_SCORES} and len(odds) == 1 and is_enlargement(taps):
-            return self._within_outlines(odds[0], taps)
         shape = tuple(len(along.indices) for along in taps)
         layers = {
             name: np.empty((count, *shape) if count > 1 else shape, kind)
             for name, (kind, count) in self.layers.items()
+            if name != OWN_SCORES
         }
+        own_scores = []
         in_plane = (axis_taps(slice(0, 1), 1, 1), *taps[1:])
         enlarged: dict[int, Array] = {}
         for z, (sources, weights) in enumerate(zip(*taps[0][1:], strict=True)):
@@ -147,18 +145,12 @@ class Segmenter:
             plane = weights[0] * enlarged[sources[0]]
             for source, weight in zip(sources[1:], weights[1:], strict=True):
                 plane += weight * enlarged[source]
-            for name, values in result_layers(plane, self.threshold, layers).items():
-                layers[name][..., z, :, :] = values
-        return layers
-
-    def _within_outlines(self, odds: Array, taps: Sequence[Taps]) -> dict[str, Array]:
-        """The same for one class, without a visit to the voxels of the background."""
-        level = np.float32(math.log(self.threshold / (1 - self.threshold)))
-        layers = {"mask": enlarged_above(odds, taps, level)}
-        if OWN_SCORES in self.layer_names:
-            values = enlarged_at(odds, taps, runs_of(layers["mask"]))[None]
-            layers[OWN_SCORES] = result_layers(values, self.threshold, ["scores"])["scores"]
-        return layers
+            for name, values in result_layers(plane, self.threshold, self.layers).items():
+                if name == OWN_SCORES:
+                    own_scores.append(values)
+                else:
+                    layers[name][..., z, :, :] = values
+        return layers | ({OWN_SCORES: np.concatenate(own_scores)} if own_scores else {})
 
 
 def segmenter_for(

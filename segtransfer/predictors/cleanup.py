@@ -95,7 +95,7 @@ def best_threshold(scores: Array, cleanup: Cleanup) -> float:
 
 
 def result_layers(odds: Array, threshold: float, names: Collection[str]) -> dict[str, Array]:
-    """Turn (classes, ...) log-odds into the layers that are named."""
+    """Turn (classes, ...) log-odds into the layers that are named. Own scores are flat."""
     layers = {}
     if "mask" in names or OWN_SCORES in names:
         found = odds.max(axis=0) if len(odds) > 1 else odds[0]
@@ -103,18 +103,25 @@ def result_layers(odds: Array, threshold: float, names: Collection[str]) -> dict
         layers["mask"] = (
             mask * (odds.argmax(axis=0) + 1).astype(np.uint8) if len(odds) > 1 else mask
         )
-    if {*names} - {"mask"}:
-        scores = np.exp(np.minimum(odds, np.float32(60)))
-        background = 1 / (1 + scores.sum(axis=0))
-        scores *= background
+    if OWN_SCORES in names:  # most voxels are background, and need no probability
+        inside = np.flatnonzero(layers["mask"] != 0)
+        scores, _ = _probabilities(odds.reshape(len(odds), -1).take(inside, axis=1))
+        layers[OWN_SCORES] = scores.max(axis=0)
+    if "scores" in names or "uncertainty" in names:
+        scores, background = _probabilities(odds)
         layers["scores"] = scores if len(odds) > 1 else scores[0]
-        if OWN_SCORES in names:
-            layers[OWN_SCORES] = scores.max(axis=0) * (layers["mask"] != 0)
         if "uncertainty" in names:
             # The chance that the likeliest class is wrong, scaled to reach 1.
             doubt = 1 - np.maximum(background, scores.max(axis=0))
             layers["uncertainty"] = doubt * np.float32((len(odds) + 1) / len(odds))
     return {name: layers[name] for name in names}
+
+
+def _probabilities(odds: Array) -> tuple[Array, Array]:
+    """Return those of the classes, and that of the background."""
+    scores = np.exp(np.minimum(odds, np.float32(60)))
+    background = 1 / (1 + scores.sum(axis=0))
+    return scores * background, background
 
 
 def best_classes(scores: Array) -> Array:

@@ -6,11 +6,12 @@ from scipy import ndimage
 from skimage.measure import block_reduce
 
 from segtransfer.filters.diffusion import Diffusion
-from segtransfer.filters.enlarging import enlarged_above, is_enlargement
 from segtransfer.filters.lines import line_responses
 from segtransfer.filters.resample import axis_taps, halve, resample
+from segtransfer.predictors.cleanup import result_layers
 from segtransfer.preprocess.field_of_view import find_field_of_view
 from segtransfer.preprocess.line_width import measure_lines
+from segtransfer.tiles.source import OWN_SCORES
 
 BLOCK = np.random.default_rng(0).random((6, 24, 36), np.float32)
 
@@ -85,20 +86,10 @@ def test_a_field_of_view_is_a_sharp_disc_and_not_a_vignette():
     assert find_field_of_view(noise.astype(np.float32)) is None
 
 
-@pytest.mark.parametrize("steps", [(6, 4, 4), (1, 3.38, 3.38), (1, 0.86, 0.86), (2.5, 1, 1.2)])
-def test_the_quick_mask_is_the_interpolated_one(steps):
-    block = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(7, 30, 40)), 1).astype(
-        "f4"
-    )
-    wanted = [slice(1, int(n * step)) for n, step in zip(block.shape, steps, strict=True)]
-    taps = [
-        axis_taps(part, 1 / step, n)
-        for part, step, n in zip(wanted, steps, block.shape, strict=True)
-    ]
-    source = block[tuple(along.source for along in taps)]
-    expected = resample(source, taps)
-    clear = np.abs(expected - 0.1) > 1e-6
-    assert is_enlargement(taps) == (min(steps) >= 1)
-    if is_enlargement(taps):
-        found = enlarged_above(source, taps, np.float32(0.1))
-        assert np.array_equal(found[clear], expected[clear] > 0.1)
+@pytest.mark.parametrize("classes", [1, 3])
+def test_own_scores_are_the_best_probabilities_on_the_mask(classes):
+    odds = np.random.default_rng(0).normal(size=(classes, 9, 11)).astype(np.float32)
+    layers = result_layers(odds, 0.6, ["mask", OWN_SCORES])
+    expected = (np.exp(odds) / (1 + np.exp(odds).sum(axis=0))).max(axis=0)
+    assert 0 < np.count_nonzero(layers["mask"]) < expected.size
+    np.testing.assert_allclose(layers[OWN_SCORES], expected[layers["mask"] != 0], rtol=1e-5)
