@@ -29,7 +29,6 @@ def correct_fractions(found: Observations, sources: Any) -> None:
         )
     answers = read_study_answers(found.study, sources)
     names, count = list(answers.class_names), len(found.study.images)
-    found.skipped_points = answers.skipped
     cells = fractions[0].images.dropna(subset="value").groupby(CELL)
     for key in product(found.design.visits, found.design.groups):
         if key not in cells.groups:

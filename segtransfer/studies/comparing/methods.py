@@ -128,7 +128,8 @@ def _audit(observed: Observations) -> Iterator[str]:
     if not observed.audit:
         return
     points = counted(sum(group["points"] for group in observed.audit.values()), "answered point")
-    skipped = f"; {_were(n, 'further point')} skipped" if (n := observed.skipped_points) else ""
+    count = sum(group["skipped"] for group in observed.audit.values())
+    skipped = f"; {_were(count, 'further point')} skipped" if count else ""
     yield f"The masks were audited at {points} of a stratified random sample{skipped}."
     scores = (
         f"{score_text(group['precision'])} and {score_text(group['recall'])} in {name}"

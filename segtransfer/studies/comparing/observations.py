@@ -96,8 +96,8 @@ class Observations:
         The shape of each class, the images' dimensions, and "um" or "px".
     unlike_scales, has_unlike_pixels
         Why sizes cannot be compared, if they cannot; and whether the known pixel sizes differ.
-    audit, skipped_points
-        The masks' precision and recall by group, and how many points have no answer.
+    audit
+        The masks' precision and recall by group, with the numbers of points.
     """
 
     design: Design
@@ -114,7 +114,6 @@ class Observations:
     left_out: list[LeftOut] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     audit: dict[str, Any] = field(default_factory=dict)
-    skipped_points: int = 0
 
     def total_column(self, key: str, class_name: str) -> str:
         return f"{key}_{class_name}" if len(self.shapes) > 1 else key
