@@ -26,13 +26,17 @@ from segtransfer.svm.expansion import KernelExpansion
 from segtransfer.svm.kernels import Kernel
 from segtransfer.tiles.workers import single_threaded_blas
 
-_SHARING = 0.95
-_DOUBTFUL = 0.8  # a score, where 1 is sure; other clicks may bring such a place near to 0
-_SLACK = 0.5  # of a mark's margin: one at an outline is right without being sure
+_SHARING = 0.95  # between the marks and the anchors, which are points of the same images
+_DOUBTFUL = 0.8  # a score, where 1 is sure; a click on a place below it must settle that place
+_ANCHOR_SCORE = 0.9  # points above it are drawn as anchors, and those below lie at outlines
+_ANCHOR_DECAY = 2.0  # of a point's chance to be drawn, by its score; clicks move the nearest first
+_ANCHORS_PER_CLASS = 500  # enough to line a class's boundary
+_MOST_SAMPLES = 3000  # of anchors, and of unlabelled points, which keeps a click quick
 _OUTLINE_CLICKS = 30  # what the predictor's own outlines weigh against the marks
-_SURE, _SETTLED, _MOST_TRIES = 0.9, 0.1, 5
-_LEAST_KEPT = 0.97  # of the mask, as Dice, when some clicks are made to hold
-_ANCHORS_PER_CLASS, _MOST_SAMPLES = 500, 3000
+_SLACK = 0.5  # of a mark's margin: one at an outline is right without being sure
+_SETTLED = 0.1  # the score by which a click's place must be right
+_MOST_DOUBLINGS = 4  # of a click's cost, to get there
+_LEAST_KEPT = 0.97  # of the mask, as Dice, when costs are doubled
 
 
 class Anchors(NamedTuple):
@@ -73,8 +77,9 @@ def draw_anchors(base: Predictor, embedding: Array) -> Anchors:
     certainty, random, rows = np.abs(scores.max(axis=0)), np.random.default_rng(0), []
     for label in np.unique(labels):
         own = certainty[labels == label]
-        members = np.flatnonzero((labels == label) & (certainty >= min(_SURE, np.median(own))))
-        weights = np.exp(-2 * certainty[members].astype(float)) + 1e-9
+        least = min(_ANCHOR_SCORE, np.median(own))
+        members = np.flatnonzero((labels == label) & (certainty >= least))
+        weights = np.exp(-_ANCHOR_DECAY * certainty[members].astype(float)) + 1e-9
         count = min(len(members), _ANCHORS_PER_CLASS, _MOST_SAMPLES // (base.class_count + 1))
         rows.append(random.choice(members, count, replace=False, p=weights / weights.sum()))
     chosen, samples = np.concatenate(rows), embedding.T
@@ -86,27 +91,14 @@ def _scores_at(base: Predictor, samples: Array) -> Array:
 
 
 def _anchor_table(
-    base: Predictor,
-    anchors: Anchors,
-    at_others: Array,
-    marks: DomainSamples,
-    settings: Learner | NetworkSettings,
+    anchors: Anchors, at_others: Array, settings: Learner | NetworkSettings
 ) -> DomainSamples:
     """Doubtful points are anchors too, or a few clicks at outlines would move every outline.
 
-    They give way when the predictor errs on the marks more one-sidedly than chance explains.
-    ``at_others`` are its scores of the unlabelled points.
+    ``at_others`` are the predictor's scores of the unlabelled points.
     """
-    found = best_classes(_scores_at(base, marks.samples))
-    wrong = found != marks.labels
-    false, missed = (
-        np.bincount(classes[wrong], marks.costs[wrong] / settings.click_cost, base.class_count + 1)
-        for classes in (found, marks.labels)
-    )
-    chi_square = ((false - missed) ** 2 / np.maximum(false + missed, 1)).max()
-    weight = _OUTLINE_CLICKS * np.exp(-min(chi_square / 2, 10))
-    doubtful = np.flatnonzero(np.abs(at_others.max(axis=0)) < _SURE)
-    each = weight * settings.click_cost / max(len(doubtful), _OUTLINE_CLICKS)
+    doubtful = np.flatnonzero(np.abs(at_others.max(axis=0)) < _ANCHOR_SCORE)
+    each = settings.click_cost * _OUTLINE_CLICKS / max(len(doubtful), _OUTLINE_CLICKS)
     return DomainSamples(
         np.r_[anchors.features, anchors.unlabelled[doubtful]].astype(float),
         np.r_[anchors.labels, best_classes(at_others[:, doubtful])],
@@ -129,7 +121,7 @@ def fit_correction(
         DomainSamples(m.features.astype(float), m.labels, costs_of(m, settings)) for m in marks
     ]
     at_others = _scores_at(base, anchors.unlabelled)
-    tables.append(_anchor_table(base, anchors, at_others, tables[0], settings))
+    tables.append(_anchor_table(anchors, at_others, settings))
     coupling = coupling_for(np.full(len(marks), _SHARING), np.ones((len(tables),) * 2))
     problem = Problem(tables, coupling, Kernel("rbf", (2 * settings.gamma) ** -0.5))
     samples, labels, costs = map(np.concatenate, zip(*tables, strict=True))
@@ -144,7 +136,7 @@ def fit_correction(
             continue
         with single_threaded_blas():
             must_hold = is_click & (abs(scores) < _DOUBTFUL)
-            function = _heeding_clicks(problem, label, offset, must_hold, anchors, others)
+            function = _settle_clicks(problem, label, offset, must_hold, anchors, others)
             short = shortened(function, problem.kernel, anchors.unlabelled)
             # Shortening bounds the mean error, in which that at one click can hide.
             margins = signs * (scores + short.at(samples, problem.kernel))
@@ -152,7 +144,7 @@ def fit_correction(
     return ClickCorrection(base, expansion_of(functions, problem.kernel))
 
 
-def _heeding_clicks(
+def _settle_clicks(
     problem: Problem, label: int, offset: Array, must_hold: Array, anchors: Anchors, others: Array
 ) -> Function:
     """Raise the costs of clicks where the predictor doubts, until they settle their places.
@@ -166,17 +158,17 @@ def _heeding_clicks(
     def mask_of(function: Function) -> Array:
         return others + function.at(anchors.unlabelled, problem.kernel) > 0
 
-    function, first_mask = solve(problem, label, offset), None
-    for _ in range(_MOST_TRIES - 1):
+    first = function = solve(problem, label, offset)
+    for _ in range(_MOST_DOUBLINGS):
         margins = np.where(labels == label, 1, -1) * (offset + function.at(samples, problem.kernel))
-        if not (is_unheard := must_hold & (margins < _SLACK + _SETTLED)).any():
+        is_unsettled = must_hold & (margins < _SLACK + _SETTLED)
+        if not is_unsettled.any():
             break
-        first_mask = mask_of(function) if first_mask is None else first_mask
-        costs = costs * np.where(is_unheard, 2, 1)
+        costs = costs * np.where(is_unsettled, 2, 1)
         pairs = zip(problem.tables, np.split(costs, ends), strict=True)
         tables = [table._replace(costs=own) for table, own in pairs]
-        bolder = solve(problem._replace(tables=tables), label, offset)
-        if dice(first_mask, mask_of(bolder)) < _LEAST_KEPT:
+        candidate = solve(problem._replace(tables=tables), label, offset)
+        if dice(mask_of(first), mask_of(candidate)) < _LEAST_KEPT:
             break
-        function = bolder
+        function = candidate
     return function
