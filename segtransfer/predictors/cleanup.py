@@ -14,13 +14,19 @@ from segtransfer.preprocess.calibration import Sheaths
 from segtransfer.recipes.recipe import Cleanup
 from segtransfer.tiles.source import OWN_SCORES
 
-_TRUNCATE = 2.5
+_TRUNCATE = 2.5  # sigmas; a longer reach would widen every tile's halo
 _ROUNDS_ACROSS_SLICES = 3  # a viewer must score every slice within reach after each click
 _PEAK_BLUR = 0.3  # of its radius
-_SHARPEN_SIGMA, _SHARPEN_GAIN, _SHARPEN_LIFT, _SHARPEN_RANGE = 0.7, 3.5, 0.1, (-7, 3)
+_STRIDE_ROUNDING = 0.4  # a stride that is 0.6 of the distance between slices reaches the next
+_SUREST = 0.9999  # squashed score, whose log-odds are still finite
+_SHARPEN_SIGMA = 0.7  # grid points; a crest that is thinner than this is raised
+_SHARPEN_GAIN = 3.5  # times its height above the smoothed log-odds
+_SHARPEN_LIFT = 0.1  # added to all log-odds
+_SHARPEN_RANGE = (-7, 3)  # log-odds beyond it are sure, and make no crest
 _REDUCED = (1.15, 1.55)  # the scales between which sharpening sets in
 _UNSEEN_AREA = 150  # grid points; in a smaller lumen the filters see the wall, and judge better
 _LUMEN_ODDS = 1.6  # about five in six lumens that they miss are true
+_LEAST_THRESHOLD = 0.35  # a model that is unsure of everything must not flood the mask
 
 
 def cleanup_halo(cleanup: Cleanup, depth: float | None) -> Shape:
@@ -46,7 +52,7 @@ def cleaned_log_odds(
         plane[~valid] = -1
         smoothed = gaussian(plane, _sigmas(cleanup, depth), truncate=_TRUNCATE)
         plane[...] = (1 - cleanup.blend) * diffuse(plane) + cleanup.blend * smoothed
-    np.clip(result, -0.9999, 0.9999, out=result)
+    np.clip(result, -_SUREST, _SUREST, out=result)
     # Undoing the squash lets probabilities come near to 0 and 1.
     result = np.float32(cleanup.slope / 2) * np.log((1 + result) / (1 - result))
     result -= np.float32(cleanup.slope * math.atanh(cleanup.offset))
@@ -90,8 +96,7 @@ def best_threshold(scores: Array, cleanup: Cleanup) -> float:
     odds = cleanup.slope * (scores.max(axis=1) - max(math.atanh(cleanup.offset), 0))
     probabilities = np.sort(0.5 + 0.5 * np.tanh(odds.astype(float) / 2))[::-1]
     f1 = 2 * np.cumsum(probabilities) / (probabilities.sum() + np.arange(1, len(probabilities) + 1))
-    # That probability is half the highest F1. A model unsure of everything must not flood the mask.
-    return round(max(float(f1.max()) / 2, 0.35), 2)
+    return round(max(float(f1.max()) / 2, _LEAST_THRESHOLD), 2)  # it is half the highest F1
 
 
 def result_layers(odds: Array, threshold: float, names: Collection[str]) -> dict[str, Array]:
@@ -138,7 +143,9 @@ def dice(one: Array, other: Array) -> float:
 def _strides(cleanup: Cleanup, depth: float | None) -> list[Shape]:
     return [
         (
-            int(stride / depth + 0.4) if depth and number < _ROUNDS_ACROSS_SLICES else 0,
+            int(stride / depth + _STRIDE_ROUNDING)
+            if depth and number < _ROUNDS_ACROSS_SLICES
+            else 0,
             stride,
             stride,
         )

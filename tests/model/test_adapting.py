@@ -66,6 +66,27 @@ def test_foreground_clicks_alone_need_no_reference(ridge):
     assert ridge.iou(train(ridge.pixels, None, "ridges", clicks=ridge.clicks(8, 0, (1,)))) > 0.4
 
 
+@pytest.mark.parametrize("recipe", ["ridges", "paper-ridges"])
+def test_foreground_clicks_alone_serve_as_a_reference(ridge, recipe):
+    model = train(ridge.pixels, None, recipe, clicks=ridge.clicks(8, 0, (1,)))
+    pixels, truth = vessels("target", (200, 200), seed=5)
+    found = model.adapt(pixels).segment(pixels).compute() > 0
+    assert found[truth].mean() > 2 * found[~truth].mean()
+
+
+def test_a_reference_is_trusted_where_its_objects_fill_most_of_the_image(em):
+    def mostly_dark(seed):
+        random = np.random.default_rng(seed)
+        field = ndimage.gaussian_filter(random.normal(size=(256, 256)), 12)
+        truth = field > np.quantile(field, 0.3)
+        pixels = 150 - 40 * truth + random.normal(0, 10, truth.shape)
+        return em._replace(pixels=pixels, truth=truth, spacing=10)
+
+    source, target, options = mostly_dark(0), mostly_dark(1), {"field_of_view": False}
+    reference = train(source.open(), source.truth, **options)
+    assert reference.adapt(target.open(), target.clicks(30), **options).classifier.sharing[0] > 0.5
+
+
 @pytest.mark.parametrize("kind", ["em", "ridge"])
 def test_one_click_with_no_reference_finds_its_like(request, kind):
     case = request.getfixturevalue(kind)

@@ -23,18 +23,12 @@ from segtransfer.predictors.classifier.problem import (
     solve,
 )
 from segtransfer.predictors.classifier.projection import Projection, common_space
-from segtransfer.predictors.classifier.references import (
-    SAME_MICROSCOPE,
-    resemblances,
-    trust,
-    unlikeness,
-)
+from segtransfer.predictors.classifier.references import discount, resemblances, trust
 from segtransfer.predictors.classifier.unlabelled import (
     class_shares,
     fit_with_points,
     random_points,
     rarity,
-    with_assumed_background,
 )
 from segtransfer.predictors.cleanup import best_threshold
 from segtransfer.recipes.fields import between
@@ -43,9 +37,10 @@ from segtransfer.samples.domain import CLICK, DENSE, Domain, Labelled
 from segtransfer.svm.kernels import Kernel
 from segtransfer.tiles.workers import single_threaded_blas
 
-_MOST_REFERENCE_SAMPLES = 4000
+_MOST_REFERENCE_SAMPLES = 4000  # dense ones of all domains together, which keeps a click quick
 _MOST_OTHER_OBJECTS = 100  # dense samples beside the marks of a new class, which more would drown
-_MOST_BALANCE, _FEW_MARKS = 3.0, 10
+_INFORMED = (0.6, 0.95)  # the sharing with dense labels, over which they come to set the threshold
+_ABSENT = -3.0  # the score of a class that has no samples
 _OF_ALL_OBJECTS = 0.25  # the share of their score in that of each of several classes
 
 
@@ -129,20 +124,18 @@ def fit_classifier(
     best = best_threshold(
         classifier.score(classifier.embed(domains[0].unlabelled.T)).T, recipe.cleanup
     )
-    return classifier.with_threshold(round(float(np.interp(informed, (0.6, 0.95), (0.5, best))), 2))
+    return classifier.with_threshold(round(float(np.interp(informed, _INFORMED, (0.5, best))), 2))
 
 
 def _fit_classes(
     tasks: Sequence[_Task], points: Sequence[Array], class_count: int, learner: Learner
 ) -> list[list[Function]]:
     """Return each class's function in each machine."""
-    target, *references = tasks[0].samples
     labels, is_paper = range(1, class_count + 1), learner.selection == "paper"
-    is_drawn = target.covered(class_count).any(axis=0)
+    is_drawn = tasks[0].samples[0].covered(class_count).any(axis=0)
     of_all = [task.problem_of(labels) for task in tasks]
-    # So few marks would flood the image, as would those of a class that dense labels leave open.
-    is_bare = (not references and len(target) < _FEW_MARKS) or is_drawn.any()
-    unlabelled = learner.unlabelled or float(is_bare)
+    # The marks of a class that dense labels leave open would flood the image without the points.
+    unlabelled = learner.unlabelled or float(is_drawn.any())
     shares, weight = np.zeros(class_count), 0.0
     if unlabelled and not (is_paper or is_drawn.all()):
         marks = [problem.tables[0] for problem in of_all]
@@ -194,17 +187,8 @@ def _task(
     else:
         for number, table in enumerate(tables[1:], 1):
             trusted = trust(table, tables[0], everything, kernel)
-            distance = unlikeness(domains[0], domains[number]) / SAME_MICROSCOPE
-            # A few clicks cannot yet correct what another microscope's reference gets wrong.
-            # With none on an object, though, it alone knows them.
-            power = np.interp(len(tables[0].labels), (10, 30), (3, 1))
-            elsewhere = learner.elsewhere ** (
-                power * min(np.count_nonzero(tables[0].labels) / 4, 1)
-            )
-            trusted *= np.interp(distance, (2 / 3, 4 / 3), (1, elsewhere))
-            sharing[used[number]] = learner.sharing * trusted
-            # Through the shared bias, a reference would otherwise act at any sharing above 0.
-            tables[number] = table._replace(costs=table.costs * max(trusted**3, 1e-6))
+            factor = discount(domains[number], domains[0], learner.elsewhere)
+            sharing[used[number]] = learner.sharing * trusted * factor
     marginal = settings.references == "marginal" and len(domains) > 2
     alike = likeness[np.ix_(used, used)] if marginal else np.ones((len(used),) * 2)
     problem = Problem(tables, coupling_for(sharing[used[1:]], alike), kernel)
@@ -219,10 +203,14 @@ def _within_quota(labelled: Labelled, quota: int) -> Labelled:
 def _table(labelled: Labelled, projection: Projection, learner: Learner) -> DomainSamples:
     costs, is_click = costs_of(labelled, learner), labelled.origins == CLICK
     if not learner.unlabelled and is_click.any():
-        # Or a round of clicks on the background could outvote the objects, and empty the mask.
-        counts = np.bincount(labels := labelled.labels[is_click])
-        costs[is_click] *= np.minimum(counts[counts > 0].mean() / counts[labels], _MOST_BALANCE)
+        costs[is_click] *= _balance(labelled.labels[is_click])
     return DomainSamples(projection(labelled.features), labelled.labels, costs)
+
+
+def _balance(labels: Array) -> Array:
+    """Weigh all classes alike, or a round of clicks on the background could empty the mask."""
+    counts = np.bincount(labels)
+    return counts[counts > 0].mean() / counts[labels]
 
 
 def _fit_class(
@@ -235,14 +223,14 @@ def _fit_class(
 ) -> list[Function]:
     """Fit one class against the rest, in each machine."""
     problems = [_with_references_of(problem, label) for problem in problems]
-    labels = [np.concatenate([table.labels for table in one.tables]) for one in problems]
-    if any((some == label).all() for some in labels):
-        problems = list(map(with_assumed_background, problems, points))
-    elif weight and label in problems[0].tables[0].labels:
-        return fit_with_points(problems, points, label, share, weight * learner.click_cost)
+    lacks_background = any(problem.has_only(label) for problem in problems)
+    if lacks_background or (weight and label in problems[0].tables[0].labels):
+        return fit_with_points(problems, points, label, share, (weight or 1) * learner.click_cost)
     return [
-        solve(problem, label) if label in some else Function(samples[:0], np.zeros(0), -3.0)
-        for problem, some, samples in zip(problems, labels, points, strict=True)
+        solve(problem, label)
+        if any(label in table.labels for table in problem.tables)
+        else Function(samples[:0], np.zeros(0), _ABSENT)
+        for problem, samples in zip(problems, points, strict=True)
     ]
 
 

@@ -13,6 +13,8 @@ from segtransfer.svm.kernels import Kernel
 from segtransfer.svm.selection import select_paper_parameters, shared_coupling, split_cost
 
 _SCRIBBLE_WEIGHT = 1.5  # clicks per root of a class's scribbled points, which repeat each other
+_MOST_SCRIBBLE_COST = 0.5  # of a click's, since a stroke is drawn with less care
+_TOLERANCE = 1e-2  # of the solver, well within the margin of 1
 _ERROR = 0.03  # that shortening may add to the scores, whose margin is at 1
 
 
@@ -32,6 +34,10 @@ class Problem(NamedTuple):
     kernel: Kernel
     shared_bias: bool = True
 
+    def has_only(self, label: int) -> bool:
+        """Return whether no sample of any domain is of another class."""
+        return all((table.labels == label).all() for table in self.tables)
+
 
 class Function(NamedTuple):
     """The target's score: ``sum weights * k(x, vectors) + bias``."""
@@ -48,7 +54,7 @@ def new_solver(problem: Problem) -> Any:
     from segtransfer.svm.shared import SharedSVC  # segmenting should not wait for scikit-learn
 
     sigma, shared_bias = problem.kernel.sigma, problem.shared_bias
-    return SharedSVC(sigma=sigma, tol=1e-2, shared_bias=shared_bias, warm_start=True)
+    return SharedSVC(sigma=sigma, tol=_TOLERANCE, shared_bias=shared_bias, warm_start=True)
 
 
 def solve(problem: Problem, label: int, offset: Array | None = None, warm: Any = None) -> Function:
@@ -101,9 +107,8 @@ def costs_of(labelled: Labelled, settings: Learner | NetworkSettings) -> Array:
     costs = np.where(labelled.origins == CLICK, settings.click_cost, settings.reference_cost)
     for label in np.unique(labelled.labels):
         strokes = (labelled.origins == SCRIBBLE) & (labelled.labels == label)
-        costs[strokes] = settings.click_cost * min(
-            0.5, _SCRIBBLE_WEIGHT / max(strokes.sum(), 1) ** 0.5
-        )
+        each = _SCRIBBLE_WEIGHT / np.sqrt(max(strokes.sum(), 1))
+        costs[strokes] = settings.click_cost * min(each, _MOST_SCRIBBLE_COST)
     return costs
 
 

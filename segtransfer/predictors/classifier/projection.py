@@ -10,7 +10,7 @@ from segtransfer.preprocess.normalisation import normalisation_of
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.domain import Domain
 
-_FLOOR = 0.05
+_FLOOR = 0.05  # added to each variance, so that whitening does not amplify noise
 _WITHOUT_MARKS = 1.25  # more whitening, as nothing else then shows how the target's objects vary
 _MOST_OBJECT_VARIANCE = 1.5  # it is about 1 where objects are common
 

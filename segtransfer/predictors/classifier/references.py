@@ -1,8 +1,4 @@
-"""Judge the references: by the clicks, and by how their features resemble the target's.
-
-Cross-validation on twenty clicks is mostly noise. Gaussian processes with the classifier's kernel
-stand in for it: their likelihood is exact, smooth, and not biased by how the clicks were picked.
-"""
+"""Judge the references: by the clicks, and by how their features resemble the target's."""
 
 from collections.abc import Sequence
 
@@ -18,54 +14,56 @@ from segtransfer.svm.kernels import Kernel
 SAME_MICROSCOPE = 0.3
 """An ``unlikeness``. It is 0.14 and 0.18 between two stacks of EPFL and of cdeep3m, and 0.48 to 1.7
 between those sets and vnc."""
-_NOISE = 0.6
-_REFUTED, _REFUTED_PER_CLICK = -4.5, -0.12
-"""The log-likelihood ratio at which a reference keeps two thirds of its weight. It is a tuned
-value; ``benchmarks/accuracy.py`` checks it with shuffled references and with wrong clicks."""
-_RANKS = (0.6, 0.8)
-"""How a reference must rank the clicked objects among all points: 0.5 is chance."""
-_FEWEST_OBJECTS = 3
-_JUDGED = 300
-_ROWS = 500
+_SKILLS = (0.2, 0.55)  # of a reference at the clicked objects, between which it gains our trust
+_FEWEST_OBJECTS = 3  # clicked ones; fewer would rank by luck
+_MOST_OBJECTS = 0.8  # of the image; with more, even a perfect reference ranks them as chance does
+_MARK_COUNTS = (10, 30)  # between which marks come to correct another microscope's reference
+_FIRST_POWER = 3  # of the recipe's ``elsewhere``, until they do
+_JUDGED = 300  # samples that show whether a reference's labels can be learnt
+_NOISE = 0.6  # of those labels, in a Gaussian process
+_CHANCE = 4  # standard errors, within which its predictions follow the labels by luck
+_ROWS = 500  # of each domain, for the resemblances
+_LEAST_WIDTH = 0.2  # of their kernel; or sampling noise would tell equal domains apart
 
 
 def trust(
     reference: DomainSamples, target: DomainSamples, everything: Array, kernel: Kernel
 ) -> float:
-    """Return from 0 to 1 for a reference. ``everything`` is a sample of the target's features."""
+    """Return from 0 to 1 for a reference, by how it ranks the clicked objects among all points.
+
+    ``everything`` is a sample of the target's features.
+    """
     signs = np.where(reference.labels > 0, 1.0, -1.0)
     if len(np.unique(signs[:_JUDGED])) < 2:
-        return 0.7  # one class alone cannot be judged
-    few = kernel(*[reference.samples[:_JUDGED]] * 2)
-    if len(signs) >= _JUDGED and not _is_learnable(few, signs[:_JUDGED]):
+        return 1.0  # one class alone cannot be judged
+    few = reference.samples[:_JUDGED]
+    if len(few) == _JUDGED and not _is_learnable(kernel(few, few), signs[:_JUDGED]):
         return 0.0
     # Clicks on a class that the reference does not know speak neither for it nor against it.
-    rows = np.flatnonzero(np.isin(target.labels, reference.labels))
-    if not len(rows):
+    objects = target.samples[(target.labels > 0) & np.isin(target.labels, reference.labels)]
+    if len(objects) < _FEWEST_OBJECTS:
         return 1.0
     alone = CACHE.computed(  # clicks do not change it
         ("reference alone", arrays_digest(*reference), kernel.sigma),
         lambda: solve(Problem([reference._replace(labels=signs)], np.ones((1, 1)), kernel), 1),
         lambda function: function.vectors.nbytes,
     )
-    rows = rows[:: len(rows) // _JUDGED + 1]
-    clicks, truth = target.samples[rows], np.where(target.labels[rows] > 0, 1.0, -1.0)
-    at_clicks, everywhere = (alone.at(samples, kernel) for samples in (clicks, everything[::8]))
-    return _trust_from_scores(kernel(clicks, clicks), truth, at_clicks, everywhere)
+    at_objects, everywhere = (alone.at(samples, kernel) for samples in (objects, everything[::8]))
+    rank = np.mean(at_objects[:, None] > everywhere)
+    # The skill is 0 by chance, and 1 at best, when objects outrank all but half of each other.
+    skill = (2 * rank - 1) / (1 - min(np.mean(everywhere > 0), _MOST_OBJECTS))
+    return float(np.interp(skill, _SKILLS, (0, 1)))
 
 
-def _trust_from_scores(gram: Array, signs: Array, at_clicks: Array, everywhere: Array) -> float:
-    related = _log_likelihood(signs - np.tanh(at_clicks), 0.2 * gram)
-    unrelated = _log_likelihood(signs + 0.5, 0.7 * gram)  # then most of the image is background
-    evidence = related - unrelated
-    objects = at_clicks[signs > 0]
-    # Wrong clicks and honest differences count a little against even a good reference, per click.
-    refuted = _REFUTED + _REFUTED_PER_CLICK * len(signs)
-    trusted = np.interp(evidence / refuted, (0.5, 2), (1, 0))
-    if len(objects) >= _FEWEST_OBJECTS and evidence < 0:
-        rank = np.mean(objects[:, None] > everywhere)
-        trusted *= np.interp(rank, _RANKS, (0, 1))
-    return float(trusted)
+def discount(reference: Domain, target: Domain, elsewhere: float) -> float:
+    """Return the factor on the sharing of a reference that may be from another microscope.
+
+    While no mark lies on an object, that reference alone knows the objects, and so counts in full.
+    """
+    labels = target.labelled.labels
+    if not labels.any() or unlikeness(target, reference) < SAME_MICROSCOPE:
+        return 1.0
+    return float(elsewhere ** np.interp(len(labels), _MARK_COUNTS, (_FIRST_POWER, 1)))
 
 
 def _is_learnable(gram: Array, signs: Array) -> bool:
@@ -73,13 +71,7 @@ def _is_learnable(gram: Array, signs: Array) -> bool:
     inverse = np.linalg.inv(gram + _NOISE * np.eye(len(signs)))
     centred = signs - signs.mean()
     left_out = centred - inverse @ centred / inverse.diagonal()
-    return bool(np.corrcoef(left_out, centred)[0, 1] > 4 / np.sqrt(len(signs)))
-
-
-def _log_likelihood(residual: Array, covariance: Array) -> float:
-    covariance = covariance + _NOISE * np.eye(len(residual))
-    misfit = residual @ np.linalg.solve(covariance, residual)
-    return float(-0.5 * (misfit + np.linalg.slogdet(covariance)[1]))
+    return bool(np.corrcoef(left_out, centred)[0, 1] > _CHANCE / np.sqrt(len(signs)))
 
 
 def unlikeness(one: Domain, other: Domain) -> float:
@@ -105,5 +97,4 @@ def _resemblances(samples: Sequence[Array]) -> Array:
     deviation = np.concatenate(samples).std(axis=0) + 1e-6
     squared = DomainDistances([table / deviation for table in samples], np.sqrt(width)).among
     between = np.sqrt(np.maximum(squared[np.triu_indices(len(samples), 1)], 0))
-    # The floor keeps a few near-identical domains from being told apart by sampling noise.
-    return domain_similarity(squared, max(2 * float(np.median(between)), 0.2))
+    return domain_similarity(squared, max(2 * float(np.median(between)), _LEAST_WIDTH))

@@ -2,7 +2,7 @@
 
 Clicks cannot: half of them lie on objects, and people click where the mask is wrong. So random
 points join the fit with small costs, at first as background, and then with the labels that the fit
-gives them. The constants were chosen with simulated clicks on the clicked parts of six EM sets.
+gives them.
 """
 
 from collections.abc import Sequence
@@ -19,14 +19,20 @@ from segtransfer.predictors.classifier.problem import (
 )
 from segtransfer.svm.kernels import Kernel
 
-_POINTS, _ASSUMED, _MOST_LABELLED = 600, 60, 300
-_COST = 0.035  # of a click's
-_FIRST_WEIGHT = 1.5  # of the points together, in units of the class's own marks
+_POINTS = 600  # enough to hold a few of a rare class
+_MOST_LABELLED = 300  # of each domain in the rounds, which keeps a click quick
+_COST = 0.035  # of a point, in units of a click's
+_FIRST_WEIGHT = 1.5  # of the points together at first, in units of the class's own marks
 _DOUBT = 0.3  # the share of its cost that a point keeps where the marks alone see an object
-_ROUNDS, _LEVEL, _SLOPE = 3, -0.4, 1.0
-_LEAST_KEPT, _MOST_SHIFT = 0.35, 0.4  # clicks on errors make a class seem up to thrice as common
-_RARE, _COMMON = 0.3, 0.55  # the share of all objects, between which the points fade out
-_SMOOTH_KERNEL, _MARK_NOISE, _POINT_NOISE = Kernel("rbf", 1.05), 0.1, 5.0
+_ROUNDS = 3  # in which the points take new labels
+_LEVEL = -0.4  # the score above which a point is an object; the first round has pressed all down
+_MOST_POSITIVE = 0.5  # the largest share of the points that a class gets, so that it cannot flood
+_LEAST_KEPT = 0.35  # of a class's share; clicks on errors make it seem up to thrice as common
+_MOST_SHIFT = 0.4  # of the scores, to keep that much
+_FADING = (0.3, 0.55)  # the shares of all objects, between which the points fade out
+_SMOOTH_KERNEL = Kernel("rbf", 1.05)  # of the regression that ranks marks among points
+_MARK_NOISE = 0.1  # in that regression
+_POINT_NOISE = 5.0  # far more, since some of the points are objects
 
 
 def random_points(everything: Array) -> Array:
@@ -50,13 +56,13 @@ def class_shares(marks: DomainSamples, points: Array, class_count: int) -> Array
         above = np.sort((left_out[count:] > left_out[is_own, None]).sum(axis=1))
         bounds = (above + 1) / len(points) * (len(above) + 1) / np.arange(1, len(above) + 1)
         # The best few marks alone would rank by luck.
-        shares[label - 1] = min(bounds[len(above) // 3 :].min(), 0.5)
+        shares[label - 1] = min(bounds[len(above) // 3 :].min(), _MOST_POSITIVE)
     return shares
 
 
 def rarity(shares: Array) -> float:
     """Return 1 where the objects are rare, falling to 0 where they fill half of the image."""
-    return float(np.interp(shares.sum(), (_RARE, _COMMON), (1, 0)))
+    return float(np.interp(shares.sum(), _FADING, (1, 0)))
 
 
 def fit_with_points(
@@ -89,30 +95,19 @@ def fit_with_points(
         return mean_score([solve(problem, label, warm=solver) for problem, solver in pairs])
 
     marks, count = problems[0].tables[0], len(points[0])
-    own = marks.costs[marks.labels == label].sum() / marks.costs.max()
-    votes = np.full(count, -cost * min(_COST, _FIRST_WEIGHT * own / count))
-    votes[scores(quick) > 0] *= _DOUBT
+    own = np.sum(marks.costs[marks.labels == label] / marks.costs.max(initial=0))
+    votes = np.full(count, -cost * min(_COST, _FIRST_WEIGHT * max(own, 1) / count))
+    if not any(problem.has_only(label) for problem in quick):
+        votes[scores(quick) > 0] *= _DOUBT
     for _ in range(_ROUNDS):
         found = scores(with_points(quick, votes))
-        # At least half stay background, so that the class cannot flood the image.
-        votes = cost * _COST * np.tanh(_SLOPE * (found - max(_LEVEL, np.median(found))))
+        level = max(_LEVEL, np.quantile(found, 1 - _MOST_POSITIVE))
+        votes = cost * _COST * np.tanh(found - level)
     functions = [solve(problem, label) for problem in with_points(problems, votes)]
     # Where a class overlaps the background, the hinge loss gives all of the overlap to the latter.
     found = mean_score(functions)
     shift = np.clip(-np.quantile(found, 1 - _LEAST_KEPT * share), 0, _MOST_SHIFT)
     return [function._replace(bias=function.bias + float(shift)) for function in functions]
-
-
-def with_assumed_background(problem: Problem, points: Array) -> Problem:
-    """Where no sample is background, some of the points serve as that."""
-    (marks, *references), points = problem.tables, points[:: len(points) // _ASSUMED or 1]
-    # Even one click must weigh enough to stand out from them.
-    marks = marks._replace(
-        costs=np.maximum(marks.costs, len(points) / 2 / max(len(marks.costs), 1))
-    )
-    assumed = (points, np.zeros(len(points), np.int64), np.ones(len(points)))
-    joined = DomainSamples(*map(np.concatenate, zip(marks, assumed, strict=True)))
-    return problem._replace(tables=[joined, *references])
 
 
 def _thinned(table: DomainSamples) -> DomainSamples:
