@@ -69,6 +69,7 @@ RULES = {
         "clean-up": Rule({"cleanup": NO_CLEANUP}, ORDINARY),
         "whitening": Rule({"learner": {"whitening": 0}}, ORDINARY),
         "more whitening with no clicks": Rule({SPACE + "_WITHOUT_MARKS": 1}, ("no clicks",)),
+        "bound on the objects' spread": Rule({SPACE + "_MOST_OBJECT_VARIANCE": 1e9}, ("tracing",)),
         "sharing above the paper's": Rule({"learner": {"sharing": 1 / 3}}, ("related",)),
         "trust by rank": Rule({TRUST + "_SKILLS": (-9, -8)}, ("unrelated",)),
         "learnable labels": Rule({TRUST + "_CHANCE": -math.inf}, ("unrelated",)),
@@ -106,7 +107,7 @@ RULES = {
 
 
 class Trial(NamedTuple):
-    """``fit`` makes the model from a recipe. The seeds of one ``pair`` and ``clicks`` are pooled."""
+    """``fit`` makes the model from a recipe. Seeds of one ``pair`` and ``clicks`` are pooled."""
 
     target: str
     pair: str
@@ -188,6 +189,9 @@ def classifier_trials(seeds):
             for seed in range(seeds):
                 for clicks, model in clicked_models(pool, recipe, start, seed):
                     yield Trial(target, pair, clicks, recipe, partial(refitted, model), tags)
+    neurites = data("diadem")
+    model = train(neurites.images, [entry.labels for entry in neurites.entries], "ridges")
+    yield Trial("diadem", "diadem", "tracing", "ridges", partial(refitted, model))
 
 
 @cache

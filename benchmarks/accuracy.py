@@ -25,14 +25,9 @@ from segtransfer.interactive.preview import Previewer
 from segtransfer.recipes.recipe import load_recipe
 
 COUNTS = (10, 20, 40, 80)
-WITHOUT = {
-    "no clean-up": {"cleanup": {"strides": [], "sigma": 0, "blend": 0, "peak": 0, "offset": 0}},
-    "no whitening": {"learner": {"whitening": 0}},
-    "the paper's sharing (1/3)": {"learner": {"sharing": 1 / 3}},
-}
 METHODS = [
     *("transfer", "reference-only", "target-only", "pooled", "forest"),
-    *("shuffled reference", "10 % wrong clicks", "random clicks", "the paper's features", *WITHOUT),
+    *("shuffled reference", "10 % wrong clicks", "random clicks", "the paper's features"),
 ]
 
 
@@ -46,22 +41,19 @@ def reference_model(name, features=None):
     return train(data.images, data.truths, recipe, mask=data.masks)
 
 
-def changed(model, recipe=None, labels=None):
-    """Return the reference with another learner and clean-up, or other labels, to adapt from."""
+def shuffled(model, seed):
+    """Return the reference with its labels in random order, to adapt from."""
     domain = model.domains[0]
-    if labels is not None:
-        domain = replace(domain, labelled=replace(domain.labelled, labels=labels))
-    return replace(model, recipe=recipe or model.recipe, domains=(domain,))
+    labels = np.random.default_rng(seed).permutation(domain.labelled.labels)
+    domain = replace(domain, labelled=replace(domain.labelled, labels=labels))
+    return replace(model, domains=(domain,))
 
 
 def models(method, source, pool, counts, seed):
     """Yield ``(clicks, model)``. Each method is guided by its own suggestions."""
     reference = reference_model(source, "paper" if method == "the paper's features" else None)
     if method == "shuffled reference":
-        labels = np.random.default_rng(seed).permutation(reference.domains[0].labelled.labels)
-        reference = changed(reference, labels=labels)
-    elif method in WITHOUT:
-        reference = changed(reference, load_recipe({"base": pool.recipe, **WITHOUT[method]}))
+        reference = shuffled(reference, seed)
 
     def fit(clicks):
         if method == "target-only":
