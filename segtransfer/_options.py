@@ -115,6 +115,10 @@ class ObjectOptions(_Record):
     prune: str | float | None = None
     max_order: int | None = None
 
+    def __post_init__(self) -> None:
+        if isinstance(self.split, str):  # any text would count as True
+            raise InputError("split is True or False. A manifest's split is chosen with subset.")
+
     def given(self) -> dict[str, Any]:
         """Return the options that are not at their defaults."""
         return {k: value for k, value in vars(self).items() if value != getattr(ObjectOptions, k)}

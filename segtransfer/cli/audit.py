@@ -13,9 +13,9 @@ from segtransfer.cli.text import print_json, print_rows, questions_line
 
 
 class _Flags:
-    mask: Annotated[
-        str | None, option("MASK", "Audit this corrected mask in place of the model's.", "--mask")
-    ] = None
+    corrected: Annotated[str | None, option("MASK", "Audit this in place of the model's mask.")] = (
+        None
+    )
     within: Annotated[str | None, option("REGIONS", "Audit only the inside of this mask.")] = None
     threshold: options.Threshold = None
     samples: options.Samples = None

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
-from typer.core import TyperCommand
 
 from segtransfer._errors import InputError
 from segtransfer._options import with_keywords
@@ -14,30 +13,13 @@ from segtransfer.cli import options
 from segtransfer.cli.options import flag, option
 
 _MOST_FAILURES_SHOWN = 20
-SPLIT_OBJECTS = "--split-objects"
-
-
-class BatchCommand(TyperCommand):
-    """Tells a bare ``--split`` from ``--split NAME``, which picks a part of a manifest."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        has_manifest = any(w.startswith("--manifest") or w.lower().endswith(".toml") for w in args)
-
-        def is_name(word: str) -> bool:
-            return has_manifest and not word.startswith("-") and not Path(word).is_file()
-
-        spelled_out = [
-            SPLIT_OBJECTS if word == "--split" and not is_name(following) else word
-            for word, following in zip(args, [*args[1:], "-"], strict=False)
-        ]
-        return super().parse_args(ctx, spelled_out)
 
 
 class _Flags:
     samples: options.Samples = None
     stacks: Annotated[bool, flag("--stacks", "Take each folder of slices for one stack.")] = False
     data: options.Data = None
-    split_objects: Annotated[bool, typer.Option(SPLIT_OBJECTS, hidden=True)] = False
+    subset: options.Subset = None
     within: Annotated[
         str | None, option("REGIONS", "A mask or cells for all images, or a folder of one each.")
     ] = None
@@ -63,10 +45,6 @@ def batch(
     *,
     output: Annotated[Path, options.output("DIR", "The folder for the masks and the report.")],
     manifest: options.Manifest = None,
-    split: Annotated[
-        str | None,
-        option("[NAME]", "Alone, part objects that touch. With a name, a manifest's split."),
-    ] = None,
     **flags: Any,
 ) -> None:
     """Segment many images, and report on them.
@@ -87,10 +65,7 @@ def batch(
     from segtransfer.studies.results import REPORT, SUMMARY
 
     with session(flags["workers"]) as progress:
-        listing = {name: flags.pop(name) for name in ("stacks", "data")}
-        items = segtransfer.list_inputs(sources, output, split=split, **listing)
-        flags["split"] = flags.pop("split_objects")
-        outcomes = segtransfer.run_batch(model, items, output, progress=progress, **flags)
+        outcomes = segtransfer.run_batch(model, sources, output, progress=progress, **flags)
     failures = [outcome for outcome in outcomes if outcome.status == "failed"]
     for failure in failures[:_MOST_FAILURES_SHOWN]:
         named = "" if str(failure.image) in str(failure.error) else f"{failure.image}: "

@@ -12,6 +12,7 @@ from segtransfer.cli.text import print_json, print_rows
 
 
 class _Flags:
+    within: Annotated[str | None, option("MASK", "Where to score, such as a field of view.")] = None
     image: Annotated[
         str | None, option("IMAGE", "The image to show under the overlay.", "--image")
     ] = None
@@ -43,12 +44,9 @@ class _Flags:
 
 @with_keywords(_Flags, options.OpeningFlags)
 def evaluate(
-    result: Annotated[str, Argument(metavar="MASK", help="The segmentation to score.")],
+    mask: Annotated[str, Argument(metavar="MASK", help="The segmentation to score.")],
     *,
     truth: Annotated[str, option("LABELS", "The true labels.", "--truth")],
-    mask: Annotated[
-        str | None, option("MASK", "Where to score, such as a field of view.", "--mask")
-    ] = None,
     workers: options.Workers = None,
     memory: options.Memory = None,
     json: options.Json = False,
@@ -62,7 +60,7 @@ def evaluate(
     from segtransfer.cli.session import session
 
     with session(workers, memory) as progress:
-        scored = segtransfer.evaluate(result, truth, within=mask, progress=progress, **flags)
+        scored = segtransfer.evaluate(mask, truth, progress=progress, **flags)
     if json:
         print_json(scored)
         return

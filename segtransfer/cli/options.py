@@ -86,9 +86,8 @@ Manifest = Annotated[
     Path | None, option("FILE", "A data set's TOML file, in place of images.", "--manifest")
 ]
 Data = Annotated[Path | None, option("DIR", "The folder of the manifest's data set.", "--data")]
-Split = Annotated[
-    str | None, option("NAME", "The manifest's split, such as train, test or all.", "--split")
-]
+Subset = Annotated[str | None, option("NAME", "A split of the manifest: train, test or all.")]
+Split = Annotated[str | None, option("NAME", "The manifest's split.", "--split")]
 
 Threshold = Annotated[
     float | None,

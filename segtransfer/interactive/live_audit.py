@@ -35,7 +35,8 @@ class LiveAudit:
         given = read_answers(sources, autosave.unnamed, self._names) if sources else None
         if given is None or (count and (given.labels >= 0).all()):
             seed = 0 if given is None else len(set(given.samples))
-            sources.append(audit(model, image, mask=mask, n=count, seed=seed, progress=progress))
+            drawn = audit(model, image, corrected=mask, n=count, seed=seed, progress=progress)
+            sources.append(drawn)
             given = read_answers(sources, autosave.unnamed, self._names)
         self._given: AnswerRows = given
         self._audited = Audited(model.segmenter(image), mask, None, trained_points(model, image))

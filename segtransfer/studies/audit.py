@@ -66,7 +66,7 @@ class _Keywords:
         Another seed draws other points.
     workers, progress
         As in ``Model.segment_to_file``.
-    mask
+    corrected
         For one image: a corrected mask, to audit in place of the model's.
     within
         For one image: a mask of the part to audit, such as a cell or a field of view.
@@ -81,7 +81,7 @@ class _Keywords:
     seed: int = 0
     workers: int | None
     progress: Progress = no_progress
-    mask: ImageSource | None
+    corrected: ImageSource | None
     within: ImageSource | None
     threshold: float | None
 
@@ -144,7 +144,7 @@ def audit(
 
 def _check_request(model: Any, image: Any, given: Mapping[str, Any]) -> None:
     of_study = [name for name in ("samples", "by", "unit") if given[name] is not None]
-    of_image = sorted(given.keys() & {"mask", "within", "threshold", *picked(given, Opening)})
+    of_image = sorted(given.keys() & {"corrected", "within", "threshold", *picked(given, Opening)})
     if image is not None and of_study:
         note = "%s is for the audit of a batch's folder. Leave it out."
         raise InputError(note, Option(of_study[0]))
@@ -176,7 +176,7 @@ def _audit_image(model: Model | PathLike, source: ImageSource, given: Mapping[st
     loaded = model if isinstance(model, Model) else load_model(model)
     image, names = open_image(source, **picked(given, Opening)), loaded.class_names
     regions = open_regions(given["within"], image) if "within" in given else None
-    mask = _open_corrected(given["mask"], image, names) if "mask" in given else None
+    mask = _open_corrected(given["corrected"], image, names) if "corrected" in given else None
     layers = ["mask"] if "answers" in given else ["mask", "scores"]
     if regions is None and loaded.recipe.objects.measures != "ridges":
         layers.append(BLANK)  # as in measure, blank parts do not dilute the volume fraction
@@ -185,7 +185,7 @@ def _audit_image(model: Model | PathLike, source: ImageSource, given: Mapping[st
     if "answers" not in given:
         shape = (image.frames, *image.spatial_shape)
         images = AuditedImages([image.name], [shape], lambda _: audited, is_study=False)
-        inputs = [model, image, given.get("mask"), given.get("within")]
+        inputs = [model, image, given.get("corrected"), given.get("within")]
         return _draw(images, shown_classes(names, loaded.recipe.name), inputs, given)
     rows = read_answers(given["answers"], image, names)
     check_answered(answers := judged(lambda _: audited, rows, given.get("progress", no_progress)))

@@ -72,7 +72,7 @@ def run_batch(
     samples: Any = None,
     stacks: bool = False,
     data: PathLike | None = None,
-    split: str | bool | None = None,
+    subset: str | None = None,
     within: ImageSource | None = None,
     format: Literal["tif", "ome.tif", "ome.zarr", "mrc", "nii.gz", "png"] = "tif",
     progress: Progress = no_progress,
@@ -96,11 +96,8 @@ def run_batch(
         A sample sheet, as a file or a DataFrame: a column ``image``, and any others, such as
         ``animal`` and ``group``. They reach ``summary.csv`` and ``objects.csv``. A column
         ``spacing``, ``pixel_size_nm`` or ``pixel_size_um`` gives each image its pixel size.
-    stacks, data
+    stacks, data, subset
         As in ``list_inputs``.
-    split
-        True parts touching objects. A name picks that split of a manifest. For both, give the name
-        to ``list_inputs``.
     within
         Regions as in ``Model.segment_to_file``: one file for all images, or a folder of one each.
     format
@@ -123,11 +120,9 @@ def run_batch(
     >>> [outcome.mask for outcome in run_batch("retina", "eye*.tif", "results")]
     ['eye1_mask.tif', 'eye2_mask.tif']
     """
-    part = split if isinstance(split, str) else None
-    items = list_inputs(inputs, output, stacks=stacks, data=data, split=part)
+    items = list_inputs(inputs, output, stacks=stacks, data=data, subset=subset)
     resources = Resources.of(options)
     options = {name: value for name, value in options.items() if name not in vars(resources)}
-    options["split"] = split is True
     model = model if isinstance(model, Model) else load_model(model)
     regions = _regions_by_name(within, items)
     folder = BatchFolder(local_path(output), options.get("work_dir"))

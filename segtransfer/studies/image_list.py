@@ -36,7 +36,7 @@ def list_inputs(
     *,
     stacks: bool = False,
     data: PathLike | None = None,
-    split: str | None = None,
+    subset: str | None = None,
 ) -> list[BatchInput]:
     """Return the images in files, folders, globs and manifests, each once.
 
@@ -48,8 +48,8 @@ def list_inputs(
         Where the outputs go; it is never searched for images.
     stacks
         A folder of images is one stack, rather than many images.
-    data, split
-        A manifest's data folder, by default its own, and its split, by default all.
+    data, subset
+        A manifest's data folder, by default its own, and one of its splits, by default all.
 
     Returns
     -------
@@ -73,7 +73,7 @@ def list_inputs(
         elif is_url(given):
             items = [BatchInput(Path(without_secrets(os.fspath(given))), url=os.fspath(given))]
         elif source.suffix.lower() == ".toml":
-            entries = read_manifest(source).entries(data or source.parent, split or "all")
+            entries = read_manifest(source).entries(data or source.parent, subset or "all")
             items = [BatchInput(e.image, "", e.spacing, e.axes) for e in entries]
         else:
             paths = (image for path in _matches(source) for image in _images(path, outputs, stacks))

@@ -110,8 +110,8 @@ def test_drive_as_its_owners_hand_it_out(run):
             PIL.Image.fromarray(pixels).save(Path("DRIVE", part, name))
     run("train --data DRIVE -o drive.model --manifest", MANIFESTS / "drive.toml")
     assert "Staal" in run("info drive.model").out
-    run("batch drive.model --data DRIVE --split test -o out --manifest", MANIFESTS / "drive.toml")
-    truth = "--truth DRIVE/test/1st_manual/01_manual1.gif --mask DRIVE/test/mask/01_test_mask.gif"
+    run("batch drive.model --data DRIVE --subset test -o out --manifest", MANIFESTS / "drive.toml")
+    truth = "--truth DRIVE/test/1st_manual/01_manual1.gif --within DRIVE/test/mask/01_test_mask.gif"
     scores = run(f"evaluate out/01_test_mask.tif {truth} --json").json
     assert scores["f1"] > 0.7
     assert sum(scores[key] for key in ("tp", "fp", "fn", "tn")) == inside.sum()

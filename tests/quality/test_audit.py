@@ -95,13 +95,13 @@ def test_the_commands_and_a_spreadsheets_file(em, em_model, tmp_path, monkeypatc
 def test_a_corrected_mask_within_a_region(ridge_model, ridge):
     within, corrected = np.indices((256, 256))[1] < 150, ridge.truth.copy()
     corrected[:100] = 0
-    options = {"mask": corrected, "within": within}
+    options = {"corrected": corrected, "within": within}
     points = answered(audit(ridge_model, ridge.pixels, n=400, **options), ridge.truth)
     assert max(points["x"]) < 150
     result = audit(ridge_model, ridge.pixels, answers=pd.DataFrame(points), **options)
     assert all(covers(result, true_values(corrected[:, :150], ridge.truth[:, :150])))
     assert result["precision"]["estimate"] == 1
-    empty = {"mask": np.zeros_like(corrected)}
+    empty = {"corrected": np.zeros_like(corrected)}
     points = answered(audit(ridge_model, ridge.pixels, **empty), ridge.truth)
     result = audit(ridge_model, ridge.pixels, answers=points, **empty)
     assert result["precision"]["estimate"] is None and result["recall"]["estimate"] == 0
