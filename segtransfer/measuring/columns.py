@@ -121,7 +121,8 @@ def segment_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:
 
 def _particular_reasons(mask: Mask, found: FrameMeasures) -> dict[str, tuple[Array, str]]:
     """Return, by column, the objects that have no value for another than the usual reason."""
-    reasons, unit = {}, mask.unit
+    reasons: dict[str, tuple[Array, str]] = {}
+    unit = mask.unit
     if found.sheaths is not None:
         names = (f"sheath_thickness_{unit}", f"fibre_diameter_{unit}", "g_ratio")
         reasons |= dict.fromkeys(names, (found.sheaths.is_cut, "The border cuts the fibre."))

@@ -197,7 +197,8 @@ def _fibre_values(total: dict[str, float]) -> dict[str, Any]:
 
 def _border_reasons(mask: Mask, total: dict[str, float]) -> dict[str, str]:
     """Name the totals that the field is too small for. Specks are no evidence of that."""
-    reasons, count, cut = {}, total["sizeable"], total["sizeable_cut"]
+    reasons: dict[str, str] = {}
+    count, cut = total["sizeable"], total["sizeable_cut"]
     corrected = [f"corrected_mean_{name}" for name in _CORRECTED]
     if 2 * cut > count:
         reason = f"The border cuts {cut:,.0f} of {count:,.0f} objects."
@@ -216,7 +217,7 @@ def _border_reasons(mask: Mask, total: dict[str, float]) -> dict[str, str]:
 
 
 def _ridge_reasons(frames: Sequence[FrameMeasures], total: dict[str, float]) -> dict[str, str]:
-    reasons = {}
+    reasons: dict[str, str] = {}
     if not all(frame.has_field for frame in frames):
         reasons |= dict.fromkeys(("density", "length_density"), NO_FIELD)
     if total["no_ridges"]:

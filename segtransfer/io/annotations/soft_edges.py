@@ -79,10 +79,9 @@ def outline_level(
     if low < -_OVERSHOOT * high or (high - low < _LEAST_RANGE and not is_probability):
         return None
     low, high = (0.0, 1.0) if is_probability else (max(low, 0.0), high)
-    blank, below, unsure, sure, flat = sum(
-        _bands((shades.read(region, frame) - low) / (high - low))
-        for frame, region in shades.image.regions()
-    )
+    blocks = (shades.read(region, frame) for frame, region in shades.image.regions())
+    bands = [_bands((block - low) / (high - low)) for block in blocks]
+    blank, below, unsure, sure, flat = np.sum(bands, axis=0)
     has_levels = flat > _MOST_FLAT * sure and not is_probability
     if has_levels and not has_many:
         return None
@@ -109,8 +108,8 @@ def _has_slopes(shades: Shades, sample: list[tuple[int, Region]], tail: float) -
             values, is_single = line[starts].astype(float), np.diff(starts)[1:] == 1
             rises, margin = values[1:] > values[:-1], tail * np.ptp(values)
             is_middling = (values > values.min() + margin) & (values < values.max() - margin)
-            on_slopes += np.count_nonzero((rises[1:] == rises[:-1]) & is_single & is_middling[1:-1])
-            middling += np.count_nonzero(is_middling)
+            on_slopes += int(((rises[1:] == rises[:-1]) & is_single & is_middling[1:-1]).sum())
+            middling += int(is_middling.sum())
         if middling > _ENOUGH_RUNS:
             break
     return on_slopes > _LEAST_ON_SLOPES * middling

@@ -79,9 +79,9 @@ def _continuity(first: Image, second: Image, is_counted: bool) -> int:
     if min(_correlation(plane[:, 1:], plane[:, :-1]) for plane in planes) < _LEAST_SMOOTH:
         return 0
     if all((plane[:, 1:] == plane[:, :-1]).mean() > _LEAST_EQUAL for plane in planes):
-        labels = [_binned(plane != plane.min()) for plane in planes]
-        is_alike = _correlation(*labels) >= _LEAST_ALIKE_LABELS
-        return 1 if is_alike or _has_match(*labels, _LARGEST_SHIFT, _LEAST_SHIFTED_PEAK) else -1
+        one, other = (_binned(plane != plane.min()) for plane in planes)
+        is_alike = _correlation(one, other) >= _LEAST_ALIKE_LABELS
+        return 1 if is_alike or _has_match(one, other, _LARGEST_SHIFT, _LEAST_SHIFTED_PEAK) else -1
     # Photographs of different eyes share their coarse layout.
     for sigma in _TEXTURE_SIGMAS[:1] if first.is_rgb else _TEXTURE_SIGMAS:
         one, other = (_texture(_binned(plane), sigma) for plane in planes)

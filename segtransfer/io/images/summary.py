@@ -21,7 +21,8 @@ def open_for_summary(source: str, **opening: Any) -> Image:
     except InputError as error:
         if opening.get("series") is not None or not source.lower().endswith(".lif"):
             raise
-        first = open_image(source, **opening | {"series": 0})
+        opening["series"] = 0
+        first = open_image(source, **opening)
         logging.getLogger(__name__).info("%s The first is described here.", error)
         return first
 

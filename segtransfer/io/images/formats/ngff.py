@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ def level_paths(place: object, attributes: Mapping[str, Any]) -> list[str]:
     return [dataset["path"] for dataset in multiscale["datasets"]]
 
 
-def images_described(attributes: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+def images_described(attributes: Mapping[str, Any]) -> Sequence[Mapping[str, Any]]:
     """Return a group's attributes once for each image in them, as if that were the only one."""
     ome = attributes.get("ome", attributes)
     by_path = {one["datasets"][0]["path"]: one for one in (ome.get("multiscales") or ())[::-1]}
