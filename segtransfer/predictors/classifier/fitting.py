@@ -158,12 +158,11 @@ def _rows_that_know(samples: Labelled, labels: Sequence[int]) -> Array:
     is_dense = samples.origins == DENSE
     covered = samples.covered(max(*labels, samples.covers.shape[1]))
     knows = ~is_dense | covered[:, np.subtract(labels, 1)].all(axis=1)
-    if len(labels) > 1:  # the objects of some classes alone would bias the score of all objects
+    # Beside samples that know the class, other classes' objects would outweigh its own.
+    if len(labels) > 1 or knows[is_dense].any():
         return knows
     is_object = is_dense & (samples.labels > 0)
-    if not knows[is_dense].any():
-        is_object &= np.cumsum(is_object) <= _MOST_OTHER_OBJECTS
-    return knows | is_object
+    return knows | (is_object & (np.cumsum(is_object) <= _MOST_OTHER_OBJECTS))
 
 
 def _task(
