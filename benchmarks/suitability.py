@@ -33,6 +33,11 @@ def crops(name, blur=0):
             yield open_image(ndimage.gaussian_filter(part, (0, blur, blur)), spacing=spacing)
 
 
+def slices(name):
+    image = stack(name)
+    return (open_image(plane, spacing=image.spacing_nm["x"]) for plane in np.asarray(image)[::4])
+
+
 def pictures(name):
     return map(open_image, sorted((DATA / name / "images").iterdir())[:28])
 
@@ -50,6 +55,7 @@ def main():
             (em, f"epfl/test, in parts, blurred by {n} px", crops("epfl/test", n))
             for n in (1, 2, 5)
         ),
+        *((em, f"{n}, in slices", slices(n)) for n in ("epfl/train", "cdeep3m/train", "vnc")),
         *((retina, n, pictures(f"ridges/{n}")) for n in ("stare", "chase", "fives", "deepneurite")),
     ]
     print("| model | images | warned of | mismatch | processor seconds each |\n" + "|---" * 5 + "|")

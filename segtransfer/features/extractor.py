@@ -94,6 +94,8 @@ class FixedFilters:
     count: int
     alignment = 1
     grid: Shape | None = None
+    slicing_dependent: tuple[int, ...] = ()
+    """The features that differ between a stack and a single slice of it."""
 
     def __init__(self, pool: int) -> None:
         self.pool = pool

@@ -31,6 +31,11 @@ _TEXTURES = (
     *(f"above grey {level}" for level in _GREY_LEVELS),
 )
 _CLOSED_TEXTURES = ("grain", "fine slope", "membranes", "gaps", "brightest of three", "closed")
+# These look across slices, or show the noise that the averaging of thin slices takes away.
+_BY_SLICING = (
+    *("between slices", "of three", "solid"),
+    *("grain", "fine dark", "fine bright", "fine saddles", "lines"),
+)
 NAMES = (
     *(f"{texture}, {where}" for texture in _TEXTURES for where in ("within", "around")),
     *(f"{name}, {where}" for name in _CLOSED_TEXTURES for where in ("within", "around", "closed")),
@@ -45,6 +50,9 @@ NAMES = (
 
 class OrganelleFeatures(FixedFilters):
     count = len(NAMES)
+    slicing_dependent = tuple(
+        number for number, name in enumerate(NAMES) if any(word in name for word in _BY_SLICING)
+    )
 
     def halo(self, depth: float | None) -> Shape:
         reach = 18 if self.pool > 1 else 22  # the filters on pixels then reach over more points

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from segtransfer._types import Array
-from segtransfer.features.extractor import Extractors
+from segtransfer.features.extractor import Extractors, FixedFilters
 from segtransfer.io.images.image import Image
 from segtransfer.model.state import ModelState
 from segtransfer.preprocess.resampled import ResampledImage
@@ -20,11 +20,15 @@ from segtransfer.tiles.workers import single_threaded_blas
 
 logger = logging.getLogger(__name__)
 
-_PATCHES, _PATCH_SIDE, _EVERY = 8, 96, 7
+_PATCHES = 8
+_PATCH_SIDE = 96  # grid points
+_EVERY = 7  # of so many grid points, one is taken
 _PATCHES_OF_LINES = 3  # their filters reach so far that eight would cost as much as a photograph
 # In standard deviations. benchmarks/suitability.py shows the distances on either side of it.
 _LIMIT = 4.0
 _OTHER_SLICING = 2.0  # slices this much thicker or thinner mean another technique: half the limit
+_LIMIT_FOR_SLICES = 3.3  # for a slice against a stack, where fewer features can be compared
+_FEWEST_SLICES = 3  # of the working grid; a thinner stack is much like a slice
 _RIDGE = 0.01  # keeps a direction in which the model's images hardly vary from deciding alone
 
 
@@ -51,8 +55,17 @@ def mismatch(model: ModelState, image: Image) -> float | None:
     if not patches or not domains:
         return None
     aspect = calibration.aspect_for(image, resampled.statistics) if image.is_3d else None
+    part = filters.parts[0]
+    dependent = part.slicing_dependent if isinstance(part, FixedFilters) else ()
+    is_stack = resampled.shape[0] >= _FEWEST_SLICES
+
+    def relative_distance(domain: Domain) -> float:
+        if dependent and is_stack != (domain.calibration.aspect is not None):
+            return _distance(domain, patches, dependent) / _LIMIT_FOR_SLICES
+        return _distance(domain, patches) / _limit(domain, aspect)
+
     with single_threaded_blas():
-        return min(_distance(domain, patches) / _limit(domain, aspect) for domain in domains)
+        return min(map(relative_distance, domains))
 
 
 def _limit(domain: Domain, aspect: float | None) -> float:
@@ -60,10 +73,11 @@ def _limit(domain: Domain, aspect: float | None) -> float:
     return _LIMIT / 2 if max(ratio, 1 / ratio) > _OTHER_SLICING else _LIMIT
 
 
-def _distance(domain: Domain, patches: list[Array]) -> float:
+def _distance(domain: Domain, patches: list[Array], left_out: tuple[int, ...] = ()) -> float:
     """Return the Mahalanobis distance of the mean features, less what the patches' chance adds."""
     samples = np.concatenate(patches)
     used = np.flatnonzero((domain.deviation[: samples.shape[1]] > 0) & (samples.std(axis=0) > 1e-6))
+    used = np.setdiff1d(used, left_out).astype(int)
     if not len(used):
         return 0.0
     centre, scale = domain.mean[used], domain.deviation[used]
