@@ -52,7 +52,7 @@ def train(
             raise InputError("--mask says where dense labels count. Add --labels, or leave it out.")
         if recipe is None:
             raise InputError(f"No recipe was given. Add --recipe with {_RECIPES}.")
-    elif images or labels or mask:
+    elif images or labels or mask not in (None, [], ["all"]):
         raise InputError("A manifest names its own images, labels and masks. Leave those out.")
 
     from segtransfer.cli.session import session
@@ -75,7 +75,7 @@ def train(
             data = data or manifest.parent
             entries = read_manifest(manifest).entries(data, split)
             inputs += [file for e in entries for file in (e.image, e.labels, e.mask)]
-            settings |= {"split": split, "recipe": recipe, "opening": opening}
+            settings |= {"split": split, "recipe": recipe, "opening": opening, "mask": mask}
             fit = partial(training.train_from_manifest, manifest, data)
         with reserved(output, inputs, overwrite) as checked_output:
             model = fit(**settings)

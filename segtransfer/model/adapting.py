@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from segtransfer._errors import InputError
 from segtransfer._options import LearningOptions
+from segtransfer._types import Array
+from segtransfer._wording import Option
 from segtransfer.io.annotations.click_labels import UNNAMED
 from segtransfer.model.label_checks import with_checked_labels
 from segtransfer.model.state import ModelState
@@ -27,6 +30,8 @@ from segtransfer.samples.domain import Domain, Labelled
 from segtransfer.samples.points import compute_point_features
 
 logger = logging.getLogger(__name__)
+
+_LEAST_RANK = 0.7  # of an object among random points, by its score; the background has about 0.5
 
 
 def refitted(
@@ -104,22 +109,48 @@ def with_new_student(
     return replace(model, settings=replace(model.settings, threshold=None), student=student)
 
 
-def _with_reference_class_first(
-    start: ModelState, builder: DomainBuilder, names: Sequence[str], choices: Mapping[str, Any]
-) -> tuple[DomainBuilder, list[str]]:
-    """An unnamed reference shows the class whose clicks it scores highest, so that becomes 1."""
-    points, images = builder.points, builder.images
-    unclicked = replace(builder, points=Labelled.none(start.extractors.count))
+def check_synonym(
+    start: ModelState, builder: DomainBuilder, word: str, choices: Mapping[str, Any]
+) -> None:
+    """Refuse a new word for the model's only class if its clicks look like any other place."""
+    scores, everywhere = _reference_scores(start, builder, choices)
+    if np.mean(scores[:, None] > everywhere) < _LEAST_RANK:
+        raise InputError(
+            "All clicks are labelled %r, but they do not look like the model's class %r. Write "
+            "background or 0 for what is no object, and %r or 1 for what is. For a new class, "
+            "name both with %s.",
+            word,
+            *start.class_names * 2,
+            Option("classes"),
+        )
+
+
+def _reference_scores(
+    start: ModelState, builder: DomainBuilder, choices: Mapping[str, Any]
+) -> tuple[Array, Array]:
+    """Return the first class's scores before these marks teach: at them, and at random points."""
+    unclicked = replace(builder, points=Labelled.none(start.extractors.count), annotations=())
     alone = adapted(replace(start, student=None), unclicked, start.class_names, choices, {})[0]
     features = compute_point_features(
-        points,
+        builder.points,
         lambda number, frame: ResampledImage(
-            images[number], frame, start.recipe, alone.target.calibration
+            builder.images[number], frame, start.recipe, alone.target.calibration
         ),
         start.extractors,
         builder.progress,
     ).features
-    scores = np.nan_to_num(alone.classifier.score(alone.classifier.embed(features.T))[0], nan=-1)
+    at_marks, everywhere = (
+        alone.classifier.score(alone.classifier.embed(samples.T))[0]
+        for samples in (features, alone.target.unlabelled)
+    )
+    return np.nan_to_num(at_marks, nan=-1), everywhere
+
+
+def _with_reference_class_first(
+    start: ModelState, builder: DomainBuilder, names: Sequence[str], choices: Mapping[str, Any]
+) -> tuple[DomainBuilder, list[str]]:
+    """An unnamed reference shows the class whose clicks it scores highest, so that becomes 1."""
+    points, scores = builder.points, _reference_scores(start, builder, choices)[0]
     labels = np.setdiff1d(points.labels, [0]).tolist()
     best = max(labels, key=lambda label: scores[points.labels == label].mean(), default=1)
     logger.info(

@@ -6,22 +6,22 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias, Unpack
+from typing import Any, NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Progress
 from segtransfer._wording import Option
-from segtransfer.io.annotations.click_labels import UNNAMED, check_spelling
-from segtransfer.io.annotations.clicks import Clicks, read_clicks
+from segtransfer.io.annotations.click_labels import UNNAMED, check_spelling, is_new_word
+from segtransfer.io.annotations.clicks import Clicks, read_clicks, read_rows
 from segtransfer.io.annotations.label_values import parse_classes
 from segtransfer.io.annotations.labels import Labels, open_label_set, open_labels, read_scribbles
 from segtransfer.io.annotations.pairing import pair_files
 from segtransfer.io.annotations.windows import Windows, read_windows
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.names import files_in, folded
-from segtransfer.io.images.opening import ImageSource, Opening, open_image
+from segtransfer.io.images.opening import ImageSource, Opening, open_image, separate_images
 from segtransfer.io.images.registry import is_store
 from segtransfer.io.tables import is_table
 from segtransfer.preprocess.field_of_view import field_of_view_of
@@ -34,6 +34,17 @@ logger = logging.getLogger(__name__)
 Images: TypeAlias = ImageSource | Sequence[ImageSource]
 
 
+class Marks(NamedTuple):
+    """Clicks and scribbles with no features yet, and the names of all classes.
+
+    ``synonym`` is a new word that labels all the clicks, and was taken for the only class.
+    """
+
+    points: Labelled
+    names: tuple[str, ...]
+    synonym: str | None
+
+
 def open_images(sources: Images, **opening: Unpack[Opening]) -> list[Image]:
     """Open one image, or a list of them."""
     images = [image for source in _listed(sources) for image in _open_one(source, **opening)]
@@ -43,13 +54,13 @@ def open_images(sources: Images, **opening: Unpack[Opening]) -> list[Image]:
 
 
 def _open_one(source: Any, **opening: Unpack[Opening]) -> list[Image]:
-    """A folder is a stack, unless its files are photographs that cannot be slices."""
+    """A folder is a stack, unless its files do not continue each other as slices do."""
     is_folder = isinstance(source, str | os.PathLike) and _is_plain_folder(Path(source))
     if not is_folder or opening.get("axes") or len(files := files_in(Path(source))) < 2:
         return [open_image(source, **opening)]
     first = open_image(files[0])
     is_photograph = not first.is_3d and field_of_view_of(first, 0, in_margin=True) is not None
-    if not (is_photograph and first.is_rgb):
+    if not (is_photograph and first.is_rgb) and not separate_images(source):
         try:
             stack = open_image(source, **opening)
         except InputError:
@@ -169,8 +180,7 @@ def read_points(
     images: Sequence[Image],
     class_names: Sequence[str],
     feature_count: int,
-) -> tuple[Labelled, tuple[str, ...]]:
-    """Return the clicks and scribbles, with no features yet, and the names of all classes."""
+) -> Marks:
     parts, names = list[Labelled](), tuple(class_names)
 
     def add(table: Clicks, image: int, origin: int) -> None:
@@ -190,8 +200,11 @@ def read_points(
         names = table.class_names or names
         for number, image in enumerate(images):
             add(table.for_image(image), number, SCRIBBLE)
+    synonym = None
     if clicks is not None:
-        table = read_clicks(clicks, images, class_names=names)
+        table, rows = read_rows(clicks, list(images), names)
+        if len(names) == 1 and (table.labels == 1).all():
+            synonym = next((row.label for row in rows if is_new_word(row.label, names[0])), None)
         names = table.class_names or names
         for number, image in enumerate(images):
             add(table.for_image(image), number, CLICK)
@@ -199,7 +212,7 @@ def read_points(
     names = names or (UNNAMED,)
     names += tuple(f"class {n}" for n in range(len(names) + 1, points.labels.max(initial=0) + 1))
     features = np.broadcast_to(np.float32(0), (len(points), feature_count))
-    return replace(points, features=features), names
+    return Marks(replace(points, features=features), names, synonym)
 
 
 def _listed(sources: Any) -> list[Any]:

@@ -30,7 +30,7 @@ from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.jobs.record import Summary
-from segtransfer.model.adapting import adapted, refitted, with_new_student
+from segtransfer.model.adapting import adapted, check_synonym, refitted, with_new_student
 from segtransfer.model.combining import combined_domains, combined_names
 from segtransfer.model.earlier_windows import (
     ImageFinder,
@@ -155,13 +155,17 @@ class Model(ModelState):
         annotations, names = read_annotations(
             labels, mask, classes, images, self.class_names, progress
         )
-        points, names = read_points(clicks, scribbles, images, names, self.extractors.count)
+        points, names, synonym = read_points(
+            clicks, scribbles, images, names, self.extractors.count
+        )
         images = points.as_hints(self.with_hints(images))
         finder = ImageFinder(images, earlier_images, options)
         builder = DomainBuilder(
             images, self.recipe, self.extractors, points, annotations, chosen.seed, progress
         )
         settings = {"sharing": sharing, "threshold": threshold, "references": weighting}
+        if synonym:
+            check_synonym(self, builder, synonym, chosen.calibration)
         model, builder = adapted(self, builder, names, chosen.calibration, settings)
         note_choices(model, images)
         if learning.learn:

@@ -98,7 +98,7 @@ def train(
     annotations, names = read_annotations(labels, mask, classes, images, (), progress)
     sample = partial(_samples, images, loaded, chosen.calibration, progress)
     extractors = Extractors(tuple(one.fit(sample) for one in loaded.extractors()))
-    points, names = read_points(clicks, scribbles, images, names, extractors.count)
+    points, names, _ = read_points(clicks, scribbles, images, names, extractors.count)
     images = points.as_hints(images)
     whole = DomainBuilder(images, loaded, extractors, points, annotations, chosen.seed, progress)
     domains = _domains(whole, domain_per_image, chosen.calibration)
@@ -125,9 +125,10 @@ def train_from_manifest(
     split: str | None = None,
     recipe: Any = None,
     opening: Mapping[str, Any] | None = None,
+    mask: Any = None,
     **options: Any,
 ) -> Model:
-    """Train on a data set's files. ``opening`` overrides the manifest's options for images."""
+    """Train on a data set's files. ``opening`` and ``mask`` override what the manifest says."""
     manifest = read_manifest(path)
     entries = manifest.entries(data, split)
     recipe = recipe or manifest.recipe
@@ -142,7 +143,7 @@ def train_from_manifest(
         images,
         [entry.labels for entry in entries],
         recipe,
-        mask=masks if len(masks) == len(entries) else None,
+        mask=mask or (masks if len(masks) == len(entries) else None),
         credit=manifest.attribution(),
         **options,
     )

@@ -153,6 +153,9 @@ def draw_dense(
     weights = np.concatenate([weights for _, weights in parts])
     if is_rare and 0 < np.count_nonzero(pool.labels) < len(pool):
         weights = _favouring_look_alikes(pool, weights, extractors.darkness(pool.features))
+    # A class that is drawn in few of the images still needs a third of the samples.
+    for is_covered in (column > 0 for column in pool.covers.T if 0 < column.sum() < len(pool)):
+        weights[is_covered] *= max(weights[~is_covered].sum() / weights[is_covered].sum() / 2, 1)
     return _draw(pool, weights, recipe, random)
 
 

@@ -22,6 +22,7 @@ _ALIASES = {
     **dict.fromkeys((*BACKGROUND_NAMES, "false", "no"), 0),
     **dict.fromkeys(("foreground", "fg", "true", "yes"), 1),
 }
+_STEM = 4  # letters
 _NOT_AN_ANSWER = re.compile(r"#.*|n/?a|nan|null|none|[\W_]+")
 
 
@@ -83,6 +84,13 @@ def number_labels(rows: list[Row], known: Sequence[str]) -> tuple[list[int], tup
     if len(new) > 1 and 0 not in numbers.values():
         logger.warning("No click is background. If one class is, label it 'background' or 0.")
     return [numbers[folded(row.label)] for row in rows], tuple(names)
+
+
+def is_new_word(label: str, class_name: str) -> bool:
+    """Whether a label is a word, and no form of a class's name, as "mito" is of "mitochondria"."""
+    label, name = folded(label), folded(class_name)
+    is_form = label[:_STEM] in name or name[:_STEM] in label
+    return not (is_form or label in _ALIASES or parse_number(label) is not None)
 
 
 def check_spelling(name: str, where: str, others: Sequence[str] = ()) -> None:

@@ -104,3 +104,13 @@ def test_the_names_of_fijis_rois_are_checked_too(tmp_path):
     rois(path, "POLYGON", "mito 1", "mito cristae 1", "background")
     drawn = open_labels(path, IMAGE, classes="3=mito,7=mito cristae").read(whole((1, 40, 50)))
     assert drawn[0].diagonal()[[2, 12, 22]].tolist() == [1, 2, 0]
+
+
+def test_a_new_word_for_the_only_class_must_lie_on_its_objects(ridge_reference, ridge):
+    def adapt(label, word):
+        points = [(y, x, word) for y, x, _ in ridge.clicks(10, labels=(label,))]
+        return ridge_reference.adapt(ridge.pixels, points)
+
+    assert adapt(1, "Ader").class_names == ("Ader",)
+    with pytest.raises(InputError, match="labelled 'Hintergrund', but they do not look like"):
+        adapt(0, "Hintergrund")
