@@ -4,10 +4,17 @@ import math
 
 import numpy as np
 
-from segtransfer._grid import TileGrid, bounding_box, grow, intersect, shape_of, shifted
+from segtransfer._grid import (
+    TileGrid,
+    block_shape,
+    bounding_box,
+    grow,
+    intersect,
+    shape_of,
+    shifted,
+)
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io.images.image import Image
-from segtransfer.io.images.regions import block_shape
 from segtransfer.preprocess.sampling import grey_values
 
 _MOST_BYTES_AHEAD = 2**28

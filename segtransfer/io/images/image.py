@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._grid import TileGrid, whole
+from segtransfer._grid import TileGrid, block_shape, sample_regions, whole
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io.images.lazy import ForeignArray, LazyArray
-from segtransfer.io.images.regions import block_shape, sample_regions
 from segtransfer.io.images.stamps import array_stamp, backing_path, files_stamp
 from segtransfer.io.images.stored import Stored
 

@@ -13,11 +13,10 @@ import imagecodecs
 import numpy as np
 import tifffile
 
-from segtransfer._grid import TileGrid, overlap, shape_of, whole
+from segtransfer._grid import TileGrid, block_shape, overlap, shape_of, whole
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io import limits
 from segtransfer.io.images.raw import ScratchFile
-from segtransfer.io.images.regions import block_shape
 from segtransfer.io.images.stored import PROVENANCE_KEY
 from segtransfer.io.outputs.raster import WriteJob
 

@@ -10,12 +10,11 @@ import numpy as np
 from mrcfile.dtypes import HEADER_DTYPE
 
 from segtransfer._errors import InputError
-from segtransfer._grid import TileGrid
+from segtransfer._grid import TileGrid, block_shape
 from segtransfer._types import Array
 from segtransfer.io import limits
 from segtransfer.io.images.formats.mrc import IMOD_STAMP
 from segtransfer.io.images.geometry import MrcPlacing
-from segtransfer.io.images.regions import block_shape
 from segtransfer.io.images.stored import ASSUMED_KEY, PROVENANCE_KEY
 from segtransfer.io.outputs.raster import WriteJob
 
