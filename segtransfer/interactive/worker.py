@@ -51,36 +51,26 @@ class LatestWorker:
             return self.is_busy
 
 
-class _Notes(logging.Handler):
-    def __init__(self, take: Callable[[str], None]) -> None:
+class Notes(logging.Handler):
+    """Passes on this thread's messages, or if ``urgent`` those of any thread that cannot wait.
+
+    The notice of a download is one of those.
+    """
+
+    def __init__(self, take: Callable[[str], None], urgent: bool = False) -> None:
         super().__init__()
-        self._take, self._thread = take, threading.get_ident()
+        self._take, self._urgent, self._thread = take, urgent, threading.get_ident()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.thread == self._thread and not _is_urgent(record):
+        is_urgent = getattr(record, "at_once", False)
+        if is_urgent == self._urgent and (is_urgent or record.thread == self._thread):
             self._take(record.getMessage())
-
-
-class UrgentNotes(logging.Handler):
-    """Passes on, from any thread, what cannot wait for the result: the notice of a download."""
-
-    def __init__(self, take: Callable[[str], None]) -> None:
-        super().__init__()
-        self._take = take
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if _is_urgent(record):
-            self._take(record.getMessage())
-
-
-def _is_urgent(record: logging.LogRecord) -> bool:
-    return getattr(record, "at_once", False)
 
 
 @contextmanager
 def taking_notes(take: Callable[[str], None]) -> Iterator[None]:
     """Pass on each message that this thread logs, but for the urgent ones."""
-    handler, logger = _Notes(take), logging.getLogger("segtransfer")
+    handler, logger = Notes(take), logging.getLogger("segtransfer")
     logger.addHandler(handler)
     try:
         yield

@@ -8,7 +8,6 @@ The journal is one file outside the folders, and deleting it is the job's very l
 import hashlib
 import json
 import os
-import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -45,24 +44,20 @@ class Output:
             self.staged = self.path.with_name(f".partial-{self.path.name}") / self.path.name
 
     @contextmanager
-    def locked(self, patience: float) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Hold the lock, which the system drops on a kill. Afterwards only saved tiles remain."""
-        file, deadline = self.folder / "lock", time.monotonic() + patience
+        file = self.folder / "lock"
         lock = FileLock(file, blocking=False)
-        while True:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with suppress(Timeout):
-                lock.acquire()
-                if file.exists():  # otherwise it is the file that a finishing job has removed
-                    break
-                lock.release()
-            if time.monotonic() >= deadline:
-                raise InputError(
-                    f"Another job is writing {self.address or self.path}. Wait for it, or choose "
-                    f"another output. If no job is running on any computer, delete {file} and run "
-                    "again."
-                )
-            time.sleep(0.2)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with suppress(Timeout):
+            lock.acquire()
+        if not (lock.is_locked and file.exists()):  # a finishing job may have removed the file
+            lock.release()
+            raise InputError(
+                f"Another job is writing {self.address or self.path}. Wait for it, or choose "
+                f"another output. If no job is running on any computer, delete {file} and run "
+                "again."
+            )
         try:
             for folder in (self.scratch, self.staged.parent):
                 remove(folder)
@@ -96,19 +91,18 @@ class Staging:
 
     @contextmanager
     def open(
-        self, names: Collection[str] | None = None, *, is_shared: bool = False, patience: float = 0
+        self, names: Collection[str] | None = None, *, is_shared: bool = False
     ) -> Iterator[Self]:
         """Lock the outputs, and give those in ``names`` (by default all) a ``staged`` path each.
 
         With no output, ``scratch`` is temporary, and in the current folder if a cluster shares it.
-        ``patience`` is how many seconds to wait for another job.
         """
         due = {n: output for n, output in self.outputs.items() if names is None or n in names}
         self.staged = {name: output.staged for name, output in due.items()}
         try:
             with ExitStack() as stack:
                 for output in reversed(list(self.outputs.values())):
-                    stack.enter_context(output.locked(patience))
+                    stack.enter_context(output.locked())
                 own = self.left_by_killed_run()
                 for name, output in due.items():
                     if output.address is None:

@@ -44,6 +44,6 @@ def reserved(path: Path, inputs: Sequence[Any], overwrite: bool) -> Iterator[Cal
 
     check_destination(path, inputs=inputs, overwrite=True)
     check_model_name(path)
-    with Output(path).locked(patience=0):
+    with Output(path).locked():
         checked()
         yield checked

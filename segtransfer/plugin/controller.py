@@ -22,7 +22,7 @@ from segtransfer.interactive.proofreading import Proofreading
 from segtransfer.interactive.reference import Reference, file_reference
 from segtransfer.interactive.series import add_images, is_present, open_series
 from segtransfer.interactive.session import Session
-from segtransfer.interactive.worker import UrgentNotes
+from segtransfer.interactive.worker import Notes
 from segtransfer.plugin.annotator import Annotator, Mode
 from segtransfer.plugin.file_menu import OPEN_PANELS, LayerData, read_layers
 from segtransfer.plugin.layer_source import LayerSource, OpenedLayer, full_data, labels_of
@@ -75,7 +75,9 @@ class Controller:
         free_layers_in_canvas_context(viewer)
         if (logger := logging.getLogger("segtransfer")).level == logging.NOTSET:
             logger.setLevel(logging.INFO)  # the panel shows what a fit had to assume
-        self._urgent = UrgentNotes(lambda text: self.mailbox.post(partial(show_warning, text)))
+        self._urgent = Notes(
+            lambda text: self.mailbox.post(partial(show_warning, text)), urgent=True
+        )
         logger.addHandler(self._urgent)
 
     @property

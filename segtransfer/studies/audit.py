@@ -268,10 +268,6 @@ class StudyAnswers:
     in_view: Array
     has_density: bool
 
-    @property
-    def skipped(self) -> int:
-        return int(np.count_nonzero(self.truth < 0))
-
     def corrected(self, of_images: Array, label: int) -> Array:
         """Return each image's corrected fraction. ``of_images`` weighs those of one group."""
         weights = of_images / self.in_view

@@ -1,6 +1,7 @@
 """What all commands share: help, mistakes, notes, progress and start-up."""
 
 import logging
+import runpy
 import subprocess
 import sys
 import types
@@ -10,7 +11,6 @@ import pytest
 
 from segtransfer import __version__
 from segtransfer.cli import gui, progress
-from segtransfer.cli.reference import reference
 from segtransfer.cli.session import session
 from segtransfer.model.segmenter import Segmenter
 from segtransfer.tiles.workers import map_bounded, worker_count
@@ -81,6 +81,7 @@ def test_help_and_version(run):
 
 def test_the_reference_is_current():
     page = Path(__file__).parents[2] / "docs" / "commands.md"
+    reference = runpy.run_path(str(page.with_name("make_commands.py")))["reference"]
     assert page.read_text(encoding="utf-8") == reference(), "its first lines say how to renew it"
 
 

@@ -49,8 +49,6 @@ def write_image(
     path = Path(path)
     if kind not in _KINDS:
         raise ValueError(f"kind must be one of {_KINDS}, not {kind!r}")
-    if ome_zarr_version not in ("0.4", "0.5"):
-        raise InputError(f"OME-Zarr {ome_zarr_version} cannot be written. Choose 0.4 or 0.5.")
     raster = Raster.of(source, as_colours=kind == "rgb") if isinstance(source, Image) else source
     check_output(path, inputs=[source], overwrite=overwrite, shape=(raster.frames, *raster.shape))
     check_channels(path, 3 if kind == "rgb" else raster.channels)

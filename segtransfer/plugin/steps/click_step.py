@@ -97,7 +97,7 @@ class ClickStep(Step):
         self.threshold.setValue(50)
         self.threshold.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.threshold.setToolTip("Raising it shrinks the mask. It is saved with the model.")
-        self.automatic = button("Auto", lambda: self._choose(threshold=None), "The model's own")
+        self.automatic = button("Auto", lambda: self.choose(threshold=None), "The model's own")
         self.form.addRow(self._class_list)
         self.form.addRow(row(self.add_class, self.rename_class, self.recolour, self.delete_class))
         self.form.addRow(self.next)
@@ -113,8 +113,8 @@ class ClickStep(Step):
         self.form.addRow(self.scores)
         self.linked.activated.connect(lambda: self._link.follow(self.linked.value))
         self.slices.activated.connect(self._go_to_marks)
-        self.shown.activated.connect(lambda: self._choose(show=self.shown.value))
-        self.threshold.valueChanged.connect(lambda value: self._choose(threshold=value / 100))
+        self.shown.activated.connect(lambda: self.choose(show=self.shown.value))
+        self.threshold.valueChanged.connect(lambda value: self.choose(threshold=value / 100))
         self.truth.activated.connect(lambda: controller.changed())
         self._class_list.show_classes(["background", "foreground"])
 
@@ -185,10 +185,6 @@ class ClickStep(Step):
         self.annotator.placement.fly_to(
             next(p for p in points if tuple(p[:2]) == self.slices.value)
         )
-
-    def _choose(self, **choices: object) -> None:
-        if self.controller.annotator is not None:
-            self.controller.annotator.session.choose(**choices)
 
     def _recolour(self) -> None:
         workspace, label = self.annotator.session.workspace, self.annotator.label

@@ -73,6 +73,10 @@ class Step(QWidget):
             method(self.controller.annotator, *arguments)
         self.controller.changed()
 
+    def choose(self, **choices: object) -> None:
+        if self.controller.annotator is not None:
+            self.controller.annotator.session.choose(**choices)
+
     def start_with_model(
         self, name: str, work: Callable[[Model, Progress], Any], done: Callable[[Any], None]
     ) -> None:

@@ -85,7 +85,7 @@ class LearnStep(Step):
         )
         self.compare = switch("Before and after", self._toggle_comparison)
         self.discard = button("Discard", self._discard, "Go back to the model before learning")
-        self.comparison = ComparisonWindow(self, lambda: self._choose(is_comparing=False))
+        self.comparison = ComparisonWindow(self, lambda: self.choose(is_comparing=False))
         self.form.addRow(top := row(self.search, self.here))
         top.setStretch(0, 1)
         self.form.addRow(listing := row(self.windows, self.reopen))
@@ -190,12 +190,8 @@ class LearnStep(Step):
             self._learn(earlier_images=folders, skip_missing=True)
 
     def _toggle_comparison(self) -> None:
-        self._choose(is_comparing=not self.annotator.session.state.is_comparing)
+        self.choose(is_comparing=not self.annotator.session.state.is_comparing)
 
     def _discard(self) -> None:
         self.annotator.session.discard_learning()
         self.outcome.setText(_ABOUT_LEARNING)
-
-    def _choose(self, **choices: object) -> None:
-        if self.controller.annotator is not None:
-            self.controller.annotator.session.choose(**choices)
