@@ -33,7 +33,7 @@ from segtransfer.io.tables import Table
 from segtransfer.measuring.kinds import WHY_EMPTY
 from segtransfer.studies.likeness import unlike_scales, unlike_settings, unsuited
 from segtransfer.studies.records import Record
-from segtransfer.studies.results import columns_of
+from segtransfer.studies.results import columns_of, open_objects
 from segtransfer.studies.sample_sheet import likely_groups
 from segtransfer.studies.wording import MEANINGS, measure_label, number_text, shown_factor
 
@@ -102,7 +102,7 @@ def report_warnings(records: Sequence[Record]) -> list[str]:
     return unlike + unsuited(finished, likely_groups([record.sample for record in finished]))
 
 
-def write_report(path: Path, records: Sequence[Record], tables: Mapping[str, Table]) -> None:
+def write_report(path: Path, records: Sequence[Record], tables: Mapping[str, Path]) -> None:
     """Write the failures, the table of all measures, and the images that most need a look."""
     finished = [record for record in records if not record.has_failed]
     values = [record.values for record in finished]
@@ -168,13 +168,13 @@ def _link(name: str) -> str:
 
 
 def _histograms(
-    records: Sequence[Record], tables: Mapping[str, Table], labels: Mapping[str, str]
+    records: Sequence[Record], tables: Mapping[str, Path], labels: Mapping[str, str]
 ) -> Iterator[dict[str, Any]]:
     plotted: dict[str, list[Array]] = defaultdict(list)
     for record in records:
         found = _of_ridges(record, labels) if record.settings.ridges else None
         with suppress(InputError):  # an edited table may have text among its numbers
-            for title, pairs in found or _of_objects(record, tables[record.name]):
+            for title, pairs in found or _of_objects(record, open_objects(tables[record.name])):
                 plotted[title].append(pairs)
     for title, parts in plotted.items():
         pairs = np.concatenate(parts)

@@ -133,14 +133,19 @@ def open_objects(path: Path) -> Table:
     return read_table(path, ["id", "class"], "id,class,area_um2")
 
 
-def write_objects(path: Path, tables: Mapping[str, Table], records: Sequence[Record]) -> None:
+def object_columns(tables: Mapping[str, Path]) -> list[str]:
+    """One table is open at a time, since each holds its text."""
+    return list(dict.fromkeys(c for path in tables.values() for c in open_objects(path).columns))
+
+
+def write_objects(path: Path, tables: Mapping[str, Path], records: Sequence[Record]) -> None:
     """Join the images' tables, which are given by name, with any edits."""
-    found = dict.fromkeys(column for table in tables.values() for column in table.columns)
+    found = object_columns(tables)
     own = [column for column in columns_of(records)[0] if column not in found]
     columns = [column for column in found if column not in ("image", "name")]
 
     def rows_of(record: Record) -> Iterator[list[str]]:
-        table, name = tables[record.name], record.name
+        table, name = open_objects(tables[record.name]), record.name
         rows, end = table.rows(), [name, *(record.sample.get(key, "") for key in own)]
         if (header := table.columns) != columns:
             cells = (dict(zip(header, row, strict=True)) for row in rows)

@@ -14,7 +14,7 @@ from segtransfer._wording import Option
 from segtransfer.io.atomic import remove
 from segtransfer.io.faults import listed
 from segtransfer.io.images.geometry import parse_spacing
-from segtransfer.io.tables import Table, column_key, find_column
+from segtransfer.io.tables import column_key, find_column
 from segtransfer.jobs.record import digest
 from segtransfer.jobs.staging import Output, Staging
 from segtransfer.studies.corrections import follow_corrections, is_untouched
@@ -37,6 +37,7 @@ from segtransfer.studies.results import (
     columns_of,
     edited_sample,
     is_summary,
+    object_columns,
     open_objects,
     summary_rows,
     write_objects,
@@ -265,22 +266,25 @@ def _in_order(
 
 def _tables(
     folder: BatchFolder, records: Sequence[Record]
-) -> tuple[dict[str, Table], InputError | None]:
-    """Open the images' tables of objects, and give the reason if one of them cannot be."""
+) -> tuple[dict[str, Path], InputError | None]:
+    """Return the images' tables of objects, and give the reason if an edited one is none."""
     tables, fault = {}, None
     for record in (one for one in records if "table" in one.outputs and not one.has_failed):
+        path = folder.path / record.outputs["table"]
         try:
-            tables[record.name] = open_objects(folder.path / record.outputs["table"])
+            if folder.is_edited(record, "table"):
+                open_objects(path)
+            tables[record.name] = path
         except InputError as error:
             fault = InputError("%s Move it away, and it is made again.", error)
             record.error = f"Its objects are not in {COMBINED}. {fault}"
     return tables, fault
 
 
-def _add_sheet(records: Sequence[Record], sheet: Samples, tables: Mapping[str, Table]) -> None:
+def _add_sheet(records: Sequence[Record], sheet: Samples, tables: Mapping[str, Path]) -> None:
     """A column that is called like one of ours gets a prefix."""
     taken = {*OWN_COLUMNS, *columns_of(records)[1]}
-    taken |= {column for table in tables.values() for column in table.columns}
+    taken |= {*object_columns(tables)} if sheet else set()
     for record in records:
         cells = sheet.get(record.name, {}).items()
         row = {f"sample_{key}" if column_key(key) in taken else key: cell for key, cell in cells}
@@ -297,7 +301,7 @@ def _write(
     folder: BatchFolder,
     overview: Overview,
     records: Sequence[Record],
-    tables: Mapping[str, Table],
+    tables: Mapping[str, Path],
     overwrite: bool,
 ) -> None:
     """Write the tables and the report, except where a file of that name is the user's own."""

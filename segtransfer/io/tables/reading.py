@@ -88,7 +88,7 @@ class _Csv(Table):
         delimiter: str,
         quotes_text: bool,
     ) -> None:
-        super().__init__(str(path), header, self._split_lines, delimiter)
+        super().__init__(str(path), header, (), delimiter)
         self._opened, self._skipped, self._quotes_text = opened, skipped, quotes_text
 
     @contextmanager
@@ -98,7 +98,7 @@ class _Csv(Table):
                 file.readline()
             yield file
 
-    def _split_lines(self) -> Iterator[Record]:
+    def _records(self) -> Iterator[Record]:
         mark = self._separator
         bare_na = re.compile(rf"(?<![^{mark}])NA(?![^{mark}\n])")
         with self._body() as file:
@@ -141,7 +141,7 @@ class _Columns(Table):
         if not isinstance(source, Mapping) and any(source.index.names):
             source = source.reset_index(drop=set(source.index.names) <= set(source.columns))
         self._values = [values for _, values in source.items()]
-        super().__init__(title_of(source), list(map(str, source)), self._rows, ",")
+        super().__init__(title_of(source), list(map(str, source)), (), ",")
         self._lines = range(2, 2 + max(map(len, self._values), default=0))
 
     def _read(self, places: Sequence[int]) -> tuple[list[list[str]], Sequence[int]]:

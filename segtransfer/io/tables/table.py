@@ -3,7 +3,7 @@
 import logging
 import re
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from operator import itemgetter
@@ -40,13 +40,13 @@ class Table:
     """
 
     def __init__(
-        self, title: str, header: list[str], records: Callable[[], Iterable[Record]], delimiter: str
+        self, title: str, header: list[str], records: Iterable[Record], delimiter: str
     ) -> None:
         self.title, self.delimiter = title, delimiter
         self.header = [original_text(name.strip("\ufeff").strip()) for name in header]
         self.may_have_thousands = True
         self.repeats: list[int] = []
-        self._written, self._separator, self._records = list(self.header), delimiter, records
+        self._written, self._separator, self._stored = list(self.header), delimiter, records
         # A block of cells is one string, which takes a fifth of the memory.
         self._blocks: dict[str, list[str]] = {}
         self._lines: Sequence[int] | None = None
@@ -153,6 +153,9 @@ class Table:
             for blocks, at in zip(columns, places, strict=True):
                 blocks += ["\0".join(map(itemgetter(at), rows))] if rows else []
         return columns, lines
+
+    def _records(self) -> Iterable[Record]:
+        return self._stored
 
     def _data(self) -> Iterator[Record]:
         return data_rows(self._records(), self._written, self.title, self._separator)

@@ -66,7 +66,7 @@ def read_workbook(path: Path, wanted: Collection[str], example: str) -> Table:
                 f"{path}, row {number} has a formula that was never calculated. Open the workbook "
                 "in a spreadsheet, and save it."
             )
-    return Table(str(path), header, lambda: rows, "")
+    return Table(str(path), header, rows, "")
 
 
 def _sheets(path: Path) -> dict[str, list[Record]]:
