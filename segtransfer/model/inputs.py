@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -54,28 +53,22 @@ def open_images(sources: Images, **opening: Unpack[Opening]) -> list[Image]:
 
 
 def _open_one(source: Any, **opening: Unpack[Opening]) -> list[Image]:
-    """A folder is a stack, unless its files do not continue each other as slices do."""
-    is_folder = isinstance(source, str | os.PathLike) and _is_plain_folder(Path(source))
-    if not is_folder or opening.get("axes") or len(files := files_in(Path(source))) < 2:
+    """A folder is a stack, unless its files are photographs or do not continue each other."""
+    files = [] if opening.get("axes") else separate_images(source) or _photographs(source)
+    if not files:
         return [open_image(source, **opening)]
-    first = open_image(files[0])
-    is_photograph = not first.is_3d and field_of_view_of(first, 0, in_margin=True) is not None
-    if not (is_photograph and first.is_rgb) and not separate_images(source):
-        try:
-            stack = open_image(source, **opening)
-        except InputError:
-            shapes = Counter(open_image(file).shape for file in files)
-            if not (first.is_rgb or is_photograph or max(shapes.values()) <= len(files) / 2):
-                raise
-        else:
-            logger.info(
-                "%s is read as one stack (see %s). If they are separate images, list its files.",
-                stack.name,
-                Option("axes"),
-            )
-            return [stack]
     logger.info("%s is read as %d separate images.", Path(source).name, len(files))
     return [open_image(file, **opening) for file in files]
+
+
+def _photographs(source: Any) -> list[Path]:
+    """Photographs of one eye are as alike as slices are, but have a round field of view."""
+    is_folder = isinstance(source, str | os.PathLike) and _is_plain_folder(Path(source))
+    if not is_folder or len(files := files_in(Path(source))) < 2:
+        return []
+    first = open_image(files[0])
+    is_round = not first.is_3d and field_of_view_of(first, 0, in_margin=True) is not None
+    return files if is_round and first.is_rgb else []
 
 
 def one_per_image(sources: Any, images: Sequence[Image], what: str) -> list[Any]:

@@ -8,6 +8,7 @@ import tifffile
 from scipy import ndimage
 
 from segtransfer import InputError, evaluate, measure, open_image
+from segtransfer.model.inputs import open_images
 
 
 def tissue(depth_sigma):
@@ -31,6 +32,7 @@ def test_separate_pictures_are_no_stack_unless_the_axes_say_so(tmp_path, kind, n
     for source in (folder, folder / "*.tif"):
         with pytest.raises(InputError, match=r"separate images.*batch"):
             open_image(source)
+        assert [image.shape for image in open_images(source)] == [(200, 200)] * 6
     assert open_image(folder, axes="zyx").is_3d
 
 
