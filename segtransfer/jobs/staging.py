@@ -8,6 +8,7 @@ The journal is one file outside the folders, and deleting it is the job's very l
 import hashlib
 import json
 import os
+import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -44,20 +45,24 @@ class Output:
             self.staged = self.path.with_name(f".partial-{self.path.name}") / self.path.name
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, patience: float = 0) -> Iterator[None]:
         """Hold the lock, which the system drops on a kill. Afterwards only saved tiles remain."""
-        file = self.folder / "lock"
+        file, deadline = self.folder / "lock", time.monotonic() + patience
         lock = FileLock(file, blocking=False)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with suppress(Timeout):
-            lock.acquire()
-        if not (lock.is_locked and file.exists()):  # a finishing job may have removed the file
-            lock.release()
-            raise InputError(
-                f"Another job is writing {self.address or self.path}. Wait for it, or choose "
-                f"another output. If no job is running on any computer, delete {file} and run "
-                "again."
-            )
+        while True:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with suppress(Timeout):
+                lock.acquire()
+                if file.exists():  # otherwise it is the file that a finishing job has removed
+                    break
+                lock.release()
+            if time.monotonic() >= deadline:
+                raise InputError(
+                    f"Another job is writing {self.address or self.path}. Wait for it, or choose "
+                    f"another output. If no job is running on any computer, delete {file} and run "
+                    "again."
+                )
+            time.sleep(0.2)
         try:
             for folder in (self.scratch, self.staged.parent):
                 remove(folder)
