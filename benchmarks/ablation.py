@@ -264,7 +264,7 @@ def middle(grid, share):
 
 def mask_of(predictor, grid, region):
     blocks = CACHE.computed(
-        ("ablated features", grid.key, predictor.operator.digest),
+        ("ablated features", grid.key, predictor.operator.digest, repr(region)),
         lambda: list(grid.feature_blocks(predictor.operator, region)),
         lambda blocks: sum(block.features.table.nbytes for block in blocks),
     )
