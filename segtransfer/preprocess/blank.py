@@ -9,8 +9,9 @@ from segtransfer._types import Array
 from segtransfer.filters.gaussian import gaussian, gaussian_radius
 from segtransfer.filters.morphology import dilate, erode
 
-FLAT_RADIUS = 7
-_FILL_SIGMAS = (2.5, 8.0)
+FLAT_RADIUS = 7  # pixels; a smaller square of one value may be content
+_FILL_SIGMAS = (2.5, 8.0)  # a blank is filled closely at its rim, and then roughly
+_LEAST_WEIGHT = 0.01  # of valid pixels nearby, below which their mean is noise
 FILL_REACH = sum(map(gaussian_radius, _FILL_SIGMAS))
 
 
@@ -65,7 +66,7 @@ def fill_blanks(block: Array, valid: Array) -> Array:
     filled, known = np.where(valid, block, np.float32(0)), valid.astype(np.float32)
     for sigma in _FILL_SIGMAS:
         weight = gaussian(known, (0, sigma, sigma))
-        reached = (known == 0) & (weight > 0.01)
+        reached = (known == 0) & (weight > _LEAST_WEIGHT)
         filled[reached] = gaussian(filled, (0, sigma, sigma))[reached] / weight[reached]
         known[reached] = 1
     return filled

@@ -25,8 +25,10 @@ Sheaths = tuple[tuple[_Class, _Class], ...]
 SCALES = (0.2, 64.0)
 FINEST_SCALE = 0.5
 """Enlarging further shows nothing new, and costs the square of the factor."""
-_CLEAR_LINES = 0.3
-_MOST_MEASURED = 32
+_CLEAR_LINES = 0.3  # the darkness, of either sign, beyond which lines decide the polarity
+_MOST_MEASURED = 32  # images, whose median stands for all
+_SAME_CAMERA = 0.04  # of a field of view's diameter, by which its photographs differ
+_OTHER_WIDTH = (1.3, 1.8)  # ratios of lines' widths, between which chance ceases to explain one
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class Calibration:
         if not (self.diameter and statistics.field_of_view):
             return _beyond_chance(by_width)
         by_diameter = statistics.field_of_view.diameter / self.diameter
-        if abs(by_diameter - 1) < 0.04:  # the same camera
+        if abs(by_diameter - 1) < _SAME_CAMERA:
             return 1.0
         # Cameras differ in their angle of view, and eyes in their vessels: neither cue is exact.
         return by_diameter * math.sqrt(by_width / by_diameter)
@@ -189,7 +191,7 @@ def _first_scale(
 
 def _beyond_chance(ratio: float) -> float:
     """Fade a ratio of widths to 1 where images of one kind differ as much among themselves."""
-    trust = np.interp(abs(math.log(ratio)), [math.log(1.3), math.log(1.8)], [0, 1])
+    trust = np.interp(abs(math.log(ratio)), list(map(math.log, _OTHER_WIDTH)), [0, 1])
     return float(ratio**trust)
 
 

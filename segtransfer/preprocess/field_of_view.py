@@ -12,13 +12,24 @@ from segtransfer.filters.morphology import dilate, opening
 from segtransfer.filters.resample import axis_taps, resample
 from segtransfer.io.images.image import Image
 
-_THUMBNAIL_SIDE = 384
+_THUMBNAIL_SIDE = 384  # pixels; enough to place the rim
 _LARGEST_PHOTOGRAPH = 2**26  # pixels; finding a field of view reads the whole image
 _IN_VIEW = 0.97  # keeps clear of the blurred rim
 _RING = (6, 10)  # thumbnail pixels outside the rim, where outgrowing lines are sought
-_SECTORS = 12
+_SECTORS = 12  # of that ring, most of which they must cross
 _FAINTEST_LINE = 0.05  # of the disc's own contrast
 _ABOVE_NOISE = 4  # times the ring's median crest
+_OFF_PAGE = 0.25  # of the range, by which a photograph differs from the page around it
+_MOST_PRINT = 0.1  # of that page, which a caption may cover
+_STRAIGHT_EDGE = 0.9  # of the photograph's first and last row, which differs from the page
+# Levels run from 0 in the corners to 1 in the middle.
+_PLAIN_CORNER = 0.35  # the level that most of a corner stays below
+_LIT_MIDDLE = 0.2  # the level that nearly all of the middle is above
+_CUTS = np.linspace(0.04, 0.3, 14)  # the levels above the corners' at which a rim is sought
+_CUT_WIDTH = 0.03  # to either side of one
+_SHARP_RIM = 0.025  # the largest share of the pixels within that width
+_SHARES = (0.25, 0.97)  # of the picture, between which a field of view lies
+_CONVEX = 0.95  # the share of it that must be lit
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +100,7 @@ def _within_margin(thumbnail: Array) -> Array | None:
     if not np.isfinite(thumbnail).all():
         return None
     for page in dict.fromkeys((thumbnail[0, 0], thumbnail[-1, -1])):
-        differs = np.abs(thumbnail - page) > 0.25 * np.ptp(thumbnail)
+        differs = np.abs(thumbnail - page) > _OFF_PAGE * np.ptp(thumbnail)
         # A caption on the page covers little of a row, and the photograph's edge is blurred.
         rows, columns = (differs.mean(axis) for axis in (1, 0))
         ends = [np.flatnonzero(share > 0.5 * share.max()) for share in (rows, columns)]
@@ -100,8 +111,8 @@ def _within_margin(thumbnail: Array) -> Array | None:
         # A camera's own dark surround is no page: there the picture bulges out of any box.
         around = differs.size - inner.size
         rim = 2 * sum(inner.shape) + 4
-        is_page = differs.sum() - inner.sum() < rim + 0.1 * (around - rim)
-        if inner.size and is_page and inner[:: len(inner) - 1 or 1].mean() > 0.9:
+        is_page = differs.sum() - inner.sum() < rim + _MOST_PRINT * (around - rim)
+        if inner.size and is_page and inner[:: len(inner) - 1 or 1].mean() > _STRAIGHT_EDGE:
             share = find_field_of_view(thumbnail[box])
             if share is not None:
                 on_page = np.zeros(thumbnail.shape, np.float32)
@@ -130,17 +141,19 @@ def find_field_of_view(thumbnail: Array) -> Array | None:
     level = (thumbnail - surround) / contrast
     # Three corners must be plain; the fourth may hold a label.
     stray = np.sort(np.quantile((corners - surround) / contrast, 0.9, axis=1))[2]
-    if stray > 0.35 or np.quantile((middle - surround) / contrast, 0.02) < 0.2:
+    if stray > _PLAIN_CORNER or np.quantile((middle - surround) / contrast, 0.02) < _LIT_MIDDLE:
         return None
     # A sharp rim leaves a valley in the histogram, between the surround and the dimmest content.
-    cuts = max(stray, 0) + np.linspace(0.04, 0.3, 14)
-    below = np.searchsorted(np.sort(level, axis=None), [cuts - 0.03, cuts + 0.03]) / level.size
+    cuts = max(stray, 0) + _CUTS
+    ends = [cuts - _CUT_WIDTH, cuts + _CUT_WIDTH]
+    below = np.searchsorted(np.sort(level, axis=None), ends) / level.size
     valley = int(np.argmin(below[1] - below[0] + 0.01 * cuts))
     # The opening removes print, and the tab that some cameras put on the rim.
     lit = opening((level > cuts[valley])[None], (0, dy, dy), octagon=True)[0] > 0
     inside = _between_extremes(lit) & _between_extremes(lit.T).T
-    sharp = below[1, valley] - below[0, valley] < 0.025
-    if not (sharp and 0.25 < inside.mean() < 0.97 and lit.sum() > 0.95 * inside.sum()):
+    sharp = below[1, valley] - below[0, valley] < _SHARP_RIM
+    is_convex = lit.sum() > _CONVEX * inside.sum()
+    if not (sharp and is_convex and _SHARES[0] < inside.mean() < _SHARES[1]):
         return None
     return gaussian(inside[None], (0, 1.0, 1.0))[0]
 

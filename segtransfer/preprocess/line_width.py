@@ -17,7 +17,9 @@ from segtransfer.filters.resample import halve
 
 _SIGMAS = 2 ** (np.arange(12) / 2)
 _ORDERS = ((0, 1, 0), (0, 0, 1), *SECOND_ORDERS)
-_FEWEST_PIXELS = 64
+_FEWEST_PIXELS = 64  # at a scale, for it to count at all
+_ENOUGH_PIXELS = 2000  # for it to count in full
+_FAINTEST = 0.1  # the darkness, of either sign, below which no lines stand out
 
 
 class Lines(NamedTuple):
@@ -59,14 +61,14 @@ def measure_lines(patches: Iterable[Array], *, finest: bool = False) -> Lines:
     if not total.any():
         return Lines(None, 0.0, 0.0, texture)
     # At the coarsest scales, few pixels decide; a peak counts by how clear it is as well.
-    merit = signed**2 / np.maximum(total, 1e-30) * np.minimum(sums[:, 2] / 2000, 1)
+    merit = signed**2 / np.maximum(total, 1e-30) * np.minimum(sums[:, 2] / _ENOUGH_PIXELS, 1)
     peak = int(np.argmax(merit / _SIGMAS ** (2 * finest)))
     profile = np.pad(np.maximum(signed * np.sign(signed[peak]), 0), 1)
     while profile[peak + 1] < max(profile[peak], profile[peak + 2]):
         peak += 1 if profile[peak + 2] > profile[peak] else -1
     before, top, after = profile[peak : peak + 3]
     darkness = float(signed[peak] / total[peak])
-    if abs(darkness) < 0.1:
+    if abs(darkness) < _FAINTEST:
         return Lines(None, darkness, float(top), texture)
     shift = 0.5 * (after - before) / max(2 * top - before - after, 1e-30)
     return Lines(float(_SIGMAS[peak] * 2 ** (shift / 2)), darkness, float(top), texture)

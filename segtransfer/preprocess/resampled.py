@@ -37,6 +37,11 @@ from segtransfer.recipes.recipe import Recipe
 
 _VOXELS_PER_READ = 2**24
 _MANY_BLANKS = 0.1  # of an image; then most tiles have some
+_LEAST_SHOWN = 0.3  # of a working pixel's voxels, for it not to be blank
+_LINE_UNIT = 4  # times the root of the lines' energy is the unit of the grey values
+_TEXTURE_UNIT = 2.4  # times the texture is its least, or an image with no lines would be noise
+_TEXTURE_SIGMA = 1.4  # working pixels, at which that texture is taken
+_GUIDE_SIGMAS = (1.0, 0.8)  # before and after pooling, so that noise does not stop the clean-up
 
 
 class Pixels(NamedTuple):
@@ -96,9 +101,8 @@ class ResampledImage:
         unit = statistics.spread
         self.normalisation = normalisation_of(recipe)
         if self.normalisation.by_lines:
-            # The lines' own contrast; but an image with no lines must not have its noise amplified.
-            lines = statistics.lines
-            unit *= max(4 * math.sqrt(lines.energy), 2.4 * lines.texture_at(1.4 * self.scale))
+            texture = statistics.lines.texture_at(_TEXTURE_SIGMA * self.scale)
+            unit *= max(_LINE_UNIT * math.sqrt(statistics.lines.energy), _TEXTURE_UNIT * texture)
         self._gain = (1 if self.polarity == "dark" else -1) / unit
 
         aspect, resolution = calibration.aspect_for(image, statistics), recipe.resolution
@@ -200,15 +204,15 @@ class ResampledImage:
         self, operator: BlockOperator, region: Region, brighter: float = 0.0
     ) -> Iterator[FeatureBlock]:
         """Compute the features of a region, a few slices at a time, as if it were ``brighter``."""
-        fixed = operator.grid
+        fixed, (fine, coarse) = operator.grid, _GUIDE_SIGMAS
         for part in TileGrid(self.shape, fixed).overlapping(region) if fixed else [region]:
             outer = grow(part, operator.halo(self.depth), self.shape)
             outer = aligned(outer, (1, operator.alignment, operator.alignment), self.shape)
             block, valid, has_blanks = self.pixels(outer)
             block += brighter
-            guide, valid = gaussian(block[0], (0, 1.0, 1.0)), valid.astype(np.float32)
+            guide, valid = gaussian(block[0], (0, fine, fine)), valid.astype(np.float32)
             if self.pool > 1:
-                guide = gaussian(shrunk(guide, self.pool), (0, 0.8, 0.8))
+                guide = gaussian(shrunk(guide, self.pool), (0, coarse, coarse))
                 valid = shrunk(valid, self.pool)
             z = part[0].start
             for rows in operator.extract(block, relative(part, outer), self.depth):
@@ -363,7 +367,7 @@ class ResampledImage:
             has_blanks, share = True, resample((~blank).view(np.uint8), (z, y, x))
             values = np.where(blank, 0, np.clip(values, *np.array(limits, np.float32)))
             block[here] = resample(values, (z, y, x)) / np.maximum(share, np.float32(0.01))
-            valid[here] = share > 0.3
+            valid[here] = share > _LEAST_SHOWN
         block -= statistics.centre - offset
         block *= self._gain
         valid &= np.isfinite(block)

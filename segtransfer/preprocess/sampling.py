@@ -18,9 +18,15 @@ from segtransfer.preprocess.normalisation import Normalisation
 from segtransfer.preprocess.searching import find_content
 from segtransfer.preprocess.tissue import Tissue, has_structure, measure_tissue
 
-_BIN_NM, _BIN_WITHOUT_SPACING = 20.0, 4
-_MARGIN_BINS = 16
-_ENOUGH_TISSUE, _HARDLY_ANY = 0.7, 0.03  # shares of the sample
+_BIN_NM = 20.0  # at which membranes still show, and noise is averaged away
+_BIN_WITHOUT_SPACING = 4  # pixels
+_MARGIN_BINS = 16  # around rare content, so that its plain surroundings can be told
+_ENOUGH_CONTENT = 0.75  # of the patches that are wanted; until then, further ones are read
+_ENOUGH_TISSUE = 0.7  # of the sample; with less, a larger one is read
+_HARDLY_ANY = 0.03  # of the sample; with less content, that is searched for
+_NATURAL = 0.15  # of the pixels outside flat parts have a value, if that is no padding
+_DRAWING = 0.9  # of them have such values in a drawing
+_IN_DRAWING = 0.005  # of a drawing's pixels have a value, if that is one of its colours
 _SATURATED_RIM = 0.3  # of the pixels beside a flat part have its value, if that is saturation
 
 
@@ -117,7 +123,7 @@ class Sampler:
             patches.append(patch[0])
             flats.append(flat[0])
             content += 1 - np.mean(flat | missing)
-            if content > 0.75 * wanted:
+            if content > _ENOUGH_CONTENT * wanted:
                 break
         natural = _natural_values(patches, flats)
         if rules.spares_tissue:
@@ -179,10 +185,10 @@ def _natural_values(patches: list[Array], flats: list[Array]) -> tuple[float, ..
     if len(textured) < 0.01 * sum(patch.size for patch in patches) and len(textured) < 1000:
         textured = finite_values(patches)
     values, counts = np.unique(textured, return_counts=True)
-    common = values[counts > 0.15 * len(textured)]
-    if counts[np.isin(values, common)].sum() > 0.9 * len(textured):  # a drawing: all flats count
+    common = values[counts > _NATURAL * len(textured)]
+    if counts[np.isin(values, common)].sum() > _DRAWING * len(textured):  # all flats count
         values, counts = np.unique(finite_values(patches), return_counts=True)
-        common = values[counts > 0.005 * counts.sum()]
+        common = values[counts > _IN_DRAWING * counts.sum()]
     if len(values) < 2 or not len(common):
         return ()
     # Where the background is cut off, the other end of the range is saturation, as in a soma.

@@ -11,9 +11,11 @@ from segtransfer._grid import TileGrid, relative, shape_of, spread_order
 from segtransfer._types import Array, Region, Shape
 from segtransfer.io.images.image import Image
 
-_SIDE = 192
-_MOST_SCANNED_VOXELS = 2**30
-_MOST_SEEDS, _MOST_PLACES, _MOST_TRIED = 8, 64, 400
+_SIDE = 192  # of a patch, in pixels
+_MOST_SCANNED_VOXELS = 2**30  # in each way of searching, which bounds the wait
+_MOST_SEEDS = 8  # patches with content, around which more are sought
+_MOST_PLACES = 64  # enough for an image's statistics
+_MOST_TRIED = 400  # patches around the seeds, or in one hint
 
 
 def find_content(

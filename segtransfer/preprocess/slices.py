@@ -10,8 +10,9 @@ from segtransfer._types import Array
 from segtransfer.preprocess.blank import blank_voxels
 from segtransfer.preprocess.sampling import Sample, Sampler, in_rows
 
-_PAIRS = 8
+_PAIRS = 8  # of slices, which stand for the stack
 _MOST_SHIFT = 48  # pixels
+_CLEAR_FIT = 1.15  # times the likeness with no shift; a smaller gain is chance
 
 
 def slice_pairs(sampler: Sampler, sample: Sample, limits: tuple[float, float]) -> Iterator[Array]:
@@ -56,5 +57,5 @@ def measure_jump(pairs: list[Array]) -> float:
         y, x = np.meshgrid(*(np.fft.fftfreq(n, 1 / n) for n in likeness.shape), indexing="ij")
         distance = np.hypot(y, x)
         best = np.argmax(np.where(distance <= _MOST_SHIFT, likeness, -np.inf))
-        jumps.append(distance.flat[best] * (likeness.flat[best] > 1.15 * likeness[0, 0]))
+        jumps.append(distance.flat[best] * (likeness.flat[best] > _CLEAR_FIT * likeness[0, 0]))
     return float(np.median(jumps)) if len(jumps) > 1 else 0.0

@@ -14,6 +14,8 @@ from segtransfer.preprocess.sampling import Sampler, finite_values
 from segtransfer.preprocess.slices import measure_aspect, measure_jump, slice_pairs
 from segtransfer.preprocess.tissue import Tissue
 
+_HOT = 1e-4  # the share of the pixels at either end of the range that may be hot or dead
+
 
 @dataclass(frozen=True, eq=False)
 class ImageStatistics:
@@ -87,7 +89,7 @@ def _measure(sampler: Sampler, rules: Normalisation) -> ImageStatistics:
     if len(values) == 0:
         lines = measure_lines([])
         return ImageStatistics(sampler.channel, sampler.view, lines, padding=sample.padding)
-    low, high = map(float, np.quantile(values, [1e-4, 1 - 1e-4]))
+    low, high = map(float, np.quantile(values, [_HOT, 1 - _HOT]))
     margin = (high - low) / 4 or abs(high) or 1.0
     limits = (low - margin, high + margin)
     centre, spread = float(values.mean(dtype=float)), float(values.std(dtype=float)) or margin

@@ -12,10 +12,12 @@ from segtransfer.filters.morphology import dilate, erode, opening
 from segtransfer.preprocess.blank import blank_voxels
 from segtransfer.preprocess.info_bar import in_rows
 
-# Lengths are in bins. A smaller window will do where its grey value is foreign to the tissue.
-_RADIUS, _FOREIGN_RADIUS = 14, 3
+_RADIUS = 14  # bins; a smaller plain window may lie within a cell
+_FOREIGN_RADIUS = 3  # bins; enough where the window's grey value is foreign to the tissue
 _BLUR = gaussian_radius(1.0)
-_BLOCK = 8
+_BLOCK = 8  # bins a side, in which structure is told from noise
+_FAINT = 0.3  # of the slope of the clearest blocks; fainter ones do not describe the tissue
+_LEVEL_MARGIN = 0.3  # of the tissue's range of grey values, beyond which one is foreign
 _QUIET = 0.55  # of the tissue's median slope
 _BY_CHANCE = 0.015  # fewer of the blocks than this may seem structured in pure noise
 _SLOPE_OF_NOISE = 0.246  # per median difference between pixels of white noise, in bins of one
@@ -125,10 +127,10 @@ def measure_tissue(patches: Sequence[Array], bin: int) -> Tissue | None:
     pixels = sum(np.count_nonzero(np.isfinite(patch)) for patch in patches)
     if len(blocks) < max(8, _BY_CHANCE * pixels / (_BLOCK * bin) ** 2):
         return None
-    slopes, lows, highs = blocks[blocks[:, 0] > 0.3 * np.quantile(blocks[:, 0], 0.9)].T
+    slopes, lows, highs = blocks[blocks[:, 0] > _FAINT * np.quantile(blocks[:, 0], 0.9)].T
     # Quantiles, since a few blocks lie across the rim of a grid bar or of the resin.
     low, high = np.quantile(lows, 0.1), np.quantile(highs, 0.9)
-    margin = 0.3 * (high - low)
+    margin = _LEVEL_MARGIN * (high - low)
     return Tissue(
         bin, _QUIET * float(np.median(slopes)), (float(low - margin), float(high + margin))
     )
