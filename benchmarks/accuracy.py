@@ -1,34 +1,48 @@
-"""Score the product and its baselines by the protocol, with simulated clicks.
+"""Score the product and its baselines by the protocol, with simulated clicks and windows.
 
-    python benchmarks/accuracy.py [--methods transfer forest] [--targets epfl] [--seeds 5]
+    python benchmarks/accuracy.py [QUESTION] [--only epfl] [--seeds 5] [--development] [--plot PNG]
 
-Scores gather in results/accuracy.json, so methods can be run one at a time. With --development they
-are taken on the images that the clicks come from: choose settings that way, never on the test part.
+pairs       From each reference to its target, beside the baselines. This is the default.
+learning    40 clicks, then ``adapt --learn``, then 20 more clicks.
+structures  That recipe with no reference: 40 clicks, and learning from twelve windows.
+corrective  Clicks on the mask's errors.
+transfer    Clicks and windows on EPFL with and without a reference, beside the forest.
+
+With --development the images that the clicks come from are scored: choose settings that way, never
+on the test part. Each run has one core. Scores gather in results/, so that the rows can be run one
+at a time or side by side.
 """
 
 import argparse
 import json
 import logging
-import sys
+import resource
+import time
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import forest
 import numpy as np
-from accuracy_report import write_report
-from protocol import PAIRS, guided, part, whole
+from accuracy_report import PLOTS, SOURCES, pair_title, print_table
+from commands import RESULTS
+from filelock import FileLock
+from protocol import PAIRS, corrective, guided, part, score, whole
 
-from segtransfer import train
+from segtransfer import load_model, train
 from segtransfer._cache import CACHE
 from segtransfer.interactive.preview import Previewer
 from segtransfer.recipes.recipe import load_recipe
+from segtransfer.tiles.workers import default_workers
 
 COUNTS = (10, 20, 40, 80)
 METHODS = [
     *("transfer", "reference-only", "target-only", "pooled", "forest"),
     *("shuffled reference", "10 % wrong clicks", "random clicks", "the paper's features"),
 ]
+WITHOUT_REFERENCE = ("epfl", "cardiac_fib", "platelet", "myelin_sem", "vessmap", "vessels_3d")
+STRUCTURES = ("epfl", "cdeep3m", "myelin_sem", "platelet")
+LEAST_DEPTHS = {"careful": 6, "fussy": 0}  # of an error that is clicked, in pixels
 
 
 @cache
@@ -41,6 +55,13 @@ def reference_model(name, features=None):
     return train(data.images, data.truths, recipe, mask=data.masks)
 
 
+def learnt_reference(name):
+    if not (path := RESULTS / f"{name}-learnt.model").exists():
+        data = part(name)
+        train(data.images, data.truths, data.recipe, mask=data.masks, learn=True).save(path)
+    return load_model(path)
+
+
 def shuffled(model, seed):
     """Return the reference with its labels in random order, to adapt from."""
     domain = model.domains[0]
@@ -49,19 +70,28 @@ def shuffled(model, seed):
     return replace(model, domains=(domain,))
 
 
+def fitter(reference, pool, **options):
+    """Return what fits clicks on a part's images, from a reference or without one."""
+    if reference is None:
+        return lambda clicks: train(pool.images, clicks=clicks, recipe=pool.recipe)
+    return partial(reference.adapt, pool.images, **options)
+
+
+def with_windows(model, pool, seed, learn):
+    windows = model.suggest_windows(pool.images, 12, seed=seed)
+    labels = [truth.astype(np.uint8) for truth in pool.truths]
+    return model.adapt(pool.images, labels=labels, mask=windows, learn=learn, seed=seed)
+
+
 def models(method, source, pool, counts, seed):
     """Yield ``(clicks, model)``. Each method is guided by its own suggestions."""
     reference = reference_model(source, "paper" if method == "the paper's features" else None)
     if method == "shuffled reference":
         reference = shuffled(reference, seed)
-
-    def fit(clicks):
-        if method == "target-only":
-            return train(pool.images, clicks=clicks, recipe=pool.recipe)
-        return reference.adapt(pool.images, clicks, sharing=1.0 if method == "pooled" else None)
-
+    sharing = 1.0 if method == "pooled" else None
+    fit = fitter(None if method == "target-only" else reference, pool, sharing=sharing)
     if method == "reference-only":
-        yield from [(0, reference.adapt(pool.images))] if seed == 0 else []
+        yield 0, reference.adapt(pool.images)
     elif method == "random clicks":
         places = pool.random_clicks(40, np.random.default_rng(seed))
         yield 40, fit(pool.as_clicks(places, pool.labels_at(places)))
@@ -70,23 +100,23 @@ def models(method, source, pool, counts, seed):
         yield from guided(fit, pool, counts, seed, 0.1 * (method == "10 % wrong clicks"))
 
 
-def measure_pair(method, source, target, split, counts, seeds):
+@lru_cache(maxsize=1)
+def viewers(target, split):
+    """A previewer gives exactly the mask that is written, and keeps features between models."""
+    return [Previewer(image) for image in part(target, split).images]
+
+
+def pair(method, source, target, counts, split, seed):
     """Return the scores by click count, and for the product its calibration error."""
+    if method == "forest":
+        return {str(n): found for n, found in forest.guided_scores(target, split, counts, seed)}
     scored, found = part(target, split), {}
-    # A previewer gives exactly the mask that is written, and keeps features from model to model.
-    viewers = [Previewer(image) for image in scored.images]
-    for seed in range(seeds):
-        if method == "forest":
-            for count, score in forest.guided_scores(target, split, counts, seed):
-                found.setdefault(str(count), []).append(score)
-            continue
-        for count, model in models(method, source, part(target), counts, seed):
-            layers = ("mask", "scores") if (method, count) == ("transfer", 40) else ("mask",)
-            views = [viewer.view(model, whole(viewer.image), layers=layers) for viewer in viewers]
-            found.setdefault(str(count), []).append(scored.score(v["mask"] > 0 for v in views))
-            if "scores" in layers:
-                found.setdefault("calibration", []).append(calibration_error(views, scored))
-    forest.forget()
+    for count, model in models(method, source, part(target), counts, seed):
+        layers = ("mask", "scores") if (method, count) == ("transfer", 40) else ("mask",)
+        views = [one.view(model, whole(one.image), layers=layers) for one in viewers(target, split)]
+        found[str(count)] = scored.score(view["mask"] > 0 for view in views)
+        if "scores" in layers:
+            found["calibration"] = calibration_error(views, scored)
     return found
 
 
@@ -101,33 +131,128 @@ def calibration_error(views, scored):
     return float(np.abs(gaps).sum() / total)
 
 
+def learning(source, target, split, seed):
+    pool, scored = part(target), part(target, split)
+    _, instant = next(guided(fitter(source and learnt_reference(source), pool), pool, [40], seed))
+    start = time.perf_counter()
+    learnt = further = instant.adapt(pool.images, learn=True, seed=seed)
+    seconds = time.perf_counter() - start
+    for _ in range(2):
+        asked = further.suggest(pool.images, 10, seed=seed)
+        further = further.adapt(pool.images, asked.answered(pool.labels_at(pool.as_places(asked))))
+    steps = {"instant": instant, "learnt": learnt, "20 more clicks": further}
+    found = {step: score(model, scored) for step, model in steps.items()}
+    return found | {"network kept": float(learnt.describe()["learnt"]), "seconds": seconds}
+
+
+def structures(name, learn, split, seed):
+    pool, scored = part(name), part(name, split)
+    _, model = next(
+        guided(
+            lambda clicks: train(pool.images, None, "structures", clicks=clicks), pool, [40], seed
+        )
+    )
+    if not learn:
+        return {"40 clicks": score(model, scored)}
+    start = time.process_time()
+    model = with_windows(model, pool, seed, learn=True)
+    seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    model.save(RESULTS / f"{name}-windows-{seed}.model")
+    return {"twelve windows": score(model, scored), "seconds": seconds, "GiB": peak / 2**20}
+
+
+def clicks_on_errors(least_depth, split, seed):
+    """The clicked stack is scored, whatever the split."""
+    pool = part("epfl")
+    models = corrective(fitter(None, pool), pool, seed, least_depth)
+    scores = [score(model, pool) for model in models]
+    rounds = {f"round {number}": value for number, value in enumerate(scores)}
+    return rounds | {"largest loss": max(-np.diff(scores).min(), 0)}
+
+
+def transfer(source, split, seed):
+    """As in everyday use, the stack that gets the clicks is the one that is segmented."""
+    pool, reference = part("epfl", split), source and reference_model(source)
+    models = dict(guided(fitter(reference, pool), pool, (10, 20, 40), seed))
+    corrected = with_windows(models[40], pool, seed, learn=False)
+    scores = {"0": score(reference.adapt(pool.images), pool)} if reference else {}
+    scores |= {str(count): score(model, pool) for count, model in models.items()}
+    scores["windows"] = score(corrected, pool)
+    if reference:
+        return scores
+    clicks = {str(n): pool.as_places(model.clicks(pool.images)) for n, model in models.items()}
+    clicks["windows"] = corrected.target.labelled.places[:, [0, 2, 3, 4]]
+    same = {key: forest.score_of("epfl", split, places, seed) for key, places in clicks.items()}
+    return scores | {f"forest {key}": value for key, value in same.items()}
+
+
+def questions(counts):
+    """Return each question's rows by title. A row takes the split to score and a seed."""
+    learnt_pairs = [*PAIRS, *((None, name) for name in WITHOUT_REFERENCE)]
+    return {
+        "pairs": {
+            pair_title(source, target, method): partial(pair, method, source, target, counts)
+            for method in METHODS
+            for source, target in PAIRS
+        },
+        "learning": {
+            f"{source or 'no reference'} to {target}": partial(learning, source, target)
+            for source, target in learnt_pairs
+        },
+        "structures": {
+            f"{name}, {'learnt' if learn else 'instant'}": partial(structures, name, learn)
+            for learn in (False, True)
+            for name in STRUCTURES
+        },
+        "corrective": {
+            user: partial(clicks_on_errors, depth) for user, depth in LEAST_DEPTHS.items()
+        },
+        "transfer": {title: partial(transfer, source) for title, source in SOURCES.items()},
+    }
+
+
+def record(path, title, runs):
+    """Replace a row's scores, and return those of all rows."""
+    with FileLock(path.with_suffix(".lock")):
+        results = (json.loads(path.read_text()) if path.exists() else {}) | {title: runs}
+        path.write_text(json.dumps(results, indent=1))
+    return results
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--methods", nargs="*", default=METHODS, choices=METHODS, metavar="NAME")
-    parser.add_argument("--targets", nargs="+", default=[target for _, target in PAIRS])
-    parser.add_argument("--counts", nargs="+", type=int, default=COUNTS)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("question", nargs="?", default="pairs", choices=questions(COUNTS))
+    parser.add_argument("--only", nargs="+", default=[], help="words that a row's title must have")
+    parser.add_argument(
+        "--counts", nargs="+", type=int, default=COUNTS, help="of the pairs' clicks"
+    )
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--development", action="store_true")
+    parser.add_argument("--plot", type=Path, help="a figure of the pairs, or of transfer")
     options = parser.parse_args()
-    CACHE.resize(10 * 2**30)  # every method samples the same images
+    rows = questions(options.counts)[options.question]
+    if not (titles := [title for title in rows if all(word in title for word in options.only)]):
+        parser.error(f"No row has those words. The rows are: {'; '.join(rows)}.")
+    if options.plot and options.question not in PLOTS:
+        parser.error(f"Only {' and '.join(PLOTS)} have a figure.")
+    if options.development and options.question == "transfer":
+        parser.error("transfer needs both of EPFL's stacks, so it has no development form.")
     logging.disable(logging.WARNING)
-    path = Path("results", "development.json" if options.development else "accuracy.json")
-    path.parent.mkdir(exist_ok=True)
-    results = json.loads(path.read_text()) if path.exists() else {}
-    for method in options.methods:
-        done = {}
-        for source, target in (pair for pair in PAIRS if pair[1] in options.targets):
-            key = target if method in ("forest", "target-only") else (source, target)
-            if key not in done:
-                split = None if options.development else "test"
-                done[key] = measure_pair(
-                    method, source, target, split, options.counts, options.seeds
-                )
-            results.setdefault(f"{source} to {target}", {})[method] = done[key]
-            path.write_text(json.dumps(results, indent=1))
-            means = {count: round(float(np.mean(s)), 3) for count, s in done[key].items()}
-            print(f"{source} to {target}, {method}: {means}", file=sys.stderr, flush=True)
-    write_report(results, path.with_suffix(".png"))
+    if options.question != "structures":  # whose memory is measured
+        CACHE.resize(3 * 2**30)
+    RESULTS.mkdir(exist_ok=True)
+    split = None if options.development else "test"
+    path = RESULTS / f"{options.question}-{split or 'development'}.json"
+    for title in titles:
+        with default_workers(1):
+            results = record(path, title, [rows[title](split, n) for n in range(options.seeds)])
+        forest.forget()
+        print(f"Done: {title}", flush=True)
+    print_table({title: results[title] for title in rows if title in results})
+    if options.plot:
+        PLOTS[options.question](results).savefig(options.plot, dpi=110)
 
 
 if __name__ == "__main__":

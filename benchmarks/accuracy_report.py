@@ -1,44 +1,48 @@
-"""The tables and the plot of the accuracy benchmark."""
+"""The table and the figures of the accuracy benchmark. A row's runs have one entry per seed."""
 
 import numpy as np
 from matplotlib.figure import Figure
+from protocol import PAIRS
 
 CURVES = {"transfer": "C3", "pooled": "C1", "target-only": "C0", "forest": "C2"}
+# Clicks go to EPFL's test stack, whose other stack is then the same microscope's.
+SOURCES = {"none": None, "another microscope": "vnc", "the same microscope": "epfl"}
 
 
-def write_report(results, figure_path):
-    rows = [("reference-only", "0")]
-    rows += [(method, count) for count in ("20", "40", "80") for method in CURVES]
-    methods = dict.fromkeys(method for pair in results.values() for method in pair)
-    rows += [(method, "40") for method in methods if method not in (*CURVES, "reference-only")]
-    print("| method | clicks | " + " | ".join(results) + " |\n" + "|---" * (len(results) + 2) + "|")
-    for method, count in [*rows, ("transfer", "calibration")]:
-        cells = [_spread(pair.get(method, {}).get(count)) for pair in results.values()]
-        if any(cells):
-            print(f"| {method} | {count} | " + " | ".join(cells) + " |")
-    _plot(results).savefig(figure_path, dpi=90)
+def pair_title(source, target, method):
+    """Methods that use no reference have one row for each target."""
+    start = "no reference" if method in ("forest", "target-only") else source
+    return f"{start} to {target}, {method}"
 
 
-def _spread(scores):
-    if not scores:
-        return ""
-    return f"{np.mean(scores):.3f}" + (f" ± {np.std(scores, ddof=1):.3f}" if scores[1:] else "")
+def means(runs):
+    """Return the mean and the standard deviation of each score."""
+    columns = {key: [run[key] for run in runs] for key in (runs[0] if runs else ())}
+    return {key: (np.mean(v), np.std(v, ddof=len(v) > 1)) for key, v in columns.items()}
 
 
-def _plot(results):
+def print_table(results):
+    keys = list(dict.fromkeys(key for runs in results.values() for key in runs[0]))
+    print(f"| | seeds | {' | '.join(keys)} |\n{'|---' * (len(keys) + 2)}|")
+    for title, runs in results.items():
+        form = "{:.3f} ± {:.3f}" if len(runs) > 1 else "{:.3f}"
+        cells = {key: form.format(*figures) for key, figures in means(runs).items()}
+        print(f"| {title} | {len(runs)} | {' | '.join(cells.get(key, '') for key in keys)} |")
+
+
+def plot_pairs(results):
     figure = Figure(figsize=(11, 6.2), layout="constrained")
     panels = figure.subplots(2, 3, sharex=True, sharey=True).ravel()
-    for panel, (pair, methods) in zip(panels, results.items(), strict=False):
+    for panel, (source, target) in zip(panels, PAIRS, strict=True):
         for method, colour in CURVES.items():
-            curve = {int(n): s for n, s in methods.get(method, {}).items() if n.isdigit()}
-            means, deviations = ([f(s) for s in curve.values()] for f in (np.mean, np.std))
-            layer = 3 if method == "transfer" else 2
-            panel.errorbar(list(curve), means, deviations, fmt="o-", color=colour, zorder=layer,
-                           capsize=3, markersize=4, label=method)  # fmt: skip
-        if "reference-only" in methods:
-            level = methods["reference-only"]["0"][0]
-            panel.axhline(level, color="grey", linestyle="--", label="reference-only")
-        panel.set(title=pair, xscale="log", ylim=(0, 0.9))
+            found = means(results.get(pair_title(source, target, method)))
+            counts = [int(key) for key in found if key.isdigit()]
+            middle, spread = ([found[str(count)][n] for count in counts] for n in (0, 1))
+            style = {"capsize": 3, "markersize": 4, "zorder": 3 if method == "transfer" else 2}
+            panel.errorbar(counts, middle, spread, fmt="o-", color=colour, label=method, **style)
+        if found := means(results.get(pair_title(source, target, "reference-only"))):
+            panel.axhline(found["0"][0], color="grey", linestyle="--", label="reference-only")
+        panel.set(title=f"{source} to {target}", xscale="log", ylim=(0, 0.9))
         panel.set_xticks([10, 20, 40, 80], ["10", "20", "40", "80"])
         panel.minorticks_off()
         panel.grid(alpha=0.3)
@@ -47,3 +51,22 @@ def _plot(results):
     figure.supxlabel("simulated guided clicks", fontsize="medium")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
     return figure
+
+
+def plot_transfer(results):
+    steps, figure = ["0", "10", "20", "40", "windows"], Figure((6.4, 4.2), layout="constrained")
+    axes = figure.subplots()
+    lines = [(f"reference: {title}", title, "") for title in SOURCES]
+    for label, title, prefix in [*lines, ("forest, same labels", "none", "forest ")]:
+        found = means(results.get(title))
+        places = [n for n, step in enumerate(steps) if prefix + step in found]
+        middle, spread = ([found[prefix + steps[at]][n] for at in places] for n in (0, 1))
+        axes.errorbar(places, middle, spread, marker="o", capsize=3, label=label)
+    axes.set_xticks(range(len(steps)), [*steps[:-1], "40 and twelve\nwindows"])
+    axes.set(xlabel="simulated clicks", ylabel="IoU of the instant mask", ylim=(0, 1))
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+PLOTS = {"pairs": plot_pairs, "transfer": plot_transfer}

@@ -2,7 +2,7 @@
 
     python benchmarks/measures.py [objects] [vessels] [--model MODEL]
 
-EPFL's model is one that ``effort.py structures`` leaves in results/. Vessels are segmented by the
+EPFL's model is one that ``accuracy.py structures`` leaves in results/. Vessels are segmented by the
 built-in retina, and measured within the data set's fields of view.
 """
 
