@@ -8,8 +8,14 @@ import numpy as np
 from scipy import ndimage
 
 from segtransfer import open_image
-from segtransfer._grid import grow, relative
+from segtransfer._grid import grow, relative, whole
+from segtransfer.jobs.record import is_same_work, provenance, recorded_in
 from segtransfer.tiles.source import OWN_SCORES, Layer
+
+
+def is_finished(output, source):
+    """Whether a file records that it is all of a source's result, as a batch asks of it."""
+    return is_same_work(recorded_in(output), provenance(source, whole(source.image.spatial_shape)))
 
 
 class Smoother:

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import tifffile
 from scipy import ndimage
-from segtransfer.workflow.job import finished_summary, is_finished
 
 from segtransfer import InputError, Model, measure, open_image, run_batch
 from segtransfer._errors import Cancelled
 from segtransfer._options import ObjectOptions, Resources
+from segtransfer.jobs.record import recorded_in
 from segtransfer.jobs.region import parse_roi
 from segtransfer.model.segment_job import SegmentJob
 from segtransfer.objects.mask import parse_min_size
@@ -22,6 +22,7 @@ from segtransfer.tiles.source import OWN_SCORES, Layer
 SOURCE_FILE = str(Path(__file__).with_name("smoother.py"))
 _shared = runpy.run_path(SOURCE_FILE)
 Smoother, blobs = _shared["Smoother"], _shared["blobs"]
+is_finished = _shared["is_finished"]
 SCORES = Smoother.scores_of(blobs())
 MASK = SCORES > 0.5
 
@@ -55,7 +56,8 @@ def test_every_output_is_right_and_calibrated(tmp_path, extension, workers):
     assert set(tmp_path.iterdir()) == {output, *paths.values()}
     for path in tmp_path.iterdir():
         assert open_image(path).spacing_nm == {"z": 40, "y": 5, "x": 5}
-    assert finished_summary(output, source).recorded() == summary.recorded()
+    assert recorded_in(output)["summary"] == summary.recorded()
+    assert is_finished(output, source)
 
 
 def test_frames_are_segmented_and_numbered_on_their_own(tmp_path):

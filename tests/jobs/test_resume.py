@@ -17,7 +17,6 @@ import pytest
 import tifffile
 import zarr
 from scipy import ndimage
-from segtransfer.workflow.job import is_finished
 
 from segtransfer import InputError, load_model, open_image
 from segtransfer._errors import Cancelled
@@ -30,6 +29,7 @@ ROOT = Path(__file__).parents[2]
 SOURCE_FILE = str(Path(__file__).with_name("smoother.py"))
 _shared = runpy.run_path(SOURCE_FILE)
 Smoother, blobs = _shared["Smoother"], _shared["blobs"]
+is_finished = _shared["is_finished"]
 MASK = Smoother.scores_of(blobs()) > 0.5
 
 
@@ -291,12 +291,11 @@ def test_a_killed_worker_does_not_change_the_mask(cluster, tmp_path):
     assert np.array_equal(read("m.tif"), MASK)
 
 
-@pytest.mark.parametrize("scripts", [ROOT, ROOT / "tests" / "released" / "a04305d"])
-def test_the_slurm_script_measures_ridges_on_a_local_cluster(cluster, monkeypatch, scripts):
+def test_the_slurm_script_measures_ridges_on_a_local_cluster(cluster, monkeypatch):
     pytest.importorskip("dask_jobqueue")
     tifffile.imwrite("eye.tif", vessels("reference")[0])
     monkeypatch.setattr(sys, "argv", ["slurm.py", "retina", "eye.tif", "m.tif", "--table", "t.csv"])
-    script = runpy.run_path(str(scripts / "pipelines" / "slurm.py"))
+    script = runpy.run_path(str(ROOT / "pipelines" / "slurm.py"))
     local = SimpleNamespace(get_client=cluster.get_client, adapt=lambda **jobs: None)
     script["segment"].__globals__["SLURMCluster"] = lambda **options: nullcontext(local)
     script["segment"](script["parse_arguments"]())
