@@ -223,8 +223,8 @@ def _opener(study: Study, is_drawing: bool) -> Callable[[int], Audited]:
         image, path, within = open_input(record), study.model(record), record.settings.within
         if is_drawing and image is None:
             raise InputError(
-                f"The image {record.image} is not there any more, or has changed. Run the batch "
-                "again on the images where they now are; it keeps their masks."
+                f"The image {record.image} is not there any more, or is unreadable or changed. "
+                "Run the batch again on the images where they now are; it keeps their masks."
             )
         if is_drawing and within is True:
             raise InputError("The batch was limited to regions in an array. Give it their file.")

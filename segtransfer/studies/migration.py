@@ -108,6 +108,8 @@ def adopted(
     record.in_view = first.get("in_view")
     _note_geometry(folder, record, ledger, names[next(iter(notes), "mask")])
     record.settings = _settings(record, ledger, first, last)
+    if image.lower().endswith(".lif"):  # earlier releases took the first of its images
+        record.settings.opening.setdefault("series", 0)
     if record.in_view is None and (in_view := _in_view(record)):
         record.in_view = [in_view / record.shape[0]] * record.shape[0]
     record.files = {

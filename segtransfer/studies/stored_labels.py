@@ -60,13 +60,16 @@ class ClassifiedObjects:
 
 
 def open_input(record: Record) -> Image | None:
-    """Open the image that was segmented, if it is still there."""
+    """Open the image that was segmented, if it is still there and can be read."""
     path = Path(record.image)
     if not (path.exists() or any(parent.is_file() for parent in path.parents)):
         return None
     if record.input_hash not in ("", input_hash(path)):
         return None
-    image = open_image(path, **record.settings.opening)
+    try:
+        image = open_image(path, **record.settings.opening)
+    except InputError:  # its results can still be measured and compared
+        return None
     return image if [image.frames, *image.spatial_shape] == record.shape else None
 
 
