@@ -37,7 +37,7 @@ def adapt(
     *,
     output: Annotated[Path, options.output("MODEL", "The model file to write.")],
     edits: Annotated[
-        Path | None, option("CSV", "Take what these edits changed for labels.", "--edits")
+        Path | None, option("TABLE", "Take what these edits changed for labels.", "--edits")
     ] = None,
     instances: Annotated[
         str | None,

@@ -37,11 +37,11 @@ def audit(
         option("N", "How many points: 200 in an image, and 400 in a batch.", "-n", "--count"),
     ] = None,
     output: Annotated[
-        Path | None, options.output("FILE", "The points, as .csv or as an .html page.")
+        Path | None, options.output("FILE", "The points, as .csv, .xlsx or an .html page.")
     ] = None,
     answers: Annotated[
         list[Path] | None,
-        option("CSV", "The points with their labels. Repeat it to pool files.", "--answers"),
+        option("TABLE", "The points with their labels. Repeat it to pool files.", "--answers"),
     ] = None,
     workers: options.Workers = None,
     memory: options.Memory = None,

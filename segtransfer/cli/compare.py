@@ -29,7 +29,7 @@ class _Flags:
     ] = None
     answers: Annotated[
         list[Path] | None,
-        option("CSV", "The answered points of the batch's audit, to correct volume fractions."),
+        option("TABLE", "The answered points of the batch's audit, to correct volume fractions."),
     ] = None
     reference: Annotated[
         str | None, option("GROUP", "The group to compare with; by default control, or the first.")

@@ -20,7 +20,8 @@ class _Flags:
         None
     )
     save_edits: Annotated[
-        Path | None, option("CSV", "Write the list with the outlines that it made.", "--save-edits")
+        Path | None,
+        option("TABLE", "Write the list with the outlines that it made.", "--save-edits"),
     ] = None
 
 
@@ -28,7 +29,7 @@ class _Flags:
 def edit(
     instances: Annotated[str, Argument(metavar="INSTANCES", help="Numbered objects, or a mask.")],
     *,
-    edits: Annotated[Path, option("CSV", "Rows of action,group,z,y,x.", "--edits")],
+    edits: Annotated[Path, option("TABLE", "Rows of action,group,z,y,x.", "--edits")],
     output: Annotated[Path, options.output("INSTANCES", "The corrected objects.")],
     workers: options.Workers = None,
     memory: options.Memory = None,

@@ -31,9 +31,11 @@ class _Files:
     instances: Annotated[
         Path | None, option("FILE", "Write the objects, each with its number.")
     ] = None
-    table: Annotated[Path | None, option("CSV", "Write each object's measures.")] = None
+    table: Annotated[
+        Path | None, option("TABLE", "Write each object's measures (.csv or .xlsx).")
+    ] = None
     segments: Annotated[
-        Path | None, option("CSV", "Write the measures of each stretch of vessel.")
+        Path | None, option("TABLE", "Write the measures of each stretch of vessel.")
     ] = None
     swc: Annotated[Path | None, option("FILE", "Write the centrelines as trees.")] = None
     meshes: Annotated[Path | None, option("FILE", "Write the surfaces, as .obj or .ply.")] = None

@@ -76,7 +76,7 @@ Classes = Annotated[
     option("NAMES", "Names of the labels' values: mito,er or 3=mito,7=er.", "--classes"),
 ]
 Samples = Annotated[
-    Path | None, option("CSV", "A sample sheet, with columns such as image,animal,group.")
+    Path | None, option("TABLE", "A sample sheet (CSV or .xlsx) of image,animal,group and so on.")
 ]
 By = Annotated[str | None, option("COLUMN", "The column of the groups; by default group.")]
 Unit = Annotated[
@@ -137,7 +137,7 @@ class ImageFlags:
 class FittingFlags(ImageFlags):
     clicks: Annotated[
         Path | None,
-        option("CSV", "Points as image,z,y,x,label; pixels from 0, label 0 = background."),
+        option("TABLE", "Points as image,z,y,x,label; pixels from 0, label 0 = background."),
     ] = None
     scribbles: Annotated[
         list[str] | None,

@@ -21,7 +21,9 @@ class _Flags:
     instances: Annotated[str | None, option("FILE", "Write the objects, each with its number.")] = (
         None
     )
-    table: Annotated[str | None, option("CSV", "Write each object's measures.")] = None
+    table: Annotated[
+        str | None, option("TABLE", "Write each object's measures (.csv or .xlsx).")
+    ] = None
     within: options.Within = None
     roi: Annotated[str | None, option("RANGES", "Only this region, as z0:z1,y0:y1,x0:x1.")] = None
     dry_run: Annotated[

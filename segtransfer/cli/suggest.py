@@ -16,7 +16,7 @@ def suggest(
     model: options.ModelName,
     images: options.ImageNames,
     *,
-    output: Annotated[Path, options.output("FILE", "The points, as .csv or as an .html page.")],
+    output: Annotated[Path, options.output("FILE", "The points, as .csv, .xlsx or an .html page.")],
     count: Annotated[int, option("N", "How many points.", "-n", "--count")] = 10,
     windows: Annotated[
         int | None, option("N", "List this many windows to correct, in place of points.", min=1)
@@ -33,7 +33,7 @@ def suggest(
     """List the points most worth labelling next, or the windows most worth correcting.
 
     An output that ends in .html is a page that shows each point, takes the answers by key and
-    downloads them. A CSV file is for you to fill in. Give either result to adapt as --clicks.
+    downloads them. A table is for you to fill in. Give either result to adapt as --clicks.
 
     With --windows, correct the model's mask inside each window. Then give it to adapt as --labels,
     and the list as --mask.
