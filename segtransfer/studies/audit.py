@@ -39,7 +39,7 @@ from segtransfer.quality.audit import (
 )
 from segtransfer.quality.intervals import Answers, estimates, points_to_halve
 from segtransfer.quality.strata import Audited, MaskAsScores
-from segtransfer.studies.sample_sheet import likely_groups, likely_unit
+from segtransfer.studies.sample_sheet import likely_groups, likely_unit, stored_names
 from segtransfer.studies.stored_labels import open_input, open_result
 from segtransfer.studies.study import Study, open_study
 from segtransfer.tiles.source import BLANK
@@ -58,10 +58,9 @@ class _Keywords:
     n
         How many points to draw: by default 200 in one image, and 400 in a study.
     output, overwrite
-        A ``.csv`` file to fill in, or an ``.html`` page that shows each point; and whether to
-        replace it.
+        A table to fill in, or an ``.html`` page that shows each point; and whether to replace it.
     answers
-        The points with their labels: a CSV file, a DataFrame, or a list of several to pool.
+        The points with their labels: a file, a DataFrame, or a list of several to pool.
     seed
         Another seed draws other points.
     workers, progress
@@ -367,8 +366,8 @@ def _by_groups(
             )
     by = find_column(columns, by) if by else likely_groups(rows)
     unit = find_column(columns, unit) if unit else likely_unit(columns)
-    groups = np.array([row.get(by or "", "") for row in rows])
-    units = np.array([entry.sample.get(unit or "") or entry.name for entry in records])
+    groups, units = (np.array(stored_names(rows, column or "")) for column in (by, unit))
+    units = np.where(units != "", units, [record.name for record in records])
     volumes = np.array([entry.measured_volume for entry in records])
 
     def mean_of_units(members: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from segtransfer._errors import InputError
@@ -11,7 +11,8 @@ from segtransfer._wording import Option, counted
 from segtransfer.io.faults import listed
 from segtransfer.studies.records import Record
 
-_UNEQUAL_SHARE = 0.25  # between groups, of the images that the model does not suit
+_UNEQUAL_SHARE = 0.5  # of unsuited images, by which groups plainly differ however small they are
+_LEVEL = 0.05  # of the test for a smaller difference
 _NAMES_SHOWN = 3  # for each value of an option
 _IN_PIXELS = re.compile(r".*\d\s*(vx|vox|voxels?|px|pixels?)", re.IGNORECASE)
 
@@ -78,23 +79,37 @@ def unlike_scales(records: Sequence[Record]) -> str | None:
     return None
 
 
-def unsuited(records: Sequence[Record], by: str | None) -> list[str]:
-    """Say which images the model does not suit, and then if that falls unequally on the groups."""
-    judged = [record for record in records if "model_suits" in record.summary]
-    if not (unfit := [record for record in judged if not record.summary["model_suits"]]):
+def unsuited(images: Iterable[tuple[str, str | None, bool | None]]) -> list[str]:
+    """Say which images the model does not suit, and then if that falls unequally on the groups.
+
+    Each image comes as its name, its group and its ``model_suits``.
+    """
+    judged = [image for image in images if image[2] is not None]
+    if not (unfit := [image for image in judged if not image[2]]):
         return []
     warnings = [
         f"The model does not suit {len(unfit)} of {counted(len(judged), 'image')}, which look "
-        f"unlike those that it was fitted to: {listed(record.name for record in unfit)}. Their "
+        f"unlike those that it was fitted to: {listed(image[0] for image in unfit)}. Their "
         "masks may be far off. Click in these images, adapt the model, and run the batch again."
     ]
-    sizes, counts = (Counter(one.sample.get(by or "") for one in some) for some in (judged, unfit))
-    shares = {group: counts[group] / size for group, size in sizes.items() if group}
-    if shares and max(shares.values()) - min(shares.values()) >= _UNEQUAL_SHARE:
-        by_group = listed(f"{counts[group]} of {sizes[group]} in {group}" for group in shares)
+    sizes, counts = (Counter(group for _, group, _ in some if group) for some in (judged, unfit))
+    if _are_unequal([(counts[group], size) for group, size in sizes.items()]):
+        by_group = listed(f"{counts[group]} of {size} in {group}" for group, size in sizes.items())
         warnings.append(
-            f"The model suits some groups better than others (unsuited images by {by}: "
-            f"{by_group}), so its errors alone can make them differ. Adapt it with clicks from "
-            "every group, or correct the comparison by an audit."
+            f"The model suits some groups better than others (unsuited images: {by_group}), so "
+            "its errors alone can make them differ. Adapt it with clicks from every group, or "
+            f"audit the batch and give compare the {Option('answers')}."
         )
     return warnings
+
+
+def _are_unequal(groups: Sequence[tuple[int, int]]) -> bool:
+    """Judge the groups' counts of unsuited and of all images. Just one may be a false alarm."""
+    from scipy.stats import fisher_exact
+
+    if len(groups) < 2:
+        return False
+    (few, best), *_, (many, worst) = sorted(groups, key=lambda group: group[0] / group[1])
+    is_plain = many / worst - few / best >= _UNEQUAL_SHARE
+    is_sure = fisher_exact([[few, best - few], [many, worst - many]]).pvalue < _LEVEL
+    return many > 1 and (is_plain or is_sure)

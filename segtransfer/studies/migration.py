@@ -163,6 +163,7 @@ def _settings(
     if ledger.run:
         version = ledger.run["version"] or of_mask.get("segtransfer", "")
         return replace(Settings(**ledger.run), version=version, ridges=ridges)
+    has_spacing = len(record.pixel_nm) >= (3 if record.shape[1] > 1 else 2)
     objects = ObjectOptions(**picked(of_objects, ObjectOptions)).given()
     if of_objects.get("min_voxels", 1) > 1:
         objects["min_size"] = f"{of_objects['min_voxels']}vx"
@@ -174,6 +175,7 @@ def _settings(
         ridges=ridges,
         threshold=of_mask.get("threshold"),
         objects=objects,
+        opening={"spacing": record.spacing} if has_spacing else {},  # the image may lack it
         within="within" in of_mask,
     )
 

@@ -167,6 +167,12 @@ class Record:
         return self.voxel_sizes if self.has_pixel_size else {}
 
     @property
+    def spacing(self) -> str:
+        """Its pixel size as ``--spacing`` takes it, or nothing."""
+        sizes = ",".join(f"{self.pixel_nm[axis]:.9g}" for axis in "zyx" if axis in self.pixel_nm)
+        return sizes and f"{sizes}nm"
+
+    @property
     def share_in_view(self) -> float:
         """The share of the measured voxels that are neither a camera's rim nor blank."""
         if self.settings.within or not self.in_view:

@@ -99,7 +99,9 @@ def report_warnings(records: Sequence[Record]) -> list[str]:
     finished = [record for record in records if not record.has_failed]
     scales = unlike_scales([record for record in finished if record.totals])
     unlike = [str(reason) for reason in (unlike_settings(finished), scales) if reason]
-    return unlike + unsuited(finished, likely_groups([record.sample for record in finished]))
+    by = likely_groups([record.sample for record in finished]) or ""
+    judged = ((one.name, one.sample.get(by), one.summary.get("model_suits")) for one in finished)
+    return unlike + unsuited(judged)
 
 
 def write_report(path: Path, records: Sequence[Record], tables: Mapping[str, Path]) -> None:

@@ -125,8 +125,7 @@ def write_summary(path: Path, records: Sequence[Record]) -> None:
 
 def _making(record: Record) -> list[str]:
     options = " ".join(f"{name}={value}" for name, value in record.settings.options.items())
-    sizes = ",".join(f"{record.pixel_nm[axis]:g}" for axis in "zyx" if axis in record.pixel_nm)
-    return [record.settings.model, options, sizes and f"{sizes}nm"]
+    return [record.settings.model, options, record.spacing]
 
 
 def open_objects(path: Path) -> Table:

@@ -9,11 +9,12 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from segtransfer._errors import InputError
+from segtransfer._wording import Option
 from segtransfer.io.faults import listed
 from segtransfer.io.images.geometry import parse_spacing
 from segtransfer.io.images.names import folded, stem
 from segtransfer.io.tables import Table, column_key, find_column, read_table
-from segtransfer.io.tables.names import is_date
+from segtransfer.io.tables.names import blank_runs, is_date, usual_spellings
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def read_sheet(
     names columns of groups, animals or visits, besides those that are plainly such.
     """
     table = read_table(source, [*IMAGE_COLUMNS, "group", "animal"])
-    title, key, index = table.title, table.find(*IMAGE_COLUMNS), _spellings(images)
+    title, key = table.title, table.find(*IMAGE_COLUMNS)
     if key is None:
         raise InputError(
             f"{title} has the columns {listed(table.columns)}, but needs the column image too."
@@ -40,10 +41,9 @@ def read_sheet(
     if not len(table):
         raise InputError(f"{title} has no rows. Add one for each image.")
     found: dict[str, dict[str, str]] = {}
-    unmatched = []
+    unmatched, fitting = [], matching_images(table.text(key), images)
     for cell, row in zip(table.text(key), _further_cells(table, key, design), strict=True):
-        matches = _matches(cell, index)
-        if len(matches) > 1:
+        if len(matches := fitting[cell]) > 1:
             raise InputError(
                 f"{title} names {cell!r}, which fits several images. Give each a row of its own, "
                 f"under these names: {listed(matches)}."
@@ -62,6 +62,24 @@ def read_sheet(
     if unmatched:
         logger.warning("%s has rows that fit no image: %s.", title, listed(unmatched))
     return found
+
+
+def stored_names(rows: Sequence[Mapping[str, str]], column: str) -> list[str]:
+    """Return groups or animals, which a batch has stored without knowing them for such."""
+    cells = [row.get(column, "") for row in rows]
+    if blank_runs(cells) and 2 * cells.count("") >= len(cells):
+        raise InputError(
+            "Half of the images or more have no %s, as merged cells leave it. Give the sample "
+            "sheet with %s, filled in every row.",
+            *(column, Option("samples")),
+        )
+    return list(map(usual_spellings(cells, column, "The sample sheet").__getitem__, cells))
+
+
+def matching_images(cells: Iterable[str], images: Mapping[str, str]) -> dict[str, list[str]]:
+    """Return the images that each cell may name, given their paths by name."""
+    index = _spellings(images)
+    return {cell: _matches(cell, index) for cell in dict.fromkeys(cells)}
 
 
 def sheet_spacing(row: Mapping[str, str]) -> str | None:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -43,7 +43,7 @@ from segtransfer.studies.results import (
     write_objects,
     write_summary,
 )
-from segtransfer.studies.sample_sheet import read_sheet, sheet_spacing
+from segtransfer.studies.sample_sheet import matching_images, read_sheet, sheet_spacing
 from segtransfer.tiles.workers import map_bounded
 
 logger = logging.getLogger(__name__)
@@ -72,6 +72,17 @@ class Study:
         if self._objects_fault is not None:
             raise self._objects_fault
         return self.folder / COMBINED
+
+    def places(self, names: Iterable[str], title: str) -> dict[str, int]:
+        """Find images by their names in a table, where a spreadsheet may have made 7 of 007."""
+        numbers = {record.name: number for number, record in enumerate(self.images)}
+        found = matching_images(names, {record.name: record.image for record in self.images})
+        if unknown := [name for name, matches in found.items() if len(matches) != 1]:
+            raise InputError(
+                f"{title} names {listed(unknown)}, but no single image of the batch is called so. "
+                "Move it away, and it is made again."
+            )
+        return {name: numbers[matches[0]] for name, matches in found.items()}
 
     def model(self, record: Record) -> Path | None:
         """Return the copy of the model that made an image's mask, if it is there."""

@@ -50,6 +50,7 @@ def sizes(delimiter, cells, other="7"):
         (",", "720|2.310", "7", [720, 2.31]),
         (";", "2 310,5|2\u202f310|2'310|\u22123", "7", [2310.5, 2310, 2310, -3]),
         (",", "-|n/a|NA||#DIV/0!|inf|TRUE|1e3", "7", [*[np.nan] * 6, 1, 1000]),
+        (";", "WAHR|FALSCH", "7", [1, 0]),
         (",", "|||True|False", "7", [np.nan, np.nan, np.nan, 1, 0]),
     ],
 )
@@ -108,6 +109,8 @@ def test_only_data_is_read(saved, text):
         ("007|1.1|1.10|1E5|100000", None),
         ("a|a|Total|Total", None),
         ("Rex|Max", None),
+        ("SHAM|sham|sham .|sham|day 1|day1", "sham|sham|sham|sham|day 1|day 1"),
+        ("m 1 12|m 11 2", None),
         ("wild|het|null", None),
         ("+|-|+|?", "+|-|+|"),
         ("a|a|a|NA|NA", None),
@@ -129,8 +132,7 @@ def test_names(saved, cells, names):
     [
         ("012|12", "012 and 12.*zeros"),
         ("9.00123E+14|9.00124E+14", "rounds a long number"),
-        ("day 1|day1", "day 1 and day1"),
-        ("Sham|sham", "Sham and sham"),
+        ("Bb|bb", "Bb and bb"),
         ("2-Sep|wild", "date 2-Sep"),
         ("a|a|a|b|b|b|NA", "NA as group"),
         ("a||a||b||b|", "row 3.*merged"),

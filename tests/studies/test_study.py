@@ -132,23 +132,23 @@ def test_classes_keep_their_corrected_objects_and_are_compared_apart(ridge, tmp_
 def test_an_unsuited_model_is_warned_of_and_louder_by_group(
     em_reference, em_source, tmp_path, caplog
 ):
-    for name, blur in (("a", 0), ("b", 4)):
+    for name, blur in (("a", 0), ("b", 4), ("c", 4)):
         pixels = ndimage.gaussian_filter(em_source.pixels[:, ::-1], (0, blur, blur))
         tifffile.imwrite(tmp_path / f"{name}.tif", pixels)
     image = open_image(tmp_path / "b.tif", spacing=em_source.spacing)
     assert em_reference.segment_to_file(image, tmp_path / "m.tif").model_mismatch > 1
     assert "Click in this image" in caplog.text
-    sheet = pd.DataFrame({"image": ["a", "b"], "group": ["sharp", "blurred"]})
+    sheet = pd.DataFrame({"image": [*"abc"], "group": ["sharp", "blurred", "blurred"]})
     run_batch(
         em_reference,
-        tmp_path / "[ab].tif",
+        tmp_path / "[abc].tif",
         tmp_path / "out",
         samples=sheet,
         spacing=em_source.spacing,
     )
-    assert pd.read_csv(tmp_path / "out/summary.csv")["model_suits"].tolist() == [True, False]
+    assert pd.read_csv(tmp_path / "out/summary.csv")["model_suits"].tolist() == [True, False, False]
     for text in (caplog.text, (tmp_path / "out/report.html").read_text("utf-8")):
-        assert "0 of 1 in sharp, 1 of 1 in blurred" in text
+        assert "0 of 1 in sharp, 2 of 2 in blurred" in text
     assert mismatch(em_reference, em_source.open(np.zeros_like(pixels))) is None
 
 

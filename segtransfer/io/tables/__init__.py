@@ -1,14 +1,12 @@
 """The one reader and the one writer of tables: CSV files, workbooks and DataFrames."""
 
 from segtransfer.io.tables.header import column_key, find_column
-from segtransfer.io.tables.names import check_names
 from segtransfer.io.tables.reading import is_table, read_table, title_of
 from segtransfer.io.tables.table import Table
 from segtransfer.io.tables.writing import csv_line, write_columns, write_table
 
 __all__ = [
     "Table",
-    "check_names",
     "column_key",
     "csv_line",
     "find_column",

@@ -1,5 +1,6 @@
 """Cells as names: which are missing, and what a spreadsheet has done to groups and animals."""
 
+import logging
 import re
 import unicodedata
 from collections import Counter
@@ -10,6 +11,7 @@ from segtransfer._errors import InputError
 from segtransfer.io.images.names import folded
 from segtransfer.io.tables.numbers import parse_number
 
+logger = logging.getLogger(__name__)
 FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 """Text that a spreadsheet would run."""
 _MISSING = re.compile(
@@ -25,6 +27,8 @@ _DATE = re.compile(
 )
 _ROUNDED = re.compile(r"\d\.\d{1,5}E\+[1-9]\d")  # as Excel saves a number of twelve digits or more
 _ZEROS = re.compile(r"^0+(?=\d+$)|(?<=\d)\.0$")
+_STRAY = re.compile(r"(?<!\d)\s+|\s+(?!\d)|\.$")  # a space between two numbers counts
+_ALLELES = re.compile(r"(([a-z])/?\2)+")  # Aa and aa are two genotypes
 
 
 def original_text(cell: str) -> str:
@@ -71,19 +75,31 @@ def blank_runs(cells: Sequence[str]) -> list[int]:
     return lengths if followed > 1 and (has_merged_name or 2 * followed > len(lengths)) else []
 
 
-def check_names(cells: Iterable[str], column: str, title: str) -> None:
-    """Refuse groups or animals that a spreadsheet has renamed, or that may be missing values."""
+def usual_spellings(cells: Iterable[str], column: str, title: str) -> dict[str, str]:
+    """Return each group or animal as most rows spell it, where only case or spaces differ."""
     counts = Counter(cells)
     del counts[""]
-    spellings: dict[str, str] = {}
-    for name in counts:
-        key = _ZEROS.sub("", "".join(folded(name).rstrip(".").split()))
-        if (other := spellings.setdefault(key, name)) != name:
+    names, by_key = {"": ""}, dict[str, str]()
+    for name, count in counts.most_common():
+        key = _ZEROS.sub("", _STRAY.sub("", folded(name)))
+        usual = names[name] = by_key.setdefault(key, name)
+        if usual == name:
+            continue
+        if key.isdecimal() or _ALLELES.fullmatch(key):
             cause = ", as when a spreadsheet drops zeros" if key.isdecimal() else ""
             raise InputError(
-                f"{title} has both {other} and {name} as {column}{cause}. Spell each in one way, "
+                f"{title} has both {usual} and {name} as {column}{cause}. Spell each in one way, "
                 "and give different ones names that differ more."
             )
+        logger.info("%s: the %s %s is read as %s.", title, column, name, usual)
+        counts[usual] += count
+        del counts[name]
+    _check_names(counts, column, title)
+    return names
+
+
+def _check_names(counts: Counter[str], column: str, title: str) -> None:
+    """Refuse names that a spreadsheet has changed, or that may be missing values."""
     if rounded := next(filter(_ROUNDED.fullmatch, counts), None):
         raise InputError(
             f"{title} has {rounded} as {column}, as when a spreadsheet rounds a long number. "
@@ -96,7 +112,7 @@ def check_names(cells: Iterable[str], column: str, title: str) -> None:
             "such as 3-1 into dates. Format the column as text, and type the name again."
         )
     # A group that is called NA is about as large as the others.
-    found = counts.pop(spellings.get("na", "NA"), 0)
+    found = counts.pop("NA", 0)
     others = list(counts.values())
     if found and len(others) > 1 and not min(others) / 1.5 <= found <= max(others) * 1.5:
         raise InputError(

@@ -15,7 +15,11 @@ _NUMBERS = {
     ".": re.compile(r"[-+]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)(e[-+]?\d+)?"),
     ",": re.compile(r"[-+]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)(e[-+]?\d+)?"),
 }
-_WORDS = {"true": 1.0, "false": 0.0, "inf": math.inf, "infinity": math.inf, "-inf": -math.inf}
+_WORDS = {
+    **dict.fromkeys(("true", "wahr", "vrai", "verdadero"), 1.0),  # in a spreadsheet's language
+    **dict.fromkeys(("false", "falsch", "faux", "falso"), 0.0),
+    **dict.fromkeys(("inf", "-inf", "infinity"), math.nan),
+}
 
 
 def _tidy(cell: str) -> str:

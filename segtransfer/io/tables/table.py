@@ -13,7 +13,13 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._types import Array
 from segtransfer.io.tables.header import Record, column_key, data_rows, find_column
-from segtransfer.io.tables.names import as_names, blank_runs, check_names, is_missing, original_text
+from segtransfer.io.tables.names import (
+    as_names,
+    blank_runs,
+    is_missing,
+    original_text,
+    usual_spellings,
+)
 from segtransfer.io.tables.numbers import doubtful_mark, likely_mark, parse_number, shown_marks
 
 logger = logging.getLogger(__name__)
@@ -98,8 +104,8 @@ class Table:
     def names(self, column: str) -> Array:
         """Return a column of groups, animals or visits, which must be beyond doubt."""
         names = self.filled(column, strictly=True)
-        check_names(names, column, self.title)
-        return names
+        usual = usual_spellings(names, column, self.title)
+        return np.fromiter(map(usual.__getitem__, names), object, len(names))
 
     def filled(self, column: str, *, strictly: bool = False) -> Array:
         """Return a column's text, with the value of each merged cell in all its rows.

@@ -11,8 +11,9 @@ from segtransfer.studies.comparing.observations import Observations
 from segtransfer.studies.records import Record
 
 # Up to these ratios of the largest to the smallest, sums are compared. One camera's field varies.
-_ALIKE_IMAGES = 1.1
-_ALIKE_GROUPS = 1.02  # of their images' mean size
+_ALIKE_IMAGES = 1.25
+_ALIKE_GROUPS = 1.05  # of their images' mean size
+UNLIKE_PIXELS = "the images' pixels differ in size", "Compare a size in µm instead."
 _SHAPES = {"compact": "compact objects", "ridge": "vessels or neurites", "sheath": "a sheath"}
 
 
@@ -36,7 +37,7 @@ def _objection(found: Observations, measure: Measure, shape: ClassShape) -> tupl
     if has_scale and found.unlike_scales:
         return "the images' pixel sizes are not known to be alike", found.unlike_scales
     if measure.is_in_pixels and found.has_unlike_pixels:
-        return "the images' pixels differ in size", "Compare a size in µm instead."
+        return UNLIKE_PIXELS
     if measure.kind == "sum" and differ_in_size(found):
         return (
             "the images differ in size, and a count or a sum grows with that",

@@ -4,15 +4,14 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from segtransfer._errors import InputError
 from segtransfer._wording import Option
+from segtransfer.io.faults import listed
 from segtransfer.studies.audit import read_study_answers
 from segtransfer.studies.comparing.design import CELL
 from segtransfer.studies.comparing.observations import Observations
 from segtransfer.studies.likeness import unsuited
-from segtransfer.studies.records import Record
 
 _FRACTIONS = ("volume_fraction", "density")
 
@@ -50,13 +49,13 @@ def correct_fractions(found: Observations, sources: Any) -> None:
 def leave_out_biased(found: Observations) -> None:
     """Masks that err more in one group make it differ, in every measure that is not corrected."""
     uncorrected = [one for one in found.series if not one.is_corrected]
-    judged = _judged_images(found)
-    found.warnings += unsuited(judged, "group")[:1]
-    at_visits = (
-        [one for one in judged if one.sample["visit"] == visit] for visit in found.design.visits
-    )
-    if unequal := [remark for some in at_visits for remark in unsuited(some, "group")[1:]]:
-        advice = f"{unequal[0]} To leave an image out, empty its {found.design.columns.by}."
+    images = found.images.assign(suits=found.totals.get("model_suits")).dropna(subset="suits")
+    judged = images[["name", "group", "suits"]]
+    found.warnings += unsuited(judged.to_numpy().tolist())[:1]
+    at_visits = (unsuited(own.to_numpy().tolist()) for _, own in judged.groupby(images["visit"]))
+    if unequal := next((remarks for remarks in at_visits if remarks[1:]), None):
+        names = listed(images["name"][images["suits"] == 0])
+        advice = f"{unequal[1]} Or leave out {names} by emptying their {found.design.columns.by}."
         found.drop(uncorrected, "the masks are not equally good in all groups", advice)
     elif score := _unequal_score(found):
         found.drop(
@@ -64,19 +63,6 @@ def leave_out_biased(found: Observations) -> None:
             f"the audit shows that the masks' {score} differs between the groups",
             "Adapt the model with clicks from every group, and run the batch again.",
         )
-
-
-def _judged_images(found: Observations) -> list[Record]:
-    """Return a record of whether the model suits each image, also for a summary with no folder."""
-    suits = found.totals.get("model_suits", pd.Series(dtype=float)).dropna()
-    if found.records:
-        rows = zip(found.images.index, found.records, strict=True)
-        suits = pd.Series({row: one.summary.get("model_suits") for row, one in rows}).dropna()
-    images = found.images.loc[suits.index].to_dict("index")
-    return [
-        Record(image["name"], "", "done", sample=image, summary={"model_suits": suits[row]})
-        for row, image in images.items()
-    ]
 
 
 def _unequal_score(found: Observations) -> str | None:

@@ -11,7 +11,7 @@ from segtransfer._wording import Option
 from segtransfer.io.faults import listed
 from segtransfer.io.images.names import folded
 from segtransfer.io.tables import find_column
-from segtransfer.studies.comparing.visits import in_order_of_time, is_visit, words_of
+from segtransfer.studies.comparing.visits import are_dates, in_order_of_time, is_visit, words_of
 from segtransfer.studies.sample_sheet import IMAGE_COLUMNS, likely_unit
 
 CELL = ["visit", "group"]  # the columns of the images that are described together
@@ -20,6 +20,7 @@ _CONTROLS = (
     *("vehicle", "untreated", "placebo", "healthy", "normal", "baseline", "before", "pre"),
 )
 _TRAIT = re.compile(r"(group|genotype|strain|sex|gender|treatment|condition|litter|cage)( id| no)?")
+_CLOCK = r"[ t]?\d\d?:\d\d.*"
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Design:
     has_changes
         Whether units are followed from the first visit to later ones.
     averaged
-        The columns that vary within a unit, and that the user asked to average over.
+        The columns that vary within a unit, and that are averaged over.
     """
 
     columns: Columns
@@ -173,17 +174,22 @@ def _check_averaging(samples: pd.DataFrame, columns: Columns, request: Request) 
         has_visits = is_visit(column, samples[column].unique())
         if not (is_asked or has_visits or _is_trait(column)):
             continue
-        filled = samples.loc[samples[column] != "", [*columns.names, column]].drop_duplicates()
-        varying = filled[filled.duplicated(columns.names, keep=False)]
-        if not len(varying):
+        cells = samples[column].str.casefold()
+        if cells.nunique() > samples[columns.unit].nunique():  # such times follow no schedule
+            cells = cells.str.replace(_CLOCK, "", regex=True)
+        # Where a cage or a litter is the unit, its animals may differ in sex.
+        animal = [] if has_visits or is_asked else filter(None, [likely_unit(samples)])
+        keys = [samples[key] for key in dict.fromkeys([*columns.names, *animal])]
+        values = cells.mask(cells == "").groupby(keys, sort=False)
+        if not (varies := values.nunique() > 1).any():
             continue
-        if is_asked:
+        # The imaging of a few animals may have taken a second day. Visits are planned for most.
+        if is_asked or (are_dates(cells) and varies.groupby(level=0).mean().max() < 0.5):
             averaged.append(column)
             continue
-        keys, own = next(iter(varying.groupby(columns.names, observed=True, sort=False)))
-        found = (
-            f"{columns.unit} {keys[1]} has several values of {column} ({listed(own[column], 4)})"
-        )
+        unit = varies.idxmax()
+        own = listed(samples[column][values.get_group(unit).dropna().index].unique(), 4)
+        found = f"{columns.unit} {unit[1]} has several values of {column} ({own})"
         advice = "If these are different animals, give each its own name."
         raise InputError(
             "The %s. %s Give %s to compare the groups at each, or %s to average over them.",

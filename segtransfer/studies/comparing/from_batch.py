@@ -9,8 +9,7 @@ import pandas as pd
 from segtransfer._errors import InputError
 from segtransfer._wording import Option
 from segtransfer.io.faults import listed
-from segtransfer.io.tables import check_names, find_column, read_table
-from segtransfer.io.tables.names import blank_runs
+from segtransfer.io.tables import find_column, read_table
 from segtransfer.measuring.kinds import class_shape, column_measure, usual_columns
 from segtransfer.studies.comparing.design import Request, find_columns
 from segtransfer.studies.comparing.image_totals import total_key, total_series, usual_total_columns
@@ -19,6 +18,7 @@ from segtransfer.studies.comparing.observations import Observations, observe
 from segtransfer.studies.likeness import unlike_scales, unlike_settings
 from segtransfer.studies.records import Record
 from segtransfer.studies.results import SUMMARY
+from segtransfer.studies.sample_sheet import stored_names
 from segtransfer.studies.study import Study, are_same_sizes, open_study
 
 _MOST_LISTED = 80  # measures to choose from
@@ -33,7 +33,7 @@ def from_batch(folder: Path, sheet: Any, request: Request) -> Observations:
     samples = pd.DataFrame(rows).fillna("")
     columns = find_columns(list(samples), request)
     for column in (name for name in columns.names if not samples[name].equals(samples["image"])):
-        _check_stored(list(samples[column]), column)
+        samples[column] = stored_names(rows, column)
     found = observe(samples, "image", columns, request)
     add_records(found, study, [study.images[number] for number in found.images.index])
     totals = pd.DataFrame([record.values for record in found.records], found.images.index)
@@ -51,9 +51,10 @@ def from_batch(folder: Path, sheet: Any, request: Request) -> Observations:
         chosen = usual_total_columns(found) + usual_columns(of_objects, "compact")
     if table is not None and (wanted := [c for c in chosen if c not in found.totals]):
         table.load(["name", "class", *wanted, *set(BORDER_COLUMNS) & set(table.columns)])
-        places = {name: row for row, name in found.images["name"].items()}
-        objects = pd.DataFrame({"row": table.text("name"), "class": table.text("class")})
-        objects = objects.assign(row=objects["row"].map(places)).dropna().astype({"row": int})
+        names = table.text("name")
+        objects = pd.DataFrame({"row": names, "class": table.text("class")})
+        objects["row"] = objects["row"].map(study.places(names, table.title))
+        objects = objects[objects["row"].isin(found.images.index)]
     for column in chosen:
         if column in found.totals:
             found.series += total_series(found, column)
@@ -62,23 +63,14 @@ def from_batch(folder: Path, sheet: Any, request: Request) -> Observations:
     return found
 
 
-def _check_stored(cells: Sequence[str], column: str) -> None:
-    """A batch stores its sheet's columns without knowing which of them name groups or animals."""
-    check_names(cells, column, "The sample sheet")
-    if blank_runs(cells) and 2 * cells.count("") >= len(cells):
-        raise InputError(
-            "Half of the images or more have no %s, as merged cells leave it. Give the sample "
-            "sheet with %s, filled in every row.",
-            *(column, Option("samples")),
-        )
-
-
 def add_records(found: Observations, study: Study, records: Sequence[Record]) -> None:
     """Refuse images that were not measured alike, and note what else their records tell."""
     if refusal := unlike_settings(records):
         raise refusal
     first = max(records, key=lambda record: bool(record.totals))
     found.study, found.records = study, list(records)
+    suits = [record.summary.get("model_suits") for record in records]
+    found.totals = pd.DataFrame({"model_suits": suits}, found.images.index, dtype=float)
     found.unlike_scales = unlike_scales(records)
     sizes = [record.pixel_nm for record in records]
     found.has_unlike_pixels = any(size and not are_same_sizes(size, sizes[0]) for size in sizes)

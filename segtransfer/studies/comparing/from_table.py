@@ -47,9 +47,9 @@ def from_table(source: Any, sheet: Any, request: Request) -> Observations:
     found = observe(rows.drop_duplicates(), keys[0], columns, request)
     spacings = map(sheet_spacing, rows.loc[found.images.index].to_dict("records"))
     found.has_unlike_pixels = len(set(spacings)) > 1
-    records = {record.name: record for record in study.images} if study else {}
-    if study and set(found.images["name"]) <= records.keys():
-        add_records(found, study, [records[name] for name in found.images["name"]])
+    if study:
+        places = study.places(found.images["name"], table.title)
+        add_records(found, study, [study.images[places[name]] for name in found.images["name"]])
     else:
         found.leave_out("image", failed[keys[0]], "the batch failed")
 
@@ -154,6 +154,7 @@ def _usual_columns(
     if sizes := usual_columns(available, "compact"):
         return sizes
     numeric = [column for column in available if table.is_numeric(column)]
+    numeric = [column for column in numeric if not likely_unit([column])]
     likely = [c for c in numeric if not (is_design_column(c) or _NO_MEASURE.fullmatch(words_of(c)))]
     table.load(likely)
     # What is the same for all objects of an animal, such as its weight, is no measure of them.

@@ -8,7 +8,7 @@ import pandas as pd
 from segtransfer._wording import Option
 from segtransfer.io.tables import Table
 from segtransfer.measuring.kinds import WHY_EMPTY, Measure, column_measure
-from segtransfer.studies.comparing.comparability import is_comparable, usable_images
+from segtransfer.studies.comparing.comparability import UNLIKE_PIXELS, is_comparable, usable_images
 from segtransfer.studies.comparing.design import Request
 from segtransfer.studies.comparing.observations import Observations, Series, Weighing
 from segtransfer.studies.wording import measure_label
@@ -32,6 +32,9 @@ def object_series(
         if measure and not measure.suits(shape, found.dims[0]) and _suits_another(found, measure):
             continue
         if measure and not is_comparable(found, name, measure, shape):
+            continue
+        if found.has_unlike_pixels and (named := column_measure(column)) and named.is_in_pixels:
+            found.leave_out("measure", [name], *UNLIKE_PIXELS)
             continue
         weighing = Weighing.OBJECTS
         is_weighted = is_ours and shape == "compact" and (measure is None or measure.weight)

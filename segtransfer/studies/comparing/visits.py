@@ -56,6 +56,10 @@ def is_visit(column: str, values: Collection[str] = ()) -> bool:
     )
 
 
+def are_dates(values: Collection[str]) -> bool:
+    return all(map(_DATE.fullmatch, filter(None, values)))
+
+
 def _is_time(value: str) -> bool:
     words = words_of(value)
     is_phase = len(words) > 1 and _phase(words) is not None

@@ -230,3 +230,23 @@ def test_images_that_are_too_small_for_their_objects_give_no_size(nerves):
         assert sizes == ([3] if count == 1 else [])
         kind, name = ("image", "n0") if count == 1 else ("measure", "area_um2 (axon)")
         assert "do not fit" in left_out(result, kind)[name]
+
+
+def test_tables_that_a_spreadsheet_saved_again_give_the_same_result(nerves):
+    for number in range(4):
+        Path(f"in/n{number}.tif").rename(f"in/0{number + 8}.tif")
+    sheet = SHEET.assign(image=["08", "09", "010", "011"])
+    run_batch("m.model", "in", "new", **SHEATH | {"samples": sheet})
+    before = compare("new").table
+    for name in ("new/objects.csv", "new/summary.csv"):
+        table = pd.read_csv(name)
+        table.loc[0, "group"] = "Y" if "objects" in name else "y "
+        table.to_csv(name, sep=";", decimal=",", index=False)
+    pd.testing.assert_frame_equal(compare("new").table, before)
+    assert compare("new/objects.csv").table["difference"][0] == before["difference"].iloc[-1]
+
+
+def test_a_copy_without_its_hidden_folder_keeps_the_pixel_size_that_was_given(nerves):
+    shutil.copytree("out", "copy", ignore=shutil.ignore_patterns(".*"))
+    tables = (compare(name, measures="number_per_volume").table for name in ("copy", "out"))
+    pd.testing.assert_frame_equal(*tables)

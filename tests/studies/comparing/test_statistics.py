@@ -119,6 +119,7 @@ def two_rows_each(column, values):
         ("when", ["week0", "week 8"]),
         ("tp", ["D7", "D14"]),
         ("exam", ["V1", "V2"]),
+        ("time", ["9:00", "21:00"]),
         ("genotype", ["WT", "KO"]),
     ],
 )
@@ -138,6 +139,46 @@ def test_visits_and_traits_are_averaged_only_on_request(column, values):
 def test_eyes_and_cells_are_averaged_unasked(column, values):
     result = compare(two_rows_each(column, values))
     assert result.units["value"][0] == 0.5 and result.warnings == []
+
+
+@pytest.mark.parametrize(
+    "taken",
+    [
+        [f"11:{row:02}:30" for row in range(12)],
+        [f"2023-05-{row // 2 + 1:02} 11:{row:02}" for row in range(12)],
+        ["2023-05-02"] * 11 + ["2023-05-03"],
+    ],
+)
+def test_when_an_image_was_taken_is_no_visit(taken):
+    assert compare(two_rows_each("eye", "LR").assign(date=taken)).units["value"][0] == 0.5
+
+
+def test_a_litter_of_both_sexes_can_be_the_unit():
+    objects = two_rows_each("sex", "fm").rename(columns={"animal": "litter"})
+    assert compare(objects.assign(mouse=objects.index), unit="litter").units["value"][0] == 0.5
+
+
+def test_another_programs_pixels_are_not_compared_across_magnifications():
+    objects = pd.DataFrame({"image": list("abcd"), "area_px2": [10, 12, 40, 48]})
+    sheet = objects[["image"]].assign(animal=range(4), group=list("xxyy"))
+    with pytest.raises(InputError, match="pixels differ in size"):
+        compare(objects, sheet.assign(pixel_size_nm=[8, 8, 4, 4]))
+
+
+@pytest.mark.parametrize(
+    ("size", "unsuited", "is_refused"),
+    [(2, 1, False), (4, 1, False), (4, 2, True), (30, 3, False), (30, 9, True)],
+)
+def test_only_several_unsuited_images_in_one_group_stop_a_comparison(size, unsuited, is_refused):
+    summary = pd.DataFrame({"name": range(2 * size), "group": list("xy") * size})
+    summary = summary.assign(status="done", mask="m.tif", foreground_fraction=0.1)
+    summary["animal"] = summary["volume_fraction"] = summary["name"]
+    summary["model_suits"] = (summary["group"] == "x") | (summary["name"] >= 2 * unsuited)
+    if is_refused:
+        with pytest.raises(InputError, match=r"answers=. Or leave out 1, 3"):
+            compare(summary)
+    else:
+        assert f"does not suit {unsuited} of" in compare(summary).warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -254,7 +295,6 @@ def test_a_table_from_a_european_spreadsheet_joins_its_sheet(tmp_path):
         ({}, {"measures": ["size"]}, "no measure 'size'.*v0"),
         ({}, {"reference": "sham"}, "no group 'sham'"),
         ({}, {"answers": "a.csv"}, "folder"),
-        ({"group": "Control"}, {}, "Spell each in one way"),
         ({"animal": None}, {}, "no animal: i0_0"),
         ({"v0": "12 nm"}, {"measures": "v0"}, "'12 nm' as v0"),
         ({}, {"by": "group,animal,image"}, "at most one other"),
