@@ -20,6 +20,7 @@ from segtransfer.interactive.series import is_present, series_folder
 from segtransfer.io.address import is_url, without_secrets
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import reading
+from segtransfer.io.images.opening import open_image
 from segtransfer.io.user_folders import autosave_root
 from segtransfer.model.file import model_bytes, read_model
 
@@ -108,5 +109,15 @@ def _image_path(session: Path, absolute: str, relative: str) -> str | None:
         return absolute
     for place in (Path(os.path.abspath(session.parent / relative)), Path(absolute)):  # noqa: PTH100
         if is_present(str(place)):
-            return str(place)
+            return _with_series(place)
     return None
+
+
+def _with_series(path: Path) -> str:
+    """Release 948a472 took the first image of a LIF project unasked, and did not store that."""
+    if path.suffix.lower() == ".lif":
+        try:
+            open_image(path)
+        except InputError:
+            return str(path / "0")
+    return str(path)

@@ -1,6 +1,7 @@
 """What users made with release 948a472, from synthetic images. Never renew it."""
 
 import json
+import os
 import shutil
 import zipfile
 from pathlib import Path
@@ -18,6 +19,7 @@ from segtransfer.interactive.session import Session
 
 RELEASE = Path(__file__).parent / "948a472"
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
+LIFS = sorted(Path(os.environ.get("SEGTRANSFER_DATA", "absent")).glob("vendor/*.lif"))
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +68,15 @@ def test_a_series_opens_with_each_image_s_marks_windows_and_edits(stored):
             assert sizes == pytest.approx(expected["voxels"], rel=0.005)
     mask = session.model_for(session.state).segment(image).compute()
     stored.assert_same_mask(mask, np.load("session_mask.npz")["mask"])
+
+
+@pytest.mark.real_data
+@pytest.mark.skipif(not LIFS, reason="SEGTRANSFER_DATA does not hold vendor/")
+def test_a_session_of_a_lif_project_opens_the_first_image_as_it_did():
+    with zipfile.ZipFile("lif.segtransfer", "w") as file:
+        file.writestr("images.json", json.dumps([[str(LIFS[0].resolve()), LIFS[0].name]]))
+    (path,), opening = open_session(Path("lif.segtransfer"))
+    assert open_image(path, **opening).fingerprint() == open_image(LIFS[0], series=0).fingerprint()
 
 
 def test_edits_with_outlines_replay_without_the_image():
