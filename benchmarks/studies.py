@@ -31,7 +31,7 @@ from scipy import ndimage, stats
 from segtransfer import audit, compare, open_image, run_batch
 from segtransfer.examples import vessels
 from segtransfer.model.segmenter import Segmenter
-from segtransfer.studies.records import BatchFolder
+from segtransfer.studies.records import BatchFolder, Record
 
 TESTS = Path(__file__).resolve().parents[1] / "tests" / "studies"
 BY_HAND = """
@@ -81,7 +81,7 @@ def make_large_study(images=1000, objects=1000):
     tifffile.imwrite("0.tif", vessels("reference", (600, 700))[0])
     run_batch("retina", "0.tif", "out", table=True)
     folder, table = BatchFolder(Path("out")), pd.read_csv("out/0_objects.csv")
-    (record,) = folder.records()
+    record = folder.read("0", Record)
     for n in range(1, images + 1):
         shutil.copy2("out/0_mask.tif", f"out/{n}_mask.tif")
         rows = table.sample(objects, replace=True, random_state=n)

@@ -32,13 +32,13 @@ def text_opener(path: Path, kind: str) -> Callable[[], TextIO]:
     with reading(path, kind), path.open("rb") as file:
         block = file.read(_BLOCK_BYTES)
         if len(block) < _BLOCK_BYTES:
-            data = _decoded(block, path, kind)[0].encode()
-            return lambda: io.TextIOWrapper(io.BytesIO(data), "utf-8")
+            encoding = _encoding(block, path, kind)
+            return lambda: io.TextIOWrapper(io.BytesIO(block), encoding)
         while block and block.isascii() and b"\0" not in block:
             block = file.read(_BLOCK_BYTES)
         while not block[-1:].isascii() and (rest := file.read(4)):  # end with a whole character
             block += rest
-    encoding = _decoded(block, path, kind)[1]
+    encoding = _encoding(block, path, kind)
     return lambda: path.open(encoding=encoding)
 
 
@@ -47,20 +47,14 @@ def refuse_url(path: Path) -> None:
         raise InputError(f"{without_secrets(str(path))} is a URL. Download it, and give that file.")
 
 
-def _decoded(data: bytes, path: Path, kind: str) -> tuple[str, str]:
-    """Return the text and its encoding."""
-    text: str | None = None
-    if data.isascii():  # spares most commands the import
-        text, encoding = data.decode(), "utf-8"
-    else:
-        from bs4 import UnicodeDammit
+def _encoding(data: bytes, path: Path, kind: str) -> str:
+    if data.isascii() and b"\0" not in data:  # spares most commands the import
+        return "utf-8"
+    from bs4 import UnicodeDammit
 
-        found = UnicodeDammit(data, user_encodings=_ENCODINGS)
-        encoding = str(found.original_encoding)
-        # Where these fail, the library goes on to guess.
-        is_certain = encoding in (*_ENCODINGS, found.detector.sniffed_encoding)
-        if is_certain and not found.contains_replacement_characters:
-            text = found.unicode_markup
-    if text is None or "\0" in text:
+    found = UnicodeDammit(data, user_encodings=_ENCODINGS)
+    # Where these fail, the library goes on to guess.
+    is_certain = found.original_encoding in (*_ENCODINGS, found.detector.sniffed_encoding)
+    if not is_certain or found.contains_replacement_characters or "\0" in str(found.unicode_markup):
         raise InputError(f"{path} is not text, but {kind} is needed. Save it as UTF-8 text.")
-    return text, encoding
+    return str(found.original_encoding)

@@ -28,7 +28,14 @@ from segtransfer.model.summary import note_assumptions
 from segtransfer.studies.corrections import follow_corrections
 from segtransfer.studies.image_list import BatchInput
 from segtransfer.studies.migration import adopted, released_digests
-from segtransfer.studies.records import CORRECTABLE, BatchFolder, Record, Settings, input_hash
+from segtransfer.studies.records import (
+    CORRECTABLE,
+    BatchFolder,
+    Record,
+    Settings,
+    input_hash,
+    spacing_text,
+)
 from segtransfer.studies.report import write_pictures
 from segtransfer.studies.results import COMBINED
 from segtransfer.studies.stored_labels import class_fractions, open_result
@@ -111,7 +118,7 @@ class ItemSegmenter:
                     "the sheet a column spacing in place of the pixel size, as in 40,5,5nm."
                 )
             sizes["z"] = own.sizes["z"] * (1 if own.physical else sizes["x"] / own.sizes["x"])
-        return opening | {"spacing": _spelled(Geometry(sizes, physical=True))}
+        return opening | {"spacing": spacing_text(Geometry(sizes, physical=True))}
 
     def _segment(
         self,
@@ -175,7 +182,7 @@ class ItemSegmenter:
         objects = ObjectOptions.of(self.options).given()
         choices = chosen.calibration | {"threshold": chosen.threshold if chosen.adapts else None}
         if isinstance(opening["spacing"], Geometry):
-            opening = {**opening, "spacing": _spelled(opening["spacing"])}
+            opening = {**opening, "spacing": spacing_text(opening["spacing"])}
         path = os.path.realpath(within) if isinstance(within, str | os.PathLike) else None
         record.settings = Settings(
             version=__version__ if "mask" in due else record.settings.version,
@@ -198,11 +205,6 @@ class ItemSegmenter:
         record.shape = [image.frames, *image.spatial_shape]
         geometry = image.stored.geometry
         record.voxel_sizes, record.has_pixel_size = geometry.sizes, geometry.physical
-
-
-def _spelled(geometry: Geometry) -> str:
-    sizes = ",".join(str(geometry.sizes[axis]) for axis in "zyx" if axis in geometry.sizes)
-    return sizes + ("nm" if geometry.physical else "px")
 
 
 class _Files:

@@ -57,20 +57,21 @@ def released_digests(origin: Mapping[str, Any], objects: Sequence[Any]) -> list[
     return [digest([*work, origin["class_names"]]), digest(work)]
 
 
-def migrate(folder: BatchFolder) -> Overview:
-    """Return the overview of a folder whose images all have records. The caller holds its lock."""
-    overview = folder.read(OVERVIEW, Overview)
+def migrate(folder: BatchFolder) -> tuple[Overview, list[Record]]:
+    """Return a folder's overview, and a record of each image. The caller holds its lock."""
+    overview, records = folder.read(OVERVIEW, Overview), []
     rows = {} if overview else summary_rows(folder.path / SUMMARY)
-    for name in dict.fromkeys([*rows, *folder.names()]):
-        if folder.read(name, Record) is None:
+    for name in sorted({*rows, *folder.names()}):
+        if (record := folder.read(name, Record)) is None:
             with folder.locked(name):
                 if record := folder.read(name, Record) or _record_of(folder, name, rows.get(name)):
                     folder.write(name, record)
+        records += [record] if record else []
     if overview is None:
         overview = _overview_of(folder, list(rows))
         _strip_models(folder)
         folder.write(OVERVIEW, overview)
-    return overview
+    return overview, records
 
 
 def _record_of(folder: BatchFolder, name: str, row: Mapping[str, str] | None) -> Record | None:
@@ -236,7 +237,7 @@ def _is_joined(folder: BatchFolder, records: Sequence[Record]) -> bool:
             table = open_objects(folder.path / record.outputs["table"])
             places, own = list(map(combined.columns.index, table.columns)), list(table.rows())
             known |= {*table.columns}
-            if own != [[row[at] for at in places] for row in islice(rows, len(own))]:
+            if own != [tuple(row[at] for at in places) for row in islice(rows, len(own))]:
                 return False
         known |= {key for row in summary_rows(folder.path / SUMMARY).values() for key in row}
         return next(rows, None) is None and known >= {*combined.columns}

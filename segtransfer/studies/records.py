@@ -22,8 +22,6 @@ from segtransfer.io.images.opening import open_image
 from segtransfer.io.images.stamps import files_stamp
 from segtransfer.jobs.staging import Output
 from segtransfer.measuring.kinds import WHY_EMPTY, reasons_text
-from segtransfer.model.file import BUILT_IN_MODELS
-from segtransfer.model.model import load_model
 from segtransfer.tiles.workers import map_bounded
 
 logger = logging.getLogger(__name__)
@@ -65,12 +63,6 @@ class Settings:
     objects: dict[str, Any] = field(default_factory=dict)
     opening: dict[str, Any] = field(default_factory=dict)
     within: str | bool = False
-
-    @property
-    def model_name(self) -> str:
-        """The name of a built-in model, or nothing."""
-        names = (name for name in BUILT_IN_MODELS if load_model(name).digest == self.model)
-        return next(names, "")
 
     @property
     def options(self) -> dict[str, Any]:
@@ -169,8 +161,7 @@ class Record:
     @property
     def spacing(self) -> str:
         """Its pixel size as ``--spacing`` takes it, or nothing."""
-        sizes = ",".join(f"{self.pixel_nm[axis]:.9g}" for axis in "zyx" if axis in self.pixel_nm)
-        return sizes and f"{sizes}nm"
+        return spacing_text(self.geometry) if self.pixel_nm else ""
 
     @property
     def share_in_view(self) -> float:
@@ -277,9 +268,6 @@ class BatchFolder:
             return msgspec.convert(json.loads(text), kind)
         return None
 
-    def records(self) -> list[Record]:
-        return [record for name in self.names() if (record := self.read(name, Record))]
-
     def write(self, name: str, value: object) -> None:
         """Store a value, if it has changed. The caller holds the name's lock."""
         plain = msgspec.to_builtins(value, enc_hook=lambda number: number.tolist())  # NumPy's
@@ -335,6 +323,11 @@ class BatchFolder:
         if name is None or not (self.path / name).exists():
             return False
         return self.content(record, kind, name) != record.files[name].written
+
+
+def spacing_text(geometry: Geometry) -> str:
+    sizes = ",".join(f"{geometry.sizes[axis]:.9g}" for axis in "zyx" if axis in geometry.sizes)
+    return sizes + ("nm" if geometry.physical else "px")
 
 
 def file_hash(path: Path) -> str:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
 from segtransfer._errors import InputError
 from segtransfer._wording import html_table
-from segtransfer.io.tables import Table, read_table, write_table
+from segtransfer.io.tables import Table, csv_line, read_table, write_lines, write_table
+from segtransfer.io.tables.reading import CsvTable
 from segtransfer.measuring.kinds import WHY_EMPTY
 from segtransfer.measuring.results import RIDGE_TOTALS
 from segtransfer.studies.records import OF_FIT, OF_MASK, Record
@@ -132,24 +134,28 @@ def open_objects(path: Path) -> Table:
     return read_table(path, ["id", "class"], "id,class,area_um2")
 
 
-def object_columns(tables: Mapping[str, Path]) -> list[str]:
-    """One table is open at a time, since each holds its text."""
-    return list(dict.fromkeys(c for path in tables.values() for c in open_objects(path).columns))
-
-
 def write_objects(path: Path, tables: Mapping[str, Path], records: Sequence[Record]) -> None:
     """Join the images' tables, which are given by name, with any edits."""
     found = object_columns(tables)
     own = [column for column in columns_of(records)[0] if column not in found]
     columns = [column for column in found if column not in ("image", "name")]
 
-    def rows_of(record: Record) -> Iterator[list[str]]:
-        table, name = open_objects(tables[record.name]), record.name
-        rows, end = table.rows(), [name, *(record.sample.get(key, "") for key in own)]
-        if (header := table.columns) != columns:
-            cells = (dict(zip(header, row, strict=True)) for row in rows)
-            rows = ([row.get(column, "") for column in columns] for row in cells)
-        return ([name, *row, *end] for row in rows)
+    def lines_of(record: Record) -> Iterator[str]:
+        table, file = open_objects(tables[record.name]), record.files[record.outputs["table"]]
+        is_as_written = file.content == file.written and table.delimiter == ","
+        if is_as_written and table.header == columns and isinstance(table, CsvTable):
+            lines = table.lines()
+        else:
+            rows = (dict(zip(table.columns, row, strict=True)) for row in table.rows())
+            lines = (csv_line(map(row.get, columns)) for row in rows)
+        start, end = csv_line([record.name]), csv_line([record.name, *map(record.sample.get, own)])
+        return (f"{start},{line},{end}" for line in lines)
 
-    header = ["image", *columns, "name", *own]  # the first keep their released places
-    write_table(path, header, (row for r in records if r.name in tables for row in rows_of(r)))
+    header = csv_line(["image", *columns, "name", *own])  # the first keep their released places
+    bodies = (lines_of(record) for record in records if record.name in tables)
+    write_lines(path, chain([header], chain.from_iterable(bodies)))
+
+
+def object_columns(tables: Mapping[str, Path]) -> list[str]:
+    """One table is open at a time, since each holds its text."""
+    return list(dict.fromkeys(c for path in tables.values() for c in open_objects(path).columns))

@@ -162,8 +162,7 @@ def stored_samples(
     records: list[Record] = []
     if folder.path.is_dir():
         with folder.locked(OVERVIEW):
-            overview = migrate(folder)
-            records = _with_edits(folder, overview, folder.records())
+            records = _with_edits(folder, *migrate(folder))
     sheet: Samples = {}
     if samples is not None:
         sheet = read_sheet(samples, {one.name: one.image for one in records} | {**images}, images)
@@ -182,9 +181,11 @@ def renew(
     Return the records, why some cannot be brought up to date, and why ``objects.csv`` cannot.
     """
     with folder.locked(OVERVIEW):
-        overview = migrate(folder)
-        followed = list(map_bounded(partial(_followed, folder), folder.names()))
-        records = [record for record, _ in followed if record]
+        overview, records = migrate(folder)
+        touched = [r.name for r in records if not (r.has_failed or is_untouched(folder, r))]
+        followed = dict(zip(touched, map_bounded(partial(_followed, folder), touched), strict=True))
+        found = (followed[r.name][0] if r.name in followed else r for r in records)
+        records = list(filter(None, found))
         stored = {record.name: record.sample for record in records}
         records = _with_edits(folder, overview, records)
         records = _in_order(_wanted(folder, overview, records, outcomes), overview, outcomes, sheet)
@@ -206,7 +207,7 @@ def renew(
             f"{folder.path / COMBINED} has been edited or cannot be written, and the images' "
             "objects have changed since. Move it away, and it is made again."
         )
-    return records, [fault for _, fault in followed if fault], objects_fault
+    return records, [fault for _, fault in followed.values() if fault], objects_fault
 
 
 def _is_gone(folder: BatchFolder, name: str) -> bool:
@@ -215,9 +216,6 @@ def _is_gone(folder: BatchFolder, name: str) -> bool:
 
 def _followed(folder: BatchFolder, name: str) -> tuple[Record | None, InputError | None]:
     """Return an image's record. If its numbers are out of date, it has failed for that reason."""
-    record = folder.read(name, Record)
-    if record is None or record.has_failed or is_untouched(folder, record):
-        return record, None
     with folder.locked(name):
         record = folder.read(name, Record)
         if record is None:

@@ -277,7 +277,7 @@ def test_what_is_written_is_read_back(tmp_path, name, ending):
 
 def test_rows_are_copied_with_decimal_points(saved):
     table = saved("group;size\n007;1.234,5\n'=a;2.310\n")
-    assert list(table.rows()) == [["007", "1234.5"], ["=a", "2310"]]
+    assert list(table.rows()) == [("007", "1234.5"), ("=a", "2310")]
 
 
 def test_a_workbook_that_cannot_be_written_leaves_nothing(tmp_path):

@@ -3,7 +3,7 @@
 from segtransfer.io.tables.header import column_key, find_column
 from segtransfer.io.tables.reading import is_table, read_table, title_of
 from segtransfer.io.tables.table import Table
-from segtransfer.io.tables.writing import csv_line, write_columns, write_table
+from segtransfer.io.tables.writing import csv_line, write_columns, write_lines, write_table
 
 __all__ = [
     "Table",
@@ -14,5 +14,6 @@ __all__ = [
     "read_table",
     "title_of",
     "write_columns",
+    "write_lines",
     "write_table",
 ]

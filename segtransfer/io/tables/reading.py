@@ -17,7 +17,7 @@ from segtransfer.io.faults import reading
 from segtransfer.io.tables.header import MOST_TITLE_ROWS, Record, header_rank, no_header
 from segtransfer.io.tables.numbers import EXACT
 from segtransfer.io.tables.plain import plain_columns
-from segtransfer.io.tables.table import Table
+from segtransfer.io.tables.table import FIRST_ROWS, Table
 from segtransfer.io.tables.workbook import OTHER_WORKBOOKS, read_workbook, workbook_of
 from segtransfer.io.text import text_opener
 
@@ -73,10 +73,10 @@ def _read_csv(path: Path, wanted: Collection[str], example: str) -> Table:
         header = ["", *header]  # R leaves the rows' names without a heading
     # R quotes all text, and so tells a missing value from the name NA.
     quotes_text = bool(re.fullmatch(r'".*"\s*', lines[skipped - 1]))
-    return _Csv(path, opened, skipped, header, delimiter, quotes_text)
+    return CsvTable(path, opened, skipped, header, delimiter, quotes_text)
 
 
-class _Csv(Table):
+class CsvTable(Table):
     """The rows of a text file after its first ``skipped`` lines."""
 
     def __init__(
@@ -97,6 +97,15 @@ class _Csv(Table):
             for _ in range(self._skipped):
                 file.readline()
             yield file
+
+    def lines(self) -> Iterator[str]:
+        """Yield the rows as they are written, for copying a table of ours."""
+        with self._body() as file:
+            for line in file:
+                row = line
+                while row.count('"') % 2:
+                    row += next(file, '"')
+                yield row.removesuffix("\n")
 
     def _records(self) -> Iterator[Record]:
         mark = self._separator
@@ -154,17 +163,9 @@ class _Columns(Table):
             return super().numbers(column)
         return np.where(np.isfinite(values), values, np.nan).astype(float)
 
-    def rows(self) -> Iterator[list[str]]:
-        return ([cell.strip() for cell in row] for row in super().rows())
-
-    def _data(self) -> Iterator[Record]:
-        return self._rows()
-
-    def _rows(self) -> Iterator[Record]:
-        step = 1000
-        for start in range(0, len(self), step):
-            parts = [getattr(own, "iloc", own)[start : start + step] for own in self._values]
-            yield from enumerate(map(list, zip(*map(_spelled, parts), strict=True)), start + 2)
+    def _first_cells(self, column: str) -> list[str]:
+        values = self._values[self.header.index(column)]
+        return _spelled(getattr(values, "iloc", values)[:FIRST_ROWS])
 
 
 def _spelled(values: Any) -> list[str]:

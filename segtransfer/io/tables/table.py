@@ -3,9 +3,10 @@
 import logging
 import re
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, count, islice
 from operator import itemgetter
 
 import numpy as np
@@ -24,7 +25,7 @@ from segtransfer.io.tables.numbers import doubtful_mark, likely_mark, parse_numb
 
 logger = logging.getLogger(__name__)
 _BLOCK_ROWS = 500  # rows that are held as single cells at one time
-_FIRST_ROWS = 1000  # rows by which the columns that were not asked for are judged
+FIRST_ROWS = 1000  # rows by which the columns that were not asked for are judged
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
 
 
@@ -79,33 +80,29 @@ class Table:
             blocks, self._lines = self._read(list(places.values()))
             self._blocks.update(zip(places, blocks, strict=True))
 
-    def rows(self) -> Iterator[list[str]]:
+    def rows(self) -> Iterator[tuple[str, ...]]:
         """Yield the cells of ``columns``, with numbers as a table with commas has them."""
-        if self.delimiter != ",":
-            self.load(self.columns)
-            yield from map(list, zip(*map(self._respelled, self.columns), strict=True))
-            return
-        places = list(map(self._place, self.columns))
-        for _, cells in self._data():
-            if "'" in "".join(cells):
-                cells = list(map(original_text, cells))
-            if cells:
-                yield cells if len(places) == len(cells) else [cells[at] for at in places]
+        self.load(self.columns)
+        return zip(*map(self._respelled, self.columns), strict=True)
 
     def text(self, column: str) -> Array:
         """Return a column's cells, of which a missing one is empty."""
         self._texts.add(column)
-        names = as_names(self._cells(column))
+        numbers = defaultdict[str, int](count().__next__)
+        index = np.fromiter(map(numbers.__getitem__, self._cells(column)), np.intp, len(self))
+        names = as_names(numbers)
         if self.delimiter == ";":
             for cell in filter(_DECIMAL_COMMA.fullmatch, names):
                 names[cell] = cell.replace(",", ".")
-        return np.fromiter(map(names.__getitem__, self._cells(column)), object, len(self))
+        return np.array(list(names.values()), object)[index]
 
     def names(self, column: str) -> Array:
         """Return a column of groups, animals or visits, which must be beyond doubt."""
         names = self.filled(column, strictly=True)
         usual = usual_spellings(names, column, self.title)
-        return np.fromiter(map(usual.__getitem__, names), object, len(names))
+        for name in usual.keys() - usual.values():
+            names[names == name] = usual[name]
+        return names
 
     def filled(self, column: str, *, strictly: bool = False) -> Array:
         """Return a column's text, with the value of each merged cell in all its rows.
@@ -141,8 +138,8 @@ class Table:
     def is_numeric(self, column: str) -> bool:
         """Whether most of a column's first values are numbers."""
         cells = [c for c in self._first_cells(column) if not _is_no_number(c)]
-        count = sum(parse_number(c) is not None and not c.strip().isalpha() for c in cells)
-        return count > len(cells) / 2
+        found = sum(parse_number(c) is not None and not c.strip().isalpha() for c in cells)
+        return found > len(cells) / 2
 
     def _read(self, places: Sequence[int]) -> tuple[list[list[str]], Sequence[int]]:
         """Return some columns as blocks of cells, and the number of each row."""
@@ -182,7 +179,7 @@ class Table:
 
     @cached_property
     def _first_rows(self) -> list[list[str]]:
-        return [cells for _, cells in islice(self._data(), _FIRST_ROWS) if cells]
+        return [cells for _, cells in islice(self._data(), FIRST_ROWS) if cells]
 
     def _first_cells(self, column: str) -> list[str]:
         return list(map(itemgetter(self.header.index(column)), self._first_rows))
@@ -235,7 +232,9 @@ class Table:
             )
         return value
 
-    def _respelled(self, column: str) -> list[str]:
+    def _respelled(self, column: str) -> Iterable[str]:
+        if self.delimiter == ",":
+            return map(original_text, self._cells(column))
         cells = list(self._cells(column))
         marked = [at for at, cell in enumerate(cells) if "," in cell or doubtful_mark(cell)]
         if marked and self.is_numeric(column):
