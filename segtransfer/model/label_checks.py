@@ -5,7 +5,6 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +18,10 @@ from segtransfer.io.annotations.swc import Tracing
 from segtransfer.model.label_gaps import without_gaps
 from segtransfer.model.skipped_objects import refuse_skipped_objects
 from segtransfer.model.state import ModelState
-from segtransfer.preprocess.calibration import Calibration
-from segtransfer.preprocess.resampled import ResampledImage
-from segtransfer.samples.building import DomainBuilder
 from segtransfer.samples.dense import EVERYWHERE, Annotated
 from segtransfer.samples.domain import Domain
-from segtransfer.samples.patches import Frame, sample_patches, sampled_frames
+from segtransfer.samples.labelled_images import LabelledImages
+from segtransfer.samples.patches import sample_patches
 from segtransfer.samples.survey import Sheet, linear_fit, sheets_in
 
 logger = logging.getLogger(__name__)
@@ -65,30 +62,25 @@ _REVERSED = "reversed in the order of their slices"
 
 
 def with_checked_labels(
-    builder: DomainBuilder,
-    calibration: Calibration,
-    names: Sequence[str],
-    reference: ModelState | None,
-) -> DomainBuilder:
-    """Refuse faulty labels. Return the same builder, or one without what they leave undrawn."""
+    given: LabelledImages, names: Sequence[str], reference: ModelState | None
+) -> LabelledImages:
+    """Refuse faulty labels. Return the same ones, or new ones without what they leave undrawn."""
     files = (PaintedLabels, Outlines, Tracing)  # a viewer's windows are drawn on the image itself
-    if not any(isinstance(one.labels, files) for one in builder.annotations):
-        return builder
-    _note_unknown_values(builder.annotations)
-    sheets = _survey(builder, calibration)
-    _check_shares(builder, sheets)
-    annotations = without_gaps(builder, calibration, names, reference)
-    if annotations is not builder.annotations:
-        builder = replace(builder, annotations=annotations)
-        sheets = _survey(builder, calibration)
-    _refuse_misfit(builder, sheets, builder.images[0].name if len(builder.images) == 1 else None)
-    for number in _poorly_fitted(builder, sheets)[:_MOST_EXAMINED]:
-        alone = builder.for_one_image(number)
-        _refuse_misfit(
-            alone, _survey(alone, calibration), alone.images[0].name or f"image {number + 1}"
-        )
-    refuse_skipped_objects(builder, sheets, names, reference)
-    return builder
+    if not any(isinstance(one.labels, files) for one in given.annotations):
+        return given
+    _note_unknown_values(given.annotations)
+    sheets = _survey(given)
+    _check_shares(given, sheets)
+    annotations = without_gaps(given, names, reference)
+    if annotations is not given.annotations:
+        given = replace(given, annotations=annotations)
+        sheets = _survey(given)
+    _refuse_misfit(given, sheets, given.images[0].name if len(given.images) == 1 else None)
+    for number in _poorly_fitted(given, sheets)[:_MOST_EXAMINED]:
+        alone = given.for_one_image(number, given.calibration)
+        _refuse_misfit(alone, _survey(alone), alone.images[0].name or f"image {number + 1}")
+    refuse_skipped_objects(given, sheets, names, reference)
+    return given
 
 
 def require_two_classes(domains: Sequence[Domain]) -> None:
@@ -111,36 +103,28 @@ def _note_unknown_values(annotations: Sequence[Annotated]) -> None:
         )
 
 
-def _survey(builder: DomainBuilder, calibration: Calibration) -> list[Sheet]:
+def _survey(given: LabelledImages) -> list[Sheet]:
     """Sample the images that are labelled throughout, and the boxes of the others."""
-    images, recipe, extractors = builder.images, builder.recipe, builder.extractors
-    frames = sampled_frames(images, recipe, calibration)
+    frames, recipe, extractors = given.calibrated.frames, given.recipe, given.extractors
     sheets = [
         Sheet.of(frames[number], block, extractors.count)
         for number, block in sample_patches(frames, recipe, extractors)
-        if builder.annotations[frames[number].image].boxes is None
+        if given.annotations[frames[number].image].boxes is None
     ]
-
-    @cache
-    def frame_of(number: int, t: int) -> Frame:
-        return Frame(number, ResampledImage(images[number], t, recipe, calibration))
-
-    boxed = [(n, one.boxes) for n, one in enumerate(builder.annotations) if one.boxes]
+    boxed = [(n, one.boxes) for n, one in enumerate(given.annotations) if one.boxes]
     for number, boxes in boxed[:: len(boxed) // _SHEETS + 1]:
         most = math.ceil(_SHEETS / len(boxed))
-        sheets += sheets_in(
-            partial(frame_of, number), boxes, extractors, recipe.samples.patch, most
-        )
+        sheets += sheets_in(given.calibrated, number, boxes, extractors, most)
     return sheets
 
 
 def _labels_of(
-    builder: DomainBuilder, sheets: Sequence[Sheet], turn: _Turn = _AS_GIVEN
+    given: LabelledImages, sheets: Sequence[Sheet], turn: _Turn = _AS_GIVEN
 ) -> tuple[Array, Array]:
     """Return which points of the sheets count, and which would be objects after a turn."""
     counts, objects = [np.zeros(0, bool)], [np.zeros(0, bool)]
     for sheet in sheets:
-        annotated, frame = builder.annotations[sheet.frame.image], sheet.frame.resampled.frame
+        annotated, frame = given.annotations[sheet.frame.image], sheet.frame.resampled.frame
         voxels = sheet.voxels.reshape(-1, 3).copy()
         labels, is_known = annotated.read_at(voxels, frame)
         for axis in turn.flipped:
@@ -152,10 +136,10 @@ def _labels_of(
     return np.concatenate(counts), np.concatenate(objects)
 
 
-def _check_shares(builder: DomainBuilder, sheets: Sequence[Sheet]) -> None:
+def _check_shares(given: LabelledImages, sheets: Sequence[Sheet]) -> None:
     """Nearly all objects or none, where the labels count, come of an inverted image or mask."""
-    counts, is_object = _labels_of(builder, sheets)
-    first, recipe = builder.annotations[0], builder.recipe
+    counts, is_object = _labels_of(given, sheets)
+    first, recipe = given.annotations[0], given.recipe
     if first.is_vouched_for or not counts.any():
         return
     share = is_object[counts].mean()
@@ -165,7 +149,7 @@ def _check_shares(builder: DomainBuilder, sheets: Sequence[Sheet]) -> None:
             "whole boxes or slices in which every object is drawn."
         )
     if first.within is not None and share == 0:
-        if any(one.boxes is None for one in builder.annotations) and is_object.any():
+        if any(one.boxes is None for one in given.annotations) and is_object.any():
             raise InputError(
                 "All labelled objects lie where the mask is 0, and so do not count. Invert the "
                 "mask: it must be non-zero where the labels are complete."
@@ -187,23 +171,23 @@ def _check_shares(builder: DomainBuilder, sheets: Sequence[Sheet]) -> None:
         )
 
 
-def _refuse_misfit(builder: DomainBuilder, sheets: Sequence[Sheet], name: str | None) -> None:
+def _refuse_misfit(given: LabelledImages, sheets: Sequence[Sheet], name: str | None) -> None:
     def fit(turn: _Turn) -> float:
-        counts, is_object = _labels_of(builder, sheets, turn)
+        counts, is_object = _labels_of(given, sheets, turn)
         return _correlation(_unseen_scores(sheets, counts, is_object), is_object)
 
-    counts, is_object = _labels_of(builder, sheets)
+    counts, is_object = _labels_of(given, sheets)
     as_given = fit(_AS_GIVEN)
     # Windows whose labels are empty may be those of a flipped image, with all objects elsewhere.
     is_empty = (
-        builder.annotations[0].within is not None and counts.any() and not is_object[counts].any()
+        given.annotations[0].within is not None and counts.any() and not is_object[counts].any()
     )
     if not (as_given < _SURE_FIT or is_empty):
         return
     squares = len(np.unique(_squares(sheets)[counts & (is_object | is_empty)], axis=0))
     gain = max(_CLEAR_GAIN, _CHANCE / math.sqrt(squares))
     title = f"The labels of {name}" if name else "The labels"
-    fits = {words: np.nan_to_num(fit(turn)) for words, turn in _turns(builder)}
+    fits = {words: np.nan_to_num(fit(turn)) for words, turn in _turns(given)}
     best = max(fits, key=fits.__getitem__)
     if fits[best] > max(np.nan_to_num(as_given) + gain, _LEAST_TURNED_FIT):
         raise InputError(
@@ -212,7 +196,7 @@ def _refuse_misfit(builder: DomainBuilder, sheets: Sequence[Sheet], name: str | 
     # The correlation with rare objects is low even where they score a deviation above the rest.
     if (
         as_given < min(_LEAST_FIT, is_object[counts].std())
-        and not builder.annotations[0].is_vouched_for
+        and not given.annotations[0].is_vouched_for
     ):
         raise InputError(
             "%s do not match anything in the image. Check that they belong to it, and that they "
@@ -222,21 +206,21 @@ def _refuse_misfit(builder: DomainBuilder, sheets: Sequence[Sheet], name: str | 
         )
 
 
-def _turns(builder: DomainBuilder) -> Iterator[tuple[str, _Turn]]:
-    is_square = all(np.ptp(image.spatial_shape[1:]) == 0 for image in builder.images)
+def _turns(given: LabelledImages) -> Iterator[tuple[str, _Turn]]:
+    is_square = all(np.ptp(image.spatial_shape[1:]) == 0 for image in given.images)
     turns = [(name, turn) for name, turn in _IN_PLANE.items() if is_square or not turn.swapped]
     yield from turns
-    if any(image.is_3d for image in builder.images):
+    if any(image.is_3d for image in given.images):
         yield _REVERSED, _Turn(False, (0,))
         for name, (swapped, flipped) in turns:
             yield f"{_REVERSED}, and {name}", _Turn(swapped, (0, *flipped))
 
 
-def _poorly_fitted(builder: DomainBuilder, sheets: Sequence[Sheet]) -> list[int]:
+def _poorly_fitted(given: LabelledImages, sheets: Sequence[Sheet]) -> list[int]:
     """Return the images whose labels a fit to all of them explains poorly, the worst first."""
-    if len(builder.images) == 1 or not sheets:
+    if len(given.images) == 1 or not sheets:
         return []
-    counts, is_object = _labels_of(builder, sheets)
+    counts, is_object = _labels_of(given, sheets)
     scores = _unseen_scores(sheets, counts, is_object)
     owners = np.concatenate([np.full(sheet.valid.size, sheet.frame.image) for sheet in sheets])
     fits = {

@@ -18,17 +18,13 @@ from segtransfer._errors import InputError
 from segtransfer._grid import TileGrid, bounding_box, shape_of, shifted, spread_order, whole
 from segtransfer._types import Array, Progress, Region
 from segtransfer._wording import Option, counted
-from segtransfer.features.extractor import BlockOperator, Extractors
 from segtransfer.io.annotations.label_values import PaintedLabels
 from segtransfer.io.annotations.outlines import Outlines
 from segtransfer.model.state import ModelState
 from segtransfer.predictors.cleanup import best_classes
-from segtransfer.preprocess.calibration import Calibration
-from segtransfer.preprocess.resampled import ResampledImage
-from segtransfer.samples.building import DomainBuilder
 from segtransfer.samples.dense import EVERYWHERE, Annotated
 from segtransfer.samples.domain import Labelled
-from segtransfer.samples.patches import Frame
+from segtransfer.samples.labelled_images import LabelledImages
 from segtransfer.samples.survey import Sheet, linear_fit, sheets_in
 
 logger = logging.getLogger(__name__)
@@ -82,21 +78,20 @@ class _Finds(NamedTuple):
 
 
 def without_gaps(
-    builder: DomainBuilder,
-    calibration: Calibration,
+    given: LabelledImages,
     names: Sequence[str],
     reference: ModelState | None,
 ) -> Sequence[Annotated]:
-    """Return the builder's labels, with each class unknown wherever it was left undrawn."""
-    budget = _FIRST_SCANNED // len(builder.annotations)
-    parts = [_scanned(one, budget, builder.progress) for one in builder.annotations]
-    gaps = [gap for n, one in enumerate(builder.annotations) for gap in _gaps_of(n, one, parts[n])]
+    """Return the given labels, with each class unknown wherever it was left undrawn."""
+    budget = _FIRST_SCANNED // len(given.annotations)
+    parts = [_scanned(one, budget, given.progress) for one in given.annotations]
+    gaps = [gap for n, one in enumerate(given.annotations) for gap in _gaps_of(n, one, parts[n])]
     if not gaps:
-        return builder.annotations
-    judge = _Judge(builder, calibration, reference, parts, gaps)
+        return given.annotations
+    judge = _Judge(given, reference, parts, gaps)
     groups = dict.fromkeys((gap.label, gap.kind) for gap in gaps)
     undrawn = [gap for label, kind in groups for gap in judge.undrawn(label, kind)]
-    annotations = _left_out(builder.annotations, parts, undrawn)
+    annotations = _left_out(given.annotations, parts, undrawn)
     if all(one.boxes == [] for one in annotations):
         raise InputError(
             "The labels are empty, but the model finds objects in the image. Check the file. If "
@@ -107,12 +102,12 @@ def without_gaps(
         logger.warning(
             "%s: %s is drawn %s, but some seem to be there. So nothing is learnt there%s. If there "
             "truly are none, click on what looks like them, as background.",
-            builder.images[gap.image].name or f"Image {gap.image + 1}",
+            given.images[gap.image].name or f"Image {gap.image + 1}",
             f"no {names[gap.label - 1]}" if gap.label else "no object",
             gap.where,
             " about that class" if gap.label else "",
         )
-    return annotations if undrawn else builder.annotations
+    return annotations if undrawn else given.annotations
 
 
 def _scanned(annotated: Annotated, budget: int, progress: Progress) -> list[_Part]:
@@ -193,7 +188,8 @@ def _left_out(
 ) -> list[Annotated]:
     changed = list(annotations)
     for image in {gap.image for gap in gaps}:
-        annotated, undrawn = annotations[image], defaultdict(list)
+        annotated = annotations[image]
+        undrawn: dict[tuple[int, int], list[tuple[int, Region]]] = defaultdict(list)
         for gap in (gap for gap in gaps if gap.image == image):
             labels = [gap.label] if gap.label else annotated.numbers[1:].tolist()
             for frame, box in gap.boxes:
@@ -208,7 +204,7 @@ def _drawn_boxes(annotated: Annotated, parts: Sequence[_Part]) -> list[tuple[int
     """Return what is left of the parts, as ``boxes_of`` would for a mask of that."""
     boxes = []
     for frame, box, _, _ in parts:
-        if (left := bounding_box(annotated.covered(box, frame).any(axis=0))) is not None:
+        if (left := bounding_box(annotated.covered(box, frame).max(axis=0))) is not None:
             boxes.append((frame, shifted(left, box)))
     voxels = annotated.labels.frames * math.prod(annotated.labels.spatial_shape)
     is_most = 2 * sum(math.prod(shape_of(box)) for _, box in boxes) > voxels
@@ -220,19 +216,14 @@ class _Judge:
 
     def __init__(
         self,
-        builder: DomainBuilder,
-        calibration: Calibration,
+        given: LabelledImages,
         reference: ModelState | None,
         parts: Sequence[Sequence[_Part]],
         gaps: Sequence[_Gap],
     ) -> None:
-        self._builder, self._reference, self._gaps = builder, reference, gaps
-        self._filters = Extractors(builder.extractors.parts[:1])
+        self._given, self._reference, self._gaps = given, reference, gaps
+        self._filtered, self._parts = given.with_filters_only(), parts
         self._areas = np.array([part.areas for some in parts for part in some])
-        self._frame = cache(
-            lambda n, t: Frame(n, ResampledImage(builder.images[n], t, builder.recipe, calibration))
-        )
-        self._calibration, self._parts = calibration, parts
         self._samples = cache(self._sampled)
 
     def _samples_of(self, label: int, with_surrounds: bool) -> Labelled:
@@ -246,11 +237,8 @@ class _Judge:
         background, it finds only what it cannot tell from the drawn objects.
         """
         gaps = [gap for gap in self._gaps if not (with_surrounds and gap.kind == "surround")]
-        drawn = _left_out(self._builder.annotations, self._parts, gaps)
-        if all(one.boxes == [] for one in drawn):
-            return Labelled.none(self._filters.count)
-        sampler = replace(self._builder, extractors=self._filters, annotations=drawn)
-        return sampler.dense_samples(sampler.labelled_frames(self._calibration), self._calibration)
+        drawn = _left_out(self._given.annotations, self._parts, gaps)
+        return replace(self._filtered, annotations=drawn).dense_samples
 
     def undrawn(self, label: int, kind: _Kind) -> list[_Gap]:
         """Return those gaps of a label and a kind that seem to hold objects.
@@ -260,10 +248,10 @@ class _Judge:
         gaps = [gap for gap in self._gaps if (gap.label, gap.kind) == (label, kind)]
         judged = gaps[:: math.ceil(len(gaps) / _MOST_JUDGED)]
         is_undrawn = np.zeros(len(judged), bool)
-        for sought in [label] if label else self._builder.annotations[0].numbers[1:].tolist():
+        for sought in [label] if label else self._given.annotations[0].numbers[1:].tolist():
             if self._areas[:, sought].any():
                 finds = self._by_drawn_parts(judged, sought)
-            elif label and sought in self._builder.points.labels:
+            elif label and sought in self._given.points.labels:
                 return gaps
             else:
                 finds = self._by_reference(judged, sought)
@@ -291,12 +279,12 @@ class _Judge:
         def found_in(sheet: Sheet) -> float:
             return np.mean(score(sheet.features[sheet.valid]) > least) - false_share
 
-        return [self._finds(gap, len(gaps), self._filters, found_in, share) for gap in gaps]
+        return [self._finds(gap, len(gaps), found_in, share) for gap in gaps]
 
     def _by_reference(self, gaps: Sequence[_Gap], label: int) -> list[_Finds]:
         reference = self._reference
         # An empty window is how a user corrects what the reference finds falsely.
-        is_correction = not self._areas[:, 1:].any() and self._builder.annotations[0].within
+        is_correction = not self._areas[:, 1:].any() and self._given.annotations[0].within
         if reference is None or label > len(reference.class_names) or is_correction:
             return [_Finds(0, 0)] * len(gaps)
         classifier, predictor = reference.classifier, reference.predictor
@@ -307,19 +295,14 @@ class _Judge:
             return float(np.mean(best_classes(odds)[sheet.block.valid] == label))
 
         share = float(np.mean(own == label))
-        return [self._finds(gap, len(gaps), self._filters, found_in, share) for gap in gaps]
+        return [self._finds(gap, len(gaps), found_in, share) for gap in gaps]
 
     def _finds(
-        self,
-        gap: _Gap,
-        gap_count: int,
-        operator: BlockOperator,
-        found_in: Callable[[Sheet], float],
-        share: float,
+        self, gap: _Gap, gap_count: int, found_in: Callable[[Sheet], float], share: float
     ) -> _Finds:
         """``found_in`` gives the share of a sheet that shows a class; ``share`` is the usual."""
-        most, side = max(_SHEETS // gap_count, _FEWEST_SHEETS), self._builder.recipe.samples.patch
-        sheets = sheets_in(lambda t: self._frame(gap.image, t), gap.boxes, operator, side, most)
+        most, filters = max(_SHEETS // gap_count, _FEWEST_SHEETS), self._filtered.extractors
+        sheets = sheets_in(self._filtered.calibrated, gap.image, gap.boxes, filters, most)
         sheets = [sheet for sheet in sheets if sheet.valid.any() and not _is_only_noise(sheet)]
         found = sum(found_in(sheet) * sheet.valid.sum() for sheet in sheets)
         return _Finds(found, share * sum(sheet.valid.sum() for sheet in sheets))

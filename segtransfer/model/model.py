@@ -30,7 +30,14 @@ from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import ImageSource, Opening, open_image
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.jobs.record import Summary
-from segtransfer.model.adapting import adapted, check_synonym, refitted, with_new_student
+from segtransfer.model.adapting import (
+    adapted_model,
+    calibrated_and_checked,
+    fitted_model,
+    labelled_images,
+    with_new_student,
+)
+from segtransfer.model.class_matching import check_synonym, with_reference_class_first
 from segtransfer.model.combining import combined_domains, combined_names
 from segtransfer.model.earlier_windows import (
     ImageFinder,
@@ -49,7 +56,6 @@ from segtransfer.model.suitability import warn_if_unsuited
 from segtransfer.model.summary import model_rows, model_summary, note_assumptions, note_choices
 from segtransfer.predictors.network.teaching import check_learning
 from segtransfer.recipes.fields import changed
-from segtransfer.samples.building import DomainBuilder
 from segtransfer.samples.domain import CLICK
 from segtransfer.tiles.workers import alongside
 
@@ -160,19 +166,19 @@ class Model(ModelState):
         )
         images = points.as_hints(self.with_hints(images))
         finder = ImageFinder(images, earlier_images, options)
-        builder = DomainBuilder(
-            images, self.recipe, self.extractors, points, annotations, chosen.seed, progress
-        )
-        settings = {"sharing": sharing, "threshold": threshold, "references": weighting}
+        given = labelled_images(self, images, points, annotations, chosen, progress)
         if synonym:
-            check_synonym(self, builder, synonym, chosen.calibration)
-        model, builder = adapted(self, builder, names, chosen.calibration, settings)
-        note_choices(model, images)
+            check_synonym(self, given, synonym)
+        given, names = with_reference_class_first(self, given, names)
+        given = calibrated_and_checked(given, names, self)
+        settings = {"sharing": sharing, "threshold": threshold, "references": weighting}
+        model = adapted_model(self, given, names, settings)
+        note_choices(model, given.calibrated.resampled(0, 0))
         if learning.learn:
             # A threshold that is given now is for the result, and must not act on the teacher too.
             unset = replace(model, settings=replace(model.settings, threshold=None))
             teacher = ready_to_learn(unset if threshold else model, finder, skip_missing)
-            learnt = with_new_student(teacher, builder, learning)
+            learnt = with_new_student(teacher, given, learning)
             chosen_settings = changed(learnt.settings, threshold=threshold)
             model = replace(model, settings=chosen_settings, student=learnt.student)
         return as_model(settle_pixels(model, finder, keep_pixels))
@@ -202,7 +208,9 @@ class Model(ModelState):
         models = [self, *others]
         credits = {tuple(credit.items()): credit for model in models for credit in model.credits}
         start = replace(self, credits=tuple(credits.values()))
-        combined = refitted(start, combined_names(models), combined_domains(models), self.settings)
+        combined = fitted_model(
+            start, combined_names(models), combined_domains(models), self.settings
+        )
         borrowed = (replace(m.student, in_use=False) for m in others if m.student)
         # The network has not embedded the merged clicks yet; the next adapt does that.
         combined = replace(combined, student=self.student or next(borrowed, None))

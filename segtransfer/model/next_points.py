@@ -10,7 +10,8 @@ from segtransfer.filters.gaussian import gaussian
 from segtransfer.filters.morphology import dilate, erode
 from segtransfer.io.images.image import Image
 from segtransfer.model.state import ModelState
-from segtransfer.samples.patches import Frame, Patch, sample_patches, sampled_frames
+from segtransfer.samples.calibrated import CalibratedImages, Frame
+from segtransfer.samples.patches import Patch, sample_patches
 from segtransfer.svm.kernels import squared_distances
 from segtransfer.tiles.workers import map_bounded, single_threaded_blas
 
@@ -48,7 +49,7 @@ def suggest_points(
     """
     target, predictor = model.target, model.predictor
     taken = np.r_[target.renumbered(target.marks, images).places, skipped]
-    frames = sampled_frames(images, model.recipe, target.calibration)
+    frames = CalibratedImages(images, model.recipe, target.calibration).frames
     # A fresh sample now and then, so that a long session sees more of a large volume.
     patches = sample_patches(frames, model.recipe, predictor.operator, len(taken) // 40, progress)
     found = list(map_bounded(lambda p: _candidates(frames[p.frame], p, model), patches))

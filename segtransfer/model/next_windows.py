@@ -16,8 +16,9 @@ from segtransfer.io.annotations.windows import Windows
 from segtransfer.io.images.image import Image
 from segtransfer.model.state import ModelState
 from segtransfer.preprocess.resampled import ResampledImage
+from segtransfer.samples.calibrated import CalibratedImages, Frame
 from segtransfer.samples.domain import DENSE
-from segtransfer.samples.patches import Frame, Patch, sample_patches, sampled_frames
+from segtransfer.samples.patches import Patch, sample_patches
 from segtransfer.svm.kernels import squared_distances
 from segtransfer.tiles.workers import single_threaded_blas
 
@@ -44,7 +45,7 @@ def suggest_windows(
     seed: int,
     progress: Progress,
 ) -> Windows:
-    frames = sampled_frames(images, model.recipe, model.target.calibration)
+    frames = CalibratedImages(images, model.recipe, model.target.calibration).frames
     taken = _labelled_places(model, images, skip)
     first = len(model.target.windows) // _WINDOWS_PER_SAMPLE  # later rounds look elsewhere
     patches = [

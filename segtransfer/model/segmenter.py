@@ -24,7 +24,8 @@ from segtransfer.preprocess.normalisation import normalisation_of
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.fields import changed
 from segtransfer.recipes.recipe import Recipe
-from segtransfer.samples.patches import domain_statistics, sampled_frames
+from segtransfer.samples.calibrated import CalibratedImages
+from segtransfer.samples.patches import domain_statistics
 from segtransfer.tiles.source import BLANK, OWN_SCORES, Layer, as_blocks
 
 LAYERS = ("mask", "scores", "uncertainty")
@@ -198,6 +199,6 @@ def _predictor_for(model: ModelState, image: Image) -> Predictor:
         return classifier
     if not resampled.statistics.lines.texture.any():  # blank
         return classifier
-    frames = sampled_frames([image], recipe, calibration)
+    frames = CalibratedImages([image], recipe, calibration).frames
     own, _ = domain_statistics(frames, recipe, model.extractors)
     return classifier.restandardised(target.unlabelled, own)

@@ -15,8 +15,8 @@ from segtransfer._types import Array
 from segtransfer._wording import Option
 from segtransfer.model.state import ModelState
 from segtransfer.model.suitability import mismatch
-from segtransfer.samples.building import DomainBuilder
 from segtransfer.samples.dense import EVERYWHERE
+from segtransfer.samples.labelled_images import LabelledImages
 from segtransfer.samples.survey import STRIDE, Sheet, kernel_expansion, linear_fit
 
 _RECALLS = (0.2, 0.5, 0.8)  # the shares of the drawn points at which the unlabelled are counted
@@ -77,23 +77,23 @@ class _Points(NamedTuple):
 
 
 def refuse_skipped_objects(
-    builder: DomainBuilder,
+    given: LabelledImages,
     sheets: Sequence[Sheet],
     names: Sequence[str],
     reference: ModelState | None,
 ) -> None:
     """A mask is the user's word that the labels are complete within it, and is not doubted."""
-    first = builder.annotations[0]
+    first = given.annotations[0]
     if first.within is not None or first.is_vouched_for or not sheets:
         return
     features = np.concatenate([sheet.features.reshape(sheet.valid.size, -1) for sheet in sheets])
     for label in first.numbers[1:].tolist():
-        points = _points_of(builder, sheets, label)
+        points = _points_of(given, sheets, label)
         if min(points.is_drawn.sum(), points.is_background.sum()) < _FEWEST_POINTS:
             continue
         if skipped := _surely_skipped(points, features, label, reference):
             _, sheet, (z, y, x) = skipped[0]
-            image = builder.images[sheet.frame.image]
+            image = given.images[sheet.frame.image]
             raise InputError(
                 "The labels%s seem to skip objects that look just like the drawn ones, such as at "
                 "%sy = %s, x = %s of %s. Those would be learnt as background. Complete the labels, "
@@ -109,12 +109,12 @@ def refuse_skipped_objects(
             )
 
 
-def _points_of(builder: DomainBuilder, sheets: Sequence[Sheet], label: int) -> _Points:
+def _points_of(given: LabelledImages, sheets: Sequence[Sheet], label: int) -> _Points:
     from scipy import ndimage  # only now, since `segment` starts without it
 
     drawn, background = [], []
     for sheet in sheets:
-        annotated, frame = builder.annotations[sheet.frame.image], sheet.frame.resampled.frame
+        annotated, frame = given.annotations[sheet.frame.image], sheet.frame.resampled.frame
         labels, counts = annotated.read_at(sheet.voxels, frame, label)
         is_near = ndimage.maximum_filter(labels == label, 3)  # people draw outlines differently
         drawn.append((counts & sheet.valid & (labels == label)).ravel())

@@ -115,10 +115,9 @@ def _domain_summary(domain: Domain, names: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def note_choices(model: ModelState, images: Sequence[Image]) -> None:
-    """Log what fitting the model to these images chose, with the option that overrides each."""
+def note_choices(model: ModelState, resampled: ResampledImage) -> None:
+    """Log what fitting the model chose for its first image, with the option that overrides each."""
     target, classifier = model.domains[0], model.classifier
-    resampled = ResampledImage(images[0], 0, model.recipe, target.calibration)
     choices = [
         f"polarity {target.calibration.polarity}",
         f"scale {target.calibration.scale:g}",
@@ -130,7 +129,7 @@ def note_choices(model: ModelState, images: Sequence[Image]) -> None:
         low, high = min(classifier.sharing), max(classifier.sharing)
         choices.append(f"sharing {high:.2g}" if low == high else f"sharing {low:.2g} to {high:.2g}")
     logger.info("Chose %s. To change one, give the option of that name.", ", ".join(choices))
-    note_assumptions(model, images[0])
+    note_assumptions(model, resampled.image)
     for reference, sharing in zip(model.domains[1:], classifier.sharing, strict=True):
         if sharing == 0 and model.settings.sharing is None:
             logger.warning(

@@ -17,7 +17,7 @@ from segtransfer.io.annotations.manifest import read_manifest
 from segtransfer.io.annotations.windows import Windows
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import Opening, open_image
-from segtransfer.model.adapting import with_new_student
+from segtransfer.model.adapting import calibrated_and_checked, with_new_student
 from segtransfer.model.earlier_windows import ImageFinder, settle_pixels
 from segtransfer.model.inputs import (
     Images,
@@ -25,16 +25,17 @@ from segtransfer.model.inputs import (
     read_annotations,
     read_points,
 )
-from segtransfer.model.label_checks import require_two_classes, with_checked_labels
+from segtransfer.model.label_checks import require_two_classes
 from segtransfer.model.model import Model, as_model
 from segtransfer.model.summary import note_choices
 from segtransfer.predictors.classifier.fitting import FitSettings, fit_classifier
 from segtransfer.predictors.network.teaching import check_learning
-from segtransfer.preprocess.calibration import calibrate
 from segtransfer.recipes.recipe import Recipe, RecipeSource, load_recipe
-from segtransfer.samples.building import DomainBuilder
-from segtransfer.samples.domain import Domain
-from segtransfer.samples.patches import sampled_frames, unlabelled_samples
+from segtransfer.samples.building import sampled_domain
+from segtransfer.samples.calibrated import CalibratedImages
+from segtransfer.samples.calibrating import calibrated_by_labels, calibration_for_new
+from segtransfer.samples.labelled_images import LabelledImages
+from segtransfer.samples.patches import unlabelled_samples
 
 
 @with_keywords(ImageChoices, LearningOptions, Opening)
@@ -100,11 +101,14 @@ def train(
     extractors = Extractors(tuple(one.fit(sample) for one in loaded.extractors()))
     points, names, _ = read_points(clicks, scribbles, images, names, extractors.count)
     images = points.as_hints(images)
-    whole = DomainBuilder(images, loaded, extractors, points, annotations, chosen.seed, progress)
-    domains = _domains(whole, domain_per_image, chosen.calibration)
-    checked = with_checked_labels(whole, domains[0].calibration, names, None)
-    if checked is not whole:
-        whole, domains = checked, _domains(checked, domain_per_image, chosen.calibration)
+    calibration = calibration_for_new(images, loaded, None, chosen.calibration)
+    calibrated = CalibratedImages(images, loaded, calibration)
+    given = LabelledImages(
+        calibrated, extractors, points, annotations, points[:0], chosen.seed, progress
+    )
+    given = calibrated_and_checked(given, names, None)
+    parts = _one_by_one(given, chosen.calibration) if domain_per_image else [given]
+    domains = [sampled_domain(part) for part in parts]
     if annotations:
         require_two_classes(domains)
     domains = [domain for domain in domains if len(domain.labelled)]
@@ -113,8 +117,9 @@ def train(
     classifier = fit_classifier(extractors, domains, len(names), loaded, FitSettings())
     credits = (dict(credit),) if credit else ()
     model = Model(loaded, names, tuple(domains), FitSettings(), credits, classifier)
-    note_choices(model, images)
-    learnt = with_new_student(model, whole, learning) if learning.learn else model
+    given = given.recalibrated(model.target.calibration)
+    note_choices(model, given.calibrated.resampled(0, 0))
+    learnt = with_new_student(model, given, learning) if learning.learn else model
     return as_model(settle_pixels(learnt, ImageFinder(images), keep_pixels))
 
 
@@ -149,14 +154,14 @@ def train_from_manifest(
     )
 
 
-def _domains(builder: DomainBuilder, per_image: bool, choices: Mapping[str, Any]) -> list[Domain]:
-    builders = [builder]
-    if per_image:
-        builders = list(map(builder.for_one_image, range(len(builder.images))))
-        builders = [
-            one for one in builders if not one.annotations or one.annotations[0].boxes != []
-        ]
-    return [one.new(None, **choices) for one in builders]
+def _one_by_one(given: LabelledImages, choices: Mapping[str, Any]) -> list[LabelledImages]:
+    """Return each image that has labels, under a calibration of its own."""
+    parts = []
+    for number, image in enumerate(given.images):
+        if not given.annotations or given.annotations[number].boxes != []:
+            calibration = calibration_for_new([image], given.recipe, None, choices)
+            parts.append(calibrated_by_labels(given.for_one_image(number, calibration), None))
+    return parts
 
 
 def _samples(
@@ -166,5 +171,6 @@ def _samples(
     progress: Progress,
     operator: BlockOperator,
 ) -> Array:
-    frames = sampled_frames(images, recipe, calibrate(images, recipe, None, **choices))
+    calibration = calibration_for_new(images, recipe, None, choices)
+    frames = CalibratedImages(images, recipe, calibration).frames
     return unlabelled_samples(frames, recipe, operator, progress)

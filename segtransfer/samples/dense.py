@@ -16,8 +16,8 @@ from segtransfer.io.annotations.labels import Labels, counted_voxels
 from segtransfer.io.annotations.swc import Tracing
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.recipe import Recipe
+from segtransfer.samples.calibrated import Frame
 from segtransfer.samples.domain import DENSE, Labelled
-from segtransfer.samples.patches import Frame
 from segtransfer.tiles.workers import map_bounded
 
 EVERYWHERE = "all"

@@ -202,6 +202,14 @@ class Domain:
         unlabelled, drift = change(self.unlabelled), change(self.drift)
         return replace(self, labelled=labelled, unlabelled=unlabelled, drift=drift)
 
+    def with_images(self, images: Sequence[Image]) -> "Domain":
+        """Return the domain with those of the images that it lacks added at the end."""
+        known = list(self.images)
+        for image in images:
+            if (one := KnownImage(image.fingerprint(), image.name)) not in known:
+                known.append(one)
+        return replace(self, images=tuple(known))
+
     def index_of(self, fingerprint: str) -> int | None:
         known = [image.fingerprint for image in self.images]
         return known.index(fingerprint) if fingerprint in known else None

@@ -11,23 +11,14 @@ from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
 from segtransfer._types import Array, Progress, Region, no_progress
 from segtransfer.features.extractor import BlockOperator, Extractors
-from segtransfer.io.images.image import Image
-from segtransfer.preprocess.calibration import Calibration
-from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
+from segtransfer.preprocess.resampled import FeatureBlock
 from segtransfer.recipes.recipe import Recipe
+from segtransfer.samples.calibrated import Frame
 from segtransfer.tiles.workers import map_bounded
 
 _PATCHES = 24
-_MOST_FRAMES = 64
 _UNLABELLED = 3000
 _DRIFT_STEP = 0.5  # standard deviations
-
-
-class Frame(NamedTuple):
-    """A resampled image, and the number of its image among those given."""
-
-    image: int
-    resampled: ResampledImage
 
 
 class Patch(NamedTuple):
@@ -35,21 +26,6 @@ class Patch(NamedTuple):
 
     frame: int
     block: FeatureBlock
-
-
-def sampled_frames(
-    images: Sequence[Image], recipe: Recipe, calibration: Calibration
-) -> list[Frame]:
-    """Return all frames of the images, or a bounded number at even intervals."""
-    ends = np.cumsum([image.frames for image in images])
-
-    def frame_at(position: int) -> Frame:
-        number = int(np.searchsorted(ends, position, side="right"))
-        frame = int(position - ends[number] + images[number].frames)
-        return Frame(number, ResampledImage(images[number], frame, recipe, calibration))
-
-    positions = np.linspace(0, ends[-1] - 1, min(ends[-1], _MOST_FRAMES)).round().astype(int)
-    return list(map_bounded(frame_at, positions))
 
 
 def unlabelled_samples(

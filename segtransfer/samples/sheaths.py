@@ -9,10 +9,11 @@ from segtransfer.filters.gaussian import gaussian
 from segtransfer.filters.lumens import find_lumens
 from segtransfer.filters.resample import shrunk
 from segtransfer.preprocess.calibration import Sheaths
+from segtransfer.samples.calibrated import Frame
 from segtransfer.samples.dense import Annotated, labels_at
-from segtransfer.samples.patches import Frame
 
-_PATCHES, _SIDE = 16, 256
+_PATCHES = 16  # of all frames together
+_SIDE = 256  # grid points
 _LEAST_AREA = 50  # grid points; the slopes of a smaller pocket tell nothing
 _FEWEST_LUMENS = 5
 _USUAL = 0.7  # of a sheath's lumens hold one class; the others are gaps that look like lumens
@@ -35,8 +36,8 @@ def sheaths_in(
             for wall in range(1, count):
                 lumens = find_lumens(labels == wall, grey, _LEAST_AREA)
                 for number in np.unique(lumens[lumens > 0]):
-                    if (label := np.bincount(labels[lumens == number]).argmax()) < count:
-                        votes[wall, label] += 1
+                    if (held := np.bincount(labels[lumens == number]).argmax()) < count:
+                        votes[wall, held] += 1
     pairs = dict(known)
     for wall in np.flatnonzero(votes.sum(axis=1) >= _FEWEST_LUMENS).tolist():
         pairs.pop(wall, None)

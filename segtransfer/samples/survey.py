@@ -11,7 +11,7 @@ from segtransfer._grid import TileGrid, shape_of, shifted, spread_order
 from segtransfer._types import Array, Region
 from segtransfer.features.extractor import BlockOperator
 from segtransfer.preprocess.resampled import FeatureBlock
-from segtransfer.samples.patches import Frame
+from segtransfer.samples.calibrated import CalibratedImages, Frame
 from segtransfer.svm.kernels import squared_distances
 
 STRIDE = 2  # grid points; neighbours have nearly the same features
@@ -54,24 +54,25 @@ class Sheet(NamedTuple):
 
 
 def sheets_in(
-    frame_of: Callable[[int], Frame],
+    calibrated: CalibratedImages,
+    image: int,
     boxes: Sequence[tuple[int, Region]],
     operator: BlockOperator,
-    side: int,
     most: int,
 ) -> list[Sheet]:
     """Return up to ``most`` sheets, spread over some one-slice boxes of an image's frames."""
     chosen = [boxes[n] for n in itertools.islice(spread_order(len(boxes)), most)]
-    places = []
+    side, places = calibrated.recipe.samples.patch, []
     for t, box in chosen:
-        region = frame_of(t).resampled.grid_region_of(box)
+        region = calibrated.resampled(image, t).grid_region_of(box)
         sides = tuple(math.ceil(n / math.ceil(n / side)) for n in shape_of(region))
         places += [(t, box, shifted(part, region)) for part in TileGrid(shape_of(region), sides)]
     sheets = []
     for number in itertools.islice(spread_order(len(places)), most):
         t, box, region = places[number]
-        for block in frame_of(t).resampled.feature_blocks(operator, region):
-            sheets.append(Sheet.of(frame_of(t), block, operator.count))
+        frame = calibrated.frame(image, t)
+        for block in frame.resampled.feature_blocks(operator, region):
+            sheets.append(Sheet.of(frame, block, operator.count))
             sheets[-1].voxels[..., 0] = box[0].start  # a grid slice stands for several
     return sheets
 

@@ -14,16 +14,18 @@ from segtransfer.io.annotations.windows import WindowMask
 from segtransfer.io.images.remembered import spacing_of
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.recipe import Recipe
+from segtransfer.samples.calibrated import Frame
 from segtransfer.samples.dense import Annotated
 from segtransfer.samples.domain import Window, rounded
-from segtransfer.samples.patches import Frame
 from segtransfer.tiles.workers import map_bounded
 
 MOST_PIXELS = 16_000_000
 """Of a domain's windows together, with their margins: 32 MB where they are kept."""
-_SIDE, _MARGIN = 160, 32  # grid points; a network needs to see around what it learns
+_SIDE = 160  # grid points, of a piece of a window
+_MARGIN = 32  # grid points; a network needs to see around what it learns
 _SEAM_WEIGHT = 3.0
-_SCANNED_BLOCK, _COARSENING = (8, 2048, 2048), 8
+_SCANNED_BLOCK = (8, 2048, 2048)  # voxels of a mask that are read at once
+_COARSENING = 8  # pixels; pieces of a mask that lie closer may share a box
 
 
 def boxes_of(mask: Labels, progress: Progress) -> list[tuple[int, Region]] | None:

@@ -9,9 +9,9 @@ def taught_blocks(monkeypatch):
     """Stop where the training would start, and give what it would have been taught from."""
     seen = []
 
-    def stop(blocks, *_, **__):
-        seen.extend(blocks)
+    def stop(_, examples, rounds):
+        seen.extend([*examples.blocks, *examples.windows])
         raise Cancelled
 
-    monkeypatch.setattr(training, "train_network", stop)
+    monkeypatch.setattr(training.Trainer, "train", stop)
     return seen

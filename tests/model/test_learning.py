@@ -7,6 +7,7 @@ import subprocess
 import sys
 import zipfile
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -18,8 +19,9 @@ from segtransfer._grid import TileGrid, whole
 from segtransfer.cli import main
 from segtransfer.examples import em_stack, vessels
 from segtransfer.interactive.preview import Previewer
-from segtransfer.predictors.correction import draw_anchors, fit_correction
-from segtransfer.predictors.network import blocks
+from segtransfer.predictors.correction import fit_correction
+from segtransfer.predictors.network import blocks, student
+from segtransfer.samples import calibrated
 
 STEPS = 200
 
@@ -124,30 +126,46 @@ def test_all_scribbles_reach_the_network_beside_edits(ridge, taught_blocks, tmp_
     assert block.is_labelled[0][(scribbles | objects) > 0].all()
 
 
-def test_clicks_correct_the_classifier_as_they_do_the_network(em_model, em):
-    base, marks = em_model.classifier, em_model.target.marks
-    embedding = base.embed(em_model.target.unlabelled.T)
-    scores = base.score(embedding)[0]
-    doubtful = np.abs(scores - 0.2).argmin()
-    click = replace(marks[:1], features=embedding.T[[doubtful]], labels=np.array([0]))
-    corrected = fit_correction(
-        base, [click], draw_anchors(base, embedding), em_model.recipe.learner
-    )
-    after = corrected.score(embedding)[0]
-    assert after[doubtful] < 0 < scores[doubtful] and np.mean((after > 0) == (scores > 0)) > 0.97
-    grid = em_model.segmenter(em.open()).resampled(0)
-    assert corrected.log_odds(grid, np.s_[2:3, 0:9, 5:9])[0].shape == (1, 1, 9, 4)
+def test_a_click_on_a_learnt_model_changes_its_place_and_little_else(learnt, em, tmp_path):
+    image, before = em.open(), em.mask(learnt) > 0
+    scores = learnt.segment(image, layer="scores").compute()
+    near = ndimage.maximum_filter(scores, 5)  # away from the outlines of sure objects
+    place = np.unravel_index(np.where(near < 0.7, scores, 0).argmax(), scores.shape)
+    assert before[place]
+    learnt.adapt(image, [(*place, 0)]).save(tmp_path / "a.model")
+    after = em.mask(load_model(tmp_path / "a.model")) > 0
+    assert not after[place] and (after & before).sum() > 0.95 * (after | before).sum()
+
+
+def test_a_network_is_compared_with_a_classifier_whose_patches_lie_elsewhere(
+    learnt_ridges, monkeypatch
+):
+    """An encoder moves the classifier's patches onto its own tiles, and drops those that repeat."""
+    monkeypatch.setattr(type(learnt_ridges.extractors.parts[0]), "grid", (1, 64, 64))
+    assert learnt_ridges.adapt(vessels("target", (520, 520), seed=4)[0]).describe()["learnt"]
+
+
+def test_each_frame_is_resampled_once_and_each_network_corrected_once(
+    learnt_ridges, ridge, monkeypatch
+):
+    resampled = Mock(wraps=calibrated.ResampledImage)
+    corrections = Mock(wraps=student.fit_correction)
+    monkeypatch.setattr(calibrated, "ResampledImage", resampled)
+    monkeypatch.setattr(student, "fit_correction", corrections)
+    learnt_ridges.adapt(ridge.pixels, labels=ridge.truth, learn=True, steps=6)
+    assert resampled.call_count == len(learnt_ridges.recipe.samples.scales)
+    assert corrections.call_count <= 2
 
 
 def test_clicks_at_outlines_move_them_only_where_those_are_wrong(learnt):
-    student = learnt.student
-    network, embedding = student.network, student.anchors.unlabelled.T.copy()
+    anchors = learnt.student.anchors
+    network, embedding = learnt.student.network, anchors.unlabelled.T.copy()
     scores = network.score(embedding)[0]
     just_inside = embedding.T[np.abs(scores - 0.3).argsort()[:12]]
 
     def area_after(label):
         clicks = replace(learnt.target.marks[:12], features=just_inside, labels=np.full(12, label))
-        corrected = fit_correction(network, [clicks], student.anchors, network.settings)
+        corrected = fit_correction(network, [clicks], anchors, network.settings)
         return np.mean(corrected.score(embedding)[0] > 0) / np.mean(scores > 0)
 
     assert area_after(1) < 1.03 and area_after(0) < 0.95
@@ -286,9 +304,8 @@ def test_a_huge_volume_is_sampled_around_its_clicks(em_model, em, monkeypatch):
     image = em.open(Endless())
     model = em_model.adapt(image, [(3000, 15_000, 19_999, 0)])
     recipe = replace(model.recipe, network=replace(model.recipe.network, pixels=6_000_000))
-    places = blocks.choose_sites(
-        [image], recipe, model.target.calibration, model.target.labelled.places, 0
-    )
+    images = calibrated.CalibratedImages([image], recipe, model.target.calibration)
+    places = blocks.choose_sites(images, model.target.labelled.places, 0)
     assert len(places) == 3
     assert places[0].region[2].stop == places[0].frame.resampled.shape[2]
 

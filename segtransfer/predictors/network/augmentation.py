@@ -19,12 +19,15 @@ from segtransfer.predictors.network.architecture import Architecture
 from segtransfer.predictors.network.blocks import TrainingBlock
 from segtransfer.recipes.recipe import NetworkSettings
 
-_PATCHES, _SIDE = 8, 64  # grid points
+_PATCHES = 8  # in a batch
+_SIDE = 64  # of a patch, in grid points
 _AT_CLICKS = 0.1
 _MOST_CENTRES = 20_000
-_ZOOM, _STRETCH = 0.35, 0.15  # natural logarithms
+_ZOOM = 0.35  # the natural logarithm of the largest factor
+_STRETCH = 0.15  # likewise, of one axis against the other
 _SHEET_SIDE = 192
-_SHEETS, _LINES_PER_SHEET = 40, 6
+_SHEETS = 40  # of made-up lines
+_LINES_PER_SHEET = 6
 _FARTHEST = 10.0
 
 

@@ -2,29 +2,34 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from segtransfer._grid import TileGrid, block_around, grow, relative, shape_of
-from segtransfer._types import Array, Progress, Region
-from segtransfer.io.images.image import Image
+from segtransfer._types import Array, Region
 from segtransfer.predictors.network.architecture import Architecture
 from segtransfer.predictors.predictor import Predictor
-from segtransfer.preprocess.calibration import Calibration
 from segtransfer.preprocess.resampled import ResampledImage
-from segtransfer.recipes.recipe import Recipe
+from segtransfer.samples.calibrated import CalibratedImages, Frame
 from segtransfer.samples.dense import Annotated
 from segtransfer.samples.domain import CLICK, Labelled, Window
-from segtransfer.samples.patches import Frame, sampled_frames
 from segtransfer.samples.window_cutting import label_shares
-from segtransfer.tiles.workers import map_bounded
 
-_BLOCK_3D, _BLOCK_2D = (12, 192, 192), (1, 384, 384)
-_CLICK_WEIGHT, _SCRIBBLE_WEIGHT = 15.0, 2.0
-_MOST_LABEL_BLOCKS = 400
+_BLOCK_3D = (12, 192, 192)  # grid points
+_BLOCK_2D = (1, 384, 384)
+_CLICK_WEIGHT = 15.0  # in the loss, where a pseudo-label has 1
+_SCRIBBLE_WEIGHT = 2.0  # likewise
+_MOST_LABEL_BLOCKS = 400  # labelled places that are tried as a block's centre
+_SURE_PROBABILITY = 0.99  # from which a pseudo-label counts beside windows
+
+
+class Site(NamedTuple):
+    """A region of one frame's working grid."""
+
+    frame: Frame
+    region: Region
 
 
 @dataclass(eq=False)
@@ -47,6 +52,8 @@ class TrainingBlock:
         Where the probabilities come from the user, and so never change.
     clicks : (n, 3)
         Grid points to show often.
+    site
+        Where it lies; None for a window whose image is not at hand.
     is_window
         It is a corrected window, with no pseudo-labels, and is shown often too.
     """
@@ -58,10 +65,13 @@ class TrainingBlock:
     weights: Array
     is_labelled: Array
     clicks: Array
+    site: Site | None
     is_window: bool = False
 
     @classmethod
-    def of(cls, window: Window, architecture: Architecture) -> "TrainingBlock":
+    def of(
+        cls, window: Window, architecture: Architecture, site: Site | None = None
+    ) -> "TrainingBlock":
         assert window.pixels is not None
         parts = (window.pixels, window.shares, window.weights)
         pixels, shares, weights = (part[..., None, :, :].astype(np.float32) for part in parts)
@@ -70,7 +80,7 @@ class TrainingBlock:
         unknown = np.ones(shares.shape, bool)
         unknown[[number - 1 for number in window.classes]] = False
         pixels = architecture.prepared(pixels)
-        return cls(pixels, None, shares, unknown, weights, everywhere, none, True)
+        return cls(pixels, None, shares, unknown, weights, everywhere, none, site, True)
 
     def set_pseudo_labels(self, logits: Array) -> None:
         """Take a teacher's (classes, z, y, x) log-odds wherever the user has not spoken.
@@ -80,19 +90,15 @@ class TrainingBlock:
         odds = np.exp(np.clip(2 * logits, -30, 30))
         np.copyto(self.probabilities, odds / (1 + odds.sum(axis=0)), where=~self.is_labelled)
 
-
-class Site(NamedTuple):
-    """A region of one frame's working grid."""
-
-    frame: Frame
-    region: Region
+    def drop_unsure_pseudo_labels(self) -> None:
+        shares = self.probabilities
+        is_sure = np.maximum(shares.max(axis=0), 1 - shares.sum(axis=0)) > _SURE_PROBABILITY
+        self.weights *= is_sure | self.is_labelled
 
 
-def choose_sites(
-    images: Sequence[Image], recipe: Recipe, calibration: Calibration, known: Array, seed: int
-) -> list[Site]:
+def choose_sites(calibrated: CalibratedImages, known: Array, seed: int) -> list[Site]:
     """Cover the images if they are small. Otherwise go to some ``known`` places first."""
-    frames = sampled_frames(images, recipe, calibration)
+    frames, recipe = calibrated.frames, calibrated.recipe
     random, pool = np.random.default_rng(seed), recipe.resolution.pool
     grids = [_even_grid(frame.resampled) for frame in frames]
     budget = recipe.network.pixels // pool**2
@@ -110,7 +116,7 @@ def choose_sites(
     count = max(2, budget // max(math.prod(grid.tile_shape) for grid in grids))
     sites: list[Site] = []
     for image, t, *voxel in random.permutation(known)[:_MOST_LABEL_BLOCKS].tolist():
-        frame = Frame(image, ResampledImage(images[image], t, recipe, calibration))
+        frame = calibrated.frame(image, t)
         centre = frame.resampled.grid_points_of(np.array(voxel))
         if len(sites) < count * 2 // 3 and not any(_holds(site, frame, centre) for site in sites):
             sites.append(around(frame, centre))
@@ -124,53 +130,35 @@ def choose_sites(
     return sites
 
 
-def read_blocks(
-    sites: Sequence[Site],
-    recipe: Recipe,
-    teachers: Sequence[Predictor],
-    annotations: Sequence[Annotated],
-    points: Labelled,
-    progress: Progress,
-) -> tuple[list[TrainingBlock], list[Array]]:
-    """Return a block for each site, and the teachers' mean log-odds on it."""
-    architecture = Architecture.of(recipe, teachers[0].class_count)
-
-    def read(site: Site) -> tuple[TrainingBlock, Array]:
-        resampled, pool = site.frame.resampled, architecture.pool
-        outer = grow(site.region, (0, *[architecture.reach] * 2), resampled.shape)
-        values, valid, _ = resampled.pixels(outer)
-        z, y, x = relative(site.region, outer)
-        inner = (z, *(slice(part.start * pool, part.stop * pool) for part in (y, x)))
-        valid = valid[inner][:, ::pool, ::pool]
-        logits = np.mean([log_odds_at(teacher, site) for teacher in teachers], axis=0)
-        block = TrainingBlock(
-            np.ascontiguousarray(architecture.prepared(values)[:, *inner]),
-            resampled.depth,
-            np.zeros_like(logits),
-            np.zeros(logits.shape, bool),
-            valid.astype(np.float32),
-            np.zeros(valid.shape, bool),
-            np.zeros((0, 3), np.int64),
-        )
-        block.set_pseudo_labels(logits)
-        if annotations and (annotated := annotations[site.frame.image]).boxes is None:
-            seams = recipe.network.seams
-            shares, weights, unknown = label_shares(annotated, resampled, site.region, seams)
-            block.is_labelled = weights > 0
-            block.unknown[:] = block.is_labelled
-            block.unknown[: len(unknown)] = unknown
-            block.probabilities[:, block.is_labelled] = 0
-            np.copyto(block.probabilities[: len(shares)], shares, where=block.is_labelled)
-            block.weights *= np.maximum(weights, 1)
-        _add_points(block, site, points, recipe.network.click_radius)
-        return block, logits
-
-    blocks, predictions = [], []
-    for done, (block, logits) in enumerate(map_bounded(read, sites), 1):
-        blocks.append(block)
-        predictions.append(logits)
-        progress("Reading what to learn from", done, len(sites))
-    return blocks, predictions
+def read_block(
+    site: Site, architecture: Architecture, annotated: Annotated | None, seams: bool
+) -> TrainingBlock:
+    """Return a site's pixels and dense labels. The rest awaits marks and pseudo-labels."""
+    resampled, pool = site.frame.resampled, architecture.pool
+    outer = grow(site.region, (0, *[architecture.reach] * 2), resampled.shape)
+    values, valid, _ = resampled.pixels(outer)
+    z, y, x = relative(site.region, outer)
+    inner = (z, *(slice(part.start * pool, part.stop * pool) for part in (y, x)))
+    valid = valid[inner][:, ::pool, ::pool]
+    by_class = (architecture.classes, *valid.shape)
+    block = TrainingBlock(
+        np.ascontiguousarray(architecture.prepared(values)[:, *inner]),
+        resampled.depth,
+        np.zeros(by_class, np.float32),
+        np.zeros(by_class, bool),
+        valid.astype(np.float32),
+        np.zeros(valid.shape, bool),
+        np.zeros((0, 3), np.int64),
+        site,
+    )
+    if annotated is not None:
+        shares, weights, unknown = label_shares(annotated, resampled, site.region, seams)
+        block.is_labelled = weights > 0
+        block.probabilities[: len(shares)] = shares
+        block.unknown[:] = block.is_labelled
+        block.unknown[: len(unknown)] = unknown
+        block.weights *= np.maximum(weights, 1)
+    return block
 
 
 def log_odds_at(predictor: Predictor, site: Site) -> Array:
@@ -192,7 +180,8 @@ def _holds(site: Site, frame: Frame, point: Array) -> bool:
     return same and all(s.start <= at < s.stop for s, at in zip(site.region, point, strict=True))
 
 
-def _add_points(block: TrainingBlock, site: Site, points: Labelled, radius: int) -> None:
+def add_marks(block: TrainingBlock, site: Site, points: Labelled, radius: int) -> None:
+    """Make clicks and scribbles binding. A click counts ``radius`` grid points around it."""
     resampled, shape = site.frame.resampled, shape_of(site.region)
     points = points[(points.places[:, :2] == (site.frame.image, resampled.frame)).all(axis=1)]
     local = resampled.grid_points_of(points.places[:, 2:]) - [part.start for part in site.region]

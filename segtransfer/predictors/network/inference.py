@@ -31,8 +31,10 @@ SURE_LOGIT = 2.0
 """The log-odds that make a score of 1, which is an SVM's margin."""
 SUMMARY = 7
 """How many principal components of the last layer follow the scores in the embedding."""
-_OPSET, _IR_VERSION = 13, 8
-_TILE_POINTS, _LARGEST_TILE = (24, 400, 400), (96, 1280, 1280)  # the halo lies in the plane alone
+_OPSET = 13  # of ONNX
+_IR_VERSION = 8
+_TILE_POINTS = (24, 400, 400)  # wide, since the halo lies in the plane alone
+_LARGEST_TILE = (96, 1280, 1280)  # voxels
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +21,9 @@ from segtransfer.predictors.correction import (
 from segtransfer.predictors.network.inference import Network
 from segtransfer.predictors.predictor import Predictor
 from segtransfer.preprocess.resampled import FeatureBlock, ResampledImage
-from segtransfer.samples.building import DomainBuilder
 from segtransfer.samples.domain import Domain, KnownImage, Labelled
-from segtransfer.samples.patches import Patch, sample_patches, sampled_frames
+from segtransfer.samples.labelled_images import LabelledImages
+from segtransfer.samples.patches import Patch, sample_patches
 from segtransfer.samples.points import compute_point_features
 from segtransfer.tiles.workers import map_bounded
 
@@ -71,33 +70,32 @@ class Student:
     held_out_f1: float | None = None
 
 
-def new_student(network: Network, domains: Sequence[Domain], builder: DomainBuilder) -> Student:
-    """Put the domains' marks on top of a network that has just learnt from the builder's images."""
-    target, recipe = domains[0], builder.recipe
-    frames = sampled_frames(builder.images, recipe, target.calibration)
-    patches = sample_patches(frames, recipe, network.operator, progress=builder.progress)
+def new_student(network: Network, domains: Sequence[Domain], given: LabelledImages) -> Student:
+    """Put the domains' marks on top of a network that has just learnt from the given images."""
+    target, frames = domains[0], given.calibrated.frames
+    patches = sample_patches(frames, given.recipe, network.operator, progress=given.progress)
     tables = [patch.block.features.table[:, patch.block.valid.ravel()] for patch in patches]
     anchors = draw_anchors(network, network.embed(np.concatenate(tables, axis=1)))
-    first, *others = (_embedded(network, domain, None, builder) for domain in domains)
+    first, *others = (_embedded(network, domain, None, given) for domain in domains)
     marks = (first, *(some for some in others if len(some.labelled)))
     corrected = fit_correction(network, [m.labelled for m in marks], anchors, network.settings)
     return Student(network, target.name, target.images, anchors, marks, corrected)
 
 
-def following(student: Student, target: Domain, builder: DomainBuilder) -> Student:
+def student_with_marks(student: Student, target: Domain, given: LabelledImages) -> Student:
     """Return the student in use, corrected by the marks that a target now has."""
     network = student.network
     known = next((m for m in student.marks if _share_an_image(m.images, target.images)), None)
     others = (some for some in student.marks if some is not known and len(some.labelled))
-    marks = (_embedded(network, target, known, builder), *others)
+    marks = (_embedded(network, target, known, given), *others)
     corrected = fit_correction(
         network, [some.labelled for some in marks], student.anchors, network.settings
     )
     return replace(student, marks=marks, corrected=corrected, in_use=True)
 
 
-def carried_over(
-    student: Student, classifier: Classifier, domains: Sequence[Domain], builder: DomainBuilder
+def student_for_target(
+    student: Student, classifier: Classifier, domains: Sequence[Domain], given: LabelledImages
 ) -> Student:
     """Return the student for a new classifier and its domains, in use if it suits the images."""
     if classifier.class_count != student.network.class_count:
@@ -107,16 +105,16 @@ def carried_over(
                 "again to teach it."
             )
         return replace(student, in_use=False)
-    target, followed = domains[0], following(student, domains[0], builder)
+    target, marked = domains[0], student_with_marks(student, domains[0], given)
     if _share_an_image(student.images, target.images):
-        return followed
+        return marked
     source = next((d for d in domains if _share_an_image(d.images, student.images)), None)
-    least = builder.recipe.network.agreement
+    least = given.recipe.network.agreement
     if source is not None and unlikeness(source, target) < SAME_MICROSCOPE:
         least = min(least, _AGREEMENT_IF_ALIKE)
     is_trusted = sharing_of(student, classifier, domains) > LEAST_SHARING
-    if is_trusted and _agreement(classifier, followed.corrected, target, builder) >= least:
-        return followed
+    if is_trusted and _agreement(classifier, marked.corrected, given) >= least:
+        return marked
     logger.info(
         "The reference's network does not suit these images, so filters make the mask. "
         "%s teaches a network these images.",
@@ -137,18 +135,18 @@ def sharing_of(student: Student, classifier: Classifier, domains: Sequence[Domai
 
 
 def _embedded(
-    network: Network, domain: Domain, earlier: EmbeddedMarks | None, builder: DomainBuilder
+    network: Network, domain: Domain, earlier: EmbeddedMarks | None, given: LabelledImages
 ) -> EmbeddedMarks:
     """Marks on images that are not at hand keep their ``earlier`` embedding, if they have one."""
-    numbers = ((domain.index_of(image.fingerprint()), image) for image in builder.images)
-    at_hand = {number: image for number, image in numbers if number is not None}
+    calibrated = given.calibrated.recalibrated(domain.calibration)
+    numbers = (domain.index_of(image.fingerprint()) for image in given.images)
+    at_hand = {own: number for number, own in enumerate(numbers) if own is not None}
 
-    @cache
     def resampled(number: int, frame: int) -> ResampledImage:
-        return ResampledImage(at_hand[number], frame, builder.recipe, domain.calibration)
+        return calibrated.resampled(at_hand[number], frame)
 
     here = domain.marks[np.isin(domain.marks.places[:, 0], list(at_hand))]
-    labelled = compute_point_features(here, resampled, network.operator, builder.progress)
+    labelled = compute_point_features(here, resampled, network.operator, given.progress)
     labelled = replace(labelled, features=network.embed(labelled.features.T).T)
     if earlier is not None and earlier.images == domain.images[: len(earlier.images)]:
         elsewhere = ~np.isin(earlier.labelled.places[:, 0], list(at_hand))
@@ -160,15 +158,13 @@ def _share_an_image(some: Sequence[KnownImage], others: Sequence[KnownImage]) ->
     return bool({image.fingerprint for image in some} & {image.fingerprint for image in others})
 
 
-def _agreement(
-    classifier: Classifier, network: Predictor, target: Domain, builder: DomainBuilder
-) -> float:
+def _agreement(classifier: Classifier, network: Predictor, given: LabelledImages) -> float:
     """Return the Dice overlap of two masks, on the patches that the classifier has sampled.
 
     Each patch is cleaned up on its own, with no slices around it.
     """
-    frames = sampled_frames(builder.images, builder.recipe, target.calibration)
-    patches = sample_patches(frames, builder.recipe, classifier.operator, progress=builder.progress)
+    frames = given.calibrated.frames
+    patches = sample_patches(frames, given.recipe, classifier.operator, progress=given.progress)
 
     def mask(predictor: Predictor, block: FeatureBlock, scores: Array) -> Array:
         odds = cleaned_log_odds(scores, block.guide, block.valid, predictor.cleanup, None)

@@ -1,7 +1,7 @@
 """Train the U-Net with PyTorch, which nothing else in the package needs."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -18,6 +18,7 @@ from segtransfer.filters.gaussian import gaussian
 from segtransfer.predictors.network.architecture import NORM_ARRAYS, NORM_EPSILON, Architecture
 from segtransfer.predictors.network.augmentation import Batches, painted_sheets
 from segtransfer.predictors.network.blocks import TrainingBlock
+from segtransfer.predictors.network.examples import Examples
 from segtransfer.predictors.network.inference import SUMMARY, UNet
 from segtransfer.recipes.recipe import NetworkSettings
 from segtransfer.tiles.workers import single_threaded_blas, worker_count
@@ -73,48 +74,65 @@ def check_device(device: str) -> None:
         )
 
 
-def train_network(
-    blocks: Sequence[TrainingBlock],
-    architecture: Architecture,
-    settings: NetworkSettings,
-    *,
-    start: Mapping[str, Array],
-    device: str,
-    at_windows: float,
-    seed: int,
-    progress: Progress,
-    before_last_round: Callable[[UNet], None] | None = None,
-) -> UNet:
-    """Teach a network, from those of the ``start`` weights that fit its layers.
+class Trainer:
+    """Trains one network in rounds, from those of the ``start`` weights that fit its layers.
 
     With several rounds, each one's student teaches the next. It predicts from two orientations and
     from neighbouring slices, so it knows a little more as a teacher than it did as a student.
+    Use it within ``repeatable``.
+
+    Attributes
+    ----------
+    rounds
+        The steps of each. With ``needs_last_round`` there are at least two, if the steps allow.
     """
-    random = np.random.default_rng(seed)
-    is_taught = any((~one.is_labelled & (one.weights > 0)).any() for one in blocks)
-    rounds = max(min(settings.rounds if is_taught else 1, settings.steps // _LEAST_ROUND), 1)
-    ends = np.arange(1, rounds) * settings.steps // rounds
-    if before_last_round and rounds == 1 and settings.steps >= _LEAST_ROUND:
-        ends = np.array([settings.steps * 4 // 5])
-    taught = [block for block in blocks if not block.is_window]
-    painted = None
-    if settings.painted_lines and is_taught and architecture.classes == architecture.pool == 1:
-        painted = (settings.painted_lines, painted_sheets(random))
-    with _repeatable(seed):
-        network = _TorchUNet(architecture, settings.boundary > 0)
-        for name, tensor in network.tensors().items():
+
+    def __init__(
+        self,
+        examples: Examples,
+        settings: NetworkSettings,
+        *,
+        start: Mapping[str, Array],
+        device: str,
+        needs_last_round: bool,
+        seed: int,
+        progress: Progress,
+    ) -> None:
+        self._settings, self._progress = settings, progress
+        self._random = np.random.default_rng(seed)
+        architecture = examples.architecture
+        is_taught = any((~one.is_labelled & (one.weights > 0)).any() for one in examples.blocks)
+        count = max(min(settings.rounds if is_taught else 1, settings.steps // _LEAST_ROUND), 1)
+        ends = np.arange(1, count) * settings.steps // count
+        if needs_last_round and count == 1 and settings.steps >= _LEAST_ROUND:
+            ends = np.array([settings.steps * 4 // 5])
+        self.rounds = np.split(np.arange(settings.steps), ends)
+        self._shares = _class_shares(examples.blocks) if count > 1 else None
+        self._painted = None
+        if settings.painted_lines and is_taught and architecture.classes == architecture.pool == 1:
+            self._painted = (settings.painted_lines, painted_sheets(self._random))
+        self._network = _TorchUNet(architecture, settings.boundary > 0)
+        for name, tensor in self._network.tensors().items():
             if name in start and start[name].shape == tensor.shape:
                 tensor.copy_(torch.tensor(start[name]))
-        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        shares = _class_shares(taught) if rounds > 1 else np.zeros(0)
-        for number, steps in enumerate(np.split(np.arange(settings.steps), ends)):
-            if number and rounds > 1:
-                _renew_pseudo_labels(network, taught, settings.across, shares)
-            batches = Batches(blocks, architecture, settings, at_windows, painted, random)
+        self._network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def train(self, examples: Examples, rounds: Sequence[Array]) -> UNet:
+        """Go through some of the rounds, and return the network as it then is."""
+        network, settings = self._network, self._settings
+        for steps in rounds:
+            if steps[0] and self._shares is not None:
+                _renew_pseudo_labels(network, examples.blocks, settings.across, self._shares)
+            batches = Batches(
+                [*examples.blocks, *examples.windows],
+                examples.architecture,
+                settings,
+                examples.at_windows,
+                self._painted,
+                self._random,
+            )
             for step in _optimised(network, batches, settings, len(steps)):
-                progress("Learning", int(steps[step]) + 1, settings.steps)
-            if before_last_round and number == max(len(ends) - 1, 0):
-                before_last_round(_finished(network, batches))
+                self._progress("Learning", int(steps[step]) + 1, settings.steps)
         return _finished(network, batches)
 
 
@@ -126,7 +144,7 @@ def _finished(network: _TorchUNet, batches: Batches) -> UNet:
 
 
 @contextmanager
-def _repeatable(seed: int) -> Iterator[None]:
+def repeatable(seed: int) -> Iterator[None]:
     """Seed PyTorch and bound its threads, and leave the caller's settings as they were."""
     threads, asked = torch.get_num_threads(), os.environ.get("OMP_NUM_THREADS", "")
     most = max(int(asked), 1) if asked.isdecimal() else _MOST_THREADS
