@@ -67,7 +67,7 @@ def finish_next(session, truth):
     loop.open(window)
     right = truth[None][window.region].astype(np.uint8)
     loop.current = replace(window, ids=right.astype(np.uint32), classes=right)
-    loop.set_done(True)
+    loop.set_done(True, len(session.class_names) - 1)
     return window
 
 
@@ -168,16 +168,38 @@ def test_a_session_hands_on_no_pixels_and_its_reference_s_windows_teach_after_a_
         assert not described["holds_pixels"] and ".tif" not in str(described)
     taught = []
 
-    def learn(blocks, *_, **__):
-        taught.append([block.pixels.tobytes() for block in blocks if block.is_window])
+    def learn(_, examples, rounds):
+        taught.append([block.pixels.tobytes() for block in examples.windows])
         raise Cancelled
 
-    monkeypatch.setattr("segtransfer.predictors.network.training.train_network", learn)
+    monkeypatch.setattr("segtransfer.predictors.network.training.Trainer.train", learn)
     for one in (session, new_session(open_image(path))):
         CUT_WINDOWS.clear()
         with pytest.raises(Cancelled):
             one.learn(one.state, no_progress)
     assert len(taught[0]) == 1 + len(kept.target.windows) and taught[1] == taught[0]
+
+
+def test_a_window_teaches_nothing_about_a_class_that_was_added_after_it(
+    session, ridge, monkeypatch
+):
+    covered = []
+
+    def learn(_, examples, rounds):
+        covered.extend(
+            sorted(not block.unknown[1].any() for block in examples.windows if block.site)
+        )
+        raise Cancelled
+
+    monkeypatch.setattr("segtransfer.predictors.network.training.Trainer.train", learn)
+    finish_next(session, ridge.truth)
+    session.add_class("spot")
+    session.add(Mark(2, at((5, 5))))
+    finish_next(settled(session), ridge.truth)
+    reopened = settled(new_session(ridge.open()))
+    with pytest.raises(Cancelled):
+        reopened.learn(reopened.state, no_progress)
+    assert covered == [False, True]
 
 
 def test_kept_objects_teach(session, monkeypatch):

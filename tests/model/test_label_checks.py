@@ -198,3 +198,14 @@ def test_a_value_declared_unknown_is_left_out(ridge_source, declared, tmp_path):
     assert model.target.labelled.places[:, -1].max() < 150
     assert ridge_source.iou(model) > 0.7
     assert evaluate(ridge_source.truth, labels, classes=classes)["iou"] == 1
+
+
+@pytest.mark.parametrize(("outside", "is_kept"), [(1, True), (4, False)])
+def test_several_clicks_beyond_a_field_of_view_switch_it_off(ridge, outside, is_kept):
+    radius = np.hypot(*np.indices(ridge.truth.shape) - 128)
+    pixels = np.where(radius < 110, ridge.pixels, 3 + ridge.pixels % 2)
+    inside = ridge._replace(truth=np.where(radius < 100, ridge.truth, 9)).clicks(12)
+    clicks = [*inside, *((5 + 4 * n, 9, 1) for n in range(outside))]
+    model = train(pixels, None, "ridges", clicks=clicks)
+    assert model.target.calibration.field_of_view == is_kept
+    assert len(model.clicks(pixels)) == 12 + outside * (not is_kept)

@@ -25,10 +25,10 @@ class Reached(Exception):
 
 @pytest.fixture(autouse=True)
 def _in_a_project(tmp_path, monkeypatch):
-    def stop(blocks, *_, **__):
-        raise Reached([block for block in blocks if block.is_window])
+    def stop(_, examples, rounds):
+        raise Reached(examples.windows)
 
-    monkeypatch.setattr("segtransfer.predictors.network.training.train_network", stop)
+    monkeypatch.setattr("segtransfer.predictors.network.training.Trainer.train", stop)
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
     for seed, names in enumerate([("patient", "labels"), ("next", "next_labels")]):

@@ -73,11 +73,11 @@ def test_learning_asks_where_an_earlier_round_s_image_is(
         questions.append(question)
         return next(answers)
 
-    def learn(blocks, *_, **__):
-        taught.append(sum(block.is_window for block in blocks))
+    def learn(_, examples, rounds):
+        taught.append(len(examples.windows))
         raise Cancelled
 
-    monkeypatch.setattr("segtransfer.predictors.network.training.train_network", learn)
+    monkeypatch.setattr("segtransfer.predictors.network.training.Trainer.train", learn)
     user.viewer.add_image(ridge.pixels)
     user.wait()
     user.panel.controller.set_reference(Reference(lambda _: earlier))
