@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from cachetools import LRUCache
@@ -137,3 +137,16 @@ def _trimmed(folder: Path, minute: float) -> Path:
 CACHE = BoundedCache(USUAL_BYTES)
 CUT_WINDOWS = BoundedCache(_WINDOW_BYTES)
 """The pixels of new models' windows. An array may be gone, so no other work pushes them out."""
+
+
+class computed_once(Generic[_Value]):
+    """A ``cached_property`` without the lock that in Python 3.11 all instances share."""
+
+    def __init__(self, compute: Callable[[Any], _Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, owner: type) -> _Value:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value

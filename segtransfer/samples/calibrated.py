@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from segtransfer._cache import computed_once
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.calibration import Calibration
 from segtransfer.preprocess.resampled import ResampledImage
@@ -41,7 +41,7 @@ class CalibratedImages:
     def frame(self, number: int, t: int, zoom: float = 1.0) -> Frame:
         return Frame(number, self.resampled(number, t, zoom))
 
-    @cached_property
+    @computed_once
     def frames(self) -> list[Frame]:
         """All frames of the images, or a bounded number at even intervals."""
         ends = np.cumsum([image.frames for image in self.images])

@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from segtransfer._cache import computed_once
 from segtransfer._types import Array, Progress
 from segtransfer.features.extractor import Extractors
 from segtransfer.io.images.image import Image
@@ -79,7 +79,7 @@ class LabelledImages:
         """Keep only the first extractor, for a quick look that an encoder would slow down."""
         return replace(self, extractors=Extractors(self.extractors.parts[:1]))
 
-    @cached_property
+    @computed_once
     def labelled_frames(self) -> list[Frame]:
         """A sample of the fully labelled frames, and every frame that has a window."""
         annotations = self.annotations
@@ -89,7 +89,7 @@ class LabelledImages:
             frames += [self.calibrated.frame(number, t) for t in times]
         return frames
 
-    @cached_property
+    @computed_once
     def dense_samples(self) -> Labelled:
         if not self.annotations or not self.labelled_frames:
             return Labelled.none(self.extractors.count)
@@ -103,14 +103,14 @@ class LabelledImages:
             sizes, self.annotations, self.recipe, self.extractors, self.seed, self.progress
         )
 
-    @cached_property
+    @computed_once
     def marks(self) -> Labelled:
         """The points that a fit takes, with their features."""
         resampled = self.calibrated.resampled
         points = merge_points(self.points[:0], thin_points(self.points, resampled, self.seed))
         points = compute_point_features(points, resampled, self.extractors, self.progress)
         is_blank = np.isnan(points.features[:, 0])
-        if lost := np.count_nonzero(points.labels[is_blank]):
+        if lost := int(np.count_nonzero(points.labels[is_blank])):
             logger.warning(
                 "%d foreground points lie on blank parts or outside the field of view, which are "
                 "always background; they are left out.",
@@ -118,7 +118,7 @@ class LabelledImages:
             )
         return points[~is_blank]
 
-    @cached_property
+    @computed_once
     def statistics(self) -> tuple[Array, Array]:
         """A domain's ``unlabelled`` and ``drift``."""
         frames = self.calibrated.frames
