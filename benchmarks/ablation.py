@@ -90,7 +90,6 @@ RULES = {
         "anchors at outlines": Rule({CORRECT + "_OUTLINE_CLICKS": 1e-6}),
         "doubled costs": Rule({CORRECT + "_MOST_DOUBLINGS": 0}),
         "bound on doubling": Rule({CORRECT + "_LEAST_KEPT": 0}),
-        "slack": Rule({CORRECT + "_SLACK": 0}),
     },
     "images": {
         "field of view": Rule({"preprocess.statistics.field_of_view_of": lambda *_, **__: None}),

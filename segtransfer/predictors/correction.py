@@ -33,7 +33,6 @@ _ANCHOR_DECAY = 2.0  # of a point's chance to be drawn, by its score; clicks mov
 _ANCHORS_PER_CLASS = 500  # enough to line a class's boundary
 _MOST_SAMPLES = 3000  # of anchors, and of unlabelled points, which keeps a click quick
 _OUTLINE_CLICKS = 30  # what the predictor's own outlines weigh against the marks
-_SLACK = 0.5  # of a mark's margin: one at an outline is right without being sure
 _SETTLED = 0.1  # the score by which a click's place must be right
 _MOST_DOUBLINGS = 4  # of a click's cost, to get there
 _LEAST_KEPT = 0.97  # of the mask, as Dice, when costs are doubled
@@ -130,7 +129,7 @@ def fit_correction(
     at_samples = _scores_at(base, samples)
     for label, (scores, others) in enumerate(zip(at_samples, at_others, strict=True), 1):
         signs = np.where(labels == label, 1.0, -1.0)
-        offset = np.where(is_anchor, signs * np.maximum(signs * scores, 1), scores + signs * _SLACK)
+        offset = np.where(is_anchor, signs * np.maximum(signs * scores, 1), scores)
         if (signs * offset >= 1).all() or np.ptp(signs) == 0:
             functions.append(Function(samples[:0], np.zeros(0), 0.0))
             continue
@@ -161,7 +160,7 @@ def _settle_clicks(
     first = function = solve(problem, label, offset)
     for _ in range(_MOST_DOUBLINGS):
         margins = np.where(labels == label, 1, -1) * (offset + function.at(samples, problem.kernel))
-        is_unsettled = must_hold & (margins < _SLACK + _SETTLED)
+        is_unsettled = must_hold & (margins < _SETTLED)
         if not is_unsettled.any():
             break
         costs = costs * np.where(is_unsettled, 2, 1)
