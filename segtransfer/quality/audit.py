@@ -55,13 +55,8 @@ class AuditResult(dict[str, Any]):
 
     def rows(self) -> Iterator[list[str]]:
         first = "density" if "density" in self else "volume_fraction"
-        yield [
-            "",
-            "vessel density" if first == "density" else "volume fraction",
-            "precision",
-            "recall",
-            "IoU",
-        ]
+        fraction = "vessel density" if first == "density" else "volume fraction"
+        yield ["", fraction, "precision", "recall", "IoU"]
         groups = self.get("groups") or {"": self}
         for group, result in groups.items():
             classes = result["classes"]
@@ -69,7 +64,7 @@ class AuditResult(dict[str, Any]):
                 classes | ({"all classes": result} if len(classes) > 1 else {})
             ).items():
                 title = f"{group}, {name}" if group and len(classes) > 1 else group or name
-                yield [title, *(_interval(values[k], k == first) for k in (first, *MEASURES[1:]))]
+                yield [title, *(score_text(values[k], k == first) for k in (first, *MEASURES[1:]))]
 
     def _repr_html_(self) -> str:
         return html_table(self.rows())
@@ -245,7 +240,8 @@ def result_of_image(audited: Audited, given: AnswerRows, answers: Answers) -> Au
     return result_of(answers.truth[answers.inside], source.class_names, measures)
 
 
-def _interval(values: dict[str, Any], as_percent: bool) -> str:
+def score_text(values: dict[str, Any], as_percent: bool = False) -> str:
+    """Spell an estimate with its interval."""
     if values["estimate"] is None:
         return "unknown"
     estimate, low, high = (values[key] for key in ("estimate", "low", "high"))

@@ -12,9 +12,14 @@ from segtransfer.io.faults import listed
 from segtransfer.io.tables import find_column, read_table
 from segtransfer.measuring.kinds import class_shape, column_measure, usual_columns
 from segtransfer.studies.comparing.design import Request, find_columns
-from segtransfer.studies.comparing.image_totals import total_key, total_series, usual_total_columns
-from segtransfer.studies.comparing.object_means import BORDER_COLUMNS, object_series
 from segtransfer.studies.comparing.observations import Observations, observe
+from segtransfer.studies.comparing.series import (
+    BORDER_COLUMNS,
+    add_means,
+    add_total,
+    total_key,
+    usual_total_columns,
+)
 from segtransfer.studies.likeness import unlike_scales, unlike_settings
 from segtransfer.studies.records import Record
 from segtransfer.studies.results import SUMMARY
@@ -27,39 +32,34 @@ _MOST_LISTED = 80  # measures to choose from
 def from_batch(folder: Path, sheet: Any, request: Request) -> Observations:
     """A measure is one of the images' totals, or else a column of their objects."""
     study = open_study(folder, sheet, [*request.by, *filter(None, [request.unit])])
-    rows = [
-        {"name": record.name} | record.sample | {"image": record.name} for record in study.images
-    ]
+    rows = [{"name": one.name} | one.sample | {"image": one.name} for one in study.images]
     samples = pd.DataFrame(rows).fillna("")
     columns = find_columns(list(samples), request)
     for column in (name for name in columns.names if not samples[name].equals(samples["image"])):
         samples[column] = stored_names(rows, column)
     found = observe(samples, "image", columns, request)
     add_records(found, study, [study.images[number] for number in found.images.index])
-    totals = pd.DataFrame([record.values for record in found.records], found.images.index)
-    totals["measured_volume"] = [record.measured_volume for record in found.records]
-    found.totals = totals.apply(pd.to_numeric, errors="coerce")
 
     of_totals = [find_column(found.totals, name) for name in request.measures]
     needs_objects = not all(of_totals) or not (request.measures or "ridge" in found.shapes.values())
     path = study.objects() if needs_objects else None
     table = read_table(path, ["name"]) if path else None
     of_objects = [c for c in table.columns if c not in samples] if table is not None else []
-    available = [*(c for c in found.totals if total_key(found, c)), *of_objects]
+    available = [*found.totals, *of_objects]
     chosen = chosen_measures(request.measures, available, can_add_table=table is None)
     if not chosen:
         chosen = usual_total_columns(found) + usual_columns(of_objects, "compact")
     if table is not None and (wanted := [c for c in chosen if c not in found.totals]):
         table.load(["name", "class", *wanted, *set(BORDER_COLUMNS) & set(table.columns)])
-        names = table.text("name")
-        objects = pd.DataFrame({"row": names, "class": table.text("class")})
-        objects["row"] = objects["row"].map(study.places(names, table.title))
+        names = pd.Series(table.text("name"), dtype=object)
+        objects = pd.DataFrame({"class": table.text("class")}, dtype=object)
+        objects["row"] = names.map(study.places(names.unique(), table.title))
         objects = objects[objects["row"].isin(found.images.index)]
     for column in chosen:
         if column in found.totals:
-            found.series += total_series(found, column)
+            add_total(found, column)
         elif table is not None:
-            found.series += object_series(found, table, objects, column, request)
+            add_means(found, table, objects, column, request.keep_cut)
     return found
 
 
@@ -69,22 +69,17 @@ def add_records(found: Observations, study: Study, records: Sequence[Record]) ->
         raise refusal
     first = max(records, key=lambda record: bool(record.totals))
     found.study, found.records = study, list(records)
-    suits = [record.summary.get("model_suits") for record in records]
-    found.totals = pd.DataFrame({"model_suits": suits}, found.images.index, dtype=float)
     found.unlike_scales = unlike_scales(records)
     sizes = [record.pixel_nm for record in records]
     found.has_unlike_pixels = any(size and not are_same_sizes(size, sizes[0]) for size in sizes)
-    found.dims = [
-        record.totals.get("dimensions", 3 if record.shape[1] > 1 else 2) for record in records
-    ]
+    found.dims = [3 if record.shape[1] > 1 else 2 for record in records]
     found.length_unit = "um" if first.pixel_nm else "px"
     found.shapes = {name: class_shape(first.values, name) for name in first.settings.classes}
-    found.leave_out(
-        "image",
-        [record.name for record in study.failed],
-        "the batch failed",
-        f"{SUMMARY} has the errors.",
-    )
+    values = [record.values | {"measured_volume": record.measured_volume} for record in records]
+    totals = pd.DataFrame(values, found.images.index).apply(pd.to_numeric, errors="coerce")
+    found.totals = totals[[column for column in totals if total_key(found, column)]]
+    failed = [record.name for record in study.failed]
+    found.leave_out("image", failed, "the batch failed", f"{SUMMARY} has the errors.")
 
 
 def chosen_measures(

@@ -12,13 +12,18 @@ from segtransfer._errors import InputError
 from segtransfer._wording import Option
 from segtransfer.io.faults import listed
 from segtransfer.io.tables import Table, find_column, read_table
-from segtransfer.measuring.kinds import ClassShape, column_measure, usual_columns
+from segtransfer.measuring.kinds import ClassShape, class_shape, column_measure, usual_columns
 from segtransfer.studies.comparing.design import Columns, Request, find_columns, is_design_column
 from segtransfer.studies.comparing.from_batch import add_records, chosen_measures
-from segtransfer.studies.comparing.from_summary import add_summary, is_summary
-from segtransfer.studies.comparing.image_totals import total_series, usual_total_columns
-from segtransfer.studies.comparing.object_means import BORDER_COLUMNS, object_series
 from segtransfer.studies.comparing.observations import Observations, observe
+from segtransfer.studies.comparing.series import (
+    BORDER_COLUMNS,
+    add_means,
+    add_total,
+    differ_in_size,
+    total_key,
+    usual_total_columns,
+)
 from segtransfer.studies.comparing.visits import words_of
 from segtransfer.studies.records import HIDDEN
 from segtransfer.studies.results import COMBINED, OWN_COLUMNS, SUMMARY
@@ -39,36 +44,44 @@ def from_table(source: Any, sheet: Any, request: Request) -> Observations:
     """Groups and units are columns of the table, or of a sheet of its images."""
     study = _study_of(Path(source)) if isinstance(source, str | os.PathLike) else None
     table = read_table(source, [*IMAGE_COLUMNS, *request.by, *request.measures])
-    image = _image_column(table, has_sheet=sheet is not None)
+    is_summary = {"status", "mask", "foreground_fraction"} <= set(table.columns)
+    # In our tables the column name is an image's, but in others it is usually an object's.
+    image = table.find(*(name for name in IMAGE_COLUMNS if sheet is not None or name != "name"))
+    if is_summary or "touches_border" in table.columns:
+        image = table.find("name", "image")
     rows, columns = _read_design_columns(table, image, sheet, request)
     keys = list(dict.fromkeys([image or columns.unit, *columns.names]))
-    failed = rows[table.text("status")[rows.index] == "failed"] if is_summary(table) else rows[:0]
+    failed = rows[table.text("status")[rows.index] == "failed"] if is_summary else rows[:0]
     rows = rows.drop(failed.index)
     found = observe(rows.drop_duplicates(), keys[0], columns, request)
     spacings = map(sheet_spacing, rows.loc[found.images.index].to_dict("records"))
     found.has_unlike_pixels = len(set(spacings)) > 1
-    if study:
-        places = study.places(found.images["name"], table.title)
-        add_records(found, study, [study.images[places[name]] for name in found.images["name"]])
-    else:
-        found.leave_out("image", failed[keys[0]], "the batch failed")
 
     firsts = rows.index.to_series().groupby([rows[key] for key in keys]).transform("first")
     objects = pd.DataFrame({"row": firsts[firsts.isin(found.images.index)]})
     kind = table.find(*_CLASS_COLUMNS)
     objects["class"] = rows[kind] if kind and kind not in (*keys, *request.average) else ""
+    if study:
+        places = study.places(found.images["name"], table.title)
+        add_records(found, study, [study.images[places[name]] for name in found.images["name"]])
+    elif is_summary:
+        found.leave_out("image", failed[keys[0]], "the batch failed")
+        _add_summary(found, table)
+    else:
+        _add_sizes(found, table)
     available = [column for column in table.columns if column not in keys]
     chosen = chosen_measures(request.measures, available)
-    if is_summary(table):
-        add_summary(found, table)
+    if is_summary:
         chosen = chosen or usual_total_columns(found)
     else:
-        _add_classes(found, table, list(objects["class"].unique()))
+        has_ridges = {"touches_border", "branch_points"} <= set(table.columns)
+        shape: ClassShape = "ridge" if has_ridges else "compact"
+        found.shapes = {name: found.shapes.get(name, shape) for name in objects["class"].unique()}
     for column in chosen or _usual_columns(table, available, objects["row"], found):
-        if column in found.totals:
-            found.series += total_series(found, column)
+        if is_summary and column in found.totals:
+            add_total(found, column)
         else:
-            found.series += object_series(found, table, objects, column, request)
+            add_means(found, table, objects, column, request.keep_cut)
     return found
 
 
@@ -80,13 +93,6 @@ def _study_of(path: Path) -> Study | None:
     if path.name == COMBINED:
         study.objects()
     return study
-
-
-def _image_column(table: Table, *, has_sheet: bool) -> str | None:
-    """In our tables the column name is an image's, but in others it is usually an object's."""
-    if is_summary(table) or "touches_border" in table.columns:
-        return table.find("name", "image")
-    return table.find(*(name for name in IMAGE_COLUMNS if has_sheet or name != "name"))
 
 
 def _read_design_columns(
@@ -135,12 +141,36 @@ def _read_design_columns(
     return rows.sort_values(image, key=lambda names: names.map(order), kind="stable"), columns
 
 
-def _add_classes(found: Observations, table: Table, names: Sequence[str]) -> None:
-    has_ridges = "touches_border" in table.columns and "branch_points" in table.columns
-    shape: ClassShape = "ridge" if has_ridges else "compact"
-    found.shapes = {name: found.shapes.get(name, shape) for name in names}
-    if found.study:
-        return
+def _add_summary(found: Observations, table: Table) -> None:
+    """Away from its folder, a summary must do for the records."""
+    table.load(table.columns)
+    rows = found.images.index
+
+    def values_of(column: str) -> list[str]:
+        return list(dict.fromkeys(table.text(column)[rows])) if column in table.columns else [""]
+
+    for column in ("model_id", "options_used"):
+        if len(values := values_of(column)) > 1:
+            raise InputError(
+                f"The images were not measured alike, and cannot be compared: {column} is "
+                f"{listed(value or 'empty' for value in values)}. Run the batch on all of them "
+                "with one model and the same options."
+            )
+    endings = (re.fullmatch(r"volume_fraction_(?!region_\d)(.+)", c) for c in table.columns)
+    known = dict.fromkeys(table.columns) | {"sheath": values_of("sheath")[0] or None}
+    names = [ending[1] for ending in endings if ending] or [""]
+    found.shapes = {name: class_shape(known, name) for name in names}
+    found.dims = [3 if dims.startswith("3") else 2 for dims in values_of("dimensions")]
+    found.length_unit = "um" if values_of("unit") == ["um"] else "px"
+    numeric = [c for c in table.columns if table.is_numeric(c) or c == "model_suits"]
+    totals = {column: table.numbers(column)[rows] for column in numeric if total_key(found, column)}
+    found.totals = pd.DataFrame(totals, rows)
+    if len(values_of("unit")) > 1 or (found.length_unit == "px" and differ_in_size(found)):
+        found.unlike_scales = "Give the batch's folder, which records each image's size."
+
+
+def _add_sizes(found: Observations, table: Table) -> None:
+    """Away from its folder, a table of objects tells of its images only by its columns."""
     sizes = usual_columns(table.columns, "compact")
     found.dims = [int(size[-1]) for size in sizes] or [2]
     if "touches_border" in table.columns and len({size[-3:-1] for size in sizes}) > 1:

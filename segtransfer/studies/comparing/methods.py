@@ -10,9 +10,10 @@ from segtransfer import __version__
 from segtransfer._wording import counted
 from segtransfer.io.annotations.questions import shown_classes
 from segtransfer.model.model import load_model
+from segtransfer.quality.audit import score_text
 from segtransfer.studies.comparing.differences import OVERLAPPING, WELCH
 from segtransfer.studies.comparing.findings import Findings, rows_of
-from segtransfer.studies.comparing.observations import Observations, Series, Weighing
+from segtransfer.studies.comparing.observations import Observations, Series
 from segtransfer.studies.comparing.prose import stage_name, with_and
 
 SOURCES = {
@@ -32,13 +33,6 @@ def methods_text(findings: Findings) -> str:
     observed = findings.observed
     parts = (_segmentation(observed), _exclusions(observed), _audit(observed))
     return " ".join(text for part in (*parts, _units(findings), _tests(findings)) for text in part)
-
-
-def score_text(values: Mapping[str, Any]) -> str:
-    """Spell an audit's estimate with its interval."""
-    if values["estimate"] is None:
-        return "unknown"
-    return "{estimate:.2f} ({low:.2f} to {high:.2f})".format(**values)
 
 
 def _were(count: int, noun: str) -> str:
@@ -152,9 +146,9 @@ def _units(findings: Findings) -> Iterator[str]:
     else:
         yield f"The unit of analysis was the {design.unit}."
         yield from (f"For {_names(some)}: {sizes}." for sizes, some in by_sizes.items())
-    for weighing in Weighing:
-        if some := [one for one in observed.series if one.weighing is weighing]:
-            yield f"For {_names(some)}, each unit's value was {weighing.value}."
+    for weighing in dict.fromkeys(one.weighing for one in observed.series):
+        some = (one for one in observed.series if one.weighing == weighing)
+        yield f"For {_names(some)}, each unit's value was {weighing}."
     if design.averaged:
         yield f"A unit's images were averaged regardless of their {with_and(design.averaged)}."
 

@@ -1,8 +1,7 @@
 """What ``compare`` compares: a value of each measure for each image, and what was left out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import Any, Literal, TypeAlias
 
 import pandas as pd
@@ -17,21 +16,7 @@ from segtransfer.studies.study import Study
 Kind: TypeAlias = Literal["image", "unit", "change", "measure"]
 
 
-class Weighing(Enum):
-    """How a unit's value is made, in the words of the Methods paragraph."""
-
-    EQUAL = "the mean of its images"
-    BY_SIZE = "the mean of its images, weighted by their measured size"
-    BY_COUNT = "the mean of its images, weighted by the number of objects measured in each"
-    BY_LENGTH = "the mean of its images, weighted by the length measured in each"
-    OBJECTS = "the mean of all its objects"
-    WHOLE_OBJECTS = (
-        "the mean of those of its objects that no border cuts, weighted by the Miles-Lantuéjoul "
-        "rule"
-    )
-
-
-@dataclass
+@dataclass(eq=False)
 class Series:
     """One measure of one class.
 
@@ -43,6 +28,8 @@ class Series:
         The measure in words with its unit, and what turns a value into that unit.
     images
         The rows of ``Observations.images``, with ``value``, ``weight`` and ``objects``.
+    weighing
+        How a unit's value is made, in the words of the Methods paragraph.
     objects
         For a measure of objects: each one's ``row`` in ``images``, and its ``value``.
     """
@@ -53,7 +40,7 @@ class Series:
     label: str
     factor: float
     images: pd.DataFrame
-    weighing: Weighing
+    weighing: str = ""
     objects: pd.DataFrame | None = None
     is_corrected: bool = False
 
@@ -118,11 +105,13 @@ class Observations:
     def total_column(self, key: str, class_name: str) -> str:
         return f"{key}_{class_name}" if len(self.shapes) > 1 else key
 
-    def series_name(self, measure: str, class_name: str) -> str:
-        return f"{measure} ({class_name})" if class_name and len(self.shapes) > 1 else measure
-
-    def series_label(self, label: str, class_name: str) -> str:
-        return f"{class_name}: {label}" if class_name and len(self.shapes) > 1 else label
+    def new_series(self, measure: str, class_name: str, label: str, factor: float = 1) -> Series:
+        """Add a series, for the caller to fill or to drop."""
+        name = measure
+        if class_name and len(self.shapes) > 1:
+            name, label = f"{measure} ({class_name})", f"{class_name}: {label}"
+        self.series.append(Series(measure, class_name, name, label, factor, self.images))
+        return self.series[-1]
 
     def leave_out(
         self, kind: Kind, names: Iterable[str], reason: str, advice: str = "", of: str = ""
@@ -141,11 +130,9 @@ class Observations:
                 return
         self.left_out.append(LeftOut(kind, names, reason, advice, [of] if of else []))
 
-    def drop(self, series: Iterable[Series], reason: str, advice: str = "") -> None:
-        """Leave out measures that had been gathered."""
-        names = [one.name for one in series]
-        self.series = [one for one in self.series if one.name not in names]
-        self.leave_out("measure", names, reason, advice)
+    def drop(self, series: Sequence[Series], reason: str, advice: str = "") -> None:
+        self.series = [one for one in self.series if one not in series]
+        self.leave_out("measure", [one.name for one in series], reason, advice)
 
     def check_that_some_remain(self) -> None:
         """Refuse, with the reasons, if every measure has been left out."""

@@ -11,8 +11,10 @@ from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.pages import write_page
 from segtransfer.io.tables import write_table
 from segtransfer.jobs.staging import Output, Staging
+from segtransfer.quality.audit import score_text
+from segtransfer.quality.intervals import MEASURES
 from segtransfer.studies.comparing.findings import Findings
-from segtransfer.studies.comparing.methods import SOURCES, score_text
+from segtransfer.studies.comparing.methods import SOURCES
 from segtransfer.studies.comparing.observations import Series
 from segtransfer.studies.comparing.prose import comparison_rows, result_sentences, value_rows
 from segtransfer.studies.comparing.superplot import (
@@ -65,11 +67,7 @@ def write_comparison(
             tables={name: value_rows(findings, table) for name, table in values.items()},
             lengths={name: len(table) for name, table in tables.items()},
             audit=[
-                [
-                    name,
-                    group["points"],
-                    *(score_text(group[k]) for k in ("precision", "recall", "iou")),
-                ]
+                [name, group["points"], *(score_text(group[key]) for key in MEASURES[1:])]
                 for name, group in observed.audit.items()
             ],
             figures=shown,

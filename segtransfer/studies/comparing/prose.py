@@ -13,6 +13,7 @@ from segtransfer.studies.wording import number_text
 _LEVEL = 0.05
 _MOST_ROWS_SHOWN = 2000
 _MOST_SENTENCES = 8
+_ESTIMATES = ("mean", "reference_mean", "difference", "low", "high")
 
 
 def with_and(words: Iterable[str]) -> str:
@@ -46,8 +47,7 @@ def comparison_rows(findings: Findings) -> list[list[str]]:
     rows[0] += ["difference (95 % interval)", "p", "Holm's p", "units", "test"]
     for row in findings.table.to_dict("records"):
         series = findings.series_of(row)
-        keys = ("mean", "reference_mean", "difference", "low", "high")
-        mean, other, change, low, high = (number_text(row[key] * series.factor) for key in keys)
+        mean, other, change, low, high = (number_text(row[k] * series.factor) for k in _ESTIMATES)
         rows.append(
             [
                 series.title,
@@ -104,10 +104,7 @@ def _sentence(findings: Findings, row: Any) -> str:
     series, design = findings.series_of(row), findings.design
     stage = stage_name(design, row["visit"], row["change_from"])
     subject = f"{series.title}, {stage}" if stage else series.title
-    mean, other, change, low, high = (
-        number_text(row[key] * series.factor)
-        for key in ("mean", "reference_mean", "difference", "low", "high")
-    )
+    mean, other, change, low, high = (number_text(row[key] * series.factor) for key in _ESTIMATES)
     if row["p_holm"] < _LEVEL:
         side = "higher" if row["difference"] > 0 else "lower"
         claim = f"{side} in {row['group']} than in {row['reference']}"
