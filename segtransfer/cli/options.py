@@ -87,7 +87,6 @@ Manifest = Annotated[
 ]
 Data = Annotated[Path | None, option("DIR", "The folder of the manifest's data set.", "--data")]
 Subset = Annotated[str | None, option("NAME", "A split of the manifest: train, test or all.")]
-Split = Annotated[str | None, option("NAME", "The manifest's split.", "--split")]
 
 Threshold = Annotated[
     float | None,

@@ -30,7 +30,7 @@ def train(
     ] = False,
     manifest: options.Manifest = None,
     data: options.Data = None,
-    split: options.Split = None,
+    subset: options.Subset = None,
     workers: options.Workers = None,
     memory: options.Memory = None,
     overwrite: options.Overwrite = False,
@@ -42,8 +42,8 @@ def train(
     """
     labels, mask = flags.pop("labels"), flags.pop("mask")
     if manifest is None:
-        if data or split:
-            raise InputError("--data and --split go with a manifest. Add --manifest FILE.")
+        if data or subset:
+            raise InputError("--data and --subset go with a manifest. Add --manifest FILE.")
         if not images:
             raise InputError("No image was given. Give IMAGE --labels LABELS, or --manifest FILE.")
         if not (labels or flags["clicks"] or flags["scribbles"]):
@@ -73,9 +73,9 @@ def train(
             fit = partial(training.train, opened, labels, str(recipe), mask=mask)
         else:
             data = data or manifest.parent
-            entries = read_manifest(manifest).entries(data, split)
+            entries = read_manifest(manifest).entries(data, subset)
             inputs += [file for e in entries for file in (e.image, e.labels, e.mask)]
-            settings |= {"split": split, "recipe": recipe, "opening": opening, "mask": mask}
+            settings |= {"subset": subset, "recipe": recipe, "opening": opening, "mask": mask}
             fit = partial(training.train_from_manifest, manifest, data)
         with reserved(output, inputs, overwrite) as checked_output:
             model = fit(**settings)

@@ -127,7 +127,7 @@ def train_from_manifest(
     path: str | os.PathLike[str],
     data: str | os.PathLike[str],
     *,
-    split: str | None = None,
+    subset: str | None = None,
     recipe: Any = None,
     opening: Mapping[str, Any] | None = None,
     mask: Any = None,
@@ -135,7 +135,7 @@ def train_from_manifest(
 ) -> Model:
     """Train on a data set's files. ``opening`` and ``mask`` override what the manifest says."""
     manifest = read_manifest(path)
-    entries = manifest.entries(data, split)
+    entries = manifest.entries(data, subset)
     recipe = recipe or manifest.recipe
     if not recipe:
         raise InputError("%s names no recipe. Give one with %s.", path, Option("recipe"))

@@ -108,7 +108,7 @@ def test_drive_as_its_owners_hand_it_out(run):
         for name, pixels in files.items():
             Path("DRIVE", part, name).parent.mkdir(parents=True, exist_ok=True)
             PIL.Image.fromarray(pixels).save(Path("DRIVE", part, name))
-    run("train --data DRIVE -o drive.model --manifest", MANIFESTS / "drive.toml")
+    run("train --data DRIVE --subset train -o drive.model --manifest", MANIFESTS / "drive.toml")
     assert "Staal" in run("info drive.model").out
     run("batch drive.model --data DRIVE --subset test -o out --manifest", MANIFESTS / "drive.toml")
     truth = "--truth DRIVE/test/1st_manual/01_manual1.gif --within DRIVE/test/mask/01_test_mask.gif"

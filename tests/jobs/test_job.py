@@ -188,6 +188,7 @@ def test_a_million_tiles_start_without_being_listed(tmp_path):
         ({"min_size": 5}, "instances="),
         ({"workers": 0}, "at least 1"),
         ({"ome_zarr_version": "0.3"}, "0.4"),
+        ({"split": "test"}, "subset"),
     ],
 )
 def test_mistakes_are_refused_before_any_work(tmp_path, monkeypatch, options, message):
