@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,6 +29,9 @@ _MIDDLE = 0.8  # of a picture's width, which leaves out the rim of a round field
 _LEAST_ALIGNED_PEAK = 3.0  # standard deviations over all shifts; unrelated pictures reach 2
 _LEAST_SHIFTED_PEAK = 7.0  # the same for the best of many shifts
 _NARROW = 400  # pixels, in which thick sections may show nothing of each other
+_LEAST_JOINT_LEAD = 3.5  # standard errors, by which neighbours together are more alike than others
+_DISTANT = 3  # slices apart
+_FEWEST_JOINT = 7  # pictures, which make ten distant pairs
 _LARGEST_SHIFT = 1 / 6  # of a slice, where the stack is not aligned
 
 
@@ -49,7 +52,23 @@ def are_separate_images(files: Sequence[Path]) -> bool:
         lead += _continuity(images[start], images[start + 1], is_counted)
         if abs(lead) == _CLEAR_LEAD:
             break
-    return lead < 0
+    return lead < 0 and not (len(shapes) == 1 and _are_alike_together(images))
+
+
+def _are_alike_together(images: Mapping[int, Image]) -> bool:
+    """Whether neighbours that are too narrow to show it singly are more alike than distant ones."""
+    if len(images) < _FEWEST_JOINT or min(images[0].spatial_shape[1:]) >= _NARROW:
+        return False
+    gaps = np.subtract.outer(list(images), list(images))
+    for sigma in _TEXTURE_SIGMAS:
+        planes = [_texture(_binned(_middle(image)), sigma) for image in images.values()]
+        near, far = (
+            np.array([_correlation(planes[a], planes[b]) for a, b in np.argwhere(is_pair)])
+            for is_pair in (gaps == 1, gaps >= _DISTANT)
+        )
+        if near.mean() - far.mean() > _LEAST_JOINT_LEAD * far.std() / np.sqrt(len(near)):
+            return True
+    return False
 
 
 def _is_counted(files: Sequence[Path]) -> bool:

@@ -52,6 +52,16 @@ def test_thick_or_unaligned_sections_are_a_stack(tmp_path, kind, shift):
     assert open_image(saved(tmp_path, planes)).shape == (6, 200, 200)
 
 
+def test_narrow_crops_of_thick_sections_are_a_stack_but_centred_cells_are_not(tmp_path):
+    noise = np.random.default_rng(1).normal(size=(2, 10, 100, 100))
+    detail = ndimage.gaussian_filter(noise, (0, 0, 2, 2))
+    sections = detail[0] + 0.17 * np.roll(detail[0], 1, axis=0)
+    assert open_image(saved(tmp_path, sections, "a{}.tif") / "a*.tif").shape == (10, 100, 100)
+    cells = detail[0] + 0.33 * detail[1, 0]
+    with pytest.raises(InputError, match="separate images"):
+        open_image(saved(tmp_path, cells, "b{}.tif") / "b*.tif")
+
+
 def test_sparse_masks_and_named_slices_are_stacks(tmp_path):
     labels = tissue(0)[1]
     for name, planes in (
