@@ -26,6 +26,8 @@ _MOST_UNSURE = 2.5  # voxels between those, for each sure one; a blurred point h
 _MOST_UNSURE_IN_NOISE = 0.75
 _TAIL = 0.1  # of the range, within which a slope has flat steps and ripples at either end
 _MOST_FLAT = 0.05  # flat voxels between the tail and _HIGH, for each sure one
+_DIP = 0.02  # of the range, by which a grain of noise is darker than both its neighbours
+_MOST_DIPS = 0.04  # among the unsure voxels, for each sure one; micrographs have about 0.1
 _OVERSHOOT = 0.25  # of the range, by which resampling may exceed a mask's two values
 
 
@@ -81,13 +83,14 @@ def outline_level(
     low, high = (0.0, 1.0) if is_probability else (max(low, 0.0), high)
     blocks = (shades.read(region, frame) for frame, region in shades.image.regions())
     bands = [_bands((block - low) / (high - low)) for block in blocks]
-    blank, below, unsure, sure, flat = np.sum(bands, axis=0)
+    blank, below, unsure, sure, flat, dips = np.sum(bands, axis=0)
     has_levels = flat > _MOST_FLAT * sure and not is_probability
     if has_levels and not has_many:
         return None
     is_noisy = 4 * blank < below  # as probabilities are, but also any micrograph or photograph
     most_unsure = (_MOST_UNSURE_IN_NOISE if is_noisy else _MOST_UNSURE) * sure
-    if has_levels or unsure > min(below, most_unsure) or (is_noisy and shades.image.is_rgb):
+    is_picture = (is_noisy and shades.image.is_rgb) or (has_many and dips > _MOST_DIPS * sure)
+    if has_levels or is_picture or unsure > min(below, most_unsure):
         raise InputError(
             f"{title} has shades of grey, but labels have sharp edges, or soft ones around one "
             "clear level. If it is the image or scores, threshold it first. If it is numbered "
@@ -116,16 +119,17 @@ def _has_slopes(shades: Shades, sample: list[tuple[int, Region]], tail: float) -
 
 
 def _bands(shares: Array) -> Array:
-    """Count the voxels that are blank, background, unsure, sure, and on a level of their own."""
+    """Count the voxels that are blank, background, unsure, sure, on a level, and in a dip."""
     middle = shares[:, 1:-1, 1:-1]
-    is_flat = (middle > _TAIL) & (middle < _HIGH)
-    for beside in (
-        np.s_[:, :-2, 1:-1],
-        np.s_[:, 2:, 1:-1],
-        np.s_[:, 1:-1, :-2],
-        np.s_[:, 1:-1, 2:],
+    is_level, is_dip = True, False
+    for before, after in (
+        (shares[:, :-2, 1:-1], shares[:, 2:, 1:-1]),
+        (shares[:, 1:-1, :-2], shares[:, 1:-1, 2:]),
     ):
-        is_flat &= middle == shares[beside]
+        is_level &= (middle == before) & (middle == after)
+        is_dip |= middle + _DIP < np.minimum(before, after)
+    flat = np.count_nonzero(is_level & (middle > _TAIL) & (middle < _HIGH))
+    dips = np.count_nonzero(is_dip & (middle > _LOW) & (middle < _HIGH))
     below, sure = np.count_nonzero(shares <= _LOW), np.count_nonzero(shares >= _HIGH)
     blank, unsure = np.count_nonzero(shares <= _BLANK), shares.size - below - sure
-    return np.array([blank, below, unsure, sure, np.count_nonzero(is_flat)])
+    return np.array([blank, below, unsure, sure, flat, dips])

@@ -81,6 +81,12 @@ def test_what_has_no_one_level_is_refused(tmp_path):
         measure(blurred(1), classes="128=myelin,255=axon")
 
 
+def test_a_fluorescence_image_with_a_black_background_is_no_mask():
+    photons = np.random.default_rng(0).poisson(blurred(1.5, 9, float))
+    with pytest.raises(InputError, match="shades of grey"):
+        measure(np.uint8((30 * photons + 3 * NOISE * (photons > 0)).clip(0, 255)))
+
+
 def test_values_that_mark_classes_are_not_counted_as_two_objects():
     classes = np.tile(np.minimum(IDS, 2), (2, 2))
     with pytest.raises(InputError, match=r"mark classes.*classes="):
