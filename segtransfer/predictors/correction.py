@@ -20,7 +20,7 @@ from segtransfer.predictors.classifier.problem import (
 from segtransfer.predictors.cleanup import best_classes, dice
 from segtransfer.predictors.predictor import Predictor
 from segtransfer.preprocess.resampled import ResampledImage
-from segtransfer.recipes.recipe import Learner, NetworkSettings
+from segtransfer.recipes.recipe import NetworkSettings
 from segtransfer.samples.domain import Labelled
 from segtransfer.svm.expansion import KernelExpansion
 from segtransfer.svm.kernels import Kernel
@@ -33,6 +33,7 @@ _ANCHOR_DECAY = 2.0  # of a point's chance to be drawn, by its score; clicks mov
 _ANCHORS_PER_CLASS = 500  # enough to line a class's boundary
 _MOST_SAMPLES = 3000  # of anchors, and of unlabelled points, which keeps a click quick
 _OUTLINE_CLICKS = 30  # what the predictor's own outlines weigh against the marks
+_SLACK = 0.5  # of a mark's margin: one at an outline is right without being sure
 _SETTLED = 0.1  # the score by which a click's place must be right
 _MOST_DOUBLINGS = 4  # of a click's cost, to get there
 _LEAST_KEPT = 0.97  # of the mask, as Dice, when costs are doubled
@@ -89,15 +90,27 @@ def _scores_at(base: Predictor, samples: Array) -> Array:
     return base.score(samples.T.astype(np.float32, order="C"))
 
 
+def _chance_of_errors(base: Predictor, marks: DomainSamples, click_cost: float) -> float:
+    """Return 1 if the predictor errs on the marks to both sides alike, and near 0 if to one."""
+    found = best_classes(_scores_at(base, marks.samples))
+    wrong = found != marks.labels
+    false, missed = (
+        np.bincount(classes[wrong], marks.costs[wrong] / click_cost, base.class_count + 1)
+        for classes in (found, marks.labels)
+    )
+    chi_square = ((false - missed) ** 2 / np.maximum(false + missed, 1)).max()
+    return float(np.exp(-min(chi_square / 2, 10)))
+
+
 def _anchor_table(
-    anchors: Anchors, at_others: Array, settings: Learner | NetworkSettings
+    anchors: Anchors, at_others: Array, weight: float, settings: NetworkSettings
 ) -> DomainSamples:
     """Doubtful points are anchors too, or a few clicks at outlines would move every outline.
 
-    ``at_others`` are the predictor's scores of the unlabelled points.
+    Together they weigh ``weight`` clicks. ``at_others`` are the scores of the unlabelled points.
     """
     doubtful = np.flatnonzero(np.abs(at_others.max(axis=0)) < _ANCHOR_SCORE)
-    each = settings.click_cost * _OUTLINE_CLICKS / max(len(doubtful), _OUTLINE_CLICKS)
+    each = weight * settings.click_cost / max(len(doubtful), _OUTLINE_CLICKS)
     return DomainSamples(
         np.r_[anchors.features, anchors.unlabelled[doubtful]].astype(float),
         np.r_[anchors.labels, best_classes(at_others[:, doubtful])],
@@ -106,10 +119,7 @@ def _anchor_table(
 
 
 def fit_correction(
-    base: Predictor,
-    marks: Sequence[Labelled],
-    anchors: Anchors,
-    settings: Learner | NetworkSettings,
+    base: Predictor, marks: Sequence[Labelled], anchors: Anchors, settings: NetworkSettings
 ) -> ClickCorrection:
     """Fit the embedded marks of each domain, the target's first, with the anchors as a reference.
 
@@ -120,7 +130,8 @@ def fit_correction(
         DomainSamples(m.features.astype(float), m.labels, costs_of(m, settings)) for m in marks
     ]
     at_others = _scores_at(base, anchors.unlabelled)
-    tables.append(_anchor_table(anchors, at_others, settings))
+    weight = _OUTLINE_CLICKS * _chance_of_errors(base, tables[0], settings.click_cost)
+    tables.append(_anchor_table(anchors, at_others, weight, settings))
     coupling = coupling_for(np.full(len(marks), _SHARING), np.ones((len(tables),) * 2))
     problem = Problem(tables, coupling, Kernel("rbf", (2 * settings.gamma) ** -0.5))
     samples, labels, costs = map(np.concatenate, zip(*tables, strict=True))
@@ -129,7 +140,7 @@ def fit_correction(
     at_samples = _scores_at(base, samples)
     for label, (scores, others) in enumerate(zip(at_samples, at_others, strict=True), 1):
         signs = np.where(labels == label, 1.0, -1.0)
-        offset = np.where(is_anchor, signs * np.maximum(signs * scores, 1), scores)
+        offset = np.where(is_anchor, signs * np.maximum(signs * scores, 1), scores + signs * _SLACK)
         if (signs * offset >= 1).all() or np.ptp(signs) == 0:
             functions.append(Function(samples[:0], np.zeros(0), 0.0))
             continue
@@ -160,7 +171,7 @@ def _settle_clicks(
     first = function = solve(problem, label, offset)
     for _ in range(_MOST_DOUBLINGS):
         margins = np.where(labels == label, 1, -1) * (offset + function.at(samples, problem.kernel))
-        is_unsettled = must_hold & (margins < _SETTLED)
+        is_unsettled = must_hold & (margins < _SLACK + _SETTLED)
         if not is_unsettled.any():
             break
         costs = costs * np.where(is_unsettled, 2, 1)
