@@ -75,6 +75,7 @@ RULES = {
         "learnable labels": Rule({TRUST + "_CHANCE": -math.inf}, ("unrelated",)),
         "discount": Rule({"learner": {"elsewhere": 1}}, ("vnc",)),
         "more discount for few clicks": Rule({TRUST + "_FIRST_POWER": 1}, ("vnc",)),
+        "lower costs": Rule({FIT + "_COST_POWER": 0}, ("vnc", "unrelated")),
         "threshold": Rule({FIT + "best_threshold": lambda *_: 0.5}, ("related",)),
         "balance": Rule({FIT + "_balance": lambda labels: 1}, ("ridges",)),
         "blend of classes": Rule({FIT + "_OF_ALL_OBJECTS": 0}, ("structures",)),
@@ -88,6 +89,8 @@ RULES = {
     },
     "correction": {
         "anchors at outlines": Rule({CORRECT + "_OUTLINE_CLICKS": 1e-6}),
+        "outlines give way": Rule({CORRECT + "_chance_of_errors": lambda *_: 1}),
+        "slack": Rule({CORRECT + "_SLACK": 0}),
         "doubled costs": Rule({CORRECT + "_MOST_DOUBLINGS": 0}),
         "bound on doubling": Rule({CORRECT + "_LEAST_KEPT": 0}),
     },

@@ -8,7 +8,8 @@ import numpy as np
 from segtransfer._grid import spread_patches
 from segtransfer._types import Array
 from segtransfer.preprocess.blank import blank_voxels
-from segtransfer.preprocess.sampling import Sample, Sampler, in_rows
+from segtransfer.preprocess.info_bar import in_rows
+from segtransfer.preprocess.sampling import Sample, Sampler
 
 _PAIRS = 8  # of slices, which stand for the stack
 _MOST_SHIFT = 48  # pixels

@@ -39,6 +39,7 @@ from segtransfer.tiles.workers import single_threaded_blas
 
 _MOST_REFERENCE_SAMPLES = 4000  # dense ones of all domains together, which keeps a click quick
 _MOST_OTHER_OBJECTS = 100  # dense samples beside the marks of a new class, which more would drown
+_COST_POWER = 3  # of a reference's weight, on its costs; or it would act through the shared bias
 _INFORMED = (0.6, 0.95)  # the sharing with dense labels, over which they come to set the threshold
 _ABSENT = -3.0  # the score of a class that has no samples
 _OF_ALL_OBJECTS = 0.25  # the share of their score in that of each of several classes
@@ -132,7 +133,7 @@ def _fit_classes(
 ) -> list[list[Function]]:
     """Return each class's function in each machine."""
     labels, is_paper = range(1, class_count + 1), learner.selection == "paper"
-    is_drawn = tasks[0].samples[0].covered(class_count).any(axis=0)
+    is_drawn = np.asarray(tasks[0].samples[0].covered(class_count).any(axis=0))
     of_all = [task.problem_of(labels) for task in tasks]
     # The marks of a class that dense labels leave open would flood the image without the points.
     unlabelled = learner.unlabelled or float(is_drawn.any())
@@ -185,9 +186,10 @@ def _task(
         sharing[used[1:]] = settings.sharing if len(tables[0].labels) else 1
     else:
         for number, table in enumerate(tables[1:], 1):
-            trusted = trust(table, tables[0], everything, kernel)
-            factor = discount(domains[number], domains[0], learner.elsewhere)
-            sharing[used[number]] = learner.sharing * trusted * factor
+            weight = trust(table, tables[0], everything, kernel)
+            weight *= discount(domains[number], domains[0], learner.elsewhere)
+            sharing[used[number]] = learner.sharing * weight
+            tables[number] = table._replace(costs=table.costs * weight**_COST_POWER)
     marginal = settings.references == "marginal" and len(domains) > 2
     alike = likeness[np.ix_(used, used)] if marginal else np.ones((len(used),) * 2)
     problem = Problem(tables, coupling_for(sharing[used[1:]], alike), kernel)

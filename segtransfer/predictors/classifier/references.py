@@ -14,7 +14,7 @@ from segtransfer.svm.kernels import Kernel
 SAME_MICROSCOPE = 0.3
 """An ``unlikeness``. It is 0.14 and 0.18 between two stacks of EPFL and of cdeep3m, and 0.48 to 1.7
 between those sets and vnc."""
-_SKILLS = (0.2, 0.55)  # of a reference at the clicked objects, between which it gains our trust
+_SKILLS = (0.25, 0.6)  # of a reference at the clicked objects, between which it gains our trust
 _FEWEST_OBJECTS = 3  # clicked ones; fewer would rank by luck
 _MOST_OBJECTS = 0.8  # of the image; with more, even a perfect reference ranks them as chance does
 _MARK_COUNTS = (10, 30)  # between which marks come to correct another microscope's reference
@@ -51,7 +51,7 @@ def trust(
     at_objects, everywhere = (alone.at(samples, kernel) for samples in (objects, everything[::8]))
     rank = np.mean(at_objects[:, None] > everywhere)
     # The skill is 0 by chance, and 1 at best, when objects outrank all but half of each other.
-    skill = (2 * rank - 1) / (1 - min(np.mean(everywhere > 0), _MOST_OBJECTS))
+    skill = (2 * rank - 1) / (1 - min(float(np.mean(everywhere > 0)), _MOST_OBJECTS))
     return float(np.interp(skill, _SKILLS, (0, 1)))
 
 
