@@ -219,7 +219,8 @@ def _opener(study: Study, is_drawing: bool) -> Callable[[int], Audited]:
 
     def opened(number: int) -> Audited:
         record, regions = study.images[number], None
-        image, path, within = open_input(record), study.model(record), record.settings.within
+        image, path = open_input(study.store, record), study.model(record)
+        within = record.settings.within
         if is_drawing and image is None:
             raise InputError(
                 f"The image {record.image} is not there any more, or is unreadable or changed. "

@@ -118,7 +118,7 @@ class _Correction:
         self.changed = {k for k, was in record.measured.items() if was != contents.get(k)}
         # An earlier release kept no hashes, so any of its edited files may have changed since.
         self.suspect = {*_OBJECTS} & (self.changed if record.measured else self.edited)
-        self.image = open_input(record)
+        self.image = open_input(folder, record)
 
     def follow(self, staging: Staging) -> None:
         record, was_corrected = self.record, bool(self.record.corrected)

@@ -192,7 +192,7 @@ def _in_view(record: Record) -> float | None:
 
 def _without_blanks(folder: BatchFolder, record: Record) -> list[float] | None:
     """Count each frame's voxels that are no padding, resin or info bar, if the image has any."""
-    path, image = folder.model_copy(record.settings.model), open_input(record)
+    path, image = folder.model_copy(record.settings.model), open_input(folder, record)
     if image is None or not path.is_file():
         return None
     source, in_view = load_model(path).segmenter(image), [0.0] * image.frames

@@ -19,7 +19,7 @@ from segtransfer.io.tables.names import blank_runs, is_date, usual_spellings
 logger = logging.getLogger(__name__)
 
 IMAGE_COLUMNS = ("image", "name", "file", "filename", "file name", "path")
-_GROUP_COLUMNS = ("group", "genotype", "treatment", "condition", "visit")
+_GROUP_COLUMNS = ("genotype", "treatment", "condition", "visit")
 _SIZE_COLUMN = re.compile(r"(?:spacing|pixelsize)(?:in)?([nu\u03bc]m)?")
 
 
@@ -92,7 +92,8 @@ def sheet_spacing(row: Mapping[str, str]) -> str | None:
 
 def _further_cells(table: Table, key: str, design: Collection[str]) -> list[dict[str, str]]:
     sizes = [column for column in table.columns if _size_unit(column) is not None]
-    named = {likely_unit(table.columns), *(table.find(name) for name in (*_GROUP_COLUMNS, *design))}
+    groups = ["group"] if table.find("group") else _GROUP_COLUMNS
+    named = {likely_unit(table.columns), *(table.find(name) for name in (*groups, *design))}
     columns: dict[str, Any] = {}
     for column in table.columns:
         if column in sizes:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
+from itertools import product
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,10 @@ from segtransfer._wording import counted
 from segtransfer.io.annotations.labels import open_labels, open_regions
 from segtransfer.io.images.image import Image
 from segtransfer.io.images.opening import open_image
-from segtransfer.studies.records import (
-    BatchFolder,
-    Record,
-    input_hash,
-)
+from segtransfer.studies.records import BatchFolder, Record, input_hash
 
 BLOCK_VOXELS = 2**22  # that are read at a time
+_NEAR = 3  # folders up from the results, and down again, within which a moved image is sought
 
 
 class ClassifiedObjects:
@@ -59,12 +57,18 @@ class ClassifiedObjects:
         return np.array(labels, np.uint8)[index].reshape(ids.shape)
 
 
-def open_input(record: Record) -> Image | None:
-    """Open the image that was segmented, if it is still there and can be read."""
+def open_input(folder: BatchFolder, record: Record) -> Image | None:
+    """Open the image that was segmented, if it is still there or has moved with the results."""
     path = Path(record.image)
-    if not (path.exists() or any(parent.is_file() for parent in path.parents)):
-        return None
-    if record.input_hash not in ("", input_hash(path)):
+    if record.input_hash:
+        parts = PureWindowsPath(record.image).parts  # which takes either kind of slash
+        starts = product(folder.path.resolve().parents[:_NEAR], range(1, _NEAR + 1))
+        places = [path, *(start.joinpath(*parts[-count:]) for start, count in starts)]
+        same = (place for place in places if input_hash(place) == record.input_hash)
+        if (found := next(same, None)) is None:
+            return None
+        path = found
+    elif not (path.exists() or any(parent.is_file() for parent in path.parents)):
         return None
     try:
         image = open_image(path, **record.settings.opening)

@@ -64,3 +64,8 @@ def test_each_image_gets_its_pixel_size(sheet, text, spacings):
 def test_a_doubtful_sheet_is_refused(sheet, text, message):
     with pytest.raises(InputError, match=message):
         sheet(text)
+
+
+def test_beside_a_column_of_groups_others_may_have_gaps(sheet):
+    found = sheet("image,group,treatment\na,x,drops\nb,x,\nc,y,drops\nd,y,")
+    assert [row["treatment"] for row in found.values()] == ["drops", "", "drops", ""]

@@ -11,7 +11,7 @@ import pandas as pd
 from segtransfer._errors import InputError
 from segtransfer._wording import Option
 from segtransfer.io.faults import listed
-from segtransfer.io.tables import Table, find_column, read_table
+from segtransfer.io.tables import Table, column_key, find_column, read_table
 from segtransfer.measuring.kinds import ClassShape, class_shape, column_measure, usual_columns
 from segtransfer.studies.comparing.design import Columns, Request, find_columns, is_design_column
 from segtransfer.studies.comparing.from_batch import add_records, chosen_measures
@@ -30,6 +30,7 @@ from segtransfer.studies.results import COMBINED, OWN_COLUMNS, SUMMARY
 from segtransfer.studies.sample_sheet import IMAGE_COLUMNS, likely_unit, read_sheet, sheet_spacing
 from segtransfer.studies.study import Study, open_study
 
+_OUR_MARKS = ("touches_border", "foreground_fraction")  # of our objects, and of a summary
 _CLASS_COLUMNS = ("class", "class_name", "classification")
 # Numbers that say which object it is, or where. They are tested only if the user names them.
 _NO_MEASURE = re.compile(
@@ -44,6 +45,8 @@ def from_table(source: Any, sheet: Any, request: Request) -> Observations:
     """Groups and units are columns of the table, or of a sheet of its images."""
     study = _study_of(Path(source)) if isinstance(source, str | os.PathLike) else None
     table = read_table(source, [*IMAGE_COLUMNS, *request.by, *request.measures])
+    if table.find(*_OUR_MARKS) not in (None, *_OUR_MARKS):
+        table.header = list(map(column_key, table.header))  # ours, with its headings restyled
     is_summary = {"status", "mask", "foreground_fraction"} <= set(table.columns)
     # In our tables the column name is an image's, but in others it is usually an object's.
     image = table.find(*(name for name in IMAGE_COLUMNS if sheet is not None or name != "name"))

@@ -70,7 +70,8 @@ def test_classes_are_apart_and_fibres_are_weighted_as_the_batch_weighs_them(nerv
     assert "threshold 0.47" in result.methods
     summary = pd.read_csv("out/summary.csv", index_col="name")
     shutil.copy("out/objects.csv", "moved.csv")
-    for source in ("out", "out/objects.csv", "moved.csv"):
+    restyled = pd.read_csv("moved.csv").rename(columns=lambda name: name.replace("_", " ").title())
+    for source in ("out", "out/objects.csv", "moved.csv", restyled):
         images = compare(source, measures=["area_um2", "g_ratio"]).images
         values = images[images["class"] == "axon"].pivot(
             index="name", columns="measure", values="value"
@@ -250,3 +251,10 @@ def test_a_copy_without_its_hidden_folder_keeps_the_pixel_size_that_was_given(ne
     shutil.copytree("out", "copy", ignore=shutil.ignore_patterns(".*"))
     tables = (compare(name, measures="number_per_volume").table for name in ("copy", "out"))
     pd.testing.assert_frame_equal(*tables)
+
+
+def test_a_project_that_was_moved_whole_can_be_audited(nerves, tmp_path):
+    Path("old").mkdir()
+    run_batch("m.model", Path("in").rename("old/in") / "n0.tif", "old/out", spacing="10nm")
+    before = audit("old/out", n=20)
+    assert audit(Path("old").rename(tmp_path / "new") / "out", n=20) == before
