@@ -200,8 +200,10 @@ def _refuse_misfit(given: LabelledImages, sheets: Sequence[Sheet], name: str | N
     ):
         raise InputError(
             "%s do not match anything in the image. Check that they belong to it, and that they "
-            "are not shifted. If they are right and complete, say so with %s.",
+            "are not shifted. If only a part is drawn, mark that with %s. If they are right and "
+            "complete, say so with %s.",
             title,
+            Option("mask"),
             Option("mask", EVERYWHERE),
         )
 

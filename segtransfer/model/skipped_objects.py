@@ -165,9 +165,11 @@ def _unseen_scores(points: _Points, features: Array) -> Array | None:
 
 def _reference_scores(points: _Points, reference: ModelState, label: int) -> Array | None:
     """Return None unless the reference knows the class and suits the images."""
-    if label > len(reference.class_names):
+    resampled = points.sheets[0].frame.resampled
+    # Careful people differ on which faint lines to draw, so there a reference proves nothing.
+    if label > len(reference.class_names) or resampled.normalisation.by_lines:
         return None
-    if (mismatch(reference, points.sheets[0].frame.resampled.image) or 0) > 1:
+    if (mismatch(reference, resampled.image) or 0) > 1:
         return None
     planes = (
         reference.predictor.scores_on(sheet.frame.resampled, sheet.block.region)
