@@ -24,6 +24,11 @@ def shape_of(region: Region) -> Shape:
     return tuple(part.stop - part.start for part in region)
 
 
+def corner_of(region: Region) -> Array:
+    """Return a region's first voxel."""
+    return np.array([part.start for part in region])
+
+
 @dataclass(frozen=True)
 class TileGrid:
     """Tiles of ``tile_shape`` from the origin, cut off at ``shape`` and numbered in C order."""

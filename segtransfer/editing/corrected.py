@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segtransfer._grid import TileGrid, grow, intersect, relative, shape_of
+from segtransfer._grid import TileGrid, corner_of, grow, intersect, relative, shape_of
 from segtransfer._types import Array, Region, Shape
-from segtransfer.editing.masks import ObjectMask, box_of, corner_of
+from segtransfer.editing.masks import ObjectMask, box_of
 from segtransfer.filters.runs import compact
 from segtransfer.io.annotations.clicks import Clicks
 from segtransfer.objects.mask import Reader

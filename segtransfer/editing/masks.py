@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from segtransfer._grid import bounding_box, overlap, relative, shape_of, shifted
+from segtransfer._grid import bounding_box, corner_of, overlap, relative, shape_of, shifted
 from segtransfer._types import Array, Region
 
 
@@ -43,20 +43,10 @@ class ObjectMask(NamedTuple):
             if plane.any()
         ]
 
-    def pieces(self) -> list["ObjectMask"]:
-        """Return its connected parts, the largest first."""
-        numbers, count = ndimage.label(self.where)
-        parts = [ObjectMask(self.region, numbers == n) for n in range(1, count + 1)]
-        return sorted(parts, key=lambda part: -part.voxels)
-
     def deepest_point(self) -> Array:
         """Return the (z, y, x) voxel that lies furthest from the rim within its slice."""
         depths = np.array([depth_in(plane) for plane in self.where])
         return np.unravel_index(depths.argmax(), depths.shape) + corner_of(self.region)
-
-
-def corner_of(region: Region) -> Array:
-    return np.array([part.start for part in region])
 
 
 def box_of(voxels: Array) -> Region:

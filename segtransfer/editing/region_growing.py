@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from segtransfer._grid import grow, shape_of
+from segtransfer._grid import corner_of, grow, shape_of
 from segtransfer._types import Array, Region
 from segtransfer.editing.edit_list import Edit
-from segtransfer.editing.masks import ObjectMask, box_of, corner_of, cut_faces, depth_in
+from segtransfer.editing.masks import ObjectMask, box_of, cut_faces, depth_in
 from segtransfer.filters.gaussian import gaussian
 from segtransfer.filters.morphology import opening
 from segtransfer.filters.resample import Taps, axis_taps, resample

@@ -10,13 +10,13 @@ import numpy as np
 from scipy import ndimage
 
 from segtransfer._errors import InputError
-from segtransfer._grid import overlap, shape_of, whole
+from segtransfer._grid import corner_of, overlap, shape_of, whole
 from segtransfer._types import Array, Progress, Region, Shape
 from segtransfer._wording import counted
 from segtransfer.editing.actions import NotApplicable, applied
 from segtransfer.editing.corrected import CorrectedObjects
 from segtransfer.editing.edit_list import Edit
-from segtransfer.editing.masks import ObjectMask, corner_of, mask_of
+from segtransfer.editing.masks import ObjectMask, mask_of
 from segtransfer.interactive.autosave import Autosave, reading_saved
 from segtransfer.io.annotations.windows import Windows
 from segtransfer.io.atomic import atomic_path

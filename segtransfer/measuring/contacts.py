@@ -12,11 +12,9 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial import KDTree
 
-from segtransfer._grid import relative, shape_of
-from segtransfer._jit import jit
-from segtransfer._types import Array, Shape
-from segtransfer.filters.runs import Runs, run_place
-from segtransfer.measuring.voxel_sums import crofton_weights
+from segtransfer._grid import corner_of, shape_of
+from segtransfer._types import Array
+from segtransfer.measuring.voxel_sums import crofton_weights, runs_within
 from segtransfer.objects.mask import Mask
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner
@@ -44,12 +42,9 @@ class _Surfaces:
         padded = tuple(slice(part.start - 1, part.stop + 1) for part in tile)
         runs = self.instances.read_runs(padded, self.frame)
         runs = runs._replace(values=np.searchsorted(self.numbers, runs.values) + 1)
-        shape, inner = shape_of(padded), shape_of(relative(tile, padded))
-        own = runs.placed(shape, (-1, -1, -1), inner).placed(inner, (1, 1, 1), shape)
-        steps, areas = crofton_weights(tuple(self.steps), self.dims == 3)
-        face_areas = (np.abs(steps).sum(axis=1) == 1) / (np.abs(steps) @ self.steps)
-        halves, weights = _faces(own, runs.painted(shape), shape, steps, areas, face_areas)
-        objects, halves = halves[:, 3] - 1, halves[:, :3] + [2 * part.start for part in padded]
+        shape, own = shape_of(padded), runs_within(runs_within(runs, padded, tile), tile, padded)
+        halves, objects, weights = self._faces(own.voxels(), runs.painted(shape))
+        halves += 2 * corner_of(padded)
         is_cut = ((halves < 0) | (halves > 2 * np.subtract(whole, 1))).any(axis=1)
         boxes = np.tile([[np.inf] * 3, [-np.inf] * 3], (self.classes, 1, 1))
         for label in np.unique(self.labels[objects]).tolist():
@@ -58,6 +53,24 @@ class _Surfaces:
             np.savez(self._path(index, label), *(array[of_class] for array in arrays))
             boxes[label - 1] = halves[of_class].min(axis=0), halves[of_class].max(axis=0)
         return boxes * self.steps / 2
+
+    def _faces(self, voxels: Array, block: Array) -> tuple[Array, Array, Array]:
+        """Return twice the middle of each exposed face of some voxels, its object and its weight.
+
+        A voxel's surface by Crofton's formula is shared among its exposed faces.
+        """
+        steps, areas = crofton_weights(tuple(self.steps), self.dims == 3)
+        face_areas = (np.abs(steps).sum(axis=1) == 1) / (np.abs(steps) @ self.steps)
+        flat, offsets = block.ravel(), steps @ block.strides // block.itemsize
+        across = np.flatnonzero(face_areas)
+        is_exposed = np.column_stack([flat[voxels + to] != flat[voxels] for to in offsets[across]])
+        index, sides = np.nonzero(is_exposed)
+        voxels, ways, surfaces, exposed = voxels[index], across[sides], 0, 0
+        for offset, area, face_area in zip(offsets, areas, face_areas, strict=True):
+            is_other = flat[voxels + offset] != flat[voxels]
+            surfaces, exposed = surfaces + area * is_other, exposed + face_area * is_other
+        halves = 2 * np.column_stack(np.unravel_index(voxels, block.shape)) + steps[ways]
+        return halves, flat[voxels] - 1, np.float32(face_areas[ways] * surfaces / exposed)
 
     def relate(self, boxes: Array, reach: float, index: int) -> Array:
         """Return rows of an object, a class, the distance, the surface within reach, and all."""
@@ -167,41 +180,3 @@ def measure_contacts(
 def _gaps(lows: Array, highs: Array, low: Array, high: Array) -> Array:
     """Return the distances of some boxes from one."""
     return np.linalg.norm(np.maximum(np.maximum(lows - high, low - highs), 0), axis=1)
-
-
-@jit()
-def _faces(
-    runs: Runs, block: Array, shape: Shape, steps: Array, areas: Array, face_areas: Array
-) -> tuple[Array, Array]:
-    """Return rows of twice each exposed face's middle with its object, and the faces' weights.
-
-    A voxel's surface by Crofton's formula is shared among its exposed faces.
-    """
-    flat = block.ravel()
-    offsets = (steps[:, 0] * shape[1] + steps[:, 1]) * shape[2] + steps[:, 2]
-    across: Array = np.flatnonzero(face_areas)
-    rows, weights, count = np.empty((0, 4), np.int32), np.empty(0, np.float32), 0
-    for is_filling in (False, True):  # they are counted first
-        rows, weights, count = np.empty((count, 4), np.int32), np.empty(count, np.float32), 0
-        for run in range(len(runs.starts)):
-            z, y, left, last = run_place(runs, run, shape)
-            for x in range(left, last + 1):
-                here, own = runs.starts[run] + x - left, runs.values[run]
-                exposed, first = 0.0, count
-                for k in across:
-                    if flat[here + offsets[k]] != own:
-                        if is_filling:
-                            rows[count, 0], rows[count, 1] = (
-                                2 * z + steps[k, 0],
-                                2 * y + steps[k, 1],
-                            )
-                            rows[count, 2], rows[count, 3] = 2 * x + steps[k, 2], own
-                            weights[count] = face_areas[k]
-                        exposed, count = exposed + face_areas[k], count + 1
-                if is_filling and exposed:
-                    surface = 0.0
-                    for step in range(len(offsets)):
-                        surface += areas[step] * (flat[here + offsets[step]] != own)
-                    for face in range(first, count):
-                        weights[face] *= surface / exposed
-    return rows, weights

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from segtransfer._grid import TileGrid, intersect, shape_of
+from segtransfer._grid import TileGrid, corner_of, intersect, shape_of
 from segtransfer._types import Array, Region, Shape
 from segtransfer.filters.resample import pooling_factors
 from segtransfer.filters.runs import Runs, pooled_counts, runs_of
@@ -122,5 +122,5 @@ def _coarse_crop(instances: TileStore, frame: int, box: Region, number: int, ste
         runs = instances.read_runs(fine := intersect(fine, box), frame)
         if len((own := runs.where(runs.values == number)).starts):
             shares[part] = pooled_counts(own, shape_of(fine), factors)[0] / factors.prod()
-    corner = np.array([part.start for part in box]) + (factors - 1) / 2
+    corner = corner_of(box) + (factors - 1) / 2
     return Crop(runs_of(shares > 0), shares.shape, corner * steps, steps * factors, shares)

@@ -10,8 +10,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
-from segtransfer._grid import grow, relative, shape_of
+from segtransfer._grid import corner_of, grow, relative, shape_of
 from segtransfer._jit import jit
 from segtransfer._types import Array, Region
 from segtransfer.filters.runs import runs_of
@@ -63,8 +64,8 @@ def measure_sheaths(
         for values in (1, inner, inner + sheath, cut)
     )
     reaches, of_fibres = np.full((len(rows), 4), -_FAR), parts[counts[index]]
-    np.maximum.at(reaches, of_fibres[:, 0], of_fibres[:, 7:])
-    sides = np.maximum(reaches[:, :2] + reaches[:, 2:] + 1, 0)
+    np.maximum.at(reaches, of_fibres[:, 0], of_fibres[:, 7:])  # the box's starts are negated
+    sides = np.maximum(reaches[:, :2] + reaches[:, 2:], 0)
     pixel = mask.steps[1:].prod() / np.where((slices > 0) & (cut == 0), slices, np.nan)
     inside, outside = (2 * np.sqrt(area * pixel / np.pi) for area in (inner, outer))
     return Sheaths((outside - inside) / 2, outside, inside / outside, cut > 0, sides)
@@ -80,7 +81,7 @@ def _tile_sections(
     seam: float,
     tile: Region,
 ) -> Array:
-    """Return rows of an object's index, a slice, ``_counts`` and ``_reaches``."""
+    """Return rows of an object's index, a slice, ``_counts``, and its fibre's box in the slice."""
     outer, rows = grow(tile, (0, halo, halo), mask.shape), [np.zeros((0, 11), np.int64)]
     if instances.is_empty(tile, frame):
         return rows[0]
@@ -104,9 +105,11 @@ def _tile_sections(
         owners = _shared_out(plane, is_measured, len(present), mask.steps[1:])
         counts = _counts(plane, owners, is_measured, core, len(present))
         found = np.flatnonzero(counts.any(axis=1))
-        reaches = _reaches(plane, owners, core, outer[1].start, outer[2].start, len(present))
-        sections = (objects[found - 1], np.full(len(found), z), counts[found], reaches[found])
-        rows.append(np.column_stack(sections))
+        boxes = ndimage.find_objects(np.maximum(plane, owners)[y, x], len(present))
+        ends = [[(part.start, part.stop) for part in boxes[number - 1]] for number in found]
+        places = np.array(ends, np.int64).reshape(-1, 2, 2) + corner_of(tile)[1:, None]
+        sections = (objects[found - 1], np.full(len(found), z), counts[found])
+        rows.append(np.column_stack([*sections, -places[..., 0], places[..., 1]]))
     return np.concatenate(rows)
 
 
@@ -161,9 +164,8 @@ def _grown(plane: Array, head_starts: Array, steps: Array, limit: float) -> tupl
     """
     height, width = plane.shape
     owners, costs = np.zeros(plane.shape, np.int32), np.full(plane.shape, np.inf, np.float32)
-    front = [(np.float32(0), 0, 0)][
-        :0
-    ]  # the cost of a pixel, it, and the object's pixel nearest it
+    # Each entry has the cost of a pixel, that pixel, and the object's pixel nearest to it.
+    front = [(np.float32(0), 0, 0)][:0]
     for y in range(height):
         for x in range(width):
             if plane[y, x] > 0 and not np.isnan(head_starts[plane[y, x]]):
@@ -213,18 +215,3 @@ def _counts(
                     counts[own, 2] += 1
                     counts[own, 3] += plane[y + dy, x + dx] == _SHEATH
     return counts
-
-
-@jit()
-def _reaches(
-    plane: Array, owners: Array, core: tuple[int, int, int, int], top: int, left: int, count: int
-) -> Array:
-    """Return how far each object and its sheath reach in the image: the most -y, -x, y and x."""
-    reaches = np.full((count, 4), -_FAR)
-    for y in range(core[0], core[1]):
-        for x in range(core[2], core[3]):
-            fibre = max(plane[y, x], owners[y, x])
-            if fibre > 0:
-                for side, at in enumerate((-y - top, -x - left, y + top, x + left)):
-                    reaches[fibre, side] = max(reaches[fibre, side], at)
-    return reaches

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segtransfer._grid import grow, relative, shape_of
+from segtransfer._grid import corner_of, grow, relative, shape_of
 from segtransfer._jit import jit
 from segtransfer._types import Array, Region, Shape
 from segtransfer.filters.runs import Runs, overlaps, run_place, runs_of, touching
@@ -156,40 +156,36 @@ def _summed_shares(shares: Array) -> Array:
     return np.column_stack([shares[firsts, :2], np.add.reduceat(shares[:, 2], firsts)])
 
 
-def _corner(region: Region) -> Array:
-    return np.array([part.start for part in region])
-
-
-def _part(runs: Runs, region: Region, part: Region) -> Runs:
+def runs_within(runs: Runs, region: Region, part: Region) -> Runs:
     """Return the runs of a region as those of another."""
-    return runs.placed(shape_of(region), _corner(relative(region, part)).tolist(), shape_of(part))
+    return runs.placed(shape_of(region), corner_of(relative(region, part)).tolist(), shape_of(part))
 
 
 def _sum_tile(mask: Mask, instances: TileStore, frame: int, tile: Region) -> Sums:
     wider = with_near_halo(tile)
     around, numbers = instances.read_runs(wider, frame).compacted()
-    runs, rows = _part(around, wider, tile), _no_measures(numbers)
-    _add_moments(runs, shape_of(tile), _corner(tile), rows)
+    runs, rows = runs_within(around, wider, tile), _no_measures(numbers)
+    _add_moments(runs, shape_of(tile), corner_of(tile), rows)
     steps, areas = crofton_weights(tuple(mask.steps), mask.dims == 3)
     weights = np.zeros((3, 3, 3))
     weights[*(steps + 1).T] = areas
     pairs = touching(around, shape_of(wider), equal=True, corners=True)
-    first_own = _corner(relative(tile, wider))
+    first_own = corner_of(relative(tile, wider))
     hidden = _hidden_surfaces(around, pairs, shape_of(wider), first_own, weights, len(rows))
     rows["surface"] = areas.sum() * rows["voxels"] - hidden
 
     intensities = _no_intensities(len(rows), len(mask.intensity_names))
     if len(runs.starts):
         box = tuple(map(slice, rows["first"].min(axis=0).tolist(), rows["last"].max(axis=0) + 1))
-        _add_values(mask, frame, box, _part(runs, tile, box), rows, intensities)
+        _add_values(mask, frame, box, runs_within(runs, tile, box), rows, intensities)
     shares, regions = np.zeros((0, 3), np.int64), rows[:0]
     if mask.regions is not None:
         outer = grow(tile, 1, mask.shape)
         block = mask.regions(outer, frame)
-        _add_cuts(_part(runs, tile, outer), block, _corner(outer), mask.ids is None, rows)
+        _add_cuts(runs_within(runs, tile, outer), block, corner_of(outer), mask.ids is None, rows)
         cells, names = runs_of(block[relative(tile, outer)]).compacted()
         regions = _no_measures(names)
-        _add_moments(cells, shape_of(tile), _corner(tile), regions)
+        _add_moments(cells, shape_of(tile), corner_of(tile), regions)
         objects, places, lengths = overlaps(runs, cells)
         shares = np.column_stack([numbers[objects], names[places], lengths])[objects != 0]
     return Sums(rows[1:], intensities[1:], _summed_shares(shares), regions[1:])
@@ -203,9 +199,12 @@ def _add_values(
         objects, labels, _ = overlaps(runs, runs_of(mask.classes(box, frame)))
         np.maximum.at(rows["label"], objects, labels)
     if mask.scores is not None:
-        _add_scores(runs, mask.scores(box, frame).reshape(-1), rows)
+        scores = np.ravel(mask.scores(box, frame))
+        rows["score_sum"] = _value_sums(runs, scores, len(rows))[:, 0]
+        # A filled hole has no score.
+        rows["scored_voxels"] = _value_sums(runs, (scores > 0).view(np.uint8), len(rows))[:, 0]
     for channel, block in enumerate(mask.intensities(box, frame)):
-        _add_intensities(runs, np.ravel(block), channel, intensities)
+        intensities[:, channel] = _value_sums(runs, np.ravel(block), len(rows))
 
 
 @jit()
@@ -253,26 +252,19 @@ def _hidden_surfaces(
 
 
 @jit()
-def _add_scores(runs: Runs, scores: Array, rows: Array) -> None:
+def _value_sums(runs: Runs, values: Array, count: int) -> Array:
+    """Return for each object the sum of its values, that of their squares, the least and most."""
+    sums = np.zeros((count, 4))
+    sums[:, 2], sums[:, 3] = np.inf, -np.inf
     for run in range(len(runs.starts)):
-        total, count = 0.0, 0
-        for voxel in range(runs.starts[run], runs.stops[run]):
-            total += scores[voxel]
-            count += scores[voxel] > 0  # a filled hole has no score
-        rows[runs.values[run]].score_sum += total
-        rows[runs.values[run]].scored_voxels += count
-
-
-@jit()
-def _add_intensities(runs: Runs, values: Array, channel: int, intensities: Array) -> None:
-    for run in range(len(runs.starts)):
-        own = intensities[runs.values[run], channel]
+        own = sums[runs.values[run]]
         total, squares, least, most = own[0], own[1], own[2], own[3]
         for voxel in range(runs.starts[run], runs.stops[run]):
             value = np.float64(values[voxel])
             total, squares = total + value, squares + value * value
             least, most = min(least, value), max(most, value)
         own[0], own[1], own[2], own[3] = total, squares, least, most
+    return sums
 
 
 @jit()

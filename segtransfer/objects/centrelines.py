@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from segtransfer._grid import grow, relative, shape_of
+from segtransfer._grid import corner_of, grow, relative, shape_of
 from segtransfer._jit import jit
 from segtransfer._types import Array, Region, Shape
 from segtransfer.filters.runs import Runs, connected, joined_runs, runs_of, touching
@@ -44,7 +44,9 @@ def thin_3d(mask: Array, steps: Array) -> Array:
     """
     padded = np.pad(mask, 1)
     flat, strides = padded.reshape(-1), np.array(padded.strides)
-    points = _by_parity(padded, int(np.count_nonzero(mask)))
+    points = np.flatnonzero(flat)
+    z, y, x = (np.uint8(along & 1) for along in np.unravel_index(points, padded.shape))
+    points = points[np.argsort(4 * z + 2 * y + x, kind="stable")]
     cube, rates = _CUBE @ strides, (1 + 1e-9) * steps.min() / steps
     has_thick_slices = bool(rates[0] < 2 / 3)
     known = np.full(_KNOWN, -1, np.int32)
@@ -59,19 +61,6 @@ def thin_3d(mask: Array, steps: Array) -> Array:
             unchanged[axis] = True
             unchanged &= len(points) == before
     return padded[1:-1, 1:-1, 1:-1]
-
-
-@jit()
-def _by_parity(mask: Array, count: int) -> Array:
-    """Return the flat indices of a mask's voxels, in eight groups."""
-    points, (depth, height, width), found = np.empty(count + 1, np.int64), mask.shape, 0
-    for group in range(8):
-        for z in range(group >> 2, depth, 2):
-            for y in range(group >> 1 & 1, height, 2):
-                for x in range(group & 1, width, 2):
-                    points[found] = (z * height + y) * width + x
-                    found += mask[z, y, x]
-    return points[:count]
 
 
 @jit()
@@ -200,8 +189,8 @@ def tile_skeleton(
     parts = [Skeleton(none[:, :3], none[:, 0], np.zeros(0), none)]
     if instances.is_empty(region, frame):
         return parts[0]
-    shape, corner = shape_of(outer), np.array([part.start for part in outer])
-    first = np.array([part.start for part in region]) - corner
+    shape, corner = shape_of(outer), corner_of(outer)
+    first = corner_of(region) - corner
     runs = instances.read_runs(outer, frame)
     for group, line in _thinned_groups(runs.where(~np.isin(runs.values, left_out)), shape, steps):
         points, owners = np.column_stack(np.unravel_index(line, shape)), group.at(line)

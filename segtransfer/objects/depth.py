@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segtransfer._grid import bounding_box, grow, intersect, relative, shape_of, shifted
+from segtransfer._grid import bounding_box, corner_of, grow, intersect, relative, shape_of, shifted
 from segtransfer._jit import jit
 from segtransfer._types import Array, Region
 from segtransfer.filters.gaussian import gaussian
@@ -44,8 +44,7 @@ class Depth:
         along = zip(region, self.factors, strict=True)
         cells = tuple(slice(part.start // n, -(-part.stop // n)) for part, n in along)
         cells = grow(cells, (reach // self.steps + 2).astype(int).tolist(), self.store.grid.shape)
-        first, first_cell = (np.array([part.start for part in box]) for box in (region, cells))
-        origin = (first + 0.5) / self.factors - 0.5 - first_cell
+        origin = (corner_of(region) + 0.5) / self.factors - 0.5 - corner_of(cells)
         return DepthBlock(self.store.read(cells), tuple(origin), tuple(np.divide(1, self.factors)))
 
 

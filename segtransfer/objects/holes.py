@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from segtransfer._grid import shape_of
-from segtransfer._jit import jit
 from segtransfer._types import Array, Region, Shape
 from segtransfer.filters.runs import Runs, connected, runs_of, touching
 from segtransfer.objects.mask import Mask
@@ -63,13 +62,11 @@ def _at_border(runs: Runs, shape: Shape, corner: Shape, whole: Shape) -> Array:
     return in_plane | (z == 0) | (z == whole[0] - 1) if whole[0] > 1 else in_plane
 
 
-@jit()
 def _only_neighbour(pairs: Array, values: Array) -> Array:
     """Return for each piece the value of all its neighbours, or 0 if they have several."""
-    around, is_met = np.zeros(len(values), np.int64), np.zeros(len(values), np.bool_)
-    for pair in range(len(pairs)):
-        for side in range(2 if pairs[pair, 0] != pairs[pair, 1] else 0):
-            piece, beside = pairs[pair, side], values[pairs[pair, 1 - side]]
-            around[piece] = 0 if is_met[piece] and around[piece] != beside else beside
-            is_met[piece] = True
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    pieces, beside = pairs.ravel(), values[pairs[:, ::-1].ravel()]
+    around = np.zeros(len(values), np.int64)
+    around[pieces] = beside
+    around[pieces[around[pieces] != beside]] = 0
     return around

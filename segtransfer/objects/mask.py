@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._grid import shifted
+from segtransfer._grid import corner_of, shape_of, shifted
 from segtransfer._types import Array, Emptiness, Region, Shape, never_empty
 from segtransfer._wording import Option
 from segtransfer.filters.runs import Runs
@@ -148,11 +148,11 @@ class Mask:
 
     @property
     def shape(self) -> Shape:
-        return tuple(part.stop - part.start for part in self.window)
+        return shape_of(self.window)
 
     @property
     def origin(self) -> Array:
-        return np.array([part.start for part in self.window])
+        return corner_of(self.window)
 
     @property
     def dims(self) -> int:

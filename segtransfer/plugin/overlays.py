@@ -11,8 +11,9 @@ from napari.utils.colormaps import Colormap, CyclicLabelColormap, DirectLabelCol
 from napari.utils.colormaps.standardize_color import transform_color
 from qtpy.QtGui import QOpenGLContext
 
+from segtransfer._grid import corner_of
 from segtransfer._types import Array
-from segtransfer.editing.masks import ObjectMask, corner_of
+from segtransfer.editing.masks import ObjectMask
 from segtransfer.interactive.marks import Marks, as_table
 from segtransfer.interactive.rendering import Picture
 from segtransfer.plugin.file_menu import LayerData

@@ -81,11 +81,8 @@ class CentrelineGraph:
         seen: set[int] = set()
         for first in self.adjacent:
             if first not in seen:
-                seen.add(first)
-                nodes = [first]
-                for node in nodes:
-                    nodes += (further := [n for n in self.adjacent[node] if n not in seen])
-                    seen.update(further)
+                nodes = list(dict.fromkeys([first, *(far for _, far, _ in self.walk(first))]))
+                seen.update(nodes)
                 yield nodes
 
     def path(self, voxels: Array) -> Array:
@@ -187,37 +184,24 @@ class CentrelineGraph:
 
 
 def _neighbours(skeleton: Skeleton) -> tuple[Array, Array]:
-    """Return the neighbours of all voxels in a row, and where those of each one begin."""
+    """Return the neighbours of all voxels in a row, and where those of each one begin.
+
+    A neighbour is of the same object, and cannot be reached by two shorter steps.
+    """
     voxels = skeleton.voxels + 1
     height, width = voxels.max(axis=0, initial=0)[1:] + 2
     strides = np.array([height * width, width, 1])
-    keys = voxels @ strides
+    keys, owners = voxels @ strides, skeleton.owners
     order = np.argsort(keys)
-    return _list_neighbours(keys, keys[order], order, skeleton.owners, _STEPS @ strides)
-
-
-@jit()
-def _list_neighbours(
-    keys: Array, ranked: Array, order: Array, owners: Array, offsets: Array
-) -> tuple[Array, Array]:
-    """A neighbour is of the same object, and cannot be reached by two shorter steps."""
-    neighbours, begins = (
-        np.empty(len(offsets) * len(keys), np.int32),
-        np.zeros(len(keys) + 1, np.int64),
+    ranked, beside = keys[order], np.empty((len(keys), len(_STEPS)), np.int32)
+    present = np.zeros(len(keys), np.int64)  # a bit for each step
+    for step, offset in enumerate(_STEPS @ strides):
+        found = beside[:, step] = order.take(np.searchsorted(ranked, keys + offset), mode="clip")
+        present |= ((keys[found] == keys + offset) & (owners[found] == owners)) << step
+    is_kept = np.column_stack(
+        [present & (1 << step | detour) == 1 << step for step, detour in enumerate(_DETOURS)]
     )
-    found, count = np.empty(len(offsets), np.int64), 0
-    for voxel in range(len(keys)):
-        present = 0
-        for step in range(len(offsets)):
-            at = min(np.searchsorted(ranked, keys[voxel] + offsets[step]), len(keys) - 1)
-            if ranked[at] == keys[voxel] + offsets[step] and owners[order[at]] == owners[voxel]:
-                present, found[step] = present | 1 << step, order[at]
-        for step in range(len(offsets)):
-            if present >> step & 1 and not present & _DETOURS[step]:
-                neighbours[count] = found[step]
-                count += 1
-        begins[voxel + 1] = count
-    return neighbours[:count].copy(), begins
+    return beside[is_kept], np.r_[0, np.cumsum(is_kept.sum(axis=1))]
 
 
 @jit()
