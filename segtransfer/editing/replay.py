@@ -28,7 +28,6 @@ from segtransfer.objects.numbering import identify
 from segtransfer.tiles.workers import Runner
 
 logger = logging.getLogger(__name__)
-HIGHEST_ID = "highest_id"  # recorded, so that the number of a deleted object is never given again
 
 
 @dataclass(frozen=True)
@@ -125,7 +124,6 @@ def edit(
     shape = (mask.image.frames, *mask.shape)
     check_outputs(outputs, [*inputs, edits, model], overwrite=writing.overwrite, shape=shape)
     outliner = Outliner(picture, loaded) if picture else None
-    record = mask.image.stored.provenance or {}
 
     work = digest(["edit", mask.image.name])
     with (
@@ -139,7 +137,7 @@ def edit(
             mask.shape,
             mask.image.frames,
             tuple(mask.class_names),
-            max(numbered.highest, int(str(record.get(HIGHEST_ID, 0)))),
+            numbered.highest,
         )
         skipped, made = {}, list[Edit]()
         for done, one in enumerate(listed, 1):
@@ -192,19 +190,14 @@ def write_objects(
     progress: Progress,
 ) -> None:
     """Write the objects' numbers, or for the kind "mask" their classes."""
-    raster = Raster(
-        objects.read if kind == "mask" else objects.read_ids,
-        objects.spatial_shape,
-        objects.dtype,
-        like.axes,
-        objects.frames,
-        geometry=like.stored.geometry,
-    )
+    read = objects.read if kind == "mask" else objects.read_ids
+    # The highest id is recorded, so that the number of a deleted object is never given again.
+    record = {"class_names": objects.class_names, "edited": True, "highest_id": objects.highest}
     write_image(
         path,
-        raster,
+        Raster.like(like, read, objects.dtype),
         kind=kind,
-        metadata={"class_names": objects.class_names, "edited": True, HIGHEST_ID: objects.highest},
+        metadata=record,
         ome_zarr_version=ome_zarr_version,
         overwrite=True,
         progress=progress,

@@ -17,6 +17,7 @@ from segtransfer.measuring.mask_input import open_mask
 from segtransfer.measuring.results import Measurements, find_objects, measurements_of
 from segtransfer.measuring.rules import Rules
 from segtransfer.measuring.tracing import root_place, write_tracing
+from segtransfer.objects.mask import Mask
 from segtransfer.tiles.scheduling import open_runner
 from segtransfer.tiles.sweep import SWEEP_BYTES
 
@@ -100,13 +101,7 @@ def measure(
     opened, shown, inputs = open_mask(mask, image, within, classes, ridges, **opening)
     frames, rules = opened.image.frames, Rules.of(chosen, opened.image, opened.class_names, ridges)
     check_outputs(outputs, inputs, overwrite=writing.overwrite, shape=(frames, *opened.shape))
-    _check_choices(outputs, frames, opened.dims, root is not None and chosen.max_order is None)
-    if opened.image.lacks_z_step and (drawn := sorted(outputs.keys() & {"swc", "meshes"})):
-        raise InputError(
-            "%s needs the distance between the slices, which the mask does not state. Give %s.",
-            outputs[drawn[0]].path.name,
-            Option("spacing"),
-        )
+    _check_choices(outputs, opened, root is not None and chosen.max_order is None)
     if root is not None:
         rules = replace(rules, root=root_place(root, opened))
     held = opened.image.stored.array.cache_bytes
@@ -161,16 +156,23 @@ def measure(
     return result
 
 
-def _check_choices(outputs: dict[str, Output], frames: int, dims: int, has_root: bool) -> None:
-    if frames > 1 and (asked := sorted(outputs.keys() & {"swc", "meshes"})):
+def _check_choices(outputs: dict[str, Output], mask: Mask, has_root: bool) -> None:
+    drawn = [outputs[name].path.name for name in ("meshes", "swc") if name in outputs]
+    if drawn and mask.image.frames > 1:
         raise InputError(
             "%s can hold one frame, but the mask has %s. Measure one frame, or if they are slices, "
             "say so with %s.",
-            outputs[asked[0]].path.name,
-            frames,
+            drawn[0],
+            mask.image.frames,
             Option("axes"),
         )
-    if "meshes" in outputs and dims == 2:
+    if drawn and mask.image.lacks_z_step:
+        raise InputError(
+            "%s needs the distance between the slices, which the mask does not state. Give %s.",
+            drawn[0],
+            Option("spacing"),
+        )
+    if "meshes" in outputs and mask.dims == 2:
         raise InputError("Meshes need a stack, but the mask is 2D. Leave out %s.", Option("meshes"))
     if has_root and not outputs.keys() & {"swc", "segments"}:
         raise InputError(

@@ -34,17 +34,12 @@ _LIGHT = np.array([-0.8, -0.45, -0.4])  # away from the viewer, down, right
 def write_overlay(
     path: Path, mask: Mask, image: Image | None, instances: TileStore, progress: Progress
 ) -> None:
-    paint = partial(_painted, Display.of(image) if image else None, instances)
-    raster = Raster(
-        lambda region, frame: np.moveaxis(paint(region, frame), -1, 0),
-        mask.shape,
-        np.uint8,
-        mask.image.axes.replace("c", ""),
-        mask.image.frames,
-        channels=3,
-        geometry=mask.image.stored.geometry,
-    )
-    write_image(path, raster, kind="rgb", progress=progress)
+    display = Display.of(image) if image else None
+
+    def read(region: Region, frame: int) -> Array:
+        return np.moveaxis(_painted(display, instances, region, frame), -1, 0)
+
+    write_image(path, Raster.like(mask.image, read, np.uint8, 3), kind="rgb", progress=progress)
 
 
 def write_picture(

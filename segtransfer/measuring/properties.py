@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,18 +11,17 @@ from segtransfer._errors import InputError
 from segtransfer._types import Array
 from segtransfer._wording import Option, counted
 from segtransfer.measuring.borders import border_weights, unbiased_counts
+from segtransfer.measuring.contacts import measure_contacts
 from segtransfer.measuring.crops import map_objects
+from segtransfer.measuring.ridges.fractal import fractal_dimensions
+from segtransfer.measuring.ridges.vessels import Vessels, trace_vessels
 from segtransfer.measuring.rules import Rules
 from segtransfer.measuring.shapes import shape_measures
 from segtransfer.measuring.sheaths import Sheaths, measure_sheaths
 from segtransfer.measuring.voxel_sums import Sums, sum_measures
 from segtransfer.objects.mask import Mask
 from segtransfer.objects.numbering import Instances
-from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner
-
-if TYPE_CHECKING:
-    from segtransfer.measuring.ridges.vessels import Vessels
 
 logger = logging.getLogger(__name__)
 
@@ -48,8 +46,6 @@ class FrameMeasures:
         Whether it is known what is in view. Vessels may have been photographed in a round field.
     distances, contacts
         With a column for each class.
-    sheath
-        The number of the class that is shared out among the others.
     dimensions
         For ridges: the fractal dimension of all, and of each class.
     """
@@ -67,10 +63,9 @@ class FrameMeasures:
     distances: Array | None = None
     contacts: Array | None = None
     sheaths: Sheaths | None = None
-    vessels: "Vessels | None" = None
+    vessels: Vessels | None = None
     dimensions: Array | None = None
     has_field: bool = True
-    sheath: int | None = None
 
     def index_of(self, numbers: Array) -> Array:
         return np.searchsorted(self.sums.rows["number"], numbers)
@@ -140,31 +135,18 @@ def _measure_frame(
         sums, sums.main_regions(), counts, is_cut, is_listed, extents, pieces, *shapes.T
     )
     if rules.contact is not None:
-        from segtransfer.measuring.contacts import measure_contacts
-
         found.distances, found.contacts = measure_contacts(
             mask, store, frame, rows, found.regions, rules.contact, folder, runner
         )
     if rules.sheath is not None:
         found.sheaths = measure_sheaths(mask, store, frame, rows, rules.sheath, runner)
-        found.sheath = rules.sheath
         found.is_cut |= found.sheaths.is_cut
     if rules.exclude_border:
         found.is_listed = ~found.is_cut
     if mask.has_ridges:
-        _add_ridges(found, mask, store, frame, rules, runner)
+        found.vessels = vessels = trace_vessels(mask, store, frame, rows, rules, runner)
+        found.lengths = found.by_object(vessels.segments["owner"], vessels.segments["length"]) * 1.0
+        found.dimensions = fractal_dimensions(mask, store, frame, rows, runner)
+        if mask.may_hide_field and len(rows):
+            found.has_field = vessels.reach_corners(mask.shape)
     return found
-
-
-def _add_ridges(
-    found: FrameMeasures, mask: Mask, instances: TileStore, frame: int, rules: Rules, runner: Runner
-) -> None:
-    from segtransfer.measuring.ridges.fractal import fractal_dimensions
-    from segtransfer.measuring.ridges.vessels import trace_vessels
-
-    rows = found.sums.rows
-    found.vessels = vessels = trace_vessels(mask, instances, frame, rows, rules, runner)
-    found.lengths = found.by_object(vessels.segments["owner"], vessels.segments["length"]) * 1.0
-    found.dimensions = fractal_dimensions(mask, instances, frame, rows, runner)
-    if mask.may_hide_field and len(rows):
-        found.has_field = vessels.reach_corners(mask.shape)

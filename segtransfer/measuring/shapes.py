@@ -4,6 +4,7 @@ import heapq
 from itertools import product
 
 import numpy as np
+from scipy import ndimage
 
 from segtransfer._jit import jit
 from segtransfer._types import Array
@@ -45,8 +46,6 @@ def _length(crop: Crop, dims: int, diameter: float, voxel: Array) -> float:
 
 def _middle_path(crop: Crop, dims: int) -> Array | None:
     """Return the points of the longest path that keeps to the middle, or None for a blob."""
-    from scipy import ndimage
-
     runs, shape, _, steps, _ = crop
     margin = [(int(dims == 3),) * 2, (1, 1), (1, 1)]
     outline = (exposed_faces(runs, shape, with_border=True) / steps)[-dims:].sum()

@@ -34,6 +34,7 @@ class Sheaths(NamedTuple):
     """For each object, and NaN for one with no sheath, or with one that the border cuts.
 
     ``sides`` are those of the whole fibre's box along y and x, and 0 where there is no sheath.
+    ``label`` is the number of the class that was shared out.
     """
 
     thicknesses: Array
@@ -41,6 +42,7 @@ class Sheaths(NamedTuple):
     g_ratios: Array
     is_cut: Array
     sides: Array
+    label: int
 
 
 def measure_sheaths(
@@ -68,7 +70,7 @@ def measure_sheaths(
     sides = np.maximum(reaches[:, :2] + reaches[:, 2:], 0)
     pixel = mask.steps[1:].prod() / np.where((slices > 0) & (cut == 0), slices, np.nan)
     inside, outside = (2 * np.sqrt(area * pixel / np.pi) for area in (inner, outer))
-    return Sheaths((outside - inside) / 2, outside, inside / outside, cut > 0, sides)
+    return Sheaths((outside - inside) / 2, outside, inside / outside, cut > 0, sides, label)
 
 
 def _tile_sections(

@@ -1,7 +1,7 @@
 """Sum the objects up: for the whole mask, for each class and for each region."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,13 +14,6 @@ from segtransfer.objects.curves import mean_width
 from segtransfer.objects.mask import Mask
 
 _CORRECTED = ("volume", "surface", "feret", "length")
-_SUMS = (
-    *("objects", "specks", "cut", "whole", "count", "voxels", "listed_volume", "weight"),
-    *(f"weighted_{name}" for name in _CORRECTED),
-    *("sizeable", "sizeable_cut", "spanning", "through_stack", "at_stack_end", "cut_fibres"),
-    *("fibres", "fibre_weight", "weighted_g_ratio", "length", "tube", "branch_points", "tips"),
-    *("arc", "chord", "arc_times_tortuosity", "no_ridges", "own_voxels", "spanning_voxels"),
-)
 # These add up over the classes. Other counts, and means, of unlike objects would say nothing.
 _OF_ALL_CLASSES = (
     *("objects", "specks", "volume", "measured_volume", "volume_fraction"),
@@ -37,22 +30,23 @@ _FEWEST_WHOLE = 10  # objects that can stand for a majority that is cut
 
 def totals_of(mask: Mask, frames: Sequence[FrameMeasures]) -> dict[str, Any]:
     """Return JSON values, pooled over the frames."""
-    voxels, sheath = Counter[int](), frames[0].sheath
+    voxels, sheath = Counter[int](), frames[0].sheaths.label if frames[0].sheaths else None
     for frame in frames:
         voxels.update(frame.extents)
     regions, labels = sorted(voxels), range(1, len(mask.class_names) + 1)
     speck_voxels = np.array([_speck_voxels(mask, frames, label) for label in labels])
-    sums = np.zeros((len(regions), len(labels)), [(name, float) for name in _SUMS])
+    sums = defaultdict[str, Array](lambda: np.zeros((len(regions), len(labels))))
     for frame in frames:
         _add_frame(sums, mask, regions, frame, speck_voxels)
     shape: ClassShape = "ridge" if mask.has_ridges else "compact"
     counted = [label - 1 for label in labels if label != sheath]
-    fractal = _fractal_dimensions(frames) if mask.has_ridges else []
+    slopes = [frame.dimensions for frame in frames if frame.dimensions is not None]
+    fractal = np.ma.masked_invalid(slopes).mean(axis=0).tolist() if slopes else []
 
     def group(at: slice, label: int | None) -> dict[str, Any]:
         """A label of None stands for all classes. The sheath has a size, but is no object."""
         classes = counted if label is None else [label - 1]
-        total = {name: float(sums[name][at, classes].sum()) for name in _SUMS}
+        total = defaultdict(float, {name: float(sums[name][at, classes].sum()) for name in sums})
         if label is None:
             total["voxels"] = float(sums["voxels"][at].sum())
         values = _values(mask, total, sum(voxels[region] for region in regions[at]))
@@ -82,10 +76,6 @@ def totals_of(mask: Mask, frames: Sequence[FrameMeasures]) -> dict[str, Any]:
     return result
 
 
-def _fractal_dimensions(frames: Sequence[FrameMeasures]) -> list[float | None]:
-    return np.ma.masked_invalid([frame.dimensions for frame in frames]).mean(axis=0).tolist()
-
-
 def _speck_voxels(mask: Mask, frames: Sequence[FrameMeasures], label: int) -> int:
     """A speck is a third as thick as its class is, or a ridge no longer than twice its width.
 
@@ -104,13 +94,14 @@ def _speck_voxels(mask: Mask, frames: Sequence[FrameMeasures], label: int) -> in
 
 
 def _add_frame(
-    sums: Array, mask: Mask, regions: list[int], frame: FrameMeasures, speck_voxels: Array
+    sums: dict[str, Array], mask: Mask, regions: list[int], frame: FrameMeasures, specks: Array
 ) -> None:
+    """Add to the sums by region and class. ``specks`` is the size of a speck in each class."""
     rows, shares = frame.sums.rows, frame.sums.shares
     group = np.stack([np.searchsorted(regions, frame.regions), rows["label"] - 1])
     volumes, weights = rows["voxels"] * mask.voxel_size, frame.border_weights(mask.dims)
     sizes = (volumes, rows["surface"], frame.diameters, frame.lengths)
-    is_sizeable = rows["voxels"] >= speck_voxels[group[1]]
+    is_sizeable = rows["voxels"] >= specks[group[1]]
     by_object = {
         "objects": frame.is_listed,
         "specks": frame.is_listed & ~is_sizeable,

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from segtransfer._errors import InputError
 from segtransfer._types import Array
@@ -74,8 +75,6 @@ def _nodes_along(vessels: Vessels, edge: Edge, first: int) -> Iterator[tuple[Arr
     shares = np.linspace(0, 1, count + 1)[1:]
     places = np.column_stack([np.interp(shares * along[-1], along, axis) for axis in path.T])
     # Distances to the outline give the taper, and the segment's size the exact mean.
-    from scipy import ndimage
-
     taper = ndimage.gaussian_filter1d(vessels.skeleton.radii[voxels], 2)
     radii = taper / taper.mean() * mean_width(row["size"], row["length"], vessels.dims) / 2
     return zip(places, np.interp(shares, np.linspace(0, 1, len(radii)), radii), strict=True)

@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
@@ -92,10 +92,8 @@ def _amount(
 
 def spacing_um(image: Image) -> tuple[float, ...] | None:
     """Return the voxel's size along z, y and x in micrometres, if it is known."""
-    known = dict(image.spacing_nm or {})
-    if image.spatial_shape[0] == 1:
-        known.setdefault("z", 1000.0)
-    return tuple(known[axis] / 1000 for axis in "zyx") if set("zyx") <= set(known) else None
+    known = image.spacing_nm
+    return tuple(known.get(axis, 1000.0) / 1000 for axis in "zyx") if known else None
 
 
 @dataclass(frozen=True)
@@ -144,7 +142,7 @@ class Mask:
     is_empty: Emptiness = never_empty
     has_ridges: bool = False
     highest_id: int = 0
-    some_values: Callable[[Region, int], set[float]] | None = None
+    some_values: Reader | None = None
 
     @property
     def shape(self) -> Shape:
@@ -197,12 +195,12 @@ class Mask:
         if self.some_values is None:
             return self
         grid, seen = sweep_grid(self.shape), set[float]()
-        tiles = ((tile, frame) for frame in range(self.image.frames) for tile in grid)
-        look, total = partial(_starred, self.some_values), self.image.frames * len(grid)
-        for values in runner.map("Reading the mask", look, tiles, total):
-            seen |= values
-            if len(seen) > 2:
-                return replace(self, some_values=None)
+        for frame in range(self.image.frames):
+            look = self.volume(self.some_values, frame).read
+            for values in runner.map("Reading the mask", look, grid, len(grid)):
+                seen.update(values.tolist())
+                if len(seen) > 2:
+                    return replace(self, some_values=None)
         return replace(self, ids=None, some_values=None)
 
     def volume(self, reader: Reader, frame: int) -> Volume:
@@ -224,10 +222,6 @@ class Mask:
 
     def key_runs(self, region: Region, frame: int) -> Runs:
         return self.volume(self.keys, frame).read_runs(region)
-
-
-def _starred(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    return function(*arguments)
 
 
 def read_window(reader: Reader, window: Region, region: Region, frame: int) -> Array:

@@ -187,10 +187,10 @@ class PaintedLabels:
             return True
         return False if self.image.dtype == bool else None
 
-    def some_values(self, region: Region, frame: int) -> set[float]:
+    def some_values(self, region: Region, frame: int) -> Array:
         """Return up to three of a region's values, which is enough to tell a mask from ids."""
         found = self._count([(frame, region)])
-        return set(islice((v for v in found if v >= 0 or not self._drops_negatives), 3))
+        return np.array([v for v in found if v >= 0 or not self._drops_negatives][:3], object)
 
     @property
     def is_filled_with_numbers(self) -> bool:

@@ -46,19 +46,21 @@ class Raster:
     is_empty: Emptiness = never_empty
 
     @classmethod
+    def like(
+        cls, image: Image, read: Callable[[Region, int], Array], dtype: Any, channels: int = 1
+    ) -> "Raster":
+        """Return other values on an image's grid."""
+        axes, geometry = image.axes.replace("c", ""), image.stored.geometry
+        return cls(read, image.spatial_shape, dtype, axes, image.frames, channels, geometry)
+
+    @classmethod
     def of(cls, image: Image, *, as_colours: bool) -> "Raster":
         # Three classes' scores must not be taken for grey saved as RGB.
         as_stored = image.channel is None and not as_colours
-        return cls(
-            image.read_stored if as_stored else image.read,
-            image.spatial_shape,
-            image.dtype,
-            "".join(axis for axis in "tzyx" if axis in image.axes),
-            image.frames,
-            image.stored_channels if as_stored else image.channels,
-            image.stored.geometry,
-            image.chunks,
-        )
+        read = image.read_stored if as_stored else image.read
+        channels = image.stored_channels if as_stored else image.channels
+        axes = "".join(axis for axis in "tzyx" if axis in image.axes)
+        return replace(cls.like(image, read, image.dtype, channels), axes=axes, chunks=image.chunks)
 
 
 def in_turn(function: Callable[[Any], Any], items: Iterable[Any]) -> Generator[Any, None, None]:

@@ -150,12 +150,7 @@ def _voxels_by_segment(skeleton: Skeleton, rows: Array, tips: list[int], steps: 
     apart = owners * 4 * (skeleton.radii.max() + steps.max())
     places = np.column_stack([np.r_[skeleton.voxels[kept], catchments[:, :3]] * steps, apart])
     line, others = places[: len(kept)], places[len(kept) :]
-    # Most lie on a line themselves, which a sort finds sooner than the tree does.
-    keys = [voxels @ (1 << 42, 1 << 21, 1) for voxels in (skeleton.voxels[kept], catchments[:, :3])]
-    order = np.argsort(keys[0])
-    nearest = order.take(np.searchsorted(keys[0][order], keys[1]), mode="clip")
-    gaps, is_off = np.zeros(len(others)), (line[nearest] != others).any(axis=1)
-    gaps[is_off], nearest[is_off] = KDTree(line).query(others[is_off])
+    gaps, nearest = KDTree(line).query(others)
     is_near = gaps <= 2 * skeleton.radii[kept[nearest]]
     sizes = np.bincount(kept[nearest], catchments[:, 4] * is_near, len(rows))
     # A rounded end lies beyond the line, and would widen it. So a tip counts as half a usual step.
