@@ -1,9 +1,10 @@
 """Arrays that read only the box asked for, hold no file open, and pickle by path."""
 
 import operator
+import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
@@ -110,18 +111,18 @@ class Stacked(LazyArray):
 
 
 class Turned(LazyArray):
-    """Another array, with its axes in another ``order`` and some of the new ones reversed."""
+    """Another array, with its axes in another ``order``. Of those, ``flipped`` are reversed."""
 
-    def __init__(self, array: LazyArray, order: Sequence[int], flipped: Sequence[bool]) -> None:
+    def __init__(self, array: LazyArray, order: Sequence[int], flipped: Sequence[int] = ()) -> None:
         super().__init__(tuple(array.shape[axis] for axis in order), array.dtype)
-        self.array, self.order, self.flipped = array, list(order), list(flipped)
+        self.array, self.order, self.flipped = array, list(order), tuple(flipped)
 
     def read(self, box: Region) -> Array:
-        along = zip(box, self.shape, self.flipped, strict=True)
-        own = [slice(n - s.stop, n - s.start) if flip else s for s, n, flip in along]
+        own = list(box)
+        for axis in self.flipped:
+            own[axis] = slice(self.shape[axis] - box[axis].stop, self.shape[axis] - box[axis].start)
         values = self.array.read(tuple(own[at] for at in np.argsort(self.order)))
-        flipped = tuple(axis for axis, flip in enumerate(self.flipped) if flip)
-        return np.flip(values.transpose(self.order), flipped).copy()
+        return np.flip(values.transpose(self.order), self.flipped)
 
 
 class Picked(LazyArray):
@@ -152,13 +153,18 @@ class ChunkFiles(LazyArray):
 
     array: Any
 
+    def chunk_files(self) -> Iterator[Shape]:
+        """Yield the position of each chunk or shard that has a file."""
+        for folder, _, names in os.walk(root) if (root := self._folder) else ():
+            for key in (Path(folder, name).relative_to(root).as_posix() for name in names):
+                at = tuple(map(int, re.findall(r"\d+", key)))
+                if len(at) == self.ndim and self.array.metadata.encode_chunk_key(at) == key:
+                    yield at
+
     def stored_chunks(self) -> list[Shape]:
         """Of a shard, only some of the chunks are listed."""
-        if (folder := self._folder) is None:
+        if not (files := sorted(islice(self.chunk_files(), _MOST_LISTED))):
             return []
-        names = (file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
-        numbers = (re.findall(r"\d+", name.as_posix()) for name in islice(names, _MOST_LISTED))
-        files = sorted(tuple(map(int, found)) for found in numbers if len(found) == self.ndim)
         per_file = np.floor_divide(self.array.shards or self.array.chunks, self.array.chunks)
         inner = list(np.ndindex(*per_file))
         offsets = inner[:: len(inner) // 64 + 1]

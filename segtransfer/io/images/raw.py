@@ -74,12 +74,9 @@ def read_box(
 class RawArray(LazyArray):
     """Contiguous pixels in a file. A ``.gz`` file is unpacked once to temporary storage."""
 
-    def __init__(
-        self, path: Path, offset: int, shape: Shape, dtype: Any, *, fortran: bool = False
-    ) -> None:
+    def __init__(self, path: Path, offset: int, shape: Shape, dtype: Any) -> None:
         super().__init__(shape, dtype)
-        self.path, self.offset, self.fortran = path, int(offset), fortran
-        self.stored_dtype = np.dtype(dtype)
+        self.path, self.offset, self.stored_dtype = path, int(offset), np.dtype(dtype)
         self.zipped = path.suffix.lower() == ".gz"
         room = path.stat().st_size * (1032 if self.zipped else 1)  # deflate's best ratio
         if self.offset + prod(self.shape) * self.dtype.itemsize > room:
@@ -93,14 +90,9 @@ class RawArray(LazyArray):
             if self.zipped:
                 with _unpacking:
                     scratch = _unpacked(self.path, self.token)
-                return self._read_from(scratch.file, box)
+                return read_box(scratch.file, self.offset, self.shape, self.stored_dtype, box)
             with self.path.open("rb") as file:
-                return self._read_from(file, box)
-
-    def _read_from(self, file: IO[bytes], box: Region) -> Array:
-        if self.fortran:
-            return read_box(file, self.offset, self.shape[::-1], self.stored_dtype, box[::-1]).T
-        return read_box(file, self.offset, self.shape, self.stored_dtype, box)
+                return read_box(file, self.offset, self.shape, self.stored_dtype, box)
 
 
 @lru_cache(maxsize=8)

@@ -9,7 +9,7 @@ from typing import Any
 from segtransfer._errors import InputError
 from segtransfer._wording import install_advice
 from segtransfer.io.faults import reading
-from segtransfer.io.images.series import Series
+from segtransfer.io.images.series import Series, pick_series
 from segtransfer.io.images.stored import Stored, with_true_names
 
 _READERS = {
@@ -29,6 +29,7 @@ _READERS = {
     }.items()
     for suffix in suffixes.split()
 }
+_OF_ONE_IMAGE = ("picture", "dicom", "mrc", "nifti", "arrays")
 _SIGNATURES = {
     "tiff": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
     "picture": (b"\x89PNG", b"\xff\xd8\xff", b"GIF8"),
@@ -73,7 +74,10 @@ def read_file(path: Path, series: Series = None) -> Stored:
                 f"{path} is not in a known image format. Save it as TIFF, OME-Zarr, HDF5, MRC, "
                 "NIfTI, .npy, PNG or JPEG."
             )
-        stored: Stored = import_module(f"{__package__}.formats.{name}").read(path, series)
+        read = import_module(f"{__package__}.formats.{name}").read
+        stored: Stored = read(path) if name in _OF_ONE_IMAGE else read(path, series)
+        if name in _OF_ONE_IMAGE:
+            pick_series(path, [("0", stored.array.shape)], series)
         stored = replace(stored, series=series)
         return stored if path.is_dir() else with_true_names(stored)
 

@@ -1,7 +1,7 @@
 """Where this user's computer last saw some images, by fingerprint. Models hold no paths."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -70,18 +70,13 @@ def places_of(fingerprint: str) -> list[Place]:
 
 def recalled(fingerprint: str, folders: Iterable[Path] = ()) -> Image | None:
     """Open an image where it was seen, or under the same name in one of some folders."""
-    for place in _candidates(places_of(fingerprint), folders):
+    places = places_of(fingerprint)
+    moved = (p._replace(path=str(folder / Path(p.path).name)) for folder in folders for p in places)
+    for place in (*places, *moved):
         with suppress(InputError):
             if (image := place.opened()).fingerprint() == fingerprint:
                 return image
     return None
-
-
-def _candidates(places: list[Place], folders: Iterable[Path]) -> Iterator[Place]:
-    yield from places
-    for folder in folders:
-        for place in places:
-            yield place._replace(path=str(folder / Path(place.path).name))
 
 
 def _record_of(fingerprint: str) -> Path:

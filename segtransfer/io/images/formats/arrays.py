@@ -7,13 +7,12 @@ import numpy as np
 
 from segtransfer._errors import InputError
 from segtransfer.io.images.geometry import stated_spacing
-from segtransfer.io.images.lazy import ForeignArray
+from segtransfer.io.images.lazy import ForeignArray, Turned
 from segtransfer.io.images.raw import RawArray
-from segtransfer.io.images.series import Series, pick_series
 from segtransfer.io.images.stored import Stored, known_axes, unknown_axes
 
 
-def read(path: Path, series: Series) -> Stored:
+def read(path: Path) -> Stored:
     with path.open("rb") as file:
         if b"'descr': '|O'" in file.read(128):  # loading a pickle could run any code
             raise InputError(
@@ -21,10 +20,9 @@ def read(path: Path, series: Series) -> Stored:
                 "Export the masks as TIFF or PNG, and give that file."
             )
     mapped = np.lib.format.open_memmap(path, mode="r")
-    pick_series(path, [("0", mapped.shape)], series)
-    fortran = not mapped.flags.c_contiguous
-    array = RawArray(path, mapped.offset, mapped.shape, mapped.dtype, fortran=fortran)
-    return Stored(array, "?" * mapped.ndim)
+    order = range(mapped.ndim)[:: 1 if mapped.flags.c_contiguous else -1]
+    array = RawArray(path, mapped.offset, mapped.transpose(order).shape, mapped.dtype)
+    return Stored(Turned(array, order), "?" * mapped.ndim)
 
 
 def read_array(source: Any) -> Stored:

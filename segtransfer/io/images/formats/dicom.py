@@ -7,11 +7,10 @@ from segtransfer._types import Array
 from segtransfer.io.images.geometry import stated_spacing
 from segtransfer.io.images.pieces import Planes
 from segtransfer.io.images.registry import optional_library
-from segtransfer.io.images.series import Series, pick_series
 from segtransfer.io.images.stored import Stored, lettered_axes
 
 
-def read(path: Path, series: Series) -> Stored:
+def read(path: Path) -> Stored:
     about = optional_library("pydicom", path).dcmread(path, stop_before_pixels=True)
     if "Rows" not in about:
         raise InputError(f"{path} is a DICOM file with no image. Give one that has pixels.")
@@ -20,7 +19,6 @@ def read(path: Path, series: Series) -> Stored:
     sizes = {name: length for name, length in sizes.items() if length > 1 or name in "YX"}
     first = _plane(path, {})
     sizes |= {"S": first.shape[2]} if first.ndim == 3 else {}
-    pick_series(path, [("0", tuple(sizes.values()))], series)
     shared = about.get("SharedFunctionalGroupsSequence") or [about]
     measures = (shared[0].get("PixelMeasuresSequence") or [about])[0]
     y, x = measures.get("PixelSpacing") or about.get("ImagerPixelSpacing") or (None, None)

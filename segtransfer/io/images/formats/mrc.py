@@ -17,7 +17,6 @@ from segtransfer.io.faults import unsupported
 from segtransfer.io.images.geometry import Geometry, MrcPlacing, grid_geometry
 from segtransfer.io.images.lazy import LazyArray, Mapped, Turned
 from segtransfer.io.images.raw import RawArray
-from segtransfer.io.images.series import Series, pick_series
 from segtransfer.io.images.stored import Stored, provenance_in
 
 logger = logging.getLogger(__name__)
@@ -29,7 +28,7 @@ _SIGNED_BYTES, _STANDARD_ORIGIN = 1, 4  # IMOD's flags
 _SERIES_SUFFIXES = (".st", ".ali")  # tilt series, but also serial sections
 
 
-def read(path: Path, series: Series) -> Stored:
+def read(path: Path) -> Stored:
     # Many microscopes leave out the map ID or the machine stamp, which mrcfile warns about.
     # It also sets the dtype of its header in place, which NumPy 2.5 deprecates.
     with (
@@ -41,7 +40,6 @@ def read(path: Path, series: Series) -> Stored:
         what = "complex values" if header.mode in (3, 4) else f"MRC's mode {header.mode}"
         raise unsupported(path, what)
     shape = mrcfile.utils.data_shape_from_header(header)
-    pick_series(path, [("0", shape)], series)
     order = [int(header.maps), abs(int(header.mapr)), int(header.mapc)]
     axes = "".join("xyz"[at - 1] for at in order) if sorted(order) == [1, 2, 3] else "zyx"
     if path.suffix.lower() in _SERIES_SUFFIXES and len(shape) == 3:
@@ -101,8 +99,8 @@ def rows_as_its_image(labels: Stored, image: Stored) -> Stored:
     own, other = labels.geometry.mrc, image.geometry.mrc
     if not (own and other and own.is_by_imod) or other.mirror is None or labels.provenance:
         return labels
-    rows = [axis == "y" for axis in labels.axes]
-    return replace(labels, array=Turned(labels.array, range(len(rows)), rows), as_released=None)
+    array = Turned(labels.array, range(labels.array.ndim), [labels.axes.index("y")])
+    return replace(labels, array=array, as_released=None)
 
 
 def _values(path: Path, header: Any, shape: Shape) -> tuple[LazyArray, LazyArray | None]:

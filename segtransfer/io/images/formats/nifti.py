@@ -12,15 +12,14 @@ from segtransfer._errors import InputError
 from segtransfer.io.images.geometry import stated_spacing
 from segtransfer.io.images.lazy import LazyArray, Mapped, Turned
 from segtransfer.io.images.raw import RawArray
-from segtransfer.io.images.series import Series, pick_series
 from segtransfer.io.images.stored import Stored, provenance_in
 
 
-def read(path: Path, series: Series) -> Stored:
+def read(path: Path) -> Stored:
     volume: Any = nibabel.load(path)
     proxy, header = volume.dataobj, volume.header
-    pick_series(path, [("0", proxy.shape)], series)
-    array: LazyArray = RawArray(path, proxy.offset, proxy.shape, proxy.dtype, fortran=True)
+    stored = RawArray(path, proxy.offset, proxy.shape[::-1], proxy.dtype)  # x runs fastest
+    array: LazyArray = Turned(stored, range(stored.ndim)[::-1])
     if (proxy.slope, proxy.inter) != (1, 0):
         rescale = partial(np.polyval, [float(proxy.slope), float(proxy.inter)])
         array = Mapped(array, rescale, np.result_type(array.dtype, np.float32))
@@ -53,6 +52,6 @@ def as_its_image(labels: Stored, image: Stored, title: str) -> Stored:
             f"{title} lie elsewhere than the image, by the orientation in their headers. Resample "
             "them onto the image, or save them with its header."
         )
-    rest = range(3, labels.array.ndim)
-    array = Turned(labels.array, [*order, *rest], [*flipped, *(False for _ in rest)])
+    axes = [*order, *range(3, labels.array.ndim)]
+    array = Turned(labels.array, axes, flipped.nonzero()[0].tolist())
     return replace(labels, array=array, geometry=image.geometry)

@@ -18,7 +18,6 @@ from segtransfer.io.faults import note_orientation
 from segtransfer.io.images.geometry import Geometry, resolution_spacing
 from segtransfer.io.images.lazy import LazyArray, Mapped
 from segtransfer.io.images.pieces import Planes
-from segtransfer.io.images.series import Series, pick_series
 from segtransfer.io.images.stored import PROVENANCE_KEY, Stored, provenance_in
 
 _AS_RGB = ("CMYK", "YCbCr", "PA")
@@ -26,7 +25,7 @@ _ORIENTATION = 274
 _lifting_limit = threading.Lock()
 
 
-def read(path: Path, series: Series) -> Stored:
+def read(path: Path) -> Stored:
     with _opened(path) as picture:
         mode = PIL.ImageMode.getmode("RGB" if picture.mode in _AS_RGB else picture.mode)
         dtype, bands = np.dtype(mode.typestr), len(mode.bands)
@@ -36,7 +35,6 @@ def read(path: Path, series: Series) -> Stored:
             dtype, bands = np.dtype(np.uint16), len(picture.tile[0].args.split(";")[0])
         sizes = {"Y": picture.height, "X": picture.width} | ({"S": bands} if bands > 1 else {})
         array: LazyArray = Planes(path, sizes, "YXS", dtype, partial(_decode, bands if deep else 0))
-        pick_series(path, [("0", array.shape)], series)
         if picture.format != "MPO" and getattr(picture, "is_animated", False):
             raise InputError(f"{path} is an animation, not one picture. Save it as a TIFF stack.")
         if picture.format != "PNG":  # a PNG's EXIF can only be had by decoding the whole picture

@@ -155,15 +155,7 @@ class ZarrArray(ChunkFiles, PiecewiseArray):
         return np.asarray(self.array[piece])
 
     def has_no_chunks(self) -> bool:
-        for folder, _, names in os.walk(self.path):
-            for key in (Path(folder, name).relative_to(self.path).as_posix() for name in names):
-                position = tuple(map(int, re.findall(r"\d+", key)))
-                if (
-                    len(position) == self.ndim
-                    and self.array.metadata.encode_chunk_key(position) == key
-                ):
-                    return False
-        return True
+        return not any(self.chunk_files())
 
     def write(self, box: Region, values: Array) -> None:
         try:
