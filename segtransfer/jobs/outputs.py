@@ -11,7 +11,7 @@ from segtransfer._types import Shape
 from segtransfer.io.images.image import Image
 from segtransfer.io.outputs.destinations import check_destination
 from segtransfer.io.outputs.raster import Raster
-from segtransfer.io.outputs.writers import check_channels, check_output, write_image
+from segtransfer.io.outputs.writers import check_output, write_image
 from segtransfer.jobs.staging import Output
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.workers import Runner
@@ -64,8 +64,8 @@ def check_outputs(
                 )
         else:
             planes = shape and (shape[0] * (class_count if name == "scores" else 1), *shape[1:])
-            check_channels(path, {"scores": class_count, "overlay": 3}.get(name, 1))
-            check_output(path, inputs=inputs, overwrite=may_replace, shape=planes)
+            count = {"scores": class_count, "overlay": 3}.get(name, 1)
+            check_output(path, inputs=inputs, overwrite=may_replace, shape=planes, channels=count)
 
 
 def write_layer(

@@ -21,7 +21,7 @@ from scipy import ndimage
 from segtransfer import InputError, load_model, open_image
 from segtransfer._errors import Cancelled
 from segtransfer.examples import vessels
-from segtransfer.io.outputs import zarr_level
+from segtransfer.io.outputs import zarr as zarr_output
 from segtransfer.model.segment_job import SegmentJob
 from segtransfer.tiles.store import TileStore
 
@@ -229,8 +229,8 @@ def test_a_worker_that_finds_another_file_at_the_input_s_path_stops_the_job(clus
 
 @pytest.mark.parametrize("version", ["0.4", "0.5"])
 def test_workers_write_the_same_shards_and_pyramid(cluster, monkeypatch, version):
-    monkeypatch.setitem(zarr_level._CHUNK_AND_SHARD, 3, ((2, 8, 8), (4, 16, 16)))
-    monkeypatch.setattr("segtransfer.io.outputs.zarr._COARSEST_EDGE", 8)
+    monkeypatch.setitem(zarr_output._CHUNK_AND_SHARD, 3, ((2, 8, 8), (4, 16, 16)))
+    monkeypatch.setattr(zarr_output, "_COARSEST_EDGE", 8)
     written = []
     for name, where in enumerate(({"workers": 1}, {"scheduler": cluster.scheduler_address})):
         paths = [Path(f"{name}/{kind}.ome.zarr") for kind in "mis"]

@@ -50,8 +50,8 @@ def write_image(
     if kind not in _KINDS:
         raise ValueError(f"kind must be one of {_KINDS}, not {kind!r}")
     raster = Raster.of(source, as_colours=kind == "rgb") if isinstance(source, Image) else source
-    check_output(path, inputs=[source], overwrite=overwrite, shape=(raster.frames, *raster.shape))
-    check_channels(path, 3 if kind == "rgb" else raster.channels)
+    shape, channels = (raster.frames, *raster.shape), 3 if kind == "rgb" else raster.channels
+    check_output(path, inputs=[source], overwrite=overwrite, shape=shape, channels=channels)
     record = {"version": __version__, "kind": kind, **(metadata or {})}
     if raster.shape[0] > 1 and raster.geometry.lacks_z_step:
         record[ASSUMED_KEY] = True
@@ -67,11 +67,6 @@ def _writer_name(path: str | os.PathLike[str]) -> str | None:
     return next((writer for ending, writer in _WRITERS.items() if name.endswith(ending)), None)
 
 
-def check_channels(path: str | os.PathLike[str], count: int) -> None:
-    if count > 1 and _writer_name(path) == "volumes":
-        raise InputError(f"{path} holds one channel, but {count} are needed. End it in .tif.")
-
-
 def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
@@ -82,6 +77,7 @@ def check_output(
     inputs: Iterable[Any] = (),
     overwrite: bool = False,
     shape: Shape | None = None,
+    channels: int = 1,
 ) -> None:
     """Refuse, before any work, a place where an image of a (t, z, y, x) shape must not go."""
     writer = _writer_name(path)
@@ -91,6 +87,8 @@ def check_output(
             f"{path} has no extension that an image can be written with. "
             "End it in .tif, .ome.tif, .ome.zarr, .mrc, .nii.gz or .png."
         )
+    if writer == "volumes" and channels > 1:
+        raise InputError(f"{path} holds one channel, but {channels} are needed. End it in .tif.")
     if writer == "png" and shape is not None:
         if max(shape[:2]) > 1:
             raise InputError(
