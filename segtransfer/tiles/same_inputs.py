@@ -10,7 +10,7 @@ from segtransfer._errors import InputError
 from segtransfer.io.images.image import Image
 
 
-class _NotingImages(cloudpickle.Pickler):  # type: ignore[misc]
+class _NotingImages(cloudpickle.Pickler):
     """Lists the images on disk that an object holds, however deep inside."""
 
     def __init__(self, file: io.BytesIO) -> None:
