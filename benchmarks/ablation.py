@@ -80,6 +80,7 @@ RULES = {
         "balance": Rule({FIT + "_balance": lambda labels: 1}, ("ridges",)),
         "blend of classes": Rule({FIT + "_OF_ALL_OBJECTS": 0}, ("structures",)),
         "points": Rule({FIT + "rarity": lambda shares: 0}, ("EM alone",)),
+        "points for few clicks": Rule({FIT + "_FEW_MARKS": 0}, ("ridges",)),
         "points: fading": Rule({FIT + "rarity": lambda shares: 1}, ("EM alone",)),
         "points: weak start": Rule({POINTS + "_FIRST_WEIGHT": 1e9}, ("EM alone",)),
         "points: doubt": Rule({POINTS + "_DOUBT": 1}, ("EM alone",)),

@@ -40,6 +40,7 @@ from segtransfer.tiles.workers import single_threaded_blas
 _MOST_REFERENCE_SAMPLES = 4000  # dense ones of all domains together, which keeps a click quick
 _MOST_OTHER_OBJECTS = 100  # dense samples beside the marks of a new class, which more would drown
 _COST_POWER = 3  # of a reference's weight, on its costs; or it would act through the shared bias
+_FEW_MARKS = 10  # with no reference, fewer need the random points in any recipe
 _INFORMED = (0.6, 0.95)  # the sharing with dense labels, over which they come to set the threshold
 _ABSENT = -3.0  # the score of a class that has no samples
 _OF_ALL_OBJECTS = 0.25  # the share of their score in that of each of several classes
@@ -132,11 +133,13 @@ def _fit_classes(
     tasks: Sequence[_Task], points: Sequence[Array], class_count: int, learner: Learner
 ) -> list[list[Function]]:
     """Return each class's function in each machine."""
+    target, *references = tasks[0].samples
     labels, is_paper = range(1, class_count + 1), learner.selection == "paper"
-    is_drawn = np.asarray(tasks[0].samples[0].covered(class_count).any(axis=0))
+    is_drawn = np.asarray(target.covered(class_count).any(axis=0))
     of_all = [task.problem_of(labels) for task in tasks]
-    # The marks of a class that dense labels leave open would flood the image without the points.
-    unlabelled = learner.unlabelled or float(is_drawn.any())
+    # So few marks would flood the image, as would those of a class that dense labels leave open.
+    may_flood = (not references and len(target) < _FEW_MARKS) or is_drawn.any()
+    unlabelled = learner.unlabelled or float(may_flood)
     shares, weight = np.zeros(class_count), 0.0
     if unlabelled and not (is_paper or is_drawn.all()):
         marks = [problem.tables[0] for problem in of_all]
