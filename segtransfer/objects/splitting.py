@@ -104,9 +104,12 @@ def _tile_necks(depth: Depth, dims: int, runs: Runs, pairs: Array, region: Regio
     reaches = np.maximum(depths, _THINNEST)
     ways = directions(dims, 60) * depth.factors / depth.steps
     block = depth.around(region, (_RING if dims == 2 else 1) * reaches.max())
-    necks["rise"] = _rises(block, voxels, reaches, ways)
+    around = partial(_depths_around, block, voxels, np.r_[ways, -ways])
+    # The rise is the greatest depth that is reached on two opposite sides of a neck.
+    sides = np.hstack([around(share * reaches.astype(float)) for share in (0.6, 1.0)])
+    necks["rise"] = sides.reshape(len(necks), 2, 2, -1).min(axis=2).max(axis=(1, 2))
     if dims == 2:
-        necks["cover"] = _covers(block, voxels, _RING * reaches, np.r_[ways, -ways])
+        necks["cover"] = (around(_RING * reaches.astype(float)) > _INSIDE).mean(axis=1)
     return necks
 
 
@@ -199,31 +202,15 @@ def _necks(runs: Runs, pairs: Array, shape: Shape, block: DepthBlock) -> tuple[A
 
 
 @jit()
-def _rises(block: DepthBlock, voxels: Array, reaches: Array, ways: Array) -> Array:
-    """Return the greatest depth that is reached on two opposite sides of each neck."""
-    rises = np.zeros(len(voxels), np.float32)
-    for neck in range(len(voxels)):
-        z, y, x = voxels[neck, 0], voxels[neck, 1], voxels[neck, 2]
-        for reach in (0.6 * reaches[neck], 1.0 * reaches[neck]):
-            for way in range(len(ways)):
-                dz, dy, dx = reach * ways[way, 0], reach * ways[way, 1], reach * ways[way, 2]
-                ahead = depth_at(block, z + dz, y + dy, x + dx)
-                if ahead > rises[neck]:
-                    behind = depth_at(block, z - dz, y - dy, x - dx)
-                    rises[neck] = max(rises[neck], min(ahead, behind))
-    return rises
-
-
-@jit()
-def _covers(block: DepthBlock, voxels: Array, radii: Array, ways: Array) -> Array:
-    """Return the foreground's share of a ring around each neck."""
-    covers = np.zeros(len(voxels), np.float32)
-    for neck in range(len(voxels)):
-        z, y, x, radius = voxels[neck, 0], voxels[neck, 1], voxels[neck, 2], radii[neck]
+def _depths_around(block: DepthBlock, voxels: Array, ways: Array, radii: Array) -> Array:
+    """Return the (voxels, ways) depths at each voxel's radius from it."""
+    depths = np.empty((len(voxels), len(ways)), np.float32)
+    for at in range(len(voxels)):
+        z, y, x, radius = voxels[at, 0], voxels[at, 1], voxels[at, 2], radii[at]
         for way in range(len(ways)):
-            depth = depth_at(block, z, y + radius * ways[way, 1], x + radius * ways[way, 2])
-            covers[neck] += (depth > _INSIDE) / len(ways)
-    return covers
+            dz, dy, dx = radius * ways[way, 0], radius * ways[way, 1], radius * ways[way, 2]
+            depths[at, way] = depth_at(block, z + dz, y + dy, x + dx)
+    return depths
 
 
 @jit()
