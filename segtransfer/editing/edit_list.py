@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from segtransfer._errors import InputError
+from segtransfer._grid import corner_of
 from segtransfer._types import Array
-from segtransfer.editing.masks import ObjectMask, corner_of, united
+from segtransfer.editing.masks import ObjectMask, united
 from segtransfer.io.annotations.click_table import Row
 from segtransfer.io.annotations.clicks import read_rows
 from segtransfer.io.faults import listed

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -45,7 +46,7 @@ class _Surfaces:
         shape, own = shape_of(padded), runs_within(runs_within(runs, padded, tile), tile, padded)
         halves, objects, weights = self._faces(own.voxels(), runs.painted(shape))
         halves += 2 * corner_of(padded)
-        is_cut = ((halves < 0) | (halves > 2 * np.subtract(whole, 1))).any(axis=1)
+        is_cut: Any = ((halves < 0) | (halves > 2 * np.subtract(whole, 1))).any(axis=1)
         boxes = np.tile([[np.inf] * 3, [-np.inf] * 3], (self.classes, 1, 1))
         for label in np.unique(self.labels[objects]).tolist():
             of_class = self.labels[objects] == label
@@ -70,7 +71,7 @@ class _Surfaces:
             is_other = flat[voxels + offset] != flat[voxels]
             surfaces, exposed = surfaces + area * is_other, exposed + face_area * is_other
         halves = 2 * np.column_stack(np.unravel_index(voxels, block.shape)) + steps[ways]
-        return halves, flat[voxels] - 1, np.float32(face_areas[ways] * surfaces / exposed)
+        return halves, flat[voxels] - 1, (face_areas[ways] * surfaces / exposed).astype(np.float32)
 
     def relate(self, boxes: Array, reach: float, index: int) -> Array:
         """Return rows of an object, a class, the distance, the surface within reach, and all."""

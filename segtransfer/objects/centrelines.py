@@ -194,7 +194,7 @@ def tile_skeleton(
     runs = instances.read_runs(outer, frame)
     for group, line in _thinned_groups(runs.where(~np.isin(runs.values, left_out)), shape, steps):
         points, owners = np.column_stack(np.unravel_index(line, shape)), group.at(line)
-        own = group.placed(shape, -first, shape_of(region))
+        own = group.placed(shape, (-first).tolist(), shape_of(region))
         counts = catchment_sizes(own, shape_of(region), points - first, steps)
         is_own = ((points >= first) & (points < first + shape_of(region))).all(axis=1)
         inside = group.mask(shape)

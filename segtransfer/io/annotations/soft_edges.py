@@ -121,7 +121,7 @@ def _has_slopes(shades: Shades, sample: list[tuple[int, Region]], tail: float) -
 def _bands(shares: Array) -> Array:
     """Count the voxels that are blank, background, unsure, sure, on a level, and in a dip."""
     middle = shares[:, 1:-1, 1:-1]
-    is_level, is_dip = True, False
+    is_level, is_dip = np.ones(middle.shape, bool), np.zeros(middle.shape, bool)
     for before, after in (
         (shares[:, :-2, 1:-1], shares[:, 2:, 1:-1]),
         (shares[:, 1:-1, :-2], shares[:, 1:-1, 2:]),

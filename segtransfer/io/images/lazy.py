@@ -155,7 +155,9 @@ class ChunkFiles(LazyArray):
 
     def chunk_files(self) -> Iterator[Shape]:
         """Yield the position of each chunk or shard that has a file."""
-        for folder, _, names in os.walk(root) if (root := self._folder) else ():
+        if (root := self._folder) is None:
+            return
+        for folder, _, names in os.walk(root):
             for key in (Path(folder, name).relative_to(root).as_posix() for name in names):
                 at = tuple(map(int, re.findall(r"\d+", key)))
                 if len(at) == self.ndim and self.array.metadata.encode_chunk_key(at) == key:
