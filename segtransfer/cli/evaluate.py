@@ -12,7 +12,6 @@ from segtransfer.cli.text import print_json, print_rows
 
 
 class _Flags:
-    within: Annotated[str | None, option("MASK", "Where to score, such as a field of view.")] = None
     image: Annotated[
         str | None, option("IMAGE", "The image to show under the overlay.", "--image")
     ] = None
@@ -44,9 +43,12 @@ class _Flags:
 
 @with_keywords(_Flags, options.OpeningFlags)
 def evaluate(
-    mask: Annotated[str, Argument(metavar="MASK", help="The segmentation to score.")],
+    result: Annotated[str, Argument(metavar="MASK", help="The segmentation to score.")],
     *,
     truth: Annotated[str, option("LABELS", "The true labels.", "--truth")],
+    mask: Annotated[
+        str | None, option("MASK", "Where to score, such as a field of view.", "--mask")
+    ] = None,
     workers: options.Workers = None,
     memory: options.Memory = None,
     json: options.Json = False,
@@ -60,7 +62,7 @@ def evaluate(
     from segtransfer.cli.session import session
 
     with session(workers, memory) as progress:
-        scored = segtransfer.evaluate(mask, truth, progress=progress, **flags)
+        scored = segtransfer.evaluate(result, truth, within=mask, progress=progress, **flags)
     if json:
         print_json(scored)
         return
