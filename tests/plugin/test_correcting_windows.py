@@ -12,11 +12,11 @@ from segtransfer import Cancelled, train
 from segtransfer._cache import CUT_WINDOWS
 from segtransfer.examples import vessels
 from segtransfer.interactive.reference import Reference
-from segtransfer.predictors.network import teaching
+from segtransfer.predictors.network import validation
 
 
 def test_a_window_is_corrected_finished_and_learnt_from(user, ridge, ridge_model, monkeypatch):
-    monkeypatch.setattr(teaching, "_CHANCE", 1)  # keep the network, however little it has learnt
+    monkeypatch.setattr(validation, "_CHANCE_IN_WINDOWS", 1)  # keep whatever network is learnt
     network = replace(ridge_model.recipe.network, steps=20, enough_labels=1)
     quick = replace(ridge_model, recipe=replace(ridge_model.recipe, network=network))
     user.viewer.add_image(ridge.pixels)

@@ -92,7 +92,7 @@ def test_ridges_with_a_pixel_size_are_still_ridges(ridge_source, tmp_path, caplo
 
 
 def test_old_versions_of_features_and_normalisation_stay_available(monkeypatch):
-    monkeypatch.setitem(KINDS, "ridge", {1: "ridge.RidgeFeatures", 2: "paper.SteeredFeatures"})
+    monkeypatch.setitem(KINDS, "ridge", {1: "ridge.RidgeFeatures", 2: "published.SteeredFeatures"})
     newest = load_recipe({"features": {"kind": "ridge"}})
     first = load_recipe({"features": {"kind": "ridge", "version": 1}, "normalisation": 1})
     assert (newest.features[0]["version"], newest.extractors()[0].count) == (2, 42)
