@@ -72,6 +72,8 @@ class Summary:
         How unlike the model's own images this one looks. Above 1, the model does not suit it.
     in_view
         For each frame, the voxels that are neither blank nor a camera's rim; None if all are.
+    framing
+        The widths of the blank margins, and whether the slices are aligned.
 
     Examples
     --------
@@ -92,6 +94,7 @@ class Summary:
     totals: dict[str, Any] | None = None
     model_mismatch: float | None = None
     in_view: Sequence[float] | None = None
+    framing: Sequence[Any] = ()
 
     def recorded(self) -> dict[str, Any]:
         """Return the part that outputs record, which an interruption does not change."""

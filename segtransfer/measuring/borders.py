@@ -15,6 +15,12 @@ def border_weights(sides: Array, room: Array, is_cut: Array) -> Array:
     return (room / np.maximum(room - sides - 1, 1)).prod(axis=1) * ~is_cut
 
 
+def shown_box(mask: Mask) -> tuple[Array, Array]:
+    """Return the first voxel and the end of the picture, which padding or an info bar may frame."""
+    top, bottom, left, right = mask.framing.margins
+    return np.array([0, top, left]), np.subtract(mask.shape, (0, bottom, right))
+
+
 def unbiased_counts(rows: Array, mask: Mask) -> Array:
     """The mean of the unbiased counting frame over its placings: each border halves an object.
 
@@ -22,6 +28,7 @@ def unbiased_counts(rows: Array, mask: Mask) -> Array:
     """
     first, last, before, after = (rows[key] for key in ("first", "last", "cut_before", "cut_after"))
     is_oblique = ((before > first) | (after < last)).max(axis=1, keepdims=True)
-    low = (first == 0) | ((before == first) & ~is_oblique)
-    high = (last + 1 == mask.shape) | ((after == last) & ~is_oblique)
+    start, stop = shown_box(mask)
+    low = (first <= start) | ((before == first) & ~is_oblique)
+    high = (last + 1 >= stop) | ((after == last) & ~is_oblique)
     return (1 - low / 2 - high / 2)[:, -mask.dims :].prod(axis=1) / (1 + is_oblique[:, 0])

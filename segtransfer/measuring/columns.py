@@ -61,7 +61,7 @@ def object_columns(mask: Mask, found: FrameMeasures) -> dict[str, Array]:
     if vessels:
         columns["tips"] = found.by_object(vessels.tip_owners)
     else:
-        columns["border_weight"] = found.border_weights(dims)
+        columns["border_weight"] = found.border_weights(mask)
     columns |= intensities | _relation_columns(mask, found)
     columns = _with_reasons(mask, columns, _particular_reasons(mask, found))
     listed = slice(None) if found.is_listed.all() else found.is_listed  # a slice copies nothing

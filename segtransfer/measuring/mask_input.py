@@ -19,6 +19,7 @@ from segtransfer.io.images.names import is_drawing
 from segtransfer.io.images.opening import Opening, open_image
 from segtransfer.objects.mask import Mask
 from segtransfer.preprocess.field_of_view import field_of_view_of
+from segtransfer.tiles.source import Framing
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +67,7 @@ def open_mask(
         regions=regions.read if regions else None,
         picture=picture,
         in_view=in_view,
+        framing=Framing(*record.get("framing", ())),
         may_hide_field=is_photograph and in_view is None,
         has_ridges=ridges,
         highest_id=int(record.get("highest_id", 0)),

@@ -122,6 +122,7 @@ def measure(
                 "mask": opened.image.name,
                 **chosen.recorded(rules.min_voxels),
                 "in_view": opened.in_view,
+                "framing": opened.framing,
                 "highest_id": objects.highest,
             }
             write_layer(

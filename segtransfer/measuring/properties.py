@@ -10,7 +10,7 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._types import Array
 from segtransfer._wording import Option, counted
-from segtransfer.measuring.borders import border_weights, unbiased_counts
+from segtransfer.measuring.borders import border_weights, shown_box, unbiased_counts
 from segtransfer.measuring.contacts import measure_contacts
 from segtransfer.measuring.crops import map_objects
 from segtransfer.measuring.ridges.fractal import fractal_dimensions
@@ -74,11 +74,13 @@ class FrameMeasures:
         """Sum some values, or count them, by the objects to which they belong."""
         return np.bincount(self.index_of(numbers), values, len(self.sums.rows))
 
-    def border_weights(self, dims: int) -> Array:
+    def border_weights(self, mask: Mask) -> Array:
         """A fibre weighs by the box of its sheath, within the slices that it runs across."""
         rows, regions = self.sums.rows, self.sums.regions
         room, sides = (box["last"] - box["first"] + 1 for box in (regions, rows))
         room = room[np.searchsorted(regions["number"], self.regions)]
+        start, stop = shown_box(mask)
+        room, dims = np.minimum(room, stop - start), mask.dims
         weights = border_weights(sides[:, -dims:], room[:, -dims:], self.is_cut)
         if (sheaths := self.sheaths) is None:
             return weights

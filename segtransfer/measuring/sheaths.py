@@ -16,6 +16,7 @@ from segtransfer._grid import corner_of, grow, relative, shape_of
 from segtransfer._jit import jit
 from segtransfer._types import Array, Region
 from segtransfer.filters.runs import runs_of
+from segtransfer.measuring.borders import shown_box
 from segtransfer.objects.holes import enclosed
 from segtransfer.objects.mask import Mask
 from segtransfer.tiles.store import TileStore
@@ -68,6 +69,8 @@ def measure_sheaths(
     reaches, of_fibres = np.full((len(rows), 4), -_FAR), parts[counts[index]]
     np.maximum.at(reaches, of_fibres[:, 0], of_fibres[:, 7:])  # the box's starts are negated
     sides = np.maximum(reaches[:, :2] + reaches[:, 2:], 0)
+    start, stop = (corner[1:] for corner in shown_box(mask))
+    cut += ((-reaches[:, :2] <= start) | (reaches[:, 2:] >= stop)).any(axis=1)
     pixel = mask.steps[1:].prod() / np.where((slices > 0) & (cut == 0), slices, np.nan)
     inside, outside = (2 * np.sqrt(area * pixel / np.pi) for area in (inner, outer))
     return Sheaths((outside - inside) / 2, outside, inside / outside, cut > 0, sides, label)

@@ -99,7 +99,7 @@ def _add_frame(
     """Add to the sums by region and class. ``specks`` is the size of a speck in each class."""
     rows, shares = frame.sums.rows, frame.sums.shares
     group = np.stack([np.searchsorted(regions, frame.regions), rows["label"] - 1])
-    volumes, weights = rows["voxels"] * mask.voxel_size, frame.border_weights(mask.dims)
+    volumes, weights = rows["voxels"] * mask.voxel_size, frame.border_weights(mask)
     sizes = (volumes, rows["surface"], frame.diameters, frame.lengths)
     is_sizeable = rows["voxels"] >= specks[group[1]]
     by_object = {
@@ -204,6 +204,9 @@ def _border_reasons(mask: Mask, total: dict[str, float]) -> dict[str, str]:
     if total["through_stack"] > _MOST_SPANNING * count or has_few_slices:
         reason = "The stack is too thin to count these objects in."
         reasons |= dict.fromkeys(("unbiased_count", "number_per_volume"), reason)
+    if not mask.framing.is_aligned:
+        whole = ("unbiased_count", "number_per_volume", "mean_volume", *corrected, *_OF_CENTRELINES)
+        reasons |= dict.fromkeys(whole, "The slices are out of alignment, which breaks objects.")
     return reasons
 
 

@@ -213,9 +213,10 @@ class SegmentJob:
             specks=totals.get("specks"),
             totals=totals or None,
             in_view=mask.in_view,
+            framing=mask.framing,
         )
         record = {**self.origin, **self._objects.recorded(self.min_voxels)}
-        record |= {"summary": summary.recorded(), "in_view": mask.in_view}
+        record |= {"summary": summary.recorded(), "in_view": mask.in_view, "framing": mask.framing}
         for name in sorted(paths.keys() - {"table"}):
             write_layer(
                 paths[name],
@@ -245,7 +246,7 @@ class SegmentJob:
         return [*shown] if any(blank) else None
 
     def _mask(self, stores: dict[str, TileStore], sums: Counter[str]) -> Mask:
-        source, roi = self.source, self._roi
+        source, roi, in_view = self.source, self._roi, self._in_view(sums)
         return Mask(
             source.image,
             roi,
@@ -254,7 +255,8 @@ class SegmentJob:
             regions=partial(read_window, self._regions.read, roi) if self._regions else None,
             scores=stores[OWN_SCORES].read if OWN_SCORES in stores else None,
             picture=source.image,
-            in_view=self._in_view(sums),
+            in_view=in_view,
+            framing=source.framing(roi, has_blanks=in_view is not None and not self._ridges),
             is_empty=stores["mask"].is_empty,
             has_ridges=self._ridges,
         )

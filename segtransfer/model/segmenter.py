@@ -26,7 +26,7 @@ from segtransfer.recipes.fields import changed
 from segtransfer.recipes.recipe import Recipe
 from segtransfer.samples.calibrated import CalibratedImages
 from segtransfer.samples.patches import domain_statistics
-from segtransfer.tiles.source import BLANK, OWN_SCORES, Layer, as_blocks
+from segtransfer.tiles.source import BLANK, OWN_SCORES, Framing, Layer, as_blocks
 
 LAYERS = ("mask", "scores", "uncertainty")
 _POINTS_2D, _LARGEST_SIDE_2D = (1, 800, 800), 4096
@@ -97,6 +97,18 @@ class Segmenter:
     def voxels_in_view(self, frame: int, region: Region) -> float | None:
         view = self.resampled(frame).statistics.field_of_view
         return view.area(region[1], region[2]) if view else None
+
+    def framing(self, region: Region, has_blanks: bool) -> Framing:
+        """The margins are read off the middle column and row of the middle slice."""
+        resampled, margins = self.resampled(0), []
+        z, y, x = (slice(at := (part.start + part.stop) // 2, at + 1) for part in region)
+        for line in ((z, region[1], x), (z, y, region[2])):
+            blank = resampled.blank(line).ravel() if has_blanks else np.zeros(1, bool)
+            # A mask ends up to a grid point short of what is blank.
+            runs = (int(np.argmin(blank)), int(np.argmin(blank[::-1])))
+            margins += [run and run + math.ceil(resampled.step[2]) for run in runs]
+        top, bottom, left, right = margins
+        return Framing((top, bottom, left, right), resampled.is_aligned)
 
     def content(self, frame: int, region: Region) -> Region | None:
         return self.resampled(frame).content(region)

@@ -21,7 +21,6 @@ logger = logging.getLogger(__name__)
 _NOTABLE_SHARE = 0.01
 _MANY_ENCODED, _ENCODED_PER_MINUTE = 10**8, 8 * 10**6  # working pixels
 _FAR_COARSER = 5
-_NOTABLE_JUMP = 3.0  # working pixels
 
 
 def model_summary(model: ModelState) -> dict[str, Any]:
@@ -208,10 +207,10 @@ def _note_left_out(title: str, image: Image, resampled: ResampledImage) -> None:
             if statistics.left_out > 0.95
             else f"about {statistics.left_out:.0%}",
         )
-    if statistics.jump > _NOTABLE_JUMP * resampled.scale:
+    if not resampled.is_aligned:
         logger.warning(
             "The slices of %s are out of alignment by about %.0f pixels, which blurs the mask and "
-            "breaks objects apart. Align the stack first.",
+            "breaks objects apart. Align the stack to get their number and their mean sizes.",
             title,
             statistics.jump,
         )

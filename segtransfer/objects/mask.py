@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -15,6 +15,7 @@ from segtransfer._types import Array, Emptiness, Region, Shape, never_empty
 from segtransfer._wording import Option
 from segtransfer.filters.runs import Runs
 from segtransfer.io.images.image import Image
+from segtransfer.tiles.source import Framing
 from segtransfer.tiles.sweep import Volume, sweep_grid
 from segtransfer.tiles.workers import Runner
 
@@ -138,6 +139,7 @@ class Mask:
     scores: Reader | None = None
     picture: Image | None = None
     in_view: Sequence[float] | None = None
+    framing: Framing = field(default_factory=Framing)
     may_hide_field: bool = False
     is_empty: Emptiness = never_empty
     has_ridges: bool = False

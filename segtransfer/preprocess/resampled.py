@@ -36,6 +36,7 @@ from segtransfer.preprocess.surroundings import Surroundings
 from segtransfer.recipes.recipe import Recipe
 
 _VOXELS_PER_READ = 2**24
+_MOST_JUMP = 3.0  # working pixels between slices; beyond that, small objects break apart
 _MANY_BLANKS = 0.1  # of an image; then most tiles have some
 _LEAST_SHOWN = 0.3  # of a working pixel's voxels, for it not to be blank
 _LINE_UNIT = 4  # times the root of the lines' energy is the unit of the grey values
@@ -131,6 +132,10 @@ class ResampledImage:
             )
             further._gain = self._gain * statistics.spread / further.statistics.spread  # noqa: SLF001
             self._further.append(further)
+
+    @property
+    def is_aligned(self) -> bool:
+        return self.statistics.jump <= _MOST_JUMP * self.scale
 
     @property
     def key(self) -> tuple[object, ...]:

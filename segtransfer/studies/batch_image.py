@@ -1,5 +1,6 @@
 """Segment one image of a batch, unless that is done, and bring its record up to date."""
 
+import json
 import logging
 import math
 import os
@@ -302,6 +303,7 @@ class _Files:
         record.totals = summary.totals or record.totals
         if "mask" in due:
             record.in_view = list(summary.in_view) if summary.in_view else None
+            record.framing = json.loads(json.dumps(summary.framing))
             record.slices = []
         contents = folder.contents(record)
         if record.corrected or any(folder.is_edited(record, kind) for kind in contents):

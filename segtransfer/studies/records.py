@@ -105,6 +105,8 @@ class Record:
         The user's columns, such as animal and group.
     shape, in_view
         Its (t, z, y, x) lengths, and for each frame the number of voxels that show anything.
+    framing
+        As in the job's ``Summary``.
     voxel_sizes, has_pixel_size
         By axis: in nanometres if it has a pixel size, and else relative to each other.
     outputs, files
@@ -130,6 +132,7 @@ class Record:
     voxel_sizes: dict[str, float] = field(default_factory=dict)
     has_pixel_size: bool = False
     in_view: list[float] | None = None
+    framing: list[Any] = field(default_factory=list)
     outputs: dict[str, str] = field(default_factory=dict)
     files: dict[str, ResultFile] = field(default_factory=dict)
     measured: dict[str, str] = field(default_factory=dict)

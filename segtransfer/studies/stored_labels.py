@@ -90,7 +90,10 @@ def open_stored(folder: BatchFolder, record: Record, kind: str, image: Image | N
     plain: Any = open_labels(folder.path / record.outputs[kind], image or blank_image(record))
     own, names = plain.image, record.settings.classes
     geometry = image.stored.geometry if image else own.stored.geometry.resized(record.geometry)
-    provenance = (own.stored.provenance or {}) | {"in_view": record.in_view}
+    provenance = (own.stored.provenance or {}) | {
+        "in_view": record.in_view,
+        "framing": record.framing,
+    }
     stored = replace(own.stored, geometry=geometry, provenance=provenance)
     own = Image(stored, path=own.path, name=own.name)
     if kind == "instances" or len(names) == 1:

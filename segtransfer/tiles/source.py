@@ -31,6 +31,16 @@ class Layer(NamedTuple):
     channels: int = 1
 
 
+class Framing(NamedTuple):
+    """What a mask alone cannot tell of how its objects were cut.
+
+    ``margins`` are the blank rows above and below, and the blank columns left and right.
+    """
+
+    margins: tuple[int, int, int, int] = (0, 0, 0, 0)
+    is_aligned: bool = True
+
+
 class TileSource(Protocol):
     """Computes the results for an image, one tile at a time. It can be pickled."""
 
@@ -68,6 +78,9 @@ class TileSource(Protocol):
 
     def voxels_in_view(self, frame: int, region: Region) -> float | None:
         """Return how much of a region lies in a camera's field of view, if there is one."""
+
+    def framing(self, region: Region, has_blanks: bool) -> Framing:
+        """Return the blank margins of a region, and whether its slices are aligned."""
 
     def content(self, frame: int, region: Region) -> Region | None:
         """Return a part of a tile outside which every layer is 0, or None if all of it is."""

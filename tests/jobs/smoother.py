@@ -10,7 +10,7 @@ from scipy import ndimage
 from segtransfer import open_image
 from segtransfer._grid import grow, relative, whole
 from segtransfer.jobs.record import is_same_work, provenance, recorded_in
-from segtransfer.tiles.source import OWN_SCORES, Layer
+from segtransfer.tiles.source import OWN_SCORES, Framing, Layer
 
 
 def is_finished(output, source):
@@ -48,6 +48,9 @@ class Smoother:
 
     def voxels_in_view(self, frame, region):
         return None
+
+    def framing(self, region, has_blanks):
+        return Framing()
 
     def content(self, frame, region):
         return region

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from segtransfer import load_model, open_image, train
+from segtransfer import load_model, measure, open_image, train
 
 
 def nerve(*large, side=384):
@@ -49,3 +49,16 @@ def test_rings_whose_insides_are_not_labelled_are_no_sheaths(model):
     truth[:, 48:][truth[:, 48:] == 2] = 0
     hollow = train(open_image(pixels, spacing=10), truth, classes=["ring", "dot"])
     assert [one.target.calibration.sheaths for one in (model, hollow)] == [((1, 2),), ()]
+
+
+def test_padding_cuts_axons_and_fibres_as_the_border_does(model, tmp_path):
+    pixels, options, found = nerve()[0][:200], {"sheath": "myelin", "min_size": "50vx"}, []
+    for name, one in (("a", pixels), ("b", np.pad(pixels, ((0, 40), (0, 0))))):
+        files = {"output": tmp_path / f"{name}.tif", "table": tmp_path / f"{name}.csv"}
+        found.append(model.segment_to_file(one, spacing=10, **files, **options).totals)
+    found.append(measure(tmp_path / "b.tif", **options).totals)
+    plain, padded, again = (totals["classes"]["axon"] for totals in found)
+    assert padded == again
+    for key in ("unbiased_count", "weighted_fibres"):
+        assert padded[key] == pytest.approx(plain[key], rel=0.03)
+    assert padded["objects_at_border"] == pytest.approx(plain["objects_at_border"], abs=1)

@@ -12,7 +12,7 @@ import zarr
 from scipy import ndimage
 from skimage import data
 
-from segtransfer import load_model, open_image, train
+from segtransfer import load_model, measure, open_image, train
 from segtransfer._grid import whole
 from segtransfer.jobs.record import recorded_in
 from segtransfer.preprocess import searching, surroundings
@@ -235,6 +235,17 @@ def test_slices_out_of_alignment_get_a_warning(em_model, em, caplog):
         em_model, np.stack([np.roll(*pair, (0, 1)) for pair in zip(em.pixels, shifts, strict=True)])
     )
     assert "out of alignment" in caplog.text
+
+
+def test_slices_out_of_alignment_give_a_fraction_but_no_count(em_model, em, tmp_path):
+    shifts = np.random.default_rng(0).integers(-8, 9, (len(em.pixels), 2))
+    pixels = np.stack([np.roll(*pair, (0, 1)) for pair in zip(em.pixels, shifts, strict=True)])
+    summary = em_model.segment_to_file(
+        em.open(pixels), tmp_path / "m.tif", table=tmp_path / "t.csv"
+    )
+    for totals in (summary.totals, measure(tmp_path / "m.tif").totals):
+        assert totals["volume_fraction"] > 0 and totals["number_per_volume"] is None
+        assert "alignment" in totals["why_empty"]["corrected_mean_volume"]
 
 
 def test_binning_agrees_with_scipy():
