@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tifffile
 from scipy import ndimage
 
 from segtransfer import load_model, measure, open_image, train
@@ -52,13 +53,16 @@ def test_rings_whose_insides_are_not_labelled_are_no_sheaths(model):
 
 
 def test_padding_cuts_axons_and_fibres_as_the_border_does(model, tmp_path):
-    pixels, options, found = nerve()[0][:200], {"sheath": "myelin", "min_size": "50vx"}, []
-    for name, one in (("a", pixels), ("b", np.pad(pixels, ((0, 40), (0, 0))))):
-        files = {"output": tmp_path / f"{name}.tif", "table": tmp_path / f"{name}.csv"}
-        found.append(model.segment_to_file(one, spacing=10, **files, **options).totals)
-    found.append(measure(tmp_path / "b.tif", **options).totals)
-    plain, padded, again = (totals["classes"]["axon"] for totals in found)
-    assert padded == again
-    for key in ("unbiased_count", "weighted_fibres"):
-        assert padded[key] == pytest.approx(plain[key], rel=0.03)
-    assert padded["objects_at_border"] == pytest.approx(plain["objects_at_border"], abs=1)
+    pixels, path = np.pad(nerve()[0][:200], ((0, 40), (0, 0))), tmp_path / "mask.tif"
+    options = {"sheath": "myelin", "min_size": "50vx", "spacing": 10}
+    summary = model.segment_to_file(pixels, path, table=tmp_path / "t.csv", **options)
+    padded, margin = summary.totals, summary.framing.margins[1]
+    assert 40 <= margin <= 46
+    assert measure(path, **options).totals == padded
+    mask = tifffile.imread(path)
+    cropped, bare = (
+        measure(one, classes=["myelin", "axon"], **options).totals for one in (mask[:-margin], mask)
+    )
+    for key in ("unbiased_count", "weighted_fibres", "objects_at_border"):
+        found = [totals["classes"]["axon"][key] for totals in (padded, cropped, bare)]
+        assert found[0] == pytest.approx(found[1]) and found[0] != pytest.approx(found[2])
