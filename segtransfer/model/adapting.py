@@ -7,7 +7,7 @@ from typing import Any
 from segtransfer._options import ImageChoices, LearningOptions
 from segtransfer._types import Progress
 from segtransfer.io.images.image import Image
-from segtransfer.model.label_checks import with_checked_labels
+from segtransfer.model.label_checks.checking import with_checked_labels
 from segtransfer.model.state import ModelState
 from segtransfer.predictors.classifier.fitting import FitSettings, fit_classifier
 from segtransfer.predictors.network.student import (

@@ -25,7 +25,7 @@ from segtransfer.model.inputs import (
     read_annotations,
     read_points,
 )
-from segtransfer.model.label_checks import require_two_classes
+from segtransfer.model.label_checks.checking import require_two_classes
 from segtransfer.model.model import Model, as_model
 from segtransfer.model.summary import note_choices
 from segtransfer.predictors.classifier.fitting import FitSettings, fit_classifier

@@ -111,7 +111,7 @@ def test_drive_as_its_owners_hand_it_out(run):
     run("train --data DRIVE --subset train -o drive.model --manifest", MANIFESTS / "drive.toml")
     assert "Staal" in run("info drive.model").out
     run("batch drive.model --data DRIVE --subset test -o out --manifest", MANIFESTS / "drive.toml")
-    truth = "--truth DRIVE/test/1st_manual/01_manual1.gif --within DRIVE/test/mask/01_test_mask.gif"
+    truth = "--truth DRIVE/test/1st_manual/01_manual1.gif --mask DRIVE/test/mask/01_test_mask.gif"
     scores = run(f"evaluate out/01_test_mask.tif {truth} --json").json
     assert scores["f1"] > 0.7
     assert sum(scores[key] for key in ("tp", "fp", "fn", "tn")) == inside.sum()

@@ -98,7 +98,7 @@ def scored(run, model, manifest, score):
     for number, entry in enumerate(manifest.entries(DATA, "test")):
         run(f"segment {model} -o {number}.tif", entry.image)
         files = ["--truth", entry.labels, "--image", entry.image]
-        files += ["--within", entry.mask] if entry.mask else []
+        files += ["--mask", entry.mask] if entry.mask else []
         result = run(
             f"evaluate {number}.tif --overlay {number}.png --no-objects --json", *files
         ).json

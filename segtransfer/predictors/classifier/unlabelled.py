@@ -23,6 +23,7 @@ _POINTS = 600  # enough to hold a few of a rare class
 _MOST_LABELLED = 300  # of each domain in the rounds, which keeps a click quick
 _COST = 0.035  # of a point, in units of a click's
 _FIRST_WEIGHT = 1.5  # of the points together at first, in units of the class's own marks
+_ASSUMED = 60  # of the points serve as background, for ridges that have no click on it
 _DOUBT = 0.3  # the share of its cost that a point keeps where the marks alone see an object
 _ROUNDS = 3  # in which the points take new labels
 _LEVEL = -0.4  # the score above which a point is an object; the first round has pressed all down
@@ -108,6 +109,18 @@ def fit_with_points(
     found = mean_score(functions)
     shift = np.clip(-np.quantile(found, 1 - _LEAST_KEPT * share), 0, _MOST_SHIFT)
     return [function._replace(bias=function.bias + float(shift)) for function in functions]
+
+
+def with_assumed_background(problem: Problem, points: Array) -> Problem:
+    """Let some points serve as background. Left to take new labels, they would flood ridges."""
+    (marks, *references), points = problem.tables, points[:: len(points) // _ASSUMED or 1]
+    # Even one click must weigh enough to stand out from them.
+    marks = marks._replace(
+        costs=np.maximum(marks.costs, len(points) / 2 / max(len(marks.costs), 1))
+    )
+    assumed = (points, np.zeros(len(points), np.int64), np.ones(len(points)))
+    joined = DomainSamples(*map(np.concatenate, zip(marks, assumed, strict=True)))
+    return problem._replace(tables=[joined, *references])
 
 
 def _thinned(table: DomainSamples) -> DomainSamples:

@@ -15,8 +15,8 @@ from segtransfer._wording import Option
 from segtransfer.io.annotations.label_values import PaintedLabels
 from segtransfer.io.annotations.outlines import Outlines
 from segtransfer.io.annotations.swc import Tracing
-from segtransfer.model.label_gaps import without_gaps
-from segtransfer.model.skipped_objects import refuse_skipped_objects
+from segtransfer.model.label_checks.gaps import without_gaps
+from segtransfer.model.label_checks.skipped_objects import refuse_skipped_objects
 from segtransfer.model.state import ModelState
 from segtransfer.samples.dense import EVERYWHERE, Annotated
 from segtransfer.samples.domain import Domain
