@@ -22,6 +22,7 @@ from segtransfer.tiles.sweep import Volume, fill, scratch_store
 from segtransfer.tiles.workers import Runner
 
 _MANY_PIECES = 4  # more than a section cuts one object into
+_FEW = 3  # under one in so many
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,9 @@ def identify(
 def _scattered_voxels(owners: Array, sizes: Array, pieces: Array) -> int:
     largest, totals = np.zeros(len(pieces)), np.bincount(owners, sizes, len(pieces))
     np.maximum.at(largest, owners, sizes)
-    return int(totals[(pieces >= _MANY_PIECES) & (2 * largest < totals)].sum())
+    is_scattered = (pieces >= _MANY_PIECES) & (2 * largest < totals)
+    # A few such numbers among many are objects that someone has merged.
+    return int(totals[is_scattered].sum()) if _FEW * is_scattered.sum() >= len(pieces) else 0
 
 
 def connected_objects(keys: Volume, folder: Path, runner: Runner, stage: str) -> TileStore:

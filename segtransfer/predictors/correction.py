@@ -27,7 +27,6 @@ from segtransfer.svm.kernels import Kernel
 from segtransfer.tiles.workers import single_threaded_blas
 
 _SHARING = 0.95  # between the marks and the anchors, which are points of the same images
-_DOUBTFUL = 0.8  # a score, where 1 is sure; a click on a place below it must settle that place
 _ANCHOR_SCORE = 0.9  # points above it are drawn as anchors, and those below lie at outlines
 _ANCHOR_DECAY = 2.0  # of a point's chance to be drawn, by its score; clicks move the nearest first
 _ANCHORS_PER_CLASS = 500  # enough to line a class's boundary
@@ -145,19 +144,20 @@ def fit_correction(
             functions.append(Function(samples[:0], np.zeros(0), 0.0))
             continue
         with single_threaded_blas():
-            must_hold = is_click & (abs(scores) < _DOUBTFUL)
-            function = _settle_clicks(problem, label, offset, must_hold, anchors, others)
+            function = _settle_clicks(problem, label, offset, is_click, anchors, others)
             short = shortened(function, problem.kernel, anchors.unlabelled)
             # Shortening bounds the mean error, in which that at one click can hide.
-            margins = signs * (scores + short.at(samples, problem.kernel))
-            functions.append(short if (margins[must_hold] > 0).all() else function)
+            before, after = (
+                signs * (scores + one.at(samples, problem.kernel)) > 0 for one in (function, short)
+            )
+            functions.append(short if after[is_click & before].all() else function)
     return ClickCorrection(base, expansion_of(functions, problem.kernel))
 
 
 def _settle_clicks(
-    problem: Problem, label: int, offset: Array, must_hold: Array, anchors: Anchors, others: Array
+    problem: Problem, label: int, offset: Array, is_click: Array, anchors: Anchors, others: Array
 ) -> Function:
-    """Raise the costs of clicks where the predictor doubts, until they settle their places.
+    """Raise the costs of clicks until they settle their places.
 
     That stops before it redraws the mask elsewhere, as a click on an outline would move them all.
     ``others`` are the predictor's scores of the unlabelled points.
@@ -171,7 +171,7 @@ def _settle_clicks(
     first = function = solve(problem, label, offset)
     for _ in range(_MOST_DOUBLINGS):
         margins = np.where(labels == label, 1, -1) * (offset + function.at(samples, problem.kernel))
-        is_unsettled = must_hold & (margins < _SLACK + _SETTLED)
+        is_unsettled = is_click & (margins < _SLACK + _SETTLED)
         if not is_unsettled.any():
             break
         costs = costs * np.where(is_unsettled, 2, 1)

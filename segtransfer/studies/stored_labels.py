@@ -94,6 +94,8 @@ def open_stored(folder: BatchFolder, record: Record, kind: str, image: Image | N
         "in_view": record.in_view,
         "framing": record.framing,
     }
+    if kind == "instances":  # however a correction has scattered a number, it is no class
+        provenance["kind"] = kind
     stored = replace(own.stored, geometry=geometry, provenance=provenance)
     own = Image(stored, path=own.path, name=own.name)
     if kind == "instances" or len(names) == 1:

@@ -56,6 +56,14 @@ def test_a_correction_that_keeps_count_and_mean_is_followed_without_a_rerun(stud
     assert (OUT / "report_files/sharp1_0.png").read_bytes() == outline
 
 
+def test_a_number_that_a_correction_scatters_stays_one_object(study):
+    ids = (tifffile.imread(INSTANCES) > 0).astype(np.uint16)
+    ids[::16], ids[:, ::16] = 0, 0
+    ids[:16] *= 2
+    tifffile.imwrite(INSTANCES, ids)
+    assert sizes() == counted(ids)
+
+
 @pytest.mark.parametrize("has_image", [True, False])
 def test_a_corrected_mask_renews_its_instances_and_its_pictures(study, again, has_image):
     again("eyes/sharp1.tif")
