@@ -32,7 +32,7 @@ from segtransfer.tiles.workers import default_workers
 
 SCORED_POINTS = 200_000  # of each set's grid
 MOST_IMAGES = {"stare": 6, "chase": 6, "vessmap": 12, "myelin_sem": 2}
-STEPS = 400  # of a network; the fewest that make two rounds
+STEPS = 400  # of a network that is only corrected
 ORDINARY = ("10 clicks", "40 clicks")
 # "half" is the other half of the same set. "shuffled" and "membranes" have nothing to teach.
 REFERENCES = {
@@ -203,13 +203,13 @@ def teacher(target):
     return next(guided(partial(fitted, pool, pool.recipe, None), pool, [40], 0))[1]
 
 
-def learnt(target, seed, recipe):
+def learnt(target, seed, recipe, steps=None):
     start = replace(teacher(target), recipe=recipe)
-    return start.adapt(data(target).images, learn=True, steps=STEPS, seed=seed)
+    return start.adapt(data(target).images, learn=True, steps=steps, seed=seed)
 
 
 def network_trials(seeds):
-    for target in ("epfl", "stare"):
+    for target in ("epfl", "cdeep3m", "stare"):
         for seed in range(seeds):
             fit = partial(learnt, target, seed)
             yield Trial(target, target, "40 clicks", data(target).recipe, fit)
@@ -228,7 +228,7 @@ def correction_trials(seeds):
         if target == "stare":
             start = load_model("retina").adapt(pool.images)
         else:
-            start = learnt(target, 0, load_recipe(pool.recipe))
+            start = learnt(target, 0, load_recipe(pool.recipe), STEPS)
         for seed in range(seeds):
             model = start
             for clicks in ("10 more clicks", "20 more clicks"):

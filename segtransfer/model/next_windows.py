@@ -26,7 +26,7 @@ _SIDE, _FINE_NM = 128, 6.0  # pixels, and twice as many where they are this fine
 _CLUSTERS, _CLUSTERED = 32, 6000
 _STEPS = 4  # places per side of a window
 _WINDOWS_PER_SAMPLE, _MOST_SAMPLES = 6, 8
-_SURE = 0.15  # what a point that the model is sure of is worth, beside one in doubt
+_LEAST_WORTH = 0.15  # what a point that the model is sure of is worth, beside one in doubt
 _SAME_PLACE = 12  # grid steps across slices, within which the same objects show
 
 
@@ -102,7 +102,9 @@ def _kinds(model: ModelState, patches: Sequence[Patch], seed: int) -> list[tuple
         # A near miss counts for its class, as that is where missed objects are.
         classes = np.where(top > -0.5, scores.argmax(axis=0) + 1, 0)
         kind = classes * _CLUSTERS + squared_distances(embedding.T, centres).argmin(axis=1)
-        kind, worth = patch.block.per_point(np.stack([kind, _SURE + np.exp(-2 * np.abs(top))]))
+        kind, worth = patch.block.per_point(
+            np.stack([kind, _LEAST_WORTH + np.exp(-2 * np.abs(top))])
+        )
         maps.append((kind.astype(np.int64), worth * patch.block.valid))
     return maps
 

@@ -188,7 +188,7 @@ def _histograms(
         counts = np.histogram(np.log(data) if is_wide else data, bins, weights=weights)[0]
         median = np.quantile(data, 0.5, weights=weights, method="inverted_cdf")
         yield {
-            "title": title + ", on a log scale" * bool(is_wide),
+            "title": f"{title}, on a log scale" if is_wide else title,
             "heights": (counts / counts.max()).round(3).tolist(),
             "ends": [number_text(float(end)) for end in (low, high)],
             "note": f"median {number_text(float(median))}, n = {len(data):,}",

@@ -14,7 +14,8 @@ from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.recipe import Cleanup
 from segtransfer.svm.expansion import KernelExpansion
 
-_TILE_POINTS, _LARGEST_TILE = (32, 160, 160), (160, 640, 640)
+_TILE_POINTS = (32, 160, 160)  # a smaller tile is mostly halo
+_LARGEST_TILE = (160, 640, 640)  # voxels
 
 
 class Machine(NamedTuple):

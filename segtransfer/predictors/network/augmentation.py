@@ -21,14 +21,14 @@ from segtransfer.recipes.recipe import NetworkSettings
 
 _PATCHES = 8  # in a batch
 _SIDE = 64  # of a patch, in grid points
-_AT_CLICKS = 0.1
-_MOST_CENTRES = 20_000
+_AT_CLICKS = 0.1  # of the patches lie around a click, which would otherwise seldom be seen
+_MOST_CENTRES = 20_000  # kept to draw patches around, which bounds the memory
 _ZOOM = 0.35  # the natural logarithm of the largest factor
 _STRETCH = 0.15  # likewise, of one axis against the other
 _SHEET_SIDE = 192
 _SHEETS = 40  # of made-up lines
 _LINES_PER_SHEET = 6
-_FARTHEST = 10.0
+_FARTHEST = 10.0  # pixels from a made-up line, beyond which it darkens nothing
 
 
 class _Changes(NamedTuple):

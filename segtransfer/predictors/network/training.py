@@ -24,8 +24,11 @@ from segtransfer.recipes.recipe import NetworkSettings
 from segtransfer.tiles.workers import single_threaded_blas, worker_count
 
 _MOST_THREADS = 4  # patches are too small to keep more busy
-_MOST_LOGIT = 6.0
-_SETTLING_BATCHES = 40
+_MOST_LOGIT = 6.0  # of a pseudo-label, so that a later round can still overturn it
+_SETTLING_BATCHES = 40  # over which the batch statistics are taken at the end
+_FIRST_BIAS = -2.0  # of every output, since objects are rare
+_WARM_UP = 0.15  # the share of a round in which the learning rate rises
+_WEIGHT_DECAY = 0.02
 _LEAST_ROUND = 200  # steps; after fewer, a student knows too little to teach
 _SUMMARY_SPREAD = 0.5  # of all its features together, in scores
 
@@ -38,10 +41,10 @@ class _TorchUNet(nn.Module):
             self.kernels[name] = nn.Conv2d(*layer, layer.padding, bias=layer.is_plain)
             if not layer.is_plain:
                 self.norms[name] = nn.BatchNorm2d(layer.outputs, NORM_EPSILON)
-        nn.init.constant_(self.tensors()["head.bias"], -2.0)  # objects are rare
+        nn.init.constant_(self.tensors()["head.bias"], _FIRST_BIAS)
         if has_boundary:  # only to learn from, so it is not saved
             self.boundary = nn.Conv2d(architecture.widths[0], 1, 1)
-            nn.init.constant_(self.boundary.get_parameter("bias"), -2.0)
+            nn.init.constant_(self.boundary.get_parameter("bias"), _FIRST_BIAS)
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """Return the live tensors, under their names in the model file."""
@@ -166,10 +169,10 @@ def _optimised(
 ) -> Iterator[int]:
     """Yield after each step of one cycle of the learning rate."""
     network.train()
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.02, fused=True)
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
     for step in range(steps):
-        rising = (step + 1) / (0.15 * steps + 1)
-        falling = 0.5 + 0.5 * np.cos(np.pi * max(step / steps - 0.15, 0) / 0.85)
+        rising = (step + 1) / (_WARM_UP * steps + 1)
+        falling = 0.5 + 0.5 * np.cos(np.pi * max(step / steps - _WARM_UP, 0) / (1 - _WARM_UP))
         optimiser.param_groups[0]["lr"] = settings.rate * float(min(rising, falling))
         pixels, *targets = batches.draw()
         logits, last = network(pixels)
