@@ -32,7 +32,7 @@ from segtransfer.tiles.workers import default_workers
 
 SCORED_POINTS = 200_000  # of each set's grid
 MOST_IMAGES = {"stare": 6, "chase": 6, "vessmap": 12, "myelin_sem": 2}
-STEPS = 400  # of a network that is only corrected
+STEPS = 400  # of a network; the fewest that make two rounds
 ORDINARY = ("10 clicks", "40 clicks")
 # "half" is the other half of the same set. "shuffled" and "membranes" have nothing to teach.
 REFERENCES = {
@@ -71,7 +71,7 @@ RULES = {
         "more whitening with no clicks": Rule({SPACE + "_WITHOUT_MARKS": 1}, ("no clicks",)),
         "bound on the objects' spread": Rule({SPACE + "_MOST_OBJECT_VARIANCE": 1e9}, ("tracing",)),
         "sharing above the paper's": Rule({"learner": {"sharing": 1 / 3}}, ("related",)),
-        "trust by rank": Rule({TRUST + "_SKILLS": (-9, -8)}, ("unrelated",)),
+        "trust": Rule({TRUST + "_trust_from_scores": lambda *_: 1.0}, ("unrelated",)),
         "learnable labels": Rule({TRUST + "_CHANCE": -math.inf}, ("unrelated",)),
         "discount": Rule({"learner": {"elsewhere": 1}}, ("vnc",)),
         "more discount for few clicks": Rule({TRUST + "_FIRST_POWER": 1}, ("vnc",)),
@@ -203,13 +203,13 @@ def teacher(target):
     return next(guided(partial(fitted, pool, pool.recipe, None), pool, [40], 0))[1]
 
 
-def learnt(target, seed, recipe, steps=None):
+def learnt(target, seed, recipe):
     start = replace(teacher(target), recipe=recipe)
-    return start.adapt(data(target).images, learn=True, steps=steps, seed=seed)
+    return start.adapt(data(target).images, learn=True, steps=STEPS, seed=seed)
 
 
 def network_trials(seeds):
-    for target in ("epfl", "cdeep3m", "stare"):
+    for target in ("epfl", "stare"):
         for seed in range(seeds):
             fit = partial(learnt, target, seed)
             yield Trial(target, target, "40 clicks", data(target).recipe, fit)
@@ -228,7 +228,7 @@ def correction_trials(seeds):
         if target == "stare":
             start = load_model("retina").adapt(pool.images)
         else:
-            start = learnt(target, 0, load_recipe(pool.recipe), STEPS)
+            start = learnt(target, 0, load_recipe(pool.recipe))
         for seed in range(seeds):
             model = start
             for clicks in ("10 more clicks", "20 more clicks"):

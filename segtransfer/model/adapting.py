@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 from segtransfer._options import ImageChoices, LearningOptions
@@ -11,7 +12,6 @@ from segtransfer.model.label_checks.checking import with_checked_labels
 from segtransfer.model.state import ModelState
 from segtransfer.predictors.classifier.fitting import FitSettings, fit_classifier
 from segtransfer.predictors.network.student import (
-    LEAST_SHARING,
     sharing_of,
     student_for_target,
     student_with_marks,
@@ -100,11 +100,7 @@ def with_new_student(
 ) -> ModelState:
     """Return the model with a network that has just learnt, or as it was if that does worse."""
     target = model.target
-    references = [
-        reference if sharing > LEAST_SHARING else replace(reference, windows=())
-        for reference, sharing in zip(model.domains[1:], model.classifier.sharing, strict=True)
-        if sharing > 0
-    ]
+    references = list(compress(model.domains[1:], model.classifier.sharing))
     start = model.student
     if start and not sharing_of(start, model.classifier, model.domains):
         start = None

@@ -229,9 +229,10 @@ def _fit_class(
     """Fit one class against the rest, in each machine."""
     problems = [_with_references_of(problem, label) for problem in problems]
     lacks_background = any(problem.has_only(label) for problem in problems)
-    if lacks_background and not learner.unlabelled:
+    is_marked = label in problems[0].tables[0].labels
+    if lacks_background and is_marked and not learner.unlabelled:
         problems = list(map(with_assumed_background, problems, points))
-    elif lacks_background or (weight and label in problems[0].tables[0].labels):
+    elif lacks_background or (weight and is_marked):
         return fit_with_points(problems, points, label, share, (weight or 1) * learner.click_cost)
     return [
         solve(problem, label)

@@ -14,9 +14,14 @@ from segtransfer.svm.kernels import Kernel
 SAME_MICROSCOPE = 0.3
 """An ``unlikeness``. It is 0.14 and 0.18 between two stacks of EPFL and of cdeep3m, and 0.48 to 1.7
 between those sets and vnc."""
-_SKILLS = (0.25, 0.6)  # of a reference at the clicked objects, between which it gains our trust
+_REFUTED = -4.5  # the log-likelihood ratio at which a reference keeps two thirds of its weight
+_REFUTED_PER_CLICK = -0.12  # since wrong clicks count a little against even a good reference
+_DOUBTED = (0.5, 2)  # multiples of that ratio, between which it loses our trust
+_RANKS = (0.6, 0.8)  # of the clicked objects among all points, which it must reach; 0.5 is chance
 _FEWEST_OBJECTS = 3  # clicked ones; fewer would rank by luck
-_MOST_OBJECTS = 0.8  # of the image; with more, even a perfect reference ranks them as chance does
+_UNJUDGED = 0.7  # the trust in a reference of one class alone
+_ELSEWHERE = (0.2, 0.4)  # the unlikeness over which a reference comes to be another microscope's
+_ENOUGH_OBJECTS = 4  # clicks on them, until which the reference alone knows the objects
 _MARK_COUNTS = (10, 30)  # between which marks come to correct another microscope's reference
 _FIRST_POWER = 3  # of the recipe's ``elsewhere``, until they do
 _JUDGED = 300  # samples that show whether a reference's labels can be learnt
@@ -29,41 +34,54 @@ _LEAST_WIDTH = 0.2  # of their kernel; or sampling noise would tell equal domain
 def trust(
     reference: DomainSamples, target: DomainSamples, everything: Array, kernel: Kernel
 ) -> float:
-    """Return from 0 to 1 for a reference, by how it ranks the clicked objects among all points.
+    """Return from 0 to 1 for a reference. ``everything`` is a sample of the target's features.
 
-    ``everything`` is a sample of the target's features.
+    Cross-validation on twenty clicks is mostly noise. Gaussian processes with the classifier's
+    kernel stand in for it: their likelihood is exact, and not biased by how clicks were picked.
     """
     signs = np.where(reference.labels > 0, 1.0, -1.0)
     if len(np.unique(signs[:_JUDGED])) < 2:
-        return 1.0  # one class alone cannot be judged
+        return _UNJUDGED
     few = reference.samples[:_JUDGED]
     if len(few) == _JUDGED and not _is_learnable(kernel(few, few), signs[:_JUDGED]):
         return 0.0
     # Clicks on a class that the reference does not know speak neither for it nor against it.
-    objects = target.samples[(target.labels > 0) & np.isin(target.labels, reference.labels)]
-    if len(objects) < _FEWEST_OBJECTS:
+    rows = np.flatnonzero(np.isin(target.labels, reference.labels))
+    if not len(rows):
         return 1.0
     alone = CACHE.computed(  # clicks do not change it
         ("reference alone", arrays_digest(*reference), kernel.sigma),
         lambda: solve(Problem([reference._replace(labels=signs)], np.ones((1, 1)), kernel), 1),
         lambda function: function.vectors.nbytes,
     )
-    at_objects, everywhere = (alone.at(samples, kernel) for samples in (objects, everything[::8]))
-    rank = np.mean(at_objects[:, None] > everywhere)
-    # The skill is 0 by chance, and 1 at best, when objects outrank all but half of each other.
-    skill = (2 * rank - 1) / (1 - min(float(np.mean(everywhere > 0)), _MOST_OBJECTS))
-    return float(np.interp(skill, _SKILLS, (0, 1)))
+    rows = rows[:: len(rows) // _JUDGED + 1]
+    clicks, truth = target.samples[rows], np.where(target.labels[rows] > 0, 1.0, -1.0)
+    at_clicks, everywhere = (alone.at(samples, kernel) for samples in (clicks, everything[::8]))
+    return _trust_from_scores(kernel(clicks, clicks), truth, at_clicks, everywhere)
+
+
+def _trust_from_scores(gram: Array, signs: Array, at_clicks: Array, everywhere: Array) -> float:
+    related = _log_likelihood(signs - np.tanh(at_clicks), 0.2 * gram)
+    unrelated = _log_likelihood(signs + 0.5, 0.7 * gram)  # then most of the image is background
+    evidence, objects = related - unrelated, at_clicks[signs > 0]
+    trusted = np.interp(evidence / (_REFUTED + _REFUTED_PER_CLICK * len(signs)), _DOUBTED, (1, 0))
+    if len(objects) >= _FEWEST_OBJECTS and evidence < 0:
+        trusted *= np.interp(np.mean(objects[:, None] > everywhere), _RANKS, (0, 1))
+    return float(trusted)
+
+
+def _log_likelihood(residual: Array, covariance: Array) -> float:
+    covariance = covariance + _NOISE * np.eye(len(residual))
+    misfit = residual @ np.linalg.solve(covariance, residual)
+    return float(-0.5 * (misfit + np.linalg.slogdet(covariance)[1]))
 
 
 def discount(reference: Domain, target: Domain, elsewhere: float) -> float:
-    """Return the factor on the sharing of a reference that may be from another microscope.
-
-    While no mark lies on an object, that reference alone knows the objects, and so counts in full.
-    """
+    """Return the factor on the sharing of a reference that may be from another microscope."""
     labels = target.labelled.labels
-    if not labels.any() or unlikeness(target, reference) < SAME_MICROSCOPE:
-        return 1.0
-    return float(elsewhere ** np.interp(len(labels), _MARK_COUNTS, (_FIRST_POWER, 1)))
+    power = np.interp(len(labels), _MARK_COUNTS, (_FIRST_POWER, 1))
+    power *= min(np.count_nonzero(labels) / _ENOUGH_OBJECTS, 1)
+    return float(np.interp(unlikeness(target, reference), _ELSEWHERE, (1, elsewhere**power)))
 
 
 def _is_learnable(gram: Array, signs: Array) -> bool:

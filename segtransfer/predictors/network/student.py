@@ -29,7 +29,7 @@ from segtransfer.tiles.workers import map_bounded
 
 logger = logging.getLogger(__name__)
 
-LEAST_SHARING = 0.5  # below this, the clicks speak against a reference
+_LEAST_SHARING = 0.5  # below this, the clicks speak against a reference
 _AGREEMENT_IF_ALIKE = 0.75  # Dice with the filters; on its own microscope a network is the better
 """Of the masks, as Dice. An EPFL network has 0.80 on that set's other stack, and 0.41 and 0.53 on
 other microscopes'. The recipe's ``agreement`` holds there, and is set above all three."""
@@ -112,7 +112,7 @@ def student_for_target(
     least = given.recipe.network.agreement
     if source is not None and unlikeness(source, target) < SAME_MICROSCOPE:
         least = min(least, _AGREEMENT_IF_ALIKE)
-    is_trusted = sharing_of(student, classifier, domains) > LEAST_SHARING
+    is_trusted = sharing_of(student, classifier, domains) > _LEAST_SHARING
     if is_trusted and _agreement(classifier, marked.corrected, given) >= least:
         return marked
     logger.info(
