@@ -203,10 +203,12 @@ def _is_paired(images: pd.DataFrame, columns: Columns, paired: bool | None) -> b
     groups = images.groupby("unit", sort=False)["group"].nunique()
     shared = groups.index[groups > 1]
     if len(shared) and paired is None:
+        own = listed(map(repr, images["group"][images["unit"] == shared[0]].unique()))
         raise InputError(
-            "The %s %s is in more than one %s. Give %s if equal names are the same animal or "
-            "patient, or %s if each group numbers its own.",
-            *(columns.unit, shared[0], columns.by, Option("paired", True), Option("paired", False)),
+            "The %s %s is in more than one %s: %s. Correct that if it is a slip. Give %s if equal "
+            "names are the same animal or patient, or %s if each group numbers its own.",
+            *(columns.unit, shared[0], columns.by, own),
+            *(Option("paired", True), Option("paired", False)),
         )
     return bool(paired) and len(shared) > 0
 
