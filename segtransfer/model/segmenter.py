@@ -101,9 +101,11 @@ class Segmenter:
     def framing(self, region: Region, has_blanks: bool) -> Framing:
         """The margins are read off the middle column and row of the middle slice."""
         resampled, margins = self.resampled(0), []
+        if not has_blanks:
+            return Framing(is_aligned=resampled.is_aligned)
         z, y, x = (slice(at := (part.start + part.stop) // 2, at + 1) for part in region)
         for line in ((z, region[1], x), (z, y, region[2])):
-            blank = resampled.blank(line).ravel() if has_blanks else np.zeros(1, bool)
+            blank = resampled.blank(line).ravel()
             # A mask ends up to a grid point short of what is blank.
             runs = (int(np.argmin(blank)), int(np.argmin(blank[::-1])))
             margins += [run and run + math.ceil(resampled.step[2]) for run in runs]

@@ -51,7 +51,7 @@ class Tissue:
         """Mark the plain voxels of a block that starts on a whole bin, or return None for none."""
         marks = None
         for z in range(len(block)):
-            level, slope = _level_and_slope(block[z], self.bin)
+            level, slope = _level_and_slope(_bins(block[z], self.bin))
             is_quiet = slope < self.quiet  # not where it is NaN, which is blank already
             is_foreign = is_quiet & self._is_foreign(level)
             found = _windows(is_quiet, _RADIUS) | _windows(is_foreign, _FOREIGN_RADIUS)
@@ -71,7 +71,7 @@ class Tissue:
         from scipy import ndimage
 
         bins = _bins(plane, self.bin)
-        level, slope = _level_and_slope(bins, 1)
+        level, slope = _level_and_slope(bins)
         is_padding = blank_voxels(bins[None], 2, natural)
         if rows is not None:
             first, end = (row // self.bin for row in rows)
@@ -138,7 +138,7 @@ def measure_tissue(patches: Sequence[Array], bin: int) -> Tissue | None:
 
 def _structured_blocks(patch: Array, bin: int) -> Array:
     """Return the median slope, the lowest and the highest level of blocks that are not noise."""
-    level, slope = (_blocks(values, _BLOCK) for values in _level_and_slope(patch, bin))
+    level, slope = (_blocks(values, _BLOCK) for values in _level_and_slope(_bins(patch, bin)))
     if not len(level):
         return np.zeros((0, 3))
     rows = patch[::bin].astype(np.float32)
@@ -161,9 +161,9 @@ def _bins(plane: Array, bin: int) -> Array:
     return _binned(np.require(plane, requirements=["C", "W"]), bin)
 
 
-def _level_and_slope(plane: Array, bin: int) -> tuple[Array, Array]:
+def _level_and_slope(bins: Array) -> tuple[Array, Array]:
     orders = ((0, 0, 0), (0, 1, 0), (0, 0, 1))
-    level, dy, dx = gaussian_derivatives(_bins(plane, bin)[None], (0, 1.0, 1.0), orders)[:, 0]
+    level, dy, dx = gaussian_derivatives(bins[None], (0, 1.0, 1.0), orders)[:, 0]
     with np.errstate(over="ignore", invalid="ignore"):
         return level, (np.abs(dy) + np.abs(dx)) * np.float32(np.pi / 4)
 
