@@ -87,3 +87,17 @@ segtransfer.load_model("b.model").segment_to_file("a.tif", "m.tif", spacing=10)
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     mask = tifffile.imread(tmp_path / "m.tif") > 0
     assert (mask & em.truth[11]).sum() / (mask | em.truth[11]).sum() > 0.6
+
+
+@pytest.mark.parametrize("seed", [17, 18])
+def test_clicks_on_and_right_beside_a_neurite_leave_the_far_background_empty(seed):
+    random, along = np.random.default_rng(seed), np.arange(160)
+    line = np.zeros((160, 160), bool)
+    line[(80 + 40 * np.sin(along / 25)).astype(int), along] = line[20:80, 80] = True
+    distance = ndimage.distance_transform_edt(~line)
+    brightness = 255 * ndimage.gaussian_filter(random.uniform(0, 2, line.shape), 3) ** 3
+    pixels = (brightness * np.exp(-(distance**2) / 6)).clip(0, 255) + random.poisson(2, line.shape)
+    places = {1: distance <= 2, 0: (distance > 2) & (distance < 5)}
+    clicks = [(*at, n) for n, own in places.items() for at in random.choice(np.argwhere(own), 20)]
+    mask = np.asarray(train(pixels, clicks=clicks, recipe="ridges").segment(pixels)) > 0
+    assert mask[line].mean() > 0.95 and mask[distance > 10].mean() < 0.01

@@ -46,6 +46,7 @@ _OWN_PER_CLICK = 0.006  # the variance of each click's own part; later clicks li
 _MOST_OWN = 0.25  # of that variance, where the shared part's is 1
 _OWN_OF_BACKGROUND = 0.12  # more for such a click, since it marks one look-alike and not a kind
 _UNSEEN = -1.0  # the score of what resembles no mark; a fitted one would swing with every click
+_FLOOD_LEVEL = -0.2  # a typical score above this is too near the threshold to be left so
 _ABSENT = -3.0  # the score of a class that has no samples
 _OF_ALL_OBJECTS = 0.25  # the share of their score in that of each of several classes
 
@@ -155,10 +156,24 @@ def _fit_classes(
         problems = [task.problem_of([label]) for task in tasks]
         own_weight = 0.0 if is_drawn[label - 1] else weight
         by_class.append(_fit_class(problems, points, label, own_weight, learner))
+    has_only_marks = not (references or is_drawn.any() or weight or is_paper)
+    if class_count == 1 and has_only_marks and _floods(by_class[0], of_all, points):
+        # Marks on and right beside ridges say nothing of the plain background far from them.
+        problems = list(map(with_assumed_background, of_all, points))
+        return [_fit_class(problems, points, 1, 0.0, learner)]
     if class_count == 1 or is_paper or not (merged := _as_one_class(of_all, class_count)):
         return by_class
     objects = _fit_class(merged, points, 1, weight, learner)
     return [list(map(_blended, functions, objects)) for functions in by_class]
+
+
+def _floods(
+    functions: Sequence[Function], problems: Sequence[Problem], points: Sequence[Array]
+) -> bool:
+    """Return whether the machines take most of the image for objects, or nearly do."""
+    machines = zip(functions, problems, points, strict=True)
+    scores = np.mean([one.at(samples, problem.kernel) for one, problem, samples in machines], 0)
+    return bool(np.median(scores) > _FLOOD_LEVEL)
 
 
 def _rows_that_know(samples: Labelled, labels: Sequence[int]) -> Array:
