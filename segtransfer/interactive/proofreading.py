@@ -33,6 +33,7 @@ from segtransfer.io.annotations.mask_values import GivenMask
 from segtransfer.io.images.image import Image
 from segtransfer.model.model import Model, load_model
 from segtransfer.model.segmenter import segmenter_for
+from segtransfer.model.surveying import least_size
 from segtransfer.objects.mask import parse_min_size
 
 ONLY_IN_VIEW = "Only the objects in view are known. Press “Find all objects” in step 4 first."
@@ -290,7 +291,7 @@ class Proofreading(LatestWorker):
             self.objects, self.stale = None, {}
         elif asked != self._listed_for or self.objects is None:
             replay = self._replay_cache()
-            least = min_size or (found.model.least_size(self.image) if found.model else None)
+            least = min_size or (least_size(found.model, self.image) if found.model else None)
             objects = found.after(replay.after(edits), parse_min_size(least, self.image))
             if self.found is not found:
                 raise Cancelled

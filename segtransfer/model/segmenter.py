@@ -18,7 +18,7 @@ from segtransfer.io.faults import listed
 from segtransfer.io.images.image import Image
 from segtransfer.model.encoder_use import outlines_objects
 from segtransfer.model.state import ModelState
-from segtransfer.model.surveying import as_fibres, calibration_for
+from segtransfer.model.surveying import as_fibres, calibration_for, least_size
 from segtransfer.predictors.classifier.classifier import Classifier
 from segtransfer.predictors.cleanup import result_layers
 from segtransfer.predictors.foreground import foreground_of
@@ -210,7 +210,7 @@ def segmenter_for(
     }
     if model.sheath:
         metadata["sheath"] = model.sheath
-    if least := model.least_size(image):
+    if least := least_size(model, image):
         metadata["min_size"] = least
     return Segmenter(
         image,

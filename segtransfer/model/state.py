@@ -66,16 +66,6 @@ class ModelState:
         has_fibres = self.recipe.objects.measures == "fibres" and len(self.class_names) > 1
         return self.class_names[0] if has_fibres else None
 
-    def least_size(self, image: Image) -> str | None:
-        """Return the minimum size that holds unless the user gives one.
-
-        A tuned encoder leaves specks, and no mitochondrion is under about 100 nm wide.
-        """
-        has_size = set("zyx" if image.is_3d else "yx") <= set(image.spacing_nm or ())
-        if not (self.extractors.is_tuned and has_size):
-            return None
-        return "0.001um3" if image.is_3d else "0.008um2"
-
     @cached_property
     def digest(self) -> str:
         """Identifies everything that decides a probability."""

@@ -16,12 +16,13 @@ from segtransfer.predictors.fibres import FibreSurvey, as_surveyed, survey_fibre
 from segtransfer.predictors.predictor import Predictor
 from segtransfer.predictors.ringed import AXON, Ringed
 from segtransfer.predictors.tissue_survey import TissueSurvey, survey_tissue
-from segtransfer.preprocess.calibration import Calibration
+from segtransfer.preprocess.calibration import Calibration, usable_pixel_nm
 from segtransfer.preprocess.resampled import ResampledImage
 
 logger = logging.getLogger(__name__)
 
 _MOST_SURVEYED = 5  # of a domain's images
+_LEAST_SIZES = {2: 0.008, 3: 0.001}  # of a mitochondrion, in square and in cubic micrometres
 _SAME_SCALE = 1.6  # the network does as well at scales that differ by less than this factor
 
 
@@ -74,6 +75,25 @@ def calibration_for(model: ModelState, image: Image) -> Calibration:
         if is_near and fitted.polarity == found.polarity:
             return usual
     return as_surveyed(usual, found, image)
+
+
+def least_size(model: ModelState, image: Image) -> str | None:
+    """Return the minimum size that holds unless the user gives one.
+
+    A tuned encoder leaves specks, and no mitochondrion is under about 100 nm wide. Where the image
+    does not state its voxel size, the size is in voxels of the scale that the model works at.
+    """
+    working_nm = model.recipe.resolution.pixel_nm
+    if not (model.extractors.is_tuned and working_nm):
+        return None
+    dims = 3 if image.is_3d else 2
+    if set("zyx"[-dims:]) <= set(image.spacing_nm or ()):
+        return f"{_LEAST_SIZES[dims]}um{dims}"
+    calibration = calibration_for(model, image)
+    resampled = ResampledImage(image, 0, model.recipe, calibration)
+    pixel_um = (usable_pixel_nm(image, model.recipe) or working_nm / resampled.scale) / 1000
+    aspect = calibration.aspect_for(image, resampled.statistics) if image.is_3d else 1
+    return f"{math.ceil(_LEAST_SIZES[dims] / (aspect * pixel_um**dims))}vx"
 
 
 def as_fibres(predictor: Predictor, model: ModelState, image: Image) -> Predictor:

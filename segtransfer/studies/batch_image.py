@@ -205,6 +205,10 @@ class ItemSegmenter:
         else:
             record.given, making = {}, {"model": self.model.digest, "recipe": source.recipe.name}
             making["threshold"] = source.threshold
+        estimates_min_size = record.settings.estimates_min_size
+        if numbers_objects:
+            is_default = self.options.get("min_size") is None
+            estimates_min_size = is_default and str(job.objects.min_size).endswith("vx")
         record.settings = Settings(
             version=__version__ if "mask" in due else record.settings.version,
             classes=list(source.class_names),
@@ -212,6 +216,7 @@ class ItemSegmenter:
             adapted=chosen.adapts,
             choices={name: value for name, value in choices.items() if value is not None},
             objects=job.objects.given() if numbers_objects else record.settings.objects,
+            estimates_min_size=estimates_min_size,
             parting=source.parting,
             opening=dict(opening),
             within=path or within is not None,

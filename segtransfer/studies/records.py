@@ -22,6 +22,7 @@ from segtransfer.io.images.opening import open_image
 from segtransfer.io.images.stamps import files_stamp
 from segtransfer.jobs.staging import Output
 from segtransfer.measuring.kinds import WHY_EMPTY, reasons_text
+from segtransfer.model.file import BUILT_IN_IDS
 from segtransfer.tiles.source import Parting
 from segtransfer.tiles.workers import map_bounded
 
@@ -34,6 +35,13 @@ COPIED = "copied"  # in place of a hash: an earlier release's file, in a folder 
 CORRECTABLE = ("mask", "instances", "table")
 OF_MASK: tuple[str, ...] = ("foreground_fraction", "mean_uncertainty", "objects")
 OF_FIT: tuple[str, ...] = ("model_mismatch", "model_suits")
+# Nobody has checked these on the user's tissue. The built-in retina refuses what it cannot measure.
+UNTRIED_MODELS = ("mitochondria", "mitochondria-small", "myelin")
+_NO_RESULTS = (*OF_FIT, "mean_uncertainty", "unit", "dimensions", "sheath")
+_WITHHELD = (
+    "The built-in model does not suit this image. Look at its mask in report.html, and adapt the "
+    "model with clicks on it."
+)
 _MOST_REGIONS = 20  # that get columns of their own
 _MOST_HASHED_BYTES = 2**28  # of an input; a larger one is known by its size and time
 _SILENT_WAIT_SECONDS = 30  # for another batch that works on the same image
@@ -50,6 +58,9 @@ class Settings:
         The one that was applied, which for an adapted model is the image's own.
     choices, objects, opening
         The ``ModelOptions``, ``ObjectOptions`` and ``Opening`` that were given.
+    estimates_min_size
+        Whether the minimum size is the model's own, in voxels of the size that it estimated. That
+        is one rule for all images, although its number differs between them.
     within
         The file of its regions, or True for regions in an array.
     numbered, has_image
@@ -65,6 +76,7 @@ class Settings:
     adapted: bool = False
     choices: dict[str, Any] = field(default_factory=dict)
     objects: dict[str, Any] = field(default_factory=dict)
+    estimates_min_size: bool = False
     parting: Parting = "shape"
     opening: dict[str, Any] = field(default_factory=dict)
     within: str | bool = False
@@ -82,6 +94,7 @@ class Settings:
         options: dict[str, Any] = {"adapt": True} if self.adapted else {"threshold": self.threshold}
         options |= self.choices | {"channel": self.opening.get("channel")}
         options |= {"within": bool(self.within) or None} | self.objects
+        options |= {"min_size": "estimated"} if self.estimates_min_size else {}
         return {name: value for name, value in options.items() if value is not None}
 
 
@@ -210,6 +223,20 @@ class Record:
             values |= {key + ending: one for key, one in group.items() if not isinstance(one, dict)}
         notes = {"corrected": self.corrected, WHY_EMPTY: reasons_text(self.reasons)}
         return values | {key: text for key, text in notes.items() if text}
+
+    @property
+    def is_withheld(self) -> bool:
+        """Whether the tables of all images leave out its numbers, which would spoil any mean."""
+        is_untried = BUILT_IN_IDS.get(self.settings.model) in UNTRIED_MODELS
+        return is_untried and self.summary.get("model_suits") is False and not self.corrected
+
+    @property
+    def published_values(self) -> dict[str, Any]:
+        """Its ``values`` as the summary has them."""
+        if self.has_failed or not self.is_withheld:
+            return self.values
+        kept = {key: one if key in _NO_RESULTS else None for key, one in self.values.items()}
+        return kept | {WHY_EMPTY: _WITHHELD}
 
     @property
     def reasons(self) -> dict[str, str]:

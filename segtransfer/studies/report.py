@@ -14,6 +14,7 @@ import numpy as np
 from segtransfer._errors import InputError
 from segtransfer._types import Array
 from segtransfer.io.annotations.questions import shown_classes
+from segtransfer.io.faults import listed
 from segtransfer.io.outputs.display import colours_of
 from segtransfer.io.pages import write_page
 from segtransfer.io.tables import Table
@@ -23,7 +24,7 @@ from segtransfer.studies.doubts import doubts_of, in_order_of_doubt
 from segtransfer.studies.likeness import unlike_scales, unlike_settings, unsuited
 from segtransfer.studies.pictures import PICTURES
 from segtransfer.studies.records import BatchFolder, Record, Settings
-from segtransfer.studies.results import columns_of, open_objects
+from segtransfer.studies.results import COMBINED, SUMMARY, columns_of, open_objects
 from segtransfer.studies.sample_sheet import likely_groups
 from segtransfer.studies.wording import MEANINGS, measure_label, number_text, shown_factor
 
@@ -47,7 +48,13 @@ def report_warnings(records: Sequence[Record]) -> list[str]:
     unlike = [str(reason) for reason in (unlike_settings(finished), scales) if reason]
     by = likely_groups([record.sample for record in finished]) or ""
     judged = ((one.name, one.sample.get(by), one.summary.get("model_suits")) for one in finished)
-    return unlike + unsuited(judged)
+    warnings = unlike + unsuited(judged)
+    if withheld := [record.name for record in finished if record.is_withheld]:
+        warnings.append(
+            f"So that they spoil no mean, {SUMMARY} and {COMBINED} leave out the numbers of "
+            f"{listed(withheld)}. The report and each image's own table have them."
+        )
+    return warnings
 
 
 def write_report(

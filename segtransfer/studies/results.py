@@ -104,7 +104,7 @@ def edited_sample(sample: Mapping[str, str], cells: Mapping[str, str]) -> dict[s
 
 def columns_of(records: Sequence[Record]) -> tuple[list[str], list[str]]:
     """Return the user's columns and the measures, each in the order of their first use."""
-    found = dict.fromkeys([*OF_MASK, *(key for record in records for key in record.values)])
+    found = dict.fromkeys([*OF_MASK, *(key for one in records for key in one.published_values)])
     own = dict.fromkeys(key for record in records for key in record.sample if key not in found)
     return list(own), sorted(found, key=lambda key: key in _NOTES)
 
@@ -114,7 +114,7 @@ def write_summary(path: Path, records: Sequence[Record]) -> None:
     given = [_GIVEN] if any(record.given for record in records) else []
 
     def row_of(record: Record) -> list[Any]:
-        values, mask = record.values, "" if record.has_failed else record.mask
+        values, mask = record.published_values, "" if record.has_failed else record.mask
         return [
             *(record.image, record.status, mask, record.name),
             *map(record.sample.get, own),
@@ -155,7 +155,9 @@ def write_objects(path: Path, tables: Mapping[str, Path], records: Sequence[Reco
         return (f"{start},{line},{end}" for line in lines)
 
     header = csv_line(["image", *columns, "name", *own])  # the first keep their released places
-    bodies = (lines_of(record) for record in records if record.name in tables)
+    bodies = (
+        lines_of(record) for record in records if record.name in tables and not record.is_withheld
+    )
     write_lines(path, chain([header], chain.from_iterable(bodies)))
 
 

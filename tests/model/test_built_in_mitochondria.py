@@ -8,11 +8,13 @@ import pytest
 import tifffile
 from scipy import ndimage
 
-from segtransfer import cache, examples, load_model, open_image
+from segtransfer import cache, examples, load_model, open_image, run_batch
 from segtransfer.model import large_volumes
 from segtransfer.model.suitability import mismatch
 from segtransfer.model.surveying import tissue_in
 from segtransfer.predictors.classifier.classifier import Classifier
+from segtransfer.studies.likeness import unlike_settings
+from segtransfer.studies.study import open_study
 
 SPACING = "30,10,10nm"
 
@@ -63,6 +65,30 @@ def test_specks_are_not_counted_unless_they_are_asked_for(stack, tmp_path):
         return pd.read_csv(paths["table"])["volume_um3"]
 
     assert volumes("all", min_size=0).min() < 0.001 <= volumes("default").min()
+
+
+def test_specks_are_not_counted_where_the_pixel_size_is_unknown(stack, tmp_path):
+    def voxels(name, **options):
+        paths = {"output": tmp_path / f"{name}.tif", "table": tmp_path / f"{name}.csv"}
+        load_model("mitochondria").segment_to_file(
+            stack[0], axes="zyx", threshold=0.1, **paths, **options
+        )
+        return pd.read_csv(paths["table"])["voxels"]
+
+    every, kept = voxels("all", min_size=0), voxels("default")
+    least = 0.001 / (0.03 * 0.01 * 0.01)  # in these voxels, whose size it can only estimate
+    assert every.min() < least / 2 < kept.min()
+    assert {*every[every > 3 * least]} <= {*kept}
+
+
+def test_images_whose_minimum_sizes_were_estimated_are_measured_alike(stack, tmp_path):
+    for zoom in (1, 2):
+        pixels = ndimage.zoom(stack[0][3], zoom, order=1)
+        tifffile.imwrite(tmp_path / f"zoom{zoom}.tif", pixels[:176, :176])
+    run_batch("mitochondria", str(tmp_path / "*.tif"), tmp_path / "results", table=True)
+    plain, zoomed = open_study(tmp_path / "results").images
+    assert plain.settings.objects["min_size"] != zoomed.settings.objects["min_size"]
+    assert unlike_settings([plain, zoomed]) is None
 
 
 def test_it_finds_the_scale_and_polarity_and_knows_when_it_cannot_see(with_encoder, stack):

@@ -13,10 +13,9 @@ from segtransfer.studies.audit import read_study_answers
 from segtransfer.studies.comparing.design import CELL
 from segtransfer.studies.comparing.observations import LeftOut, Observations
 from segtransfer.studies.likeness import unsuited
+from segtransfer.studies.records import UNTRIED_MODELS
 
 _FRACTIONS = ("volume_fraction", "density")
-# Nobody has checked these on the user's tissue. The built-in retina refuses what it cannot measure.
-_UNTRIED = ("mitochondria", "mitochondria-small", "myelin")
 
 
 def correct_fractions(found: Observations, sources: Any) -> None:
@@ -61,7 +60,7 @@ def leave_out_biased(found: Observations) -> None:
     if unequal := next((remarks for remarks in at_visits if remarks[1:]), None):
         reason = "the masks are not equally good in all groups"
         advice = f"{unequal[1]} {or_leave_out}"
-    elif BUILT_IN_IDS.get(found.model_id) in _UNTRIED and not images["suits"].all():
+    elif BUILT_IN_IDS.get(found.model_id) in UNTRIED_MODELS and not images["suits"].all():
         reason = f"the built-in model does not suit {names}"
         advice = f"Click in these images, adapt the model, and run the batch again. {or_leave_out}"
     elif score := _unequal_score(found):

@@ -73,6 +73,8 @@ def _segmentation(observed: Observations) -> Iterator[str]:
         how = " along the rims that the network found" if settings.parting == "rims" else ""
         yield f"Touching objects were split{how}."
     if size := options.pop("min_size", None):
+        if settings.estimates_min_size:
+            size = "about 100 nm across, at the pixel size that the model estimated,"
         yield f"Objects smaller than {size} were left out of the tables."
     if options:
         yield f"Objects were measured with {with_and(f'{k} = {v}' for k, v in options.items())}."
