@@ -82,10 +82,10 @@ def segtransfer(
     context: typer.Context,
     version: bool = typer.Option(False, "--version", help="Print the version."),
 ) -> None:
-    """Adapt a microscopy segmenter to a new acquisition with a few clicks.
+    """Find, count and measure the objects in microscope images.
 
-    Train on labelled images, adapt to new ones, then segment, measure and audit them.
-    Try demo first.
+    Start with segment or batch, and one of the built-in models mitochondria, myelin and retina.
+    Correct their result with gui or adapt. Then audit the masks, and compare groups.
     """
     if version:
         print(f"segtransfer {__version__}")
@@ -111,8 +111,13 @@ def main(args: Sequence[str] | None = None) -> int:
             words, "segtransfer", standalone_mode=False, windows_expand_args=False
         )
     except typer.TyperException as error:
-        command = getattr(getattr(error, "ctx", None), "command_path", "segtransfer")
+        context: Any = getattr(error, "ctx", None)
+        command = getattr(context, "command_path", "segtransfer")
         problem = error.format_message().strip()
+        if problem.startswith("Missing argument"):  # it names the last, whichever was left out
+            arguments = (one for one in context.command.params if one.param_type_name == "argument")
+            usage = " ".join(one.metavar for one in arguments)
+            problem = f"An argument is missing, since {context.info_name} takes {usage}."
         return _refuse(f"{problem}{'' if problem[-1:] in '.?' else '.'} See '{command} --help'.")
     except InputError as error:
         return _refuse(str(error))

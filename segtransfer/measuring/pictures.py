@@ -61,9 +61,13 @@ def write_picture(
     panels = figure.subplots(1, mask.dims - 1, squeeze=False)[0]
     shown = reduced(shown, math.ceil(max(shown.shape) / _SLICE_SIDE))
     panels[0].imshow(shown, extent=(0, width, height, 0))
-    objects = counted(int(found.is_listed.sum()), "object")
+    rows, sheath = found.sums.rows, found.sheaths.label if found.sheaths else 0
+    is_object = found.is_listed & (rows["label"] != sheath)  # the pieces of a sheath are none
+    objects = counted(int(is_object.sum()), "object")
     panels[0].set_title(f"Slice {region[0].start}" if mask.dims == 3 else objects)
-    _add_numbers(panels[0], instances.read_runs(region), shape_of(region), steps)
+    runs = instances.read_runs(region)
+    is_numbered = np.isin(runs.values, rows["number"][is_object])
+    _add_numbers(panels[0], Runs(*(part[is_numbered] for part in runs)), shape_of(region), steps)
     _add_scale_bar(panels[0], width, mask.unit)
     if mask.dims == 3:
         _draw_in_3d(panels[1], mask, instances, runner)

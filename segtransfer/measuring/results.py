@@ -217,12 +217,13 @@ def _shown_totals(unit: str, dims: int, has_ridges: bool) -> dict[str, tuple[str
             "fractal_dimension": ("fractal dimension", "{:.3f}"),
         }
     extent, corrected = "volume" if dims == 3 else "area", "corrected for the border"
+    size = "{:,.0f}" if unit == "px" else "{:.3g}"
     return {
         "volume_fraction": (f"{extent} fraction", "{:.2%}"),
         "number_per_volume": (
             f"number per {unit}{dims}",
             f"{{:.3g}}, from {{unbiased_count:,.1f}} objects when {corrected}",
         ),
-        "corrected_mean_volume": (f"mean {extent}", f"{{:.3g}} {unit}{dims}, {corrected}"),
+        "corrected_mean_volume": (f"mean {extent}", f"{size} {unit}{dims}, {corrected}"),
         "mean_g_ratio": ("g-ratio", f"{{:.3f}}, {corrected}; whole fibres: {{fibres:,}}"),
     }

@@ -167,6 +167,11 @@ def read_model(path: str | os.PathLike[str]) -> ModelState:
     if path in BUILT_IN_MODELS and not Path(path).is_file():
         with as_file(files(__package__) / "built_in" / f"{path}.model") as packaged:
             return read_model(packaged)
+    if not os.path.lexists(path):
+        raise InputError(
+            f"There is no model at {path}. Check the path, or name a built-in one: "
+            f"{', '.join(BUILT_IN_MODELS)}."
+        )
     return model_in(path, Path(path))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -167,6 +168,11 @@ class Model(ModelState):
         points, names, synonym = read_points(
             clicks, scribbles, images, names, start.extractors.count
         )
+        if isinstance(clicks, str | os.PathLike) and not (len(points) or annotations):
+            raise InputError(
+                f"{clicks} has no point with a label. Fill in its column label, with 0 for "
+                "background, and save it."
+            )
         images = points.as_hints(start.with_hints(images))
         finder = ImageFinder(images, earlier_images, options)
         given = labelled_images(start, images, points, annotations, chosen, progress)

@@ -130,7 +130,7 @@ def note_choices(model: ModelState, resampled: ResampledImage) -> None:
     if classifier.sharing:
         low, high = min(classifier.sharing), max(classifier.sharing)
         choices.append(f"sharing {high:.2g}" if low == high else f"sharing {low:.2g} to {high:.2g}")
-    logger.info("Chose %s. To change one, give the option of that name.", ", ".join(choices))
+    logger.info("Chose %s. To change one, give adapt the option of that name.", ", ".join(choices))
     note_assumptions(model, resampled.image)
     student = model.student
     has_network = student and student.in_use and student.images != target.images  # a reference's
@@ -153,9 +153,11 @@ def note_assumptions(model: ModelState, image: Image) -> None:
     """Log what stands in for a voxel size or a channel that was not given."""
     recipe, title = model.recipe, image.name or "The image"
     resampled = ResampledImage(image, 0, recipe, calibration_for(model, image))
+    # A fundus photograph hardly ever has a pixel size, and its round field gives the scale.
+    is_fundus = recipe.objects.needs_vessels and resampled.statistics.field_of_view
     if finds_fibres(model):
         note_fibres(model, resampled, title)
-    elif usable_pixel_nm(image, recipe) is None:
+    elif usable_pixel_nm(image, recipe) is None and not is_fundus:
         if recipe.resolution.pixel_nm:
             assumed = f"pixels of {recipe.resolution.pixel_nm / resampled.scale:.3g} nm"
         else:

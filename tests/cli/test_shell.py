@@ -32,6 +32,8 @@ MISTAKES = {
     "segment em.model new.tif -o ref.tif": "--overwrite",
     "segment em.model gone.tif -o m.tif": "gone.tif",
     "segment new.tif em.model -o m.tif": "model",
+    "segment mitochondrion new.tif -o m.tif": "mitochondria, myelin, retina",
+    "segment new.tif -o m.tif": "takes MODEL IMAGE",
     "train -o a.model": "IMAGE",
     "train ref.tif --recipe ridges -o a.model": "--labels",
     "train ref.tif --labels ref_labels.tif -o a.model": "--recipe",
@@ -71,6 +73,12 @@ def test_a_mistake_is_one_line_and_changes_nothing(run, command, hint):
     assert (result.out, len(result.err.splitlines())) == ("", 1)
     assert hint in result.err
     assert contents() == before
+
+
+def test_suggested_points_that_were_never_answered_make_no_model(run):
+    run("suggest lines.model new.png -o points.csv")
+    refused = run("adapt lines.model new.png --clicks points.csv -o a.model", code=2)
+    assert "no point with a label" in refused.err and not Path("a.model").exists()
 
 
 def test_help_and_version(run):

@@ -94,6 +94,20 @@ def test_g_ratios_come_unasked_from_segment_and_from_its_mask():
     assert measure("mask.tif").totals["mean_g_ratio"] == found.totals["mean_g_ratio"]
 
 
+def test_a_picture_counts_and_numbers_the_axons_and_not_the_myelin(monkeypatch):
+    figures = []
+    monkeypatch.setattr(
+        "matplotlib.figure.Figure.savefig",
+        lambda one, path, **_: (figures.append(one), path.touch()),
+    )
+    found = measure(nerve()[1], classes="myelin,axon", sheath="myelin", picture="fibres.png").table
+    panel = figures[0].axes[0]
+    assert panel.get_title() == "25 objects"
+    assert {int(text.get_text()) for text in panel.texts} == {
+        *found["id"][found["class"] == "axon"]
+    }
+
+
 def test_a_slanted_fibre_in_a_stack_has_its_true_diameter():
     pixels, _ = nerve()
     upright = myelin().segment_to_file(pixels, "upright.tif", table="upright.csv", spacing="0.1um")
@@ -111,10 +125,14 @@ def test_a_batch_marks_an_image_that_is_no_nerve_and_compare_refuses_it(caplog):
         tifffile.imwrite(f"{name}.tif", nerve(zoom)[0])
     tifffile.imwrite("vessels.tif", examples.vessels("reference")[0])
     sheet = pd.DataFrame({"image": [*"abc", "vessels"], "animal": [*"1234"], "group": [*"xxyy"]})
-    run_batch("myelin", "*.tif", "results", samples=sheet, spacing="50nm")
+    run_batch("myelin", "*.tif", "results", samples=sheet, spacing="50nm", table=True)
     summary = pd.read_csv("results/summary.csv")
     assert summary["model_suits"].tolist() == [True, True, True, False]
-    assert "does not suit" in caplog.text
+    assert "does not suit" in caplog.text and "leave out the numbers of vessels" in caplog.text
+    for column in ("objects", "foreground_fraction", "volume_fraction_axon", "mean_g_ratio"):
+        assert summary[column].isna().tolist() == [False, False, False, True]
+    assert "does not suit this image" in summary["why_empty"][3]
+    assert set(pd.read_csv("results/objects.csv")["name"]) == {*"abc"}
     for source in ("results", summary):
         with pytest.raises(InputError, match="built-in model does not suit vessels"):
             compare(source, measures=["volume_fraction_axon"])

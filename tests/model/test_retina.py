@@ -44,6 +44,14 @@ def dice(one, other):
     return 2 * (one & other).sum() / (one.sum() + other.sum())
 
 
+def test_a_photograph_needs_no_pixel_size_and_no_note_asks_for_one(caplog):
+    with caplog.at_level("INFO", "segtransfer"):
+        load_model("retina").segment(saved(eye()))
+        assert "pixel size" not in caplog.text
+        load_model("retina").segment(vessels("target")[0])
+        assert "gives no pixel size" in caplog.text
+
+
 def on_a_slide(photograph):
     scan = np.full((1300, 1700, 3), 3.0)
     scan[250:1100, 100:1650] = (26, 22, 20)
