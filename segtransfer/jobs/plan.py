@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 
 from segtransfer._cache import computing_afresh
 from segtransfer._grid import TileGrid, bounding_box, intersect, relative, shape_of, shifted, whole
-from segtransfer._types import Region
+from segtransfer._types import Array, Region
 from segtransfer.io.annotations.labels import Regions
 from segtransfer.tiles.source import (
     BLANK,
@@ -29,6 +29,7 @@ from segtransfer.tiles.workers import Runner, single_threaded_blas
 logger = logging.getLogger(__name__)
 
 _TILES_AHEAD = 2
+_LONGEST_DESCENT = 6  # tiles; a job that is stopped waits for them
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,32 @@ def compute_missing_tiles(
     reused = len(plan) - int(missing.sum())
     if reused:
         logger.info("Resuming: %d of %d tiles are already done.", reused, len(plan))
-    compute = partial(_compute_and_save, source, plan, stores)
-    indices = map(int, np.flatnonzero(missing))
-    for notes in runner.map("Segmenting", compute, indices, len(plan) - reused):
-        totals.update(notes)
+    tasks = _tasks(source, plan, missing, runner.parallel_tiles())
+    compute = partial(_compute_task, source, plan, stores)
+    for task in runner.map("Segmenting", compute, tasks, len(plan) - reused, weight=len):
+        for notes in task:
+            totals.update(notes)
     return totals, reused
+
+
+def _tasks(source: TileSource, plan: TilePlan, missing: Array, workers: int) -> Iterator[list[int]]:
+    """Yield the missing tiles one by one, or in descents along z that the workers share evenly."""
+    if source.descending(0) is None:
+        yield from ([int(index)] for index in np.flatnonzero(missing))
+        return
+    layers = len(plan.grid.spans(plan.roi)[0])
+    for columns in np.arange(len(plan)).reshape(plan.frames, layers, -1):
+        if tiles := len(order := columns.T[missing[columns.T]]):
+            count = min(workers * math.ceil(tiles / workers / _LONGEST_DESCENT), tiles)
+            starts = np.arange(1, count) * tiles // count  # the last is long, as it may end thin
+            yield from (task.tolist() for task in np.split(order, starts))
+
+
+def _compute_task(
+    source: TileSource, plan: TilePlan, stores: dict[str, TileStore], task: list[int]
+) -> list[dict[str, float]]:
+    source = source.descending(plan[task[0]][0]) or source
+    return [_compute_and_save(source, plan, stores, index) for index in task]
 
 
 def blank_note(frame: int) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,7 +21,9 @@ from segtransfer.model.state import ModelState
 from segtransfer.model.surveying import as_fibres, calibration_for, least_size
 from segtransfer.predictors.classifier.classifier import Classifier
 from segtransfer.predictors.cleanup import result_layers
+from segtransfer.predictors.descent import Descent
 from segtransfer.predictors.foreground import foreground_of
+from segtransfer.predictors.network.inference import UNet
 from segtransfer.predictors.predictor import Predictor, Scored
 from segtransfer.predictors.vessel_edges import EDGE_BYTES, edge_log_odds
 from segtransfer.preprocess.calibration import Calibration
@@ -51,6 +53,7 @@ class Segmenter:
     identity: str
     metadata: Mapping[str, Any]
     _frames: dict[int, ResampledImage] = field(default_factory=dict)
+    _descent: Descent | None = None
 
     @property
     def layers(self) -> dict[str, Layer]:
@@ -133,6 +136,17 @@ class Segmenter:
             points = tuple(along.source for along in resampled.taps_to(region))
             resampled.prefetch(points, self.predictor.halo(resampled))
 
+    def descending(self, frame: int) -> "Segmenter | None":
+        """Only the network's tiles are so quick that several in a row can be waited for.
+
+        Chunks that are wider than a tile, or on a server, are cached for the tiles beside it.
+        """
+        image, is_quick = self.image, isinstance(self.predictor.operator, UNet)
+        is_wide = image.chunks and np.greater(image.chunks, self.tile_shape)[1:].any()
+        if not (is_quick and image.is_3d) or is_wide or image.stored.address is not None:
+            return None
+        return replace(self, _descent=Descent(self.predictor, self.resampled(frame)))
+
     def compute(
         self, frame: int, region: Region, scored: Scored | None = None, flat: bool = False
     ) -> dict[str, Any]:
@@ -140,7 +154,7 @@ class Segmenter:
         resampled, shape, classes = self.resampled(frame), shape_of(region), len(self.class_names)
         taps = resampled.taps_to(region)
         points = tuple(along.source for along in taps)
-        with_rims = RIMS in self.layers
+        with_rims, scored = RIMS in self.layers, scored or self._descent
         odds, near_blanks = self.predictor.log_odds(resampled, points, scored, flat, with_rims)
         if self.predictor.redraws(resampled):
             odds = np.array([resample(one, taps) for one in odds]) + edge_log_odds(

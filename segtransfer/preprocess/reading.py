@@ -22,25 +22,33 @@ _VOXELS_PER_READ = 2**23
 
 
 class SlabReader:
-    """Gives the grey values of regions that have one plane, and follow each other up to ``end``."""
+    """Gives the grey values of regions that follow each other along z, up to ``end``.
+
+    While they have one plane, each layer of chunks is decoded once. They must not be changed.
+    """
 
     def __init__(self, image: Image, frame: int, channel: int | None, end: int) -> None:
         self._image, self._frame, self._channel, self._end = image, frame, channel, end
-        self._slices: dict[int, Array] = {}
+        self._held: Region = (slice(0, 0),)
+        self._slab: Array = np.zeros(0)
 
     def read(self, region: Region) -> Array:
-        image, (wanted, *plane) = self._image, region
-        depth = image.chunks[0] if image.chunks else 1
-        if depth == 1 or (wanted.stop >= self._end and not self._slices):
+        image, (wanted, *plane), z = self._image, region, region[0].start
+        depth, parts = image.chunks[0] if image.chunks else 1, list[Array]()
+        if depth == 1:
             return self._read(region)
         slice_bytes = math.prod(shape_of(region)[1:]) * image.stored_channels * image.dtype.itemsize
-        for z in range(wanted.start, wanted.stop):
-            if z not in self._slices:  # copies let go of the slab that they were views of
-                self._slices = {at: self._slices[at].copy() for at in range(wanted.start, z)}
-                ahead = min(z - z % depth + depth, z + _MOST_BYTES_AHEAD // slice_bytes, self._end)
-                stop = max(ahead, min(wanted.stop, z - z % depth + depth))
-                self._slices.update(enumerate(self._read((slice(z, stop), *plane)), z))
-        return np.stack([self._slices[z] for z in range(wanted.start, wanted.stop)])
+        while z < wanted.stop:
+            slices, *held = self._held
+            if held != plane or not slices.start <= z < slices.stop:
+                parts, self._slab = [part.copy() for part in parts], np.zeros(0)  # frees the slab
+                ahead = min(z + _MOST_BYTES_AHEAD // slice_bytes, self._end)
+                slices = slice(z, min(z - z % depth + depth, max(ahead, wanted.stop)))
+                self._held = (slices, *plane)
+                self._slab = self._read(self._held)
+            parts.append(self._slab[z - slices.start : wanted.stop - slices.start])
+            z = slices.stop
+        return np.concatenate(parts) if parts[1:] else parts[0]
 
     def _read(self, region: Region) -> Array:
         return grey_values(self._image.read(region, self._frame), self._channel)

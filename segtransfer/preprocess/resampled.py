@@ -129,6 +129,7 @@ class ResampledImage:
             for length, step in zip(image.spatial_shape, self.step, strict=True)
         )
         self._held: Pixels | None = None
+        self._slabs: SlabReader | None = None
         self.channels, self._further = recipe.intensity.channels, list[ResampledImage]()
         others = [number for number in range(image.channels) if number != statistics.channel]
         for number in others[: self.channels - 1] if image.channels > 1 else ():
@@ -143,6 +144,12 @@ class ResampledImage:
         """Return the same frame on a grid whose steps are so many times as long."""
         recipe, calibration, own = self._made_from
         return ResampledImage(self.image, self.frame, recipe, calibration, own * zoom)
+
+    def reading_on(self) -> "ResampledImage":
+        """Return a copy for one thread, which keeps the rest of each chunk for the next region."""
+        kept = copy.copy(self)
+        kept._slabs = self._reader(self._level, self._level.spatial_shape[0])  # noqa: SLF001
+        return kept
 
     @property
     def is_aligned(self) -> bool:
@@ -385,7 +392,7 @@ class ResampledImage:
         # Wide types may sit far from 0, where float32 sums would lose the detail.
         offset = float(np.float32(statistics.centre)) if self.image.dtype.itemsize > 2 else 0.0
         limits = [limit - offset for limit in statistics.limits]
-        reader = self._reader(self._level, self._taps(0, region[0]).source.stop)
+        reader = self._slabs or self._reader(self._level, self._taps(0, region[0]).source.stop)
         for first in range(0, len(block), slices):
             start, here = region[0].start + first, slice(first, first + slices)
             z = self._taps(0, slice(start, min(start + slices, region[0].stop)))

@@ -92,6 +92,9 @@ class MaskSource:
     def prefetch(self, frame: int, region: Region) -> None:
         self.mask.image.prefetch(region, min(frame, self.mask.image.frames - 1))
 
+    def descending(self, frame: int) -> None:
+        return None
+
     def compute(self, frame: int, region: Region) -> Mapping[str, Array]:
         return {"mask": self.mask.classes(region, frame)}
 

@@ -102,6 +102,12 @@ class TileSource(Protocol):
     def prefetch(self, frame: int, region: Region) -> None:
         """Start to fetch the pixels for a tile that will soon be computed."""
 
+    def descending(self, frame: int) -> TileSource | None:
+        """Return a copy for one thread, which keeps what each tile shares with the next along z.
+
+        None means that tiles are better computed side by side.
+        """
+
     def compute(self, frame: int, region: Region) -> Mapping[str, Any]:
         """Return each layer on a tile or a part of one, as (z, y, x) or with channels (c, z, y, x).
 

@@ -129,14 +129,21 @@ class Runner:
         self._running.close()
 
     def map(
-        self, stage: str, function: Callable[[Item], Result], items: Iterable[Item], total: int
+        self,
+        stage: str,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        total: int,
+        weight: Callable[[Result], int] = lambda _: 1,
     ) -> Iterator[Result]:
-        """Yield ``function(item)`` in order, with only a few items submitted at a time."""
-        self.report(stage, 0, total)
-        results = self._running.enter_context(closing(self.results(function, items)))
-        for done, result in enumerate(results, 1):
+        """Yield ``function(item)`` in order, with only a few items submitted at a time.
+
+        ``weight`` says how much of the ``total`` a result stands for.
+        """
+        self.report(stage, done := 0, total)
+        for result in self._running.enter_context(closing(self.results(function, items))):
             yield result
-            self.report(stage, done, total)
+            self.report(stage, done := done + weight(result), total)
 
     def report(self, stage: str, done: int, total: int) -> None:
         """Pass on a progress report, which is the caller's chance to cancel."""

@@ -59,6 +59,9 @@ class Smoother:
     def prefetch(self, frame, region):
         self.image.prefetch(region, frame)
 
+    def descending(self, frame):
+        return None
+
     def compute(self, frame, region):
         is_stalling = tuple(part.start for part in region) == self.stall_at
         if is_stalling and not Path(f"{self.log}.stalled").exists():
