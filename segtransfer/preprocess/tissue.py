@@ -50,16 +50,11 @@ class Tissue:
 
     def plain(self, block: Array) -> Array | None:
         """Mark the plain voxels of a block that starts on a whole bin, or return None for none."""
-        marks = None
-        for z in range(len(block)):
-            level, slope = _level_and_slope(binned(block[z], self.bin))
-            is_quiet = slope < self.quiet  # not where it is NaN, which is blank already
-            is_foreign = is_quiet & self._is_foreign(level)
-            found = _windows(is_quiet, _RADIUS) | _windows(is_foreign, _FOREIGN_RADIUS)
-            if found.any():
-                marks = np.zeros(block.shape, bool) if marks is None else marks
-                marks[z] = self.enlarged(found, block.shape[1:])
-        return marks
+        level, slope = _level_and_slope(binned(block, self.bin))
+        is_quiet = slope < self.quiet  # not where it is NaN, which is blank already
+        is_foreign = is_quiet & self._is_foreign(level)
+        found = _windows(is_quiet, _RADIUS) | _windows(is_foreign, _FOREIGN_RADIUS)
+        return self.enlarged(found, block.shape[1:]) if found.any() else None
 
     def surroundings(
         self, plane: Array, natural: Sequence[float], rows: tuple[int, int] | None = None
@@ -103,8 +98,9 @@ class Tissue:
         return dilate(is_outside[None], (0, _BLUR - 1, _BLUR - 1))[0] > 0
 
     def enlarged(self, bins: Array, shape: Sequence[int]) -> Array:
-        """Return the pixels of a plane of bins."""
-        return bins.repeat(self.bin, axis=0).repeat(self.bin, axis=1)[: shape[0], : shape[1]]
+        """Return the pixels of (..., y, x) bins."""
+        pixels = bins.repeat(self.bin, axis=-2).repeat(self.bin, axis=-1)
+        return pixels[..., : shape[0], : shape[1]]
 
     def _is_foreign(self, level: Array) -> Array:
         return (level < self.levels[0]) | (level > self.levels[1])
@@ -155,55 +151,59 @@ def _blocks(plane: Array, side: int) -> Array:
     return blocks.transpose(0, 2, 1, 3).reshape(-1, side * side)
 
 
-def binned(plane: Array, bin: int) -> Array:
-    """Return the float32 means of a (y, x) plane's bins."""
-    return _bin_means(as_compiled(plane), bin)
+def binned(planes: Array, bin: int) -> Array:
+    """Return the float32 means of the bins of (..., y, x) planes."""
+    means = _bin_means(as_compiled(planes.reshape(-1, *planes.shape[-2:])), bin)
+    return means.reshape(planes.shape[:-2] + means.shape[1:])
 
 
 def _level_and_slope(bins: Array) -> tuple[Array, Array]:
     orders = ((0, 0, 0), (0, 1, 0), (0, 0, 1))
-    level, dy, dx = gaussian_derivatives(bins[None], (0, 1.0, 1.0), orders)[:, 0]
+    block = bins.reshape(-1, *bins.shape[-2:])
+    level, dy, dx = gaussian_derivatives(block, (0, 1.0, 1.0), orders).reshape(3, *bins.shape)
     with np.errstate(over="ignore", invalid="ignore"):
         return level, (np.abs(dy) + np.abs(dx)) * np.float32(np.pi / 4)
 
 
 def _windows(allowed: Array, radius: int) -> Array:
     """Return the windows that are allowed throughout, widened by what smoothing took off them."""
+    windows, reach = np.zeros(allowed.shape, bool), radius + _BLUR - 1
     # Any window holds one of these blocks, even one that the border cuts. Most slices have none.
-    if not _has_full_block(allowed, (radius + 1) // 2):
-        return np.zeros(allowed.shape, bool)
-    centres = erode(allowed[None], (0, radius, radius))
-    return dilate(centres, (0, radius + _BLUR - 1, radius + _BLUR - 1))[0] > 0
+    if (slices := _with_full_block(allowed, (radius + 1) // 2)).any():
+        centres = erode(allowed[slices], (0, radius, radius))
+        windows[slices] = dilate(centres, (0, reach, reach)) > 0
+    return windows
 
 
 @jit()
-def _has_full_block(allowed: Array, side: int) -> bool:
-    height, width = allowed.shape
-    for top in range(0, max(height - side, 0) + 1, side):
-        for left in range(0, max(width - side, 0) + 1, side):
-            is_full, y = True, top
-            while is_full and y < min(top + side, height):
-                for x in range(left, min(left + side, width)):
-                    is_full &= allowed[y, x]
-                y += 1
-            if is_full:
-                return True
-    return False
+def _with_full_block(allowed: Array, side: int) -> Array:
+    depth, height, width = allowed.shape
+    found = np.zeros(depth, np.bool_)
+    for z in range(depth):
+        for top in range(0, max(height - side, 0) + 1, side):
+            for left in range(0, max(width - side, 0) + 1, side):
+                is_full, y = not found[z], top
+                while is_full and y < min(top + side, height):
+                    for x in range(left, min(left + side, width)):
+                        is_full &= allowed[z, y, x]
+                    y += 1
+                found[z] |= is_full
+    return found
 
 
 @jit()
-def _bin_means(plane: Array, bin: int) -> Array:
-    height, width = plane.shape
-    out = np.empty(((height + bin - 1) // bin, (width + bin - 1) // bin), np.float32)
+def _bin_means(block: Array, bin: int) -> Array:
+    depth, height, width = block.shape
+    out = np.empty((depth, (height + bin - 1) // bin, (width + bin - 1) // bin), np.float32)
     line = np.empty(width, np.float32)
-    for y in range(len(out)):
+    for z, y in np.ndindex(out.shape[:2]):
         line[:] = 0
         rows = min(bin, height - y * bin)
         for row in range(y * bin, y * bin + rows):
-            values = plane[row]
+            values = block[z, row]
             for x in range(width):
                 line[x] += np.float32(values[x])
-        means, filled = out[y], width // bin
+        means, filled = out[z, y], width // bin
         means[:] = 0
         for column in range(bin):  # many short sums side by side, since each waits for itself
             for x in range(filled + (column < width % bin)):

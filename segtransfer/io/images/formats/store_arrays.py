@@ -8,7 +8,7 @@ import re
 import threading
 from collections import deque
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from math import prod
 from pathlib import Path
@@ -32,7 +32,6 @@ _BYTES_AT_ONCE = 2**22
 _MOST_PROBED = 2048
 _CHUNK_NAME = re.compile(r"[-\d_]+|\w+\.shard")  # in N5 and precomputed
 _PACKINGS = (".gz", ".br", ".zstd")
-_of_thread = threading.local()
 
 
 def open_arrays(places: list[tuple[Address, dict[str, Any]]]) -> list[LazyArray]:
@@ -180,21 +179,26 @@ class ZarrArray(ChunkFiles, PiecewiseArray):
         return values
 
     def _opened(self) -> Any:
-        if not hasattr(_of_thread, "context"):
-            one = {"limit": 1}  # our own threads already run tiles side by side
-            _of_thread.context = tensorstore.Context(
-                {
-                    "data_copy_concurrency": one,
-                    "file_io_concurrency": one,
-                    "file_io_sync": False,
-                    "file_io_locking": {"mode": "none"},
-                }
-            )
-        spec = {
-            "driver": "zarr3" if self.array.metadata.zarr_format == 3 else "zarr",
-            "kvstore": {"driver": "file", "path": f"{self.path.resolve().as_posix()}/"},
-        }
-        return tensorstore.open(spec, open=True, context=_of_thread.context).result()
+        return _of_thread(
+            threading.get_ident(), self.token, self.path, self.array.metadata.zarr_format
+        )
+
+
+@lru_cache(maxsize=1024)
+def _of_thread(thread: int, opening: str, folder: Path, version: int) -> Any:
+    """Each of our threads gets one of TensorStore's, since they already run tiles side by side."""
+    one = {"limit": 1}
+    spec = {
+        "driver": "zarr3" if version == 3 else "zarr",
+        "kvstore": {"driver": "file", "path": f"{folder.resolve().as_posix()}/"},
+        "context": {
+            "data_copy_concurrency": one,
+            "file_io_concurrency": one,
+            "file_io_sync": False,
+            "file_io_locking": {"mode": "none"},
+        },
+    }
+    return tensorstore.open(spec, open=True).result()
 
 
 def packing_of(address: Address, scale: dict[str, Any]) -> str | None:
