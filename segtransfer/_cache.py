@@ -67,6 +67,13 @@ class BoundedCache:
             self.put(key, value, size(value))
         return value
 
+    def entries(self, *beginnings: tuple[Hashable, ...]) -> dict[Hashable, tuple[Any, int]]:
+        """Return the value and the size for each key that begins in one of these ways."""
+        with self._lock:
+            keys = [key for key in self._entries if isinstance(key, tuple)]
+            found = (key for key in keys if any(key[: len(b)] == b for b in beginnings))
+            return {key: self._entries[key] for key in found}
+
     def clear(self) -> None:
         with self._lock:
             self._entries.clear()

@@ -17,6 +17,7 @@ from segtransfer._options import (
     ImageChoices,
     LearningOptions,
     ModelOptions,
+    Resources,
     picked,
     with_keywords,
 )
@@ -39,6 +40,7 @@ from segtransfer.model.adapting import (
     with_new_student,
 )
 from segtransfer.model.class_matching import check_synonym, with_reference_class_first
+from segtransfer.model.cluster_survey import survey_on_cluster
 from segtransfer.model.combining import combined_domains, combined_names
 from segtransfer.model.earlier_windows import (
     ImageFinder,
@@ -432,6 +434,8 @@ class Model(ModelState):
         opened = open_for_job(image, output, options, dry_run)
         if chosen.adapts:
             model = self.adapt(opened, seed=chosen.seed, progress=progress, **chosen.calibration)
+        if not dry_run:
+            survey_on_cluster(model, opened, Resources.of(options), output, progress)
         used, source = _whole_segmenter(
             model, opened, layers_for(options), chosen.threshold, progress
         )

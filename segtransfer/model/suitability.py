@@ -7,9 +7,11 @@ that. The filters' responses do: their means move apart in ways that the tissue 
 import itertools
 import logging
 import math
+from functools import partial
 
 import numpy as np
 
+from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
 from segtransfer._grid import block_around, whole
 from segtransfer._types import Array
@@ -27,6 +29,7 @@ from segtransfer.tiles.workers import single_threaded_blas
 
 logger = logging.getLogger(__name__)
 
+MISMATCH = "mismatch"  # its kind in the cache
 _PATCHES = 8
 _MOST_TRIED = 200
 _PATCH_SIDE = 96  # grid points
@@ -63,6 +66,11 @@ def mismatch(model: ModelState, image: Image) -> float | None:
     # Only the user's own labels can vouch for an image that a tuned encoder is unsure of.
     if tissue and (tissue.mismatch <= 1 or len(labelled) == 1):
         return tissue.mismatch
+    key = (MISMATCH, image.identity, model.digest)
+    return CACHE.computed(key, partial(_by_filters, model, image, domains), lambda _: 0)
+
+
+def _by_filters(model: ModelState, image: Image, domains: list[Domain]) -> float | None:
     calibration, filters = model.target.calibration, Extractors(model.extractors.parts[:1])
     resampled = ResampledImage(image, 0, model.recipe, calibration)
     count = _PATCHES_OF_LINES if resampled.normalisation.by_lines else _PATCHES

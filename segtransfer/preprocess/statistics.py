@@ -17,6 +17,7 @@ from segtransfer.preprocess.shading import Greys, greys_if_uneven, measure_shadi
 from segtransfer.preprocess.slices import measure_aspect, measure_jump, slice_pairs
 from segtransfer.preprocess.tissue import Tissue
 
+STATISTICS = "image statistics"  # their kind in the cache
 _HOT = 1e-4  # the share of the pixels at either end of the range that may be hot or dead
 _WIDEST_LINE = 0.0125  # of a field of view's diameter, as a sigma; lesions and shadows are wider
 
@@ -66,7 +67,7 @@ def image_statistics(
     """Measure one frame. Without ``field_of_view``, only what is constant or NaN is left out."""
     rules = rules._replace(finds_tissue=rules.finds_tissue and field_of_view)
     options = (frame, rules, channel, field_of_view and rules.by_lines)
-    key = ("image statistics", image.identity, *options)
+    key = (STATISTICS, image.identity, *options)
     found: ImageStatistics | None = CACHE.get(key)
     is_lost = found is not None and not found.places and found.left_out == 1
     if found is None or (is_lost and image.hints and rules.finds_content):

@@ -2,7 +2,6 @@
 
 import io
 import pickle
-from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -22,7 +21,7 @@ class _NotingImages(cloudpickle.Pickler):
     def reducer_override(self, one: Any) -> Any:
         if isinstance(one, Image) and one.path is not None and one.stored.address is None:
             self.images.append(one)
-            _ = one.identity  # it is kept, and so travels with the image
+            one.glimpse()  # it is kept, and so travels with the image
         return super().reducer_override(one)
 
 
@@ -40,9 +39,8 @@ def unpickled_if_same_inputs(pickled: bytes) -> Any:
     function, images = unpickler.load(), unpickler.load()
     for image in images:
         here = Image(image.stored, path=image.path, name=image.name, channel=image.channel)
-        # Each stage of a job asks again, and a fingerprint may decode a gigavoxel.
-        key = ("identity", image.identity, here.stamp())
-        if CACHE.computed(key, partial(getattr, here, "identity"), len) != image.identity:
+        key = ("glimpse", image.glimpse(), here.first_stamp())  # each stage of a job asks again
+        if CACHE.computed(key, here.glimpse, len) != image.glimpse():
             raise InputError(
                 f"A worker of the cluster finds another file at {image.path} than this computer "
                 "does, or the file has changed. Keep the input on storage that every worker sees "

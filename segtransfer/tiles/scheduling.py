@@ -3,26 +3,24 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from segtransfer._options import Resources
-from segtransfer._types import Progress
+from segtransfer._types import PathLike, Progress
 from segtransfer.tiles.budget import within_memory
 from segtransfer.tiles.workers import Runner
 
 
 @contextmanager
 def open_runner(
-    resources: Resources, place: Path, tile_bytes: int, progress: Progress, held: int = 0
+    resources: Resources, place: PathLike, tile_bytes: int, progress: Progress, held: int = 0
 ) -> Iterator[Runner]:
     """Give a runner for the job that writes to ``place``.
 
     ``tile_bytes`` is the memory of one tile, and ``held`` that of the input's own cache.
     """
     with ExitStack() as stack:
-        scheduler = resources.scheduler or _current_client()
-        if scheduler is None:
+        if (scheduler := scheduler_of(resources)) is None:
             runner = Runner(
                 stack.enter_context(within_memory(resources, tile_bytes, held)), progress
             )
@@ -33,6 +31,11 @@ def open_runner(
                 scheduler = stack.enter_context(connect(scheduler))
             runner = ClusterRunner(scheduler, resources, place, tile_bytes, progress, held)
         yield stack.enter_context(runner)
+
+
+def scheduler_of(resources: Resources) -> Any:
+    """Return the address or the client of the cluster that is to do the work, or None."""
+    return resources.scheduler or _current_client()
 
 
 def _current_client() -> Any:

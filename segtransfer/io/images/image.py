@@ -2,10 +2,10 @@
 
 import copy
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,17 @@ NO_CHUNKS = (
     "%s has metadata, but no chunk of pixels can be found in it. If it is unfinished or only "
     "partly copied, complete it; if its chunks were renamed or packed, export it again."
 )
+_GLIMPSED = 17  # one in so many of the sample's regions, of which a wide plane has 16
+
+
+def _once(compute: Callable[["Image"], str]) -> Callable[["Image"], str]:
+    @wraps(compute)
+    def kept(image: "Image") -> str:
+        if compute.__name__ not in image.known:
+            image.known[compute.__name__] = compute(image)
+        return image.known[compute.__name__]
+
+    return kept
 
 
 class Image:
@@ -43,6 +54,8 @@ class Image:
         The channel that the user picked, or None.
     hints
         Frames and regions in which the user has shown interest, and that likely hold content.
+    known
+        What has been computed to recognise it. Its hinted copies share this.
 
     Examples
     --------
@@ -70,6 +83,7 @@ class Image:
         # Our own outputs leave out empty chunks, and so may rightly have none.
         self.may_lack_chunks = stored.provenance is not None
         self.hints: tuple[tuple[int, Region], ...] = ()
+        self.known: dict[str, str] = {}
         self.spacing_nm: dict[str, float] | None = None
         self.aspect: tuple[float, ...] | None = None
         if stored.geometry.sizes:
@@ -159,7 +173,6 @@ class Image:
 
     def with_hints(self, hints: Iterable[tuple[int, Region]]) -> "Image":
         """Return the same image with further hints."""
-        _ = self.identity  # so that copies share it
         hinted = copy.copy(self)
         hinted.hints = (*self.hints, *hints)
         return hinted
@@ -203,19 +216,36 @@ class Image:
         stamp = None if self._callers_array is None else array_stamp(self._callers_array)
         return stamp or self.stored.array.token  # without a stamp, only this opening matches
 
+    @_once
+    def first_stamp(self) -> str:
+        """Return the stamp as it was when this was first asked."""
+        return self.stamp()
+
     @cached_property
     def identity(self) -> str:
         """The key of everything computed from the image: its pixels, and how they are read."""
+        self.glimpse()  # so that it is of the same moment
         reading = (self.name, self.axes, self.spacing_nm, self.aspect, self.channel, self.is_rgb)
-        text = ascii((self.stamp(), self.fingerprint(), reading))
+        text = ascii((self.first_stamp(), self.fingerprint(), reading))
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
+    @_once
+    def glimpse(self) -> str:
+        """Tell this file from another one of its name, at a fraction of the fingerprint's cost."""
+        places = sample_regions(self.spatial_shape, self.frames)
+        some = places[len(places) // 2 % _GLIMPSED :: _GLIMPSED] if self.path else []
+        return self.first_stamp() + self._digest(some)
+
+    @_once
     def fingerprint(self) -> str:
         """Recognise a picture in any container or type, as models and saved clicks must.
 
         It reads a bounded sample and so misses small changes: for those, use ``identity``.
         """
-        return self._fingerprint
+        if (released := self.stored.as_released) is not None:
+            stored = replace(self.stored, array=released, as_released=None)
+            return Image(stored, channel=self.channel).fingerprint()
+        return self._digest(self.sample_regions())
 
     def to_dask(self) -> Any:
         """Return a dask array in the file's own axes, with the values as stored."""
@@ -232,14 +262,10 @@ class Image:
         except MemoryError:
             raise InputError(f"{self!r} does not fit in memory. Use its to_dask().") from None
 
-    @cached_property
-    def _fingerprint(self) -> str:
-        if (released := self.stored.as_released) is not None:
-            stored = replace(self.stored, array=released, as_released=None)
-            return Image(stored, channel=self.channel).fingerprint()
+    def _digest(self, places: list[tuple[int, Region]]) -> str:
         digest = hashlib.sha256(repr((self.frames, self.channels, self.spatial_shape)).encode())
         with ThreadPoolExecutor(4) as pool, np.errstate(over="ignore"):  # decoding is slow
-            for values in pool.map(lambda at: self.read(at[1], at[0]), self.sample_regions()):
+            for values in pool.map(lambda at: self.read(at[1], at[0]), places):
                 digest.update(values.astype("<f4").data)
         return digest.hexdigest()[:32]
 
