@@ -21,7 +21,7 @@ class _NotingImages(cloudpickle.Pickler):
     def reducer_override(self, one: Any) -> Any:
         if isinstance(one, Image) and one.path is not None and one.stored.address is None:
             self.images.append(one)
-            one.glimpse()  # it is kept, and so travels with the image
+            _ = one.first_stamp(), one.glimpse()  # they are kept, and so travel with the image
         return super().reducer_override(one)
 
 
@@ -39,8 +39,11 @@ def unpickled_if_same_inputs(pickled: bytes) -> Any:
     function, images = unpickler.load(), unpickler.load()
     for image in images:
         here = Image(image.stored, path=image.path, name=image.name, channel=image.channel)
-        key = ("glimpse", image.glimpse(), here.first_stamp())  # each stage of a job asks again
-        if CACHE.computed(key, here.glimpse, len) != image.glimpse():
+        key = ("glimpse", image.glimpse(), stamp := here.stamp())  # each stage of a job asks again
+        if (stamp, CACHE.computed(key, here.glimpse, len)) != (
+            image.first_stamp(),
+            image.glimpse(),
+        ):
             raise InputError(
                 f"A worker of the cluster finds another file at {image.path} than this computer "
                 "does, or the file has changed. Keep the input on storage that every worker sees "

@@ -218,23 +218,21 @@ class Image:
 
     @_once
     def first_stamp(self) -> str:
-        """Return the stamp as it was when this was first asked."""
+        """Return the stamp as it was when this was first called."""
         return self.stamp()
 
     @cached_property
     def identity(self) -> str:
         """The key of everything computed from the image: its pixels, and how they are read."""
-        self.glimpse()  # so that it is of the same moment
         reading = (self.name, self.axes, self.spacing_nm, self.aspect, self.channel, self.is_rgb)
         text = ascii((self.first_stamp(), self.fingerprint(), reading))
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
     @_once
     def glimpse(self) -> str:
-        """Tell this file from another one of its name, at a fraction of the fingerprint's cost."""
+        """Tell the picture from another at its path, at a fraction of the fingerprint's cost."""
         places = sample_regions(self.spatial_shape, self.frames)
-        some = places[len(places) // 2 % _GLIMPSED :: _GLIMPSED] if self.path else []
-        return self.first_stamp() + self._digest(some)
+        return self._digest(places[len(places) // 2 % _GLIMPSED :: _GLIMPSED])
 
     @_once
     def fingerprint(self) -> str:
@@ -242,6 +240,8 @@ class Image:
 
         It reads a bounded sample and so misses small changes: for those, use ``identity``.
         """
+        if self.path is not None and self.stored.address is None:
+            self.glimpse()  # so that both are of one moment
         if (released := self.stored.as_released) is not None:
             stored = replace(self.stored, array=released, as_released=None)
             return Image(stored, channel=self.channel).fingerprint()
