@@ -24,7 +24,11 @@ none replaces a file without `--overwrite`. `python -m segtransfer` is the same 
 | 2 | A mistake in the command or its files. One line says how to mend it. |
 | 130 | Stopped with Ctrl-C. `segment` and `batch` go on from there when run again. |
 
-[Formats](formats.md) describes the files.
+A `MODEL` is a model file, or one of the built-in `mitochondria`, `myelin` and `retina`.
+An `IMAGE` is [a file, a folder of slices or a URL](formats.md#images).
+
+This page has each command's own options, and then [those that several share](#shared-options).
+`segtransfer COMMAND --help` says more about a command, and lists all that it takes.
 """
 
 
@@ -51,18 +55,15 @@ def _section(name: str, command: Any, shared: dict[str, str]) -> Iterator[str]:
     if len(needed) < len(command.params):
         needed.append("[OPTIONS]")
     usage = " ".join(["segtransfer", name, *needed])
-    yield from (f"## {name}", "", f"`{usage}`", "", inspect.cleandoc(command.help), "")
-    rows = {parameter.opts[-1]: _row(parameter) for parameter in _visible(command)}
-    flags = sorted(flag for flag, row in rows.items() if shared.get(flag) == row)
-    yield from (row for flag, row in rows.items() if flag not in flags)
-    yield ""
-    if flags:
-        listed = ", ".join(f"`{flag}`" for flag in flags)
-        yield from (f"[Shared options](#shared-options): {listed}.", "")
+    summary = " ".join(inspect.cleandoc(command.help).partition("\n\n")[0].split())
+    yield from (f"## {name}", "", f"`{usage}`", "", summary, "")
+    options = (parameter for parameter in _visible(command) if not _is_argument(parameter))
+    if rows := [_row(one) for one in options if shared.get(one.opts[-1]) != _row(one)]:
+        yield from (*rows, "")
 
 
 def _row(parameter: Any) -> str:
-    shown = not _is_argument(parameter) and parameter.metavar and parameter.default is not None
+    shown = parameter.metavar and parameter.default is not None
     default = f" Default: {parameter.default}." if shown else ""
     return f"- `{_spelled(parameter)}`: {parameter.help}{default}"
 

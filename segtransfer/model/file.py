@@ -1,4 +1,37 @@
-"""The model file: a zip of JSON and ``.npy``, described in ``docs/model-format.md``."""
+"""The model file: a zip of JSON, which ``docs/model-format.md`` describes, and ``.npy`` arrays.
+
+With F features, D dimensions, M support vectors and K classes, for extractor E and domain N:
+
+machines/E/matrix, shift : F x D and D, float32
+    ``x = features @ matrix + shift``
+machines/E/vectors, weights, biases : M x D, float32; M x K and K, float64
+    ``score = exp(-|x - vectors|^2 / (2 sigma^2)) @ weights + biases``
+settled/*, network/settled/* : int64, absent if the target has no clicks
+    The clicks' ``images`` (the first 15 digits of a fingerprint, as a number), ``places``
+    (t, z, y, x), ``labels``, and ``is_doubted`` for those that the scores may overrule.
+extractors/E/* : float32, or float16 for the kind "tuned"
+    An encoder's principal axes. A tuned one has a low-rank difference from the published weights,
+    its decoder, and the matrices ``readout`` and ``probe``. Fixed filters have nothing.
+domains/N/features : n x F, float32
+    The labelled samples, with all extractors' features in turn, and zeros for one that it lacks.
+domains/N/labels, origins : n, int64
+    The class, with 0 for background; and 0 for dense labels, 1 for a click or 2 for a scribble.
+domains/N/places : n x 5, int64
+    The image's number in the domain, and then t, z, y and x.
+domains/N/covers : n x up to K, uint8
+    1 for each class that was drawn in full where a dense sample lies. One with no column was not.
+domains/N/unlabelled, drift : rows x F, float32
+    About 3,000 random grid points; and how features change in a brighter image, if that is known.
+domains/N/windows/W/* : float16, and ``place`` int64
+    Each class's ``shares``, the ``weights``, which are above 1 on seams between objects, its
+    image, frame and first grid point, and the normalised ``pixels`` if they are kept.
+network/weights/* : float32
+    The U-Net's kernels and batch statistics, with ``rim.weight`` and ``rim.bias`` for rims.
+network/marks/N/*, network/anchors/* : as a domain's
+    The clicks in the network's embedding, and points that it is sure of.
+network/correction/* : as a machine's
+    The scores that those clicks add to the network's.
+"""
 
 import io
 import json

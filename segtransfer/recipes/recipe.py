@@ -28,7 +28,19 @@ NORMALISATIONS = (1, 2, 3, 4)
 
 @dataclass(frozen=True)
 class Resolution:
-    """The working grid. Without ``pixel_nm`` it follows the width of the image's lines."""
+    """The working grid. Without ``pixel_nm`` it follows the width of the image's lines.
+
+    Attributes
+    ----------
+    line_width
+        The width of the image's lines in working pixels.
+    pixel_nm, slice_nm
+        The working voxel. Slices are never interpolated.
+    pool
+        A grid point stands for ``pool`` x ``pool`` working pixels.
+    from_marks
+        Whether the marks may change the scale.
+    """
 
     line_width: Annotated[float, between(1, 32)] = 4.0
     pixel_nm: Annotated[float, between(1e-3, 1e9)] | None = None
@@ -39,7 +51,15 @@ class Resolution:
 
 @dataclass(frozen=True)
 class Intensity:
-    """What sets the unit of the grey values, and whether further channels are kept beside them."""
+    """What sets the unit of the grey values, and whether further channels are kept beside them.
+
+    Attributes
+    ----------
+    contrast
+        Whether the tissue or its lines set the unit.
+    channels
+        How many of the image's channels the network sees. The filters take the first.
+    """
 
     contrast: Literal["tissue", "lines"] = "tissue"
     channels: Annotated[int, between(1, 8)] = 1
@@ -47,7 +67,18 @@ class Intensity:
 
 @dataclass(frozen=True)
 class ObjectKind:
-    """Where suggestions lie in an object, how an added one is outlined, and what a table has."""
+    """Where suggestions lie in an object, how an added one is outlined, and what a table has.
+
+    Attributes
+    ----------
+    measures
+        With "fibres", the first class is the sheath, and a network works as that of ``myelin``.
+    needs_vessels
+        Whether a photograph that shows no vessels is refused.
+    proposals
+        Whether SAM 2's outlines make a micrograph's mask and teach rims. This suits compact
+        objects.
+    """
 
     suggest: Literal["interior", "crest"] = "interior"
     outline: Literal["region", "line"] = "region"
@@ -62,7 +93,21 @@ class ObjectKind:
 
 @dataclass(frozen=True)
 class Samples:
-    """What is drawn from dense labels, and from patches of how many grid points."""
+    """What is drawn from dense labels, and from patches of how many grid points.
+
+    Attributes
+    ----------
+    count, foreground_share
+        The samples of each domain, and the share of them that lie on objects.
+    patch
+        The side of a sampled patch.
+    uncertain
+        The share of a sample from which points are suggested.
+    scales
+        The sizes at which a reference is shown.
+    target
+        Whole objects, or the paper's boundaries or centrelines.
+    """
 
     count: Annotated[int, between(20, 20_000)] = 1500
     foreground_share: Annotated[float, between(0.01, 0.99)] = 0.25
@@ -78,7 +123,30 @@ class Samples:
 
 @dataclass(frozen=True)
 class Learner:
-    """With the paper's selection, the other settings are not used."""
+    """With the paper's selection, the other settings are not used.
+
+    Attributes
+    ----------
+    selection
+        "paper" is its cross-validation, with a bias for each domain.
+    sharing
+        The correlation of two domains' functions: ``1 / (1 + 2 lambda2 / lambda1)``.
+    click_cost, reference_cost
+        The SVM's ``C`` for a click and for a dense sample.
+    gamma, click_gamma
+        The kernel's, for samples of total variance 1; and the most that it may be while marks are
+        the only labels, unless ``unlabelled`` is 0.
+    whitening, drift, dimensions
+        The exponent by which directions in which objects vary are shrunk (a quarter more while
+        there are no labels), the weight of brightness in that, and the dimensions kept.
+    elsewhere
+        The factor on the sharing for a reference from another microscope; up to ten clicks, its
+        cube.
+    unlabelled
+        The weight of the unlabelled points that tell how rare the objects are. 0 gives each class's
+        clicks the same weight in all, and leaves the points out unless the marks alone would flood
+        the image.
+    """
 
     selection: Literal["evidence", "paper"] = "evidence"
     sharing: Annotated[float, between(0, 1)] = 0.9
@@ -95,7 +163,25 @@ class Learner:
 
 @dataclass(frozen=True)
 class Cleanup:
-    """How scores are smoothed and turned into probabilities. Lengths are in grid steps."""
+    """How scores are smoothed and turned into probabilities. Lengths are in grid steps.
+
+    Attributes
+    ----------
+    strides, edge
+        The rounds of diffusion, and the grey difference that hinders it.
+    sigma, across, blend
+        Plain smoothing, a wider one across slices, and its share.
+    peak, peak_radius
+        The share of the highest nearby log-odds that is subtracted, so that sure objects do not
+        spread.
+    offset, slope
+        The smoothed score at probability 0.5, and the log-odds per unit of score.
+    sharpen
+        How strongly thin crests of the log-odds are raised, in images that are reduced to the
+        working grid.
+    redraw
+        Whether faint vessels and widths are drawn as by ``retina``, in 2D images.
+    """
 
     strides: tuple[Annotated[int, between(1, 16)], ...] = ()
     edge: Annotated[float, between(1e-3, 1e3)] = 0.5
@@ -116,7 +202,34 @@ class Cleanup:
 
 @dataclass(frozen=True)
 class NetworkSettings:
-    """The network that ``--learn`` trains, and the correction by clicks on top of it."""
+    """The network that ``--learn`` trains, and the correction by clicks on top of it.
+
+    Attributes
+    ----------
+    widths
+        The channels at each level of the U-Net.
+    steps, rounds, rate
+        The steps in all, the rounds of teaching itself, and the highest learning rate.
+    pixels, enough_labels
+        The most pixels that get pseudo-labels. They give way to windows, down to a quarter of the
+        examples, as those near half of ``enough_labels`` grid points.
+    dice, boundary
+        The weights in the loss of overlap and of finding the objects' boundaries.
+    augmentation, background
+        How its examples are changed, where "structures" keep their brightness; and the sigma of a
+        background that is taken off them.
+    click_radius, seams
+        How many grid points around a click take its class, and whether numbered objects that touch
+        teach a seam and rims.
+    across
+        The smoothing of its scores across slices, in grid points.
+    agreement
+        The Dice overlap with the filters' mask above which it is used on other images.
+    click_cost, reference_cost, gamma
+        As in ``Learner``, for the clicks on top of it.
+    sharpen, redraw
+        As in ``Cleanup``.
+    """
 
     widths: tuple[Annotated[int, between(8, 256)], ...] = (16, 32, 48, 64)
     steps: Annotated[int, between(1, 10**6)] = 1500
@@ -174,7 +287,16 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """Make one with ``load_recipe``. The keys are explained in ``docs/recipes.md``."""
+    """Make one with ``load_recipe``. A file has these keys, and may name a built-in ``base``.
+
+    Attributes
+    ----------
+    features
+        Up to four tables, each with a ``version`` and a ``kind``: organelle, dinov2, ridge,
+        histogram (with ``step`` and ``bins``) or steered (with ``sigmas``).
+    normalisation
+        The version of the rules for statistics and blank parts. A stored model keeps its own.
+    """
 
     name: str
     description: str

@@ -119,7 +119,19 @@ class Manifest:
 
 
 def read_manifest(path: str | os.PathLike[str]) -> Manifest:
-    """Read and check a manifest. Its keys are listed in ``docs/formats.md``."""
+    """Read and check a manifest, which has these keys::
+
+    name = "stare"           # also: credit, description, terms, home
+    recipe = "ridges"        # also: spacing, axes
+    folder = "ridges/stare"  # so that the data's folder may be the set's, or a root above it
+    images = "images/*"      # patterns below that folder; a split may have its own
+    labels = "labels/*"
+    masks = "masks/*"        # optional fields of view
+    count = 20               # how many images first and last assume
+
+    [splits.train]           # the default split; "all" joins them
+    first = 10               # or last
+    """
     path = Path(path)
     text = read_text(path, "a TOML manifest")
     try:
