@@ -6,7 +6,7 @@ from segtransfer._grid import shape_of
 from segtransfer._jit import jit
 from segtransfer._types import Array, Region, Shape
 from segtransfer.filters.runs import Runs, all_roots, find_root, run_place, runs_of, touching
-from segtransfer.objects.depth import Depth, DepthBlock, depth_at
+from segtransfer.objects.depth import Depth, DepthBlock, depth_at, voxel_depths
 from segtransfer.objects.stitching import LINKS, PIECES, piece_table
 from segtransfer.tiles.store import TileStore
 
@@ -33,7 +33,7 @@ def tile_basins(keys: TileStore, depth: Depth, region: Region) -> tuple[Runs, Ar
     runs, shape = keys.read_runs(region), shape_of(region)
     if not len(runs.starts):
         return runs, np.zeros(0, PIECES)
-    depths = _voxel_depths(runs, shape, depth.around(region))
+    depths = voxel_depths(runs, shape, depth.around(region))
     basins, peaks = _basins(runs, shape, depths, depth.steps / depth.factors)
     table = piece_table(basins, runs.at(basins.starts))
     table["peak"] = peaks
@@ -52,17 +52,6 @@ def tile_necks(depth: Depth, runs: Runs, pairs: Array, region: Region) -> tuple[
     return necks, *rest
 
 
-@jit()
-def _voxel_depths(runs: Runs, shape: Shape, block: DepthBlock) -> Array:
-    depths, voxel = np.empty((runs.stops - runs.starts).sum(), np.float32), 0
-    for run in range(len(runs.starts)):
-        z, y, left, last = run_place(runs, run, shape)
-        for x in range(left, last + 1):
-            depths[voxel] = depth_at(block, z, y, x)
-            voxel += 1
-    return depths
-
-
 @jit(_nrt=False, forceinline=True)
 def _offer_steps(
     later: int, earlier: int, count: int, step: float, depths: Array, steepest: Array, uphill: Array
@@ -71,10 +60,14 @@ def _offer_steps(
     for at in range(count):
         own, other = np.uint64(later + at), np.uint64(earlier + at)
         slope = np.float32((depths[other] - depths[own]) / step)
-        if slope > steepest[own] or (slope == 0 and uphill[own] == later + at):
-            uphill[own], steepest[own] = earlier + at, slope
-        elif -slope > steepest[other]:
-            uphill[other], steepest[other] = later + at, -slope
+        climbs = (slope > steepest[own]) | ((slope == 0) & (uphill[own] == later + at))
+        uphill[own] = earlier + at if climbs else uphill[own]
+        steepest[own] = slope if climbs else steepest[own]
+    for at in range(count):  # apart and without branches, both loops are vectorised
+        own, other = np.uint64(later + at), np.uint64(earlier + at)
+        slope = np.float32((depths[own] - depths[other]) / step)
+        uphill[other] = later + at if slope > steepest[other] else uphill[other]
+        steepest[other] = max(slope, steepest[other])
 
 
 @jit()

@@ -11,9 +11,9 @@ import numpy as np
 
 from segtransfer._grid import bounding_box, corner_of, grow, intersect, relative, shape_of, shifted
 from segtransfer._jit import jit
-from segtransfer._types import Array, Region
+from segtransfer._types import Array, Region, Shape
 from segtransfer.filters.gaussian import gaussian
-from segtransfer.filters.runs import Runs, exposed_faces, pooled_counts
+from segtransfer.filters.runs import Runs, exposed_faces, pooled_counts, run_place
 from segtransfer.tiles.store import TileStore
 from segtransfer.tiles.sweep import fill, scratch_store
 from segtransfer.tiles.workers import Runner
@@ -55,18 +55,44 @@ def _between(place: float, length: int) -> tuple[int, int, np.float32]:
 
 
 @jit(_nrt=False, forceinline=True)
-def depth_at(block: DepthBlock, z: float, y: float, x: float) -> np.float32:
-    """Interpolate the depth at a place in the block's region. A plateau stays exactly flat."""
+def _in_row(block: DepthBlock, z: float, y: float, cell: int) -> np.float32:
+    """Interpolate along z and y, in one cell along x."""
     values, origin, scale = block
     z0, z1, dz = _between(origin[0] + z * scale[0], values.shape[0])
     y0, y1, dy = _between(origin[1] + y * scale[1], values.shape[1])
-    x0, x1, dx = _between(origin[2] + x * scale[2], values.shape[2])
-    a = values[z0, y0, x0] + dz * (values[z1, y0, x0] - values[z0, y0, x0])
-    b = values[z0, y1, x0] + dz * (values[z1, y1, x0] - values[z0, y1, x0])
-    c = values[z0, y0, x1] + dz * (values[z1, y0, x1] - values[z0, y0, x1])
-    d = values[z0, y1, x1] + dz * (values[z1, y1, x1] - values[z0, y1, x1])
-    left, right = a + dy * (b - a), c + dy * (d - c)
-    return left + dx * (right - left)
+    upper = values[z0, y0, cell] + dz * (values[z1, y0, cell] - values[z0, y0, cell])
+    lower = values[z0, y1, cell] + dz * (values[z1, y1, cell] - values[z0, y1, cell])
+    return upper + dy * (lower - upper)
+
+
+@jit(_nrt=False, forceinline=True)
+def _cells_at(block: DepthBlock, x: float) -> tuple[int, int, np.float32]:
+    return _between(block.origin[2] + x * block.scale[2], block.values.shape[2])
+
+
+@jit(_nrt=False, forceinline=True)
+def depth_at(block: DepthBlock, z: float, y: float, x: float) -> np.float32:
+    """Interpolate the depth at a place in the block's region. A plateau stays exactly flat."""
+    before, after, share = _cells_at(block, x)
+    left = _in_row(block, z, y, before)
+    return left + share * (_in_row(block, z, y, after) - left)
+
+
+@jit()
+def voxel_depths(runs: Runs, shape: Shape, block: DepthBlock) -> Array:
+    """Return ``depth_at`` each voxel of some runs, which share the cells of their row."""
+    depths, voxel = np.empty((runs.stops - runs.starts).sum(), np.float32), 0
+    cells, row = [_cells_at(block, x) for x in range(shape[2])], np.empty_like(block.values[0, 0])
+    for run in range(len(runs.starts)):
+        z, y, left, last = run_place(runs, run, shape)
+        for cell in range(cells[left][0], cells[last][1] + 1):
+            row[cell] = _in_row(block, z, y, cell)
+        for x in range(left, last + 1):
+            before, after, share = cells[x]
+            start = row[np.uint64(before)]
+            depths[np.uint64(voxel)] = start + share * (row[np.uint64(after)] - start)
+            voxel += 1
+    return depths
 
 
 def measure_depth(

@@ -46,12 +46,13 @@ def foreground_of(
     odds = np.ascontiguousarray(odds, np.float32)
     firsts = np.searchsorted(x.indices.min(axis=1), np.arange(odds.shape[3] + 1))
     runs, values = np.empty((2, area, 3), np.int64), np.empty((classes, area), np.float32)
+    along_x = x.indices.T.copy(), x.weights.T.copy()
     masks, rims, scores = [], [], [np.zeros(0, np.float32)]
     blanks = repeat(np.zeros((0, 0), bool), len(z.indices)) if blanks is None else blanks
     for number, (*across, blank) in enumerate(zip(z.indices, z.weights, blanks, strict=True)):
         in_mask, in_rims, voxels = _slice_runs(
             odds,
-            (*across, *y[1:], *x[1:]),
+            (*across, *y[1:], *along_x),
             firsts,
             limit,
             np.ascontiguousarray(blank),
@@ -64,16 +65,6 @@ def foreground_of(
         if with_scores:
             scores.append(probabilities(values[:, :voxels])[0].max(axis=0))
     return Foreground(Runs(*np.hstack(masks)), Runs(*np.hstack(rims)), np.concatenate(scores))
-
-
-@jit(_nrt=False, forceinline=True)
-def _add_voxel(runs: Array, count: int, voxel: int, value: int, row_start: int) -> int:
-    """Lengthen the last of the rows of start, stop and value, or add one. Return their number."""
-    if count and voxel > row_start and runs[count - 1, 1] == voxel and runs[count - 1, 2] == value:
-        runs[count - 1, 1] = voxel + 1
-        return count
-    runs[count, 0], runs[count, 1], runs[count, 2] = voxel, voxel + 1, value
-    return count + 1
 
 
 @jit()
@@ -92,10 +83,14 @@ def _slice_runs(
     ``firsts`` has for each grid point the first x that takes nothing from any before it.
     """
     z_indices, z_weights, y_indices, y_weights, x_indices, x_weights = taps
-    classes, points, reach = len(values), odds.shape[3], x_indices.shape[1]
-    lines, is_high = np.empty((len(odds), points), np.float32), np.zeros(points + reach, np.bool_)
-    mask, rims, low = runs[0], runs[1], np.float32(limit - _ROUNDING)
-    in_mask = in_rims = voxels = 0
+    classes, points, (reach, width) = len(values), odds.shape[3], x_indices.shape
+    lines, fine = (
+        np.empty((len(odds), points), np.float32),
+        np.empty((len(odds), width), np.float32),
+    )
+    is_high, labels = np.zeros(points // 8 * 8 + 16, np.bool_), np.empty(width, np.int32)
+    mask, rims, best = runs[0], runs[1], np.empty(width, np.float32)
+    low, in_mask, in_rims, voxels = np.float32(limit - _ROUNDING), 0, 0, 0
     for y in range(len(y_indices)):
         is_high[:] = False
         for layer in range(len(odds)):
@@ -109,33 +104,68 @@ def _slice_runs(
                         line[point] += weight * row[point]
             for point in range(points if layer < classes else 0):
                 is_high[point] |= line[point] > low
-        row_start, done = start + y * len(x_indices), 0
-        for point in range(points):
-            if not is_high[point]:
-                continue
-            for x in range(max(firsts[max(point + 1 - reach, 0)], done), firsts[point + 1]):
-                best, label = limit, 0
+        first, end = _next_span(is_high, 0, points, reach)
+        while first < end:
+            left, right = firsts[max(first + 1 - reach, 0)], firsts[end]
+            count, corner = right - left, start + y * width + left
+            _enlarge(lines, x_indices, x_weights, left, count, fine)
+            best[:count], labels[:count] = limit, 0
+            for layer in range(classes):
+                for x in range(count):
+                    labels[x] = layer + 1 if fine[layer, x] > best[x] else labels[x]
+                    best[x] = max(best[x], fine[layer, x])
+            for x in range(count if len(blank) else 0):
+                labels[x] *= not blank[y, left + x]
+            added, in_mask = in_mask, _add_runs(labels, count, corner, mask, in_mask)
+            for run in range(added, in_mask):
+                at, length = mask[run, 0] - corner, mask[run, 1] - mask[run, 0]
                 for layer in range(classes):
-                    total = _interpolated(lines, layer, x_indices, x_weights, x)
-                    values[np.uint64(layer), np.uint64(voxels)] = total
-                    if total > best:
-                        best, label = total, layer + 1
-                if label and not (len(blank) and blank[y, x]):
-                    in_mask = _add_voxel(mask, in_mask, row_start + x, label, row_start)
-                    voxels += 1
-                    has_rims = len(lines) > classes
-                    if (
-                        has_rims
-                        and _interpolated(lines, classes, x_indices, x_weights, x) > RIM_ODDS
-                    ):
-                        in_rims = _add_voxel(rims, in_rims, row_start + x, 1, row_start)
-            done = firsts[point + 1]
+                    for x in range(length):
+                        values[layer, np.uint64(voxels + x)] = fine[layer, np.uint64(at + x)]
+                voxels += length
+            if len(lines) > classes:
+                for x in range(count):
+                    labels[x] = (labels[x] > 0) & (fine[classes, x] > RIM_ODDS)
+                in_rims = _add_runs(labels, count, corner, rims, in_rims)
+            first, end = _next_span(is_high, end, points, reach)
     return in_mask, in_rims, voxels
 
 
 @jit(_nrt=False, forceinline=True)
-def _interpolated(lines: Array, layer: int, indices: Array, weights: Array, x: int) -> np.float32:
-    total = np.float32(0)
-    for tap in range(indices.shape[1]):
-        total += weights[np.uint64(x), tap] * lines[np.uint64(layer), indices[np.uint64(x), tap]]
-    return total
+def _next_span(is_high: Array, first: int, points: int, reach: int) -> tuple[int, int]:
+    """Return the next high points, across gaps so short that the voxels around them could touch."""
+    eights = is_high.view(np.uint64)
+    while first < points and not is_high[first]:
+        first += 1 if eights[first // 8] else 8 - first % 8
+    end = ahead = first
+    while ahead < min(end + 2 * reach, points):
+        ahead += 1
+        end = ahead if is_high[ahead - 1] else end
+    return first, end
+
+
+@jit(_nrt=False, forceinline=True)
+def _enlarge(
+    lines: Array, indices: Array, weights: Array, left: int, count: int, fine: Array
+) -> None:
+    """Interpolate ``count`` voxels from ``left`` on. The taps are (taps, x)."""
+    for layer in range(len(lines)):
+        for x in range(count):
+            fine[layer, x] = 0
+        for tap in range(len(indices)):
+            for x in range(count):
+                at = np.uint64(left + x)
+                fine[layer, x] += weights[tap, at] * lines[layer, indices[tap, at]]
+
+
+@jit(_nrt=False, forceinline=True)
+def _add_runs(labels: Array, length: int, corner: int, runs: Array, count: int) -> int:
+    """Add some labels' runs to ``count`` rows of start, stop and value, and count them all."""
+    first = 0
+    for x in range(1, length + 1):
+        if x == length or labels[x] != labels[first]:
+            if labels[first]:
+                runs[count, 0], runs[count, 1] = corner + first, corner + x
+                runs[count, 2], count = labels[first], count + 1
+            first = x
+    return count

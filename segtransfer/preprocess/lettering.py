@@ -110,21 +110,23 @@ def _straight_edges(
 
 @jit()
 def _rims_around(plane: Array, is_ink: Array, blank: Array, edges: Array) -> Array:
-    """Measure the ink's rim around each of some sorted flat places.
+    """Measure the ink's rim around each of some flat places.
 
     The columns are its length, its straight part, and its summed steps at 2 and ``_OFF`` pixels.
     """
     height, width = plane.shape
     values, ink, hidden = plane.ravel(), is_ink.ravel(), blank.ravel()
-    found = np.zeros((len(edges), 4))
+    found, is_edge = np.zeros((len(edges), 4)), np.zeros(len(values), np.bool_)
+    for at in edges:
+        is_edge[at] = True
     for number, at in enumerate(edges):
         (y, x), rim, straight, near, far = divmod(at, width), 0, 0, 0.0, 0.0
         for row in range(max(y - _LETTER, _OFF), min(y + _LETTER + 1, height - _OFF)):
             first = row * width + max(x - _LETTER, _OFF)
             end = row * width + min(x + _LETTER + 1, width - _OFF)
-            straight += np.searchsorted(edges, end) - np.searchsorted(edges, first)
             for here in range(first, end):
                 if ink[here]:
+                    straight += is_edge[here]
                     for off in (1, -1, width, -width):
                         close, beyond = here + 2 * off, here + _OFF * off
                         is_rim = not (ink[here + off] or ink[close] or ink[beyond])

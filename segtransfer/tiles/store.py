@@ -65,6 +65,8 @@ class TileStore:
         shape, coding = shape_of(tile), "runs"
         if isinstance(block, np.ndarray) and _is_labels(self.layer.dtype):
             block = runs_of(block)
+        elif isinstance(block, np.ndarray) and support is None and _is_sparse(block):
+            support = runs_of(block != 0)
         pieces: list[Any]  # bytes or arrays, which are written as they are
         if block is None:
             pieces, ends = [], [0] * (self.layer.channels * shape[0] + 1)
@@ -242,6 +244,11 @@ def _crc32(data: Any, start: int) -> int:
 
 def _is_labels(dtype: Any) -> bool:
     return np.dtype(dtype).kind != "f"
+
+
+def _is_sparse(block: Array) -> bool:
+    """Its runs are then far quicker to read than compressed planes, and hardly larger."""
+    return block.ndim == 3 and 2 * int(np.count_nonzero(block)) < block.size
 
 
 def _pack_runs(runs: Runs, shape: Shape) -> tuple[bytes, list[int]]:

@@ -51,3 +51,11 @@ def test_a_missing_tile_is_never_read_as_background(store, tmp_path):
     (tmp_path / "3-4" / "4-8.tile").unlink()
     with pytest.raises(InputError, match="removed or damaged"):
         store.read(np.s_[0:4, 0:5, 0:9], 3)
+
+
+def test_fractions_that_are_mostly_zero_are_kept_as_runs_and_read_back(tmp_path):
+    values, grid = VALUES[0] * (VALUES[1] > 0.8), TileGrid((5, 7, 9), (5, 7, 9))
+    store = TileStore(tmp_path, grid, Layer(np.float32), grid[0])
+    store.write(0, grid[0], values)
+    assert b'"sparse"' in (tmp_path / "0-0" / "0-0.tile").read_bytes()
+    assert np.array_equal(store.read(np.s_[0:4, 2:6, 3:9]), values[0:4, 2:6, 3:9])
