@@ -15,6 +15,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -40,7 +41,7 @@ from commands import (
     ridges_model,
     run,
 )
-from distributed import LocalCluster
+from distributed import Client
 from protocol import part, whole
 
 from segtransfer import load_model, open_image
@@ -228,11 +229,23 @@ def segment(folder, volume, *options, how=run, ending="ome.zarr"):
 
 
 @contextmanager
-def cluster(workers):
-    """Give the option that names a new cluster. Its scheduler runs in this process."""
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    with LocalCluster(n_workers=workers, threads_per_worker=1, **local) as started:
-        yield f"--scheduler={started.scheduler_address}"
+def cluster(folder, workers):
+    """Give the option that names a new cluster, and its processes with the scheduler's first."""
+    file = folder / "scheduler.json"
+    common = [f"--scheduler-file={file}", "--host=127.0.0.1", "--dashboard-address=127.0.0.1:0"]
+    roles = [["scheduler", "--port=0"], *[["worker", "--nthreads=1", "--no-nanny"]] * workers]
+    commands = ([sys.executable, "-m", "dask", *role, *common] for role in roles)
+    processes = [psutil.Popen(command, stderr=subprocess.DEVNULL) for command in commands]
+    try:
+        with Client(scheduler_file=file, set_as_default=False) as client:
+            client.wait_for_workers(workers)
+            address = client.scheduler.address
+        yield f"--scheduler={address}", processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+        file.unlink(missing_ok=True)
 
 
 def cpu_seconds(processes):
@@ -274,10 +287,18 @@ def job_rows(folder):
 
 
 def workers_rows(folder):
+    """Two jobs at once share only the hardware, and so show the most that two threads can gain."""
     volume = kept_volume(FOUR_G)
-    whole_job(folder, volume, "--roi=0:64,0:512,0:512")  # compiles what is not cached yet
-    one, two = (whole_job(folder, volume, f"--workers={count}").seconds for count in (1, 2))
+
+    def seconds(workers, place=folder):
+        place.mkdir(exist_ok=True)
+        return whole_job(place, volume, f"--workers={workers}").seconds
+
+    one, two = np.min([(seconds(1), seconds(2)) for _ in range(3)], axis=0)
     yield "two threads against one, 4 G voxels", f"{one / two:.2f} ({two:.1f} s)"
+    with ThreadPoolExecutor(2) as pool:
+        both = np.mean(list(pool.map(partial(seconds, 1), [folder / "a", folder / "b"])))
+    yield "two jobs of one thread at once, against one after the other", f"{2 * one / both:.2f}"
 
 
 def border_error_ratio(mask, tile_shape):
@@ -299,15 +320,15 @@ def border_error_ratio(mask, tile_shape):
 
 def large_rows(folder):
     volume = kept_volume(FOUR_G)
-    with cluster(2) as option:
-        groups = [[psutil.Process()], psutil.Process().children(recursive=True)]
+    with cluster(folder, 2) as (option, processes):
+        groups = [processes[:1], processes[1:]]
         before = [cpu_seconds(group) for group in groups]
         starter = whole_job(folder, volume, option)
         scheduler, workers = np.subtract([cpu_seconds(group) for group in groups], before)
         fixed = whole_job(folder, volume, option, "--roi=:8,:64,:64").cpu_seconds
-        start = time.process_time()
+        start = cpu_seconds(groups[0])
         time.sleep(IDLE_SECONDS)
-        idle = (time.process_time() - start) / IDLE_SECONDS * starter.seconds
+        idle = (cpu_seconds(groups[0]) - start) / IDLE_SECONDS * starter.seconds
     total = starter.cpu_seconds + scheduler + workers
     yield "4 G voxels with --split --table, on a local cluster", f"{starter.seconds:.0f} s"
     yield "its workers' CPU time", f"{workers:.0f} s"
