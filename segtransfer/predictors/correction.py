@@ -132,8 +132,9 @@ def fit_correction(
         DomainSamples.of(m.features.astype(float), m.labels, costs_of(m, settings)) for m in marks
     ]
     at_others = _scores_at(base, anchors.unlabelled)
-    weight = _OUTLINE_CLICKS * _chance_of_errors(base, tables[0], settings.click_cost)
-    tables.append(_anchor_table(anchors, at_others, weight, settings))
+    # Where the photograph gives the widths, no run of errors speaks against the outlines.
+    trust = 1 if settings.redraw else _chance_of_errors(base, tables[0], settings.click_cost)
+    tables.append(_anchor_table(anchors, at_others, _OUTLINE_CLICKS * trust, settings))
     coupling = coupling_for(np.full(len(marks), _SHARING), np.ones((len(tables),) * 2))
     problem = Problem(tables, coupling, Kernel("rbf", (2 * settings.gamma) ** -0.5))
     samples, labels, *_ = map(np.concatenate, zip(*tables, strict=True))

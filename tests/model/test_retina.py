@@ -186,3 +186,13 @@ def test_a_network_that_learns_from_clicks_keeps_the_photographs_widths():
     for model, redraws in ((load_model("clicked.model"), True), (drawn, False)):
         assert model.student.network.unet.digest != retina.student.network.unet.digest
         assert model.predictor.cleanup.redraw == redraws
+
+
+def test_denying_the_faint_vessels_hardly_narrows_the_wide_ones():
+    model = load_model("retina").adapt(saved(eye()))
+    before = model.segment("eye.tif").compute() > 0
+    wide = ndimage.binary_opening(before, np.ones((4, 4)))
+    points = model.suggest("eye.tif", 30)
+    answers = wide[points.points[:, 2], points.points[:, 3]].astype(int)
+    after = model.adapt("eye.tif", points.answered(answers.tolist())).segment("eye.tif").compute()
+    assert after[wide].mean() > 0.92 and np.count_nonzero(after) < 0.95 * before.sum()
