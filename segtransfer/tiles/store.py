@@ -6,6 +6,7 @@ Fractions are compressed, or kept only along some runs.
 """
 
 import json
+import math
 import os
 import struct
 import uuid
@@ -28,6 +29,7 @@ from segtransfer.tiles.source import Layer
 
 _WORD = struct.Struct("<I")
 _PIECE_BYTES = 1 << 22
+_VOXELS_AT_ONCE = 1 << 20
 _RUN = np.dtype([("start", "<u4"), ("stop", "<u4"), ("value", "<i8")])
 
 
@@ -121,18 +123,10 @@ class TileStore:
         block = np.zeros((self.layer.channels, *shape_of(region)), dtype or self.layer.dtype)
         for tile in self.grid.overlapping(region):
             in_block, in_tile = overlap(region, tile)
-            shape, (slices, y, x) = shape_of(tile), in_tile
             for channel, target in enumerate(block[:, *in_block]):
-                coding, data, ends = self._planes(frame, tile, slices, channel)
-                if coding == "runs":
-                    _unpack_runs(data).paint(shape, in_tile, target)
-                    continue
-                for plane, (start, end) in zip(target, pairwise(ends), strict=True):
-                    if start < end:
-                        with self._decoding(frame, tile):
-                            _unpack_plane(
-                                coding, data[start:end], self.layer.dtype, shape, (y, x), plane
-                            )
+                planes = self._planes(frame, tile, in_tile[0], channel)
+                with self._decoding(frame, tile):
+                    _unpack(*planes, self.layer.dtype, shape_of(tile), in_tile, target)
         return block if self.layer.channels > 1 else block[0]
 
     def read_runs(self, region: Region, frame: int = 0) -> Runs:
@@ -151,36 +145,16 @@ class TileStore:
         return joined_runs(parts, shape_of(region)[2])
 
     def read_along(self, runs: Runs, region: Region, frame: int = 0) -> Array:
-        """Return the fractions at the voxels of a region's runs. Only one plane is ever whole."""
-        region, sides = shifted(region, self.window), shape_of(region)
-        values = np.zeros((runs.stops - runs.starts).sum(), self.layer.dtype)
-        firsts = np.cumsum(runs.stops - runs.starts) - (runs.stops - runs.starts)
-        bounds = np.searchsorted(runs.starts, np.arange(sides[0] + 1) * sides[1] * sides[2])
-        for tile in self.grid.overlapping(region):
-            (slices, top, left), (own, y, x) = overlap(region, tile)
-            coding, data, ends = self._planes(frame, tile, own)
-            plane = np.empty(shape_of((y, x)), self.layer.dtype)
-            for z, (start, end) in enumerate(pairwise(ends), slices.start):
-                if start < end and bounds[z] < bounds[z + 1]:
-                    plane[...] = 0
-                    with self._decoding(frame, tile):
-                        _unpack_plane(
-                            coding, data[start:end], plane.dtype, shape_of(tile), (y, x), plane
-                        )
-                    here, corner = (
-                        slice(bounds[z], bounds[z + 1]),
-                        (z * sides[1] + top.start, left.start),
-                    )
-                    _gather(
-                        runs.starts[here],
-                        runs.stops[here],
-                        firsts[here],
-                        sides[2],
-                        corner,
-                        plane,
-                        values,
-                    )
-        return values
+        """Return the fractions at the voxels of a region's runs. Only a few planes are whole."""
+        (depth, *plane), parts = shape_of(region), [np.zeros(0, self.layer.dtype)]
+        area = math.prod(plane)
+        for slab in TileGrid((depth, *plane), (max(_VOXELS_AT_ONCE // area, 1), *plane)):
+            first, end = slab[0].start * area, slab[0].stop * area
+            here = slice(*np.searchsorted(runs.starts, (first, end)))
+            if here.start < here.stop:
+                values = self.read(shifted(slab, region), frame).ravel()
+                parts.append(_gather(runs.starts[here] - first, runs.stops[here] - first, values))
+        return np.concatenate(parts)
 
     def is_empty(self, region: Region, frame: int = 0) -> bool:
         """Whether the tiles' headers show that a region of the window is all 0."""
@@ -272,16 +246,26 @@ def _pack_sparse(values: Array, planes: Iterable[Runs]) -> Iterator[Array]:
         yield own
 
 
-def _unpack_plane(
+def _unpack(
+    coding: str, data: Any, ends: list[int], dtype: Any, shape: Shape, part: Region, target: Array
+) -> None:
+    """Write a part of a tile, given that part's planes, into a target that holds 0."""
+    _, y, x = part
+    if coding == "runs":
+        _unpack_runs(data).paint(shape, part, target)
+    elif coding == "sparse":
+        places, values = np.frombuffer(data, "<u4"), np.frombuffer(data, dtype)
+        _scatter(places, values, np.array(ends) // 4, shape[2], y.start, x.start, target)
+    else:
+        for plane, (start, end) in zip(target, pairwise(ends), strict=True):
+            if start < end:
+                _decompress(coding, data[start:end], dtype, shape, (y, x), plane)
+
+
+def _decompress(
     coding: str, data: Any, dtype: Any, shape: Shape, part: Region, target: Array
 ) -> None:
-    """Write a (y, x) part of one plane of a tile into a target that holds 0."""
-    if coding == "sparse":
-        (count,) = _WORD.unpack_from(data)
-        starts, stops = np.frombuffer(data, "<u4", 2 * count, 4).reshape(2, -1).astype(np.int64)
-        values = np.frombuffer(data, dtype, offset=4 + 8 * count)
-        _scatter(starts, stops, values, shape[2], part[0].start, part[1].start, target)
-    elif coding == "compressed runs":
+    if coding == "compressed runs":
         gaps, lengths, values = np.frombuffer(imagecodecs.zstd_decode(data), "<i8").reshape(3, -1)
         runs = Runs(gaps.cumsum(), gaps.cumsum() + lengths, values.copy())
         runs.paint((1, *shape[1:]), (slice(0, 1), *part), target[None])
@@ -291,28 +275,32 @@ def _unpack_plane(
 
 @jit()
 def _scatter(
-    starts: Array, stops: Array, values: Array, width: int, top: int, left: int, target: Array
+    places: Array, values: Array, ends: Array, width: int, top: int, left: int, target: Array
 ) -> None:
-    taken = 0
-    for run in range(len(starts)):
-        y, x = starts[run] // width - top, starts[run] % width - left
-        length = stops[run] - starts[run]
-        if 0 <= y < len(target):
-            for at in range(max(x, 0), min(x + length, target.shape[1])):
-                target[y, np.uint64(at)] = values[np.uint64(taken + at - x)]
-        taken += length
+    """``places`` and ``values`` are the same words, as whole numbers and as fractions."""
+    for z in range(len(target)):
+        first = ends[z] + 1
+        count = np.int64(places[ends[z]]) if first < ends[z + 1] else 0
+        taken = first + 2 * count
+        if taken > ends[z + 1] + 1:
+            raise ValueError("A plane has more runs than words.")
+        for run in range(first, first + count):
+            y, x = divmod(np.int64(places[run]), width)
+            y, x, length = y - top, x - left, np.int64(places[run + count] - places[run])
+            if 0 <= y < target.shape[1] and taken + length <= len(values):
+                for at in range(max(x, 0), min(x + length, target.shape[2])):
+                    target[z, y, np.uint64(at)] = values[np.uint64(taken + at - x)]
+            taken += length
 
 
 @jit()
-def _gather(
-    starts: Array, stops: Array, firsts: Array, width: int, corner: Shape, plane: Array, out: Array
-) -> None:
-    """Copy what a plane has of each run to that run's place in ``out``, which ``firsts`` gives."""
+def _gather(starts: Array, stops: Array, values: Array) -> Array:
+    out, taken = np.empty((stops - starts).sum(), values.dtype), 0
     for run in range(len(starts)):
-        y, x = starts[run] // width - corner[0], starts[run] % width - corner[1]
-        if 0 <= y < len(plane):
-            for at in range(max(x, 0), min(x + stops[run] - starts[run], plane.shape[1])):
-                out[np.uint64(firsts[run] + at - x)] = plane[y, np.uint64(at)]
+        for at in range(starts[run], stops[run]):
+            out[np.uint64(taken)] = values[np.uint64(at)]
+            taken += 1
+    return out
 
 
 def _compressed(values: Array) -> bytes:
