@@ -66,15 +66,12 @@ class _Tokens:
 
     def _tokens(self, block: Array, inner: Region) -> Iterator[tuple[Array, Region]]:
         """Yield each slice's (features, y, x) tokens, and where the inner points lie among them."""
-        shape = (block.shape[1], *(side // self.pool for side in block.shape[2:]))
-        seen = at_least(inner, self.grid) if self.whole_tiles else inner
-        outer = grow(seen, self.halo(None), shape)
-        y, x = (slice(part.start * self.pool, part.stop * self.pool) for part in outer[1:])
-        for plane in block[0, inner[0], y, x]:
-            pixels = np.pad(plane, [(0, -side % _TOKEN) for side in plane.shape], "symmetric")
-            pixels = np.clip(pixels, -_MOST_CONTRAST, _MOST_CONTRAST).astype(np.float16)
+        least = self.grid if self.whole_tiles else (1, 1, 1)
+        planes, place = tile_planes(block, inner, least, self.halo(None), self.pool)
+        for plane in planes:
+            pixels = prepared(plane, _TOKEN)
             tokens = kept_on_disk(f"{DINOV2.name}-{arrays_digest(pixels)}", _encoded, pixels)
-            yield tokens.astype(np.float32), relative(inner, outer)
+            yield tokens.astype(np.float32), place
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +120,22 @@ class CutTileFeatures(EncoderFeatures):
     """Version 1, which stored models have."""
 
     whole_tiles: bool = False
+
+
+def tile_planes(
+    block: Array, inner: Region, least: Shape, halo: Shape, pool: int
+) -> tuple[Array, Region]:
+    """Return the (z, y, x) pixels that an encoder sees of a tile, and the tile's place in them."""
+    shape = (block.shape[1], *(side // pool for side in block.shape[2:]))
+    outer = grow(at_least(inner, least), halo, shape)
+    y, x = (slice(part.start * pool, part.stop * pool) for part in outer[1:])
+    return block[0, inner[0], y, x], relative(inner, outer)
+
+
+def prepared(plane: Array, unit: int) -> Array:
+    """Return (y, x) pixels as an encoder takes them, with sides that are multiples of a unit."""
+    pixels = np.pad(plane, [(0, -side % unit) for side in plane.shape], "symmetric")
+    return np.clip(pixels, -_MOST_CONTRAST, _MOST_CONTRAST).astype(np.float16)
 
 
 def _principal_axes(tokens: Array) -> Array:

@@ -77,7 +77,7 @@ def why_unavailable(weights: Weights) -> WeightsUnavailable | None:
     key = (weights.name, os.environ.get(FOLDER_VARIABLE))
     if key not in _obstacles:  # a viewer asks after each click, and must not download each time
         try:
-            _folder_of(weights)
+            folder_of(weights)
             _obstacles[key] = None
         except WeightsUnavailable as error:
             _obstacles[key] = error
@@ -86,7 +86,7 @@ def why_unavailable(weights: Weights) -> WeightsUnavailable | None:
 
 def checked_folder(weights: Weights) -> Path:
     """Return the folder of a network's files, which are fetched at the first use."""
-    folder = _folder_of(weights)
+    folder = folder_of(weights)
     altered = _altered(weights, folder)
     if altered and not os.environ.get(FOLDER_VARIABLE):
         folder = _downloaded(weights, again=True)
@@ -133,7 +133,8 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _folder_of(weights: Weights) -> Path:
+def folder_of(weights: Weights) -> Path:
+    """As ``checked_folder``, without reading the files."""
     if not (find_spec("torch") and find_spec("transformers")):
         raise WeightsUnavailable(
             f"{weights.name} needs PyTorch and transformers. {install_advice('encoder')}"

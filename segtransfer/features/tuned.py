@@ -15,14 +15,13 @@ from cachetools import LRUCache, cached
 
 from segtransfer._cache import CACHE, arrays_digest
 from segtransfer._errors import InputError
-from segtransfer._grid import at_least, grow, relative
 from segtransfer._types import Array, Region, Shape
+from segtransfer.features.encoder import prepared, tile_planes
 from segtransfer.features.extractor import FeatureTable, Sampler
-from segtransfer.features.pretrained import DINOV2, checked_folder, one_thread
+from segtransfer.features.pretrained import DINOV2, folder_of, one_thread
 
 _TILE, _MARGIN = 88, 12  # grid points
 _WHOLE = 28  # working pixels, of which the network's input has a multiple
-_MOST_CONTRAST = 3.0  # standard deviations
 _COMPONENTS = 63
 READOUT, PROBE = "readout", "probe"
 """The arrays that make the components and a ``Glance``. All others are the network's."""
@@ -80,19 +79,15 @@ class TunedFeatures:
         return 4 * 3 * self.count
 
     def extract(self, block: Array, inner: Region, depth: float | None) -> Iterator[FeatureTable]:
-        shape = (block.shape[1], *(side // self.pool for side in block.shape[2:]))
-        outer = grow(at_least(inner, self.grid), self.halo(None), shape)
-        y, x = (slice(part.start * self.pool, part.stop * self.pool) for part in outer[1:])
-        for plane in block[0, inner[0], y, x]:
-            planes = self._kept(plane)[:, *relative(inner, outer)[1:]]
-            yield FeatureTable(1, planes.astype(np.float32).reshape(self.count, -1))
+        planes, (_, y, x) = tile_planes(block, inner, self.grid, self.halo(None), self.pool)
+        for plane in planes:
+            maps = self._kept(plane)[:, y, x]
+            yield FeatureTable(1, maps.astype(np.float32).reshape(self.count, -1))
 
     def glance(self, plane: Array) -> Glance:
-        network = self._loaded()
-        with one_thread():
-            summary, chances = network.summarised(_prepared(plane)[None])
-        coarseness, darkness = (self.tuning[PROBE] @ summary[0]).tolist()
-        return Glance(coarseness, darkness, chances[0, *(slice(n // 2) for n in plane.shape)])
+        """A survey asks about a patch for its scale, its polarity and its objects."""
+        key = ("tuned glance", self.digest, arrays_digest(plane))
+        return CACHE.computed(key, lambda: self._glanced(plane), lambda found: found.chances.nbytes)
 
     def darkness(self, samples: Array) -> Array:
         return np.zeros(len(samples))
@@ -111,9 +106,16 @@ class TunedFeatures:
             raise ValueError("its tuned encoder has the wrong shape")
         return replace(self, tuning=arrays)
 
+    def _glanced(self, plane: Array) -> Glance:
+        network = self._loaded()
+        with one_thread():
+            summary, chances = network.summarised(prepared(plane, _WHOLE)[None])
+        coarseness, darkness = (self.tuning[PROBE] @ summary[0]).tolist()
+        return Glance(coarseness, darkness, chances[0, *(slice(n // 2) for n in plane.shape)])
+
     def _kept(self, plane: Array) -> Array:
         """Clicks, samples and previews all ask for the same tiles."""
-        pixels = _prepared(plane)
+        pixels = prepared(plane, _WHOLE)
         key = ("tuned tile", self.digest, arrays_digest(pixels))
         return CACHE.computed(key, lambda: self._encoded(pixels), lambda found: found.nbytes)
 
@@ -129,12 +131,7 @@ class TunedFeatures:
 
 @cached(LRUCache(1), key=lambda features: features.digest)  # each task brings a copy of them
 def _network(features: TunedFeatures) -> Any:
-    checked_folder(DINOV2)  # says what to install, before PyTorch is missed
+    folder_of(DINOV2)  # says what to install, before PyTorch is missed
     from segtransfer.features.tuned_network import TunedNetwork
 
     return TunedNetwork.of({n: a for n, a in features.tuning.items() if n not in (READOUT, PROBE)})
-
-
-def _prepared(plane: Array) -> Array:
-    pixels = np.pad(plane, [(0, -side % _WHOLE) for side in plane.shape], "symmetric")
-    return np.clip(pixels, -_MOST_CONTRAST, _MOST_CONTRAST).astype(np.float16)

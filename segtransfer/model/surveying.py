@@ -12,7 +12,7 @@ from segtransfer.features.tuned import TunedFeatures
 from segtransfer.io.images.image import Image
 from segtransfer.model.encoder_use import uses_tuned_encoder
 from segtransfer.model.state import ModelState
-from segtransfer.predictors.fibres import FibreSurvey, as_surveyed, survey_fibres
+from segtransfer.predictors.fibres import FibreSurvey, survey_fibres
 from segtransfer.predictors.predictor import Predictor
 from segtransfer.predictors.ringed import AXON, Ringed
 from segtransfer.predictors.tissue_survey import TissueSurvey, survey_tissue
@@ -61,7 +61,7 @@ def calibration_for(model: ModelState, image: Image) -> Calibration:
     """Return the target's calibration, or the one that a survey of the image finds."""
     usual = model.target.calibration
     if model.domain_of([image]) is not model.target and (tissue := tissue_in(model, image)):
-        return as_surveyed(usual, tissue, image)
+        return usual.as_surveyed(tissue.polarity, tissue.scale, image)
     if not masks_fibres(model):
         return usual
     # The network sees across large axons. Filling what a sheath rings would only add false ones.
@@ -74,7 +74,7 @@ def calibration_for(model: ModelState, image: Image) -> Calibration:
         is_near = abs(math.log(fitted.scale / found.scale)) < math.log(_SAME_SCALE)
         if is_near and fitted.polarity == found.polarity:
             return usual
-    return as_surveyed(usual, found, image)
+    return usual.as_surveyed(found.polarity, found.scale, image)
 
 
 def least_size(model: ModelState, image: Image) -> str | None:
@@ -118,7 +118,8 @@ def calibrated_by_survey(
     if not suited:
         return measured
     sizes = [found.scale * (image.spacing_nm or {"x": 1})["x"] for found, image in suited]
-    return as_surveyed(measured, *suited[np.argsort(sizes)[len(sizes) // 2]])
+    found, image = suited[np.argsort(sizes)[len(sizes) // 2]]
+    return measured.as_surveyed(found.polarity, found.scale, image)
 
 
 def suits_network(start: ModelState, adapted: ModelState, images: Sequence[Image]) -> bool:

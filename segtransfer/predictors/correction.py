@@ -18,7 +18,7 @@ from segtransfer.predictors.classifier.problem import (
     solve,
 )
 from segtransfer.predictors.cleanup import best_classes
-from segtransfer.predictors.predictor import Predictor, Scored
+from segtransfer.predictors.predictor import Predictor, Scored, Wrapper
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.recipes.recipe import NetworkSettings
 from segtransfer.samples.domain import Labelled
@@ -43,27 +43,19 @@ class Anchors(NamedTuple):
     unlabelled: Array
 
 
-class ClickCorrection(Predictor):
+class ClickCorrection(Wrapper):
     """Adds an SVM's scores to those of another predictor, on that predictor's embedding."""
 
     def __init__(self, base: Predictor, expansion: KernelExpansion) -> None:
-        self.base, self.expansion = base, expansion
-        self.operator, self.cleanup, self.threshold = base.operator, base.cleanup, base.threshold
-        self.class_count, self.dimensions = base.class_count, base.dimensions
-        self.sigma, self.parting = expansion.sigma, base.parting
+        super().__init__(base)
+        self.expansion, self.sigma = expansion, expansion.sigma
         numbers = arrays_digest(expansion.vectors, expansion.weights, expansion.biases)
         self.digest = f"{base.digest} {self.sigma} {numbers}"
-
-    def embed(self, table: Array) -> Array:
-        return self.base.embed(table)
 
     def score(self, embedding: Array) -> Array:
         if not len(self.expansion.vectors):
             return self.base.score(embedding) + self.expansion.biases.astype(np.float32)[:, None]
         return self.base.score(embedding) + self.expansion.score_planes(embedding).T
-
-    def tile_shape(self, resampled: ResampledImage) -> Array:
-        return self.base.tile_shape(resampled)
 
     def odds_around_click(
         self, resampled: ResampledImage, scored: Scored | None, box: Region

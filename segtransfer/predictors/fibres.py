@@ -4,9 +4,7 @@ Myelin is bright in SEM and dark in TEM, and an axon measures from under 0.5 to 
 pixel size would not tell the scale, and none is used.
 """
 
-import itertools
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +16,8 @@ from segtransfer.io.images.image import Image
 from segtransfer.predictors.cleanup import result_layers
 from segtransfer.predictors.network.inference import UNet
 from segtransfer.predictors.ringed import find_axons
-from segtransfer.predictors.tissue_survey import TissueSurvey
 from segtransfer.preprocess.calibration import SCALES, Calibration, Polarity
-from segtransfer.preprocess.resampled import ResampledImage
+from segtransfer.preprocess.resampled import Pixels, ResampledImage
 from segtransfer.recipes.recipe import Recipe
 
 AXON_WIDTH = 24.0
@@ -31,7 +28,6 @@ _SIDE = 176  # of a patch, in grid points
 _LEAST_SIDE = 40  # grid points; a smaller view of an image holds no fibre
 _PATCHES_TO_TRY = 3
 _PATCHES_TO_MEASURE = 6
-_MOST_TRIED = 40  # patches, among which those with content are taken
 _LEAST_AREA = 12  # of an axon that counts, in grid points
 _RINGED = 0.8  # the least share of a fibre's outline that borders on myelin
 _SURE = 0.9  # the least mean probability of a clear fibre's axon
@@ -98,20 +94,6 @@ def survey_fibres(
     )
 
 
-def as_surveyed(
-    calibration: Calibration, found: FibreSurvey | TissueSurvey, image: Image
-) -> Calibration:
-    """Other images then follow this one by their pixel size alone."""
-    return replace(
-        calibration,
-        polarity=found.polarity,
-        scale=found.scale,
-        pixel_nm=image.spacing_nm["x"] if image.spacing_nm else None,
-        line_width=None,
-        darkness=0.0,
-    )
-
-
 def _search(
     unet: UNet, start: ResampledImage, polarities: list[Polarity], scale: float | None
 ) -> FibreSurvey | None:
@@ -119,7 +101,7 @@ def _search(
     coarsest = max(min(start.image.spatial_shape[1:]) / _LEAST_SIDE, _LADDER[0])
     trials = []
     for tried in [scale] if scale else [one for one in _LADDER if one <= coarsest]:
-        if patches := _patches(start.zoomed(tried), _PATCHES_TO_TRY):
+        if patches := start.zoomed(tried).patches_with_content(_SIDE, _PATCHES_TO_TRY):
             trials += [_survey(unet, patches, polarity, tried) for polarity in polarities]
     if not trials:
         return None
@@ -130,23 +112,16 @@ def _search(
         wanted = scale or float(f"{np.clip(best.width / AXON_WIDTH, _FINEST, SCALES[1]):.2g}")
         if done and abs(math.log(wanted / best.scale)) < _SETTLED:
             break
-        if patches := _patches(start.zoomed(wanted), _PATCHES_TO_MEASURE):
+        if patches := start.zoomed(wanted).patches_with_content(_SIDE, _PATCHES_TO_MEASURE):
             best = _survey(unet, patches, best.polarity, wanted)
     return best
 
 
-def _patches(resampled: ResampledImage, count: int) -> list[tuple[Array, Array]]:
-    """Return the (c, 1, y, x) pixels of some patches with content, and which are not blank."""
-    regions = itertools.islice(resampled.spread_patches(_SIDE, count, 0), _MOST_TRIED)
-    shown = (one for one in map(resampled.pixels, regions) if one.valid.any())
-    return [(one.values, one.valid[0]) for one in itertools.islice(shown, count)]
-
-
 def _survey(
-    unet: UNet, patches: list[tuple[Array, Array]], polarity: Polarity, scale: float
+    unet: UNet, patches: list[Pixels], polarity: Polarity, scale: float
 ) -> FibreSurvey:
     areas, doubts = [], []
-    for pixels, valid in patches:
+    for pixels, (valid,), _ in patches:
         dark = pixels if polarity == "dark" else -pixels
         (features,) = unet.extract(dark, whole(pixels.shape[1:]), None)
         logits = features.table[: unet.architecture.classes].reshape(-1, *valid.shape)
@@ -156,7 +131,7 @@ def _survey(
         layers = result_layers(logits, 0.5, ["mask", "scores"])
         doubts.append(1 - layers["scores"].max(axis=0)[valid & (layers["mask"] > 0)])
     found, doubt = np.concatenate(areas), np.concatenate(doubts)
-    cover = float(found.sum() / sum(valid.sum() for _, valid in patches))
+    cover = float(found.sum() / sum(one.valid.sum() for one in patches))
     width = typical_width(found) * scale if len(found) else None
     if not len(doubt):
         return FibreSurvey(polarity, scale, 0.0, 0.0, None, 1.0)

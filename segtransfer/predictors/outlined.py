@@ -10,7 +10,7 @@ from segtransfer._cache import CACHE, arrays_digest
 from segtransfer._grid import TileGrid, aligned, grow, overlap, relative, shape_of
 from segtransfer._types import Array, Progress, Region, Shape
 from segtransfer.filters.gaussian import gaussian
-from segtransfer.predictors.predictor import Predictor, Scored
+from segtransfer.predictors.predictor import Predictor, Scored, Wrapper
 from segtransfer.predictors.proposals import choose_objects
 from segtransfer.preprocess.resampled import ResampledImage
 from segtransfer.samples.domain import Labelled
@@ -21,25 +21,12 @@ _DOUBTS = (0.5, 6.0)  # the least and the greatest log-odds, to either side of t
 _SMOOTHING = (0, 0.6, 0.6)  # grid points; it rounds off the steps of an outline
 
 
-class Outlined(Predictor):
+class Outlined(Wrapper):
     """Gives another predictor's log-odds the shapes of the proposals that they speak for."""
 
-    parting = "mask"
-
     def __init__(self, base: Predictor, marks: Labelled, progress: Progress) -> None:
-        self.base, self.marks, self._progress = base, marks, progress
-        self.operator, self.cleanup, self.threshold = base.operator, base.cleanup, base.threshold
-        self.class_count, self.dimensions = base.class_count, base.dimensions
-        self.sigma, self.digest = base.sigma, base.digest
-
-    def embed(self, table: Array) -> Array:
-        return self.base.embed(table)
-
-    def score(self, embedding: Array) -> Array:
-        return self.base.score(embedding)
-
-    def tile_shape(self, resampled: ResampledImage) -> Array:
-        return self.base.tile_shape(resampled)
+        super().__init__(base)
+        self.marks, self._progress, self.parting = marks, progress, "mask"
 
     def halo(self, resampled: ResampledImage) -> Shape:
         return tuple(np.add(self.base.halo(resampled), np.multiply(_MARGIN, 2)).tolist())
@@ -63,7 +50,8 @@ class Outlined(Predictor):
         result = np.empty((self.class_count, *shape_of(region)), np.float32)
         for cell in TileGrid(resampled.shape, _CELL).overlapping(region):
             around = grow(cell, _MARGIN, resampled.shape)
-            own = odds[:, *relative(around, outer)] - level
+            own = odds[:, *relative(around, outer)].copy()
+            own[: self.class_count] -= level  # the threshold is not that of the rims
             key = ("outlined", resampled.key, repr(cell), arrays_digest(own, *marks))
             shaped = CACHE.computed(
                 key, partial(self._shaped, own, resampled, around), np.ndarray.__sizeof__

@@ -169,3 +169,22 @@ class Predictor(Protocol):
         changed = copy.copy(self)
         changed.settled, changed.digest = settled, f"{self.digest} {settled.digest}"
         return changed
+
+
+class Wrapper(Predictor):
+    """Does as another predictor does. A subclass changes one of the steps."""
+
+    def __init__(self, base: Predictor) -> None:
+        self.base, self.operator, self.cleanup = base, base.operator, base.cleanup
+        self.class_count, self.dimensions = base.class_count, base.dimensions
+        self.threshold, self.parting = base.threshold, base.parting
+        self.sigma, self.digest = base.sigma, base.digest
+
+    def embed(self, table: Array) -> Array:
+        return self.base.embed(table)
+
+    def score(self, embedding: Array) -> Array:
+        return self.base.score(embedding)
+
+    def tile_shape(self, resampled: ResampledImage) -> Array:
+        return self.base.tile_shape(resampled)

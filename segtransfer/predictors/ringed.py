@@ -14,7 +14,7 @@ from segtransfer._types import Array, Region, Shape
 from segtransfer.filters.morphology import dilate, opening
 from segtransfer.filters.resample import axis_taps, resample
 from segtransfer.predictors.cleanup import result_layers
-from segtransfer.predictors.predictor import Predictor, Scored
+from segtransfer.predictors.predictor import Predictor, Scored, Wrapper
 from segtransfer.preprocess.resampled import ResampledImage
 
 MYELIN, AXON = 1, 2
@@ -65,23 +65,12 @@ def find_axons(odds: Array, threshold: float) -> Axons:
     )
 
 
-class Ringed(Predictor):
+class Ringed(Wrapper):
     """Mends another predictor's axons. One with any of the (t, z, y, x) marks is never dropped."""
 
     def __init__(self, base: Predictor, marks: Array) -> None:
-        self.base, self.marks = base, marks
-        self.operator, self.cleanup, self.threshold = base.operator, base.cleanup, base.threshold
-        self.class_count, self.dimensions = base.class_count, base.dimensions
-        self.sigma, self.digest, self.parting = base.sigma, base.digest, base.parting
-
-    def embed(self, table: Array) -> Array:
-        return self.base.embed(table)
-
-    def score(self, embedding: Array) -> Array:
-        return self.base.score(embedding)
-
-    def tile_shape(self, resampled: ResampledImage) -> Array:
-        return self.base.tile_shape(resampled)
+        super().__init__(base)
+        self.marks = marks
 
     def halo(self, resampled: ResampledImage) -> Shape:
         return tuple(np.add(self.base.halo(resampled), _REACH).tolist())

@@ -1,13 +1,11 @@
 """Read an electron micrograph's scale and polarity off a tuned encoder, and how sure that is."""
 
-import itertools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from segtransfer._cache import CACHE
-from segtransfer._types import Array
 from segtransfer.features.tuned import TunedFeatures
 from segtransfer.io.images.image import Image
 from segtransfer.preprocess.calibration import SCALES, Calibration, Polarity, usable_pixel_nm
@@ -16,7 +14,6 @@ from segtransfer.recipes.recipe import Recipe
 
 _SIDE = 84  # of a patch, in grid points
 _PATCHES_TO_TRY, _PATCHES_TO_JUDGE = 3, 8
-_MOST_TRIED = 40  # patches, among which those with content are taken
 _FIRST_SCALE = 2.0  # most micrographs have pixels of about 5 nm
 _MOST_REFINEMENTS = 3
 _STEPS_PER_DOUBLING = 3  # so that images of one magnification mostly get one scale
@@ -57,14 +54,16 @@ def _search(
 ) -> TissueSurvey | None:
     """``start`` is the image as it is, at a scale of 1."""
     scale = scale or _scale(tuned, start)
-    if not (patches := _patches(start.zoomed(scale), _PATCHES_TO_JUDGE)):
+    if not (patches := start.zoomed(scale).patches_with_content(_SIDE, _PATCHES_TO_JUDGE)):
         return None
+    planes = [one.values[0, 0] for one in patches]
     if polarity is None:
-        some = [pixels for pixels, _ in patches[:_PATCHES_TO_TRY]]
+        some = planes[:_PATCHES_TO_TRY]
         lead = sum(tuned.glance(one).darkness - tuned.glance(-one).darkness for one in some)
         polarity = "dark" if lead >= 0 else "bright"
     sign = 1 if polarity == "dark" else -1
-    chances = np.concatenate([tuned.glance(sign * one).chances[valid] for one, valid in patches])
+    valid = np.concatenate([one.valid[0, :: start.pool, :: start.pool].ravel() for one in patches])
+    chances = np.concatenate([tuned.glance(sign * one).chances.ravel() for one in planes])[valid]
     found = chances > 0.5
     wrong = np.where(found, 1 - chances, chances).sum()
     both = chances.sum() + found.sum() + 2 * _FEW_OBJECTS * len(chances)
@@ -75,18 +74,10 @@ def _scale(tuned: TunedFeatures, start: ResampledImage) -> float:
     """The encoder's guesses lean to the scale that it is shown, so it is asked again."""
     scale = _FIRST_SCALE
     for _ in range(_MOST_REFINEMENTS):
-        patches = _patches(start.zoomed(scale), _PATCHES_TO_TRY)
-        coarseness = np.mean([tuned.glance(one).coarseness for one, _ in patches] or 0)
+        patches = start.zoomed(scale).patches_with_content(_SIDE, _PATCHES_TO_TRY)
+        coarseness = np.mean([tuned.glance(one.values[0, 0]).coarseness for one in patches] or 0)
         steps = round(math.log2(scale / math.exp(coarseness)) * _STEPS_PER_DOUBLING)
         before, scale = scale, round(float(np.clip(2 ** (steps / _STEPS_PER_DOUBLING), *SCALES)), 2)
         if scale == before:
             break
     return scale
-
-
-def _patches(resampled: ResampledImage, count: int) -> list[tuple[Array, Array]]:
-    """Return the (y, x) pixels of some patches with content, and their valid grid points."""
-    regions = itertools.islice(resampled.spread_patches(_SIDE, count, 0), _MOST_TRIED)
-    shown = (one for one in map(resampled.pixels, regions) if one.valid.any())
-    step = resampled.pool
-    return [(p.values[0, 0], p.valid[0, ::step, ::step]) for p in itertools.islice(shown, count)]

@@ -74,6 +74,13 @@ class Calibration:
         given = (name for name, value in choices.items() if value is not None)
         return changed(self, **choices, fixed=sorted({*self.fixed, *given}))
 
+    def as_surveyed(self, polarity: Polarity, scale: float, image: Image) -> "Calibration":
+        """Take what a network found in an image. Others then follow by their pixel size alone."""
+        pixel_nm = image.spacing_nm["x"] if image.spacing_nm else None
+        return replace(
+            self, polarity=polarity, scale=scale, pixel_nm=pixel_nm, line_width=None, darkness=0.0
+        )
+
     def statistics(self, image: Image, frame: int, recipe: Recipe) -> ImageStatistics:
         channel = self.channel if image.channels > 1 else None
         if channel is not None and channel >= image.channels:

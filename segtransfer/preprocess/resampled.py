@@ -46,6 +46,7 @@ LINE_UNIT = 4  # times the root of the lines' energy is the unit of the grey val
 TEXTURE_UNIT = 2.4  # times the texture is its least, or an image with no lines would be noise
 TEXTURE_SIGMA = 1.4  # working pixels, at which that texture is taken
 _GUIDE_SIGMAS = (1.0, 0.8)  # before and after pooling, so that noise does not stop the clean-up
+_MOST_TRIED = 40  # patches, among which those with content are taken
 
 
 class Pixels(NamedTuple):
@@ -208,6 +209,12 @@ class ResampledImage:
         for number in itertools.cycle(spread_order(len(places))):
             voxel = np.array([random.integers(part.start, part.stop) for part in places[number]])
             yield block_around(self.grid_points_of(voxel), (1, size, size), self.shape)
+
+    def patches_with_content(self, size: int, count: int) -> list[Pixels]:
+        """Return up to ``count`` spread patches that are not all blank."""
+        regions = itertools.islice(self.spread_patches(size, count, 0), _MOST_TRIED)
+        shown = (one for one in map(self.pixels, regions) if one.valid.any())
+        return list(itertools.islice(shown, count))
 
     def for_patches(self, operator: BlockOperator, size: int, count: int) -> "ResampledImage":
         """Return a copy that holds all its pixels, if the patches and their halos are more."""
