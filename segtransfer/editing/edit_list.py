@@ -116,20 +116,28 @@ def read_edits(source: Any, image: Image, class_names: Sequence[str] = ()) -> li
 
 
 def write_edits(
-    path: Path, edits: Sequence[Edit], image: Image, painted: Path | None = None
+    path: Path,
+    edits: Sequence[Edit],
+    image: Image,
+    painted: Path | None = None,
+    groups: Sequence[str] = (),
 ) -> None:
-    """The painted voxels are written first, so that the list never names any that are missing."""
+    """The painted voxels are written first, so that the list never names any that are missing.
+
+    Without ``groups``, the edits are numbered from 1.
+    """
+    named = list(zip(groups or range(1, len(edits) + 1), edits, strict=True))
     kept = [image.frames > 1, True, True, True]
     axes = list(itertools.compress("tzyx", kept))
     runs = [
         [group, *start[kept].tolist(), length]
-        for group, edit in enumerate(edits, 1)
+        for group, edit in named
         for start, length in _runs(edit.painted)
     ]
     if runs:
         write_table(painted or painted_path(path), ["group", *axes, "length"], runs)
     rows: list[list[Any]] = []
-    for group, edit in enumerate(edits, 1):
+    for group, edit in named:
         parts: list[tuple[str, Array, int | None, str | None]] = []
         parts += [(edit.action, point, edit.label or None, None) for point in edit.points]
         parts += [(edit.action, point, 0, None) for point in edit.excluded]

@@ -38,6 +38,7 @@ from segtransfer.objects.mask import parse_min_size
 
 ONLY_IN_VIEW = "Only the objects in view are known. Press “Find all objects” in step 4 first."
 _CHOICES, _MODEL, _EDITS = "objects.json", "objects.model", "edits.csv"
+_GOES_ON = "+"  # ends the group of a saved edit that the same gesture made as the one before
 _MEASURED_UNASKED = 2**26  # voxels
 Making = Callable[[CorrectedObjects], Iterable[Edit]]
 """Works out a gesture's edits from the objects as they were before it."""
@@ -363,8 +364,10 @@ class Proofreading(LatestWorker):
         with self._lock:
             self.edits = tuple(edit for one in self._corrections for edit in one.edits)
             self._wake()
+            places = (at for one in self._corrections for at in range(len(one.edits)))
+            groups = [f"{n}{_GOES_ON if at else ''}" for n, at in enumerate(places, 1)]
             with reporting(self._failed, "Corrections are not being kept; export them. %s"):
-                write_edits(self._autosave.folder / _EDITS, self.edits, self.image)
+                write_edits(self._autosave.folder / _EDITS, self.edits, self.image, groups=groups)
 
     def _keep(self, **choices: Any) -> None:
         with self._lock:
@@ -376,7 +379,9 @@ class Proofreading(LatestWorker):
             with reading_saved(path):
                 self.edits = tuple(read_edits(path, self._autosave.unnamed))
         for edit in self.edits:
-            self.begin().edits = (edit,)
+            if not (self._corrections and edit.group.endswith(_GOES_ON)):
+                self.begin()
+            self._corrections[-1].edits += (edit,)
         if (path := self._autosave.folder / _CHOICES).exists():
             with reading_saved(path):
                 self._choices = dict(json.loads(path.read_bytes()))
