@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from segtransfer._errors import InputError
-from segtransfer._grid import box_of, corner_of
+from segtransfer._grid import corner_of
 from segtransfer._types import Array
 from segtransfer.editing.masks import ObjectMask, united
 from segtransfer.io.annotations.click_table import Row
@@ -68,7 +68,7 @@ class Edit:
         """Whether its outline holds a (t, z, y, x) voxel."""
         if self.outline is None or voxel[0] != self.points[0, 0]:
             return False
-        return bool(self.outline.within(box_of(voxel[1:])).any())
+        return bool(self.outline.holds(voxel[None, 1:]).item())
 
     @cached_property
     def outline_rows(self) -> list[tuple[Array, str]]:

@@ -1,31 +1,43 @@
-"""Outline an axon and its sheath from a click in the axon, by their grey values alone.
+"""Outline an axon and its sheath together: from a click, a box, a stroke or their outer rim.
 
-SAM 2 often takes a whole fibre for its axon, and misses the sheath of a small one. Here each closed
-level set around the click is a candidate, and so are small discs, since a faint wall has gaps.
-Those within the most even wall come first.
+SAM 2 often takes a whole fibre for its axon, and misses the sheath of a small one. Here a network
+of fibres looks again, at several magnifications and with the contrast of that place alone.
 """
 
-from collections.abc import Callable, Iterator
+import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from segtransfer._grid import block_around, corner_of, shape_of
+from segtransfer._grid import box_of, corner_of, grow, shape_of, whole
 from segtransfer._types import Array, Region
-from segtransfer.editing.masks import ObjectMask, distinct
+from segtransfer.editing.masks import ObjectMask, apart, depth_in, distinct, united
+from segtransfer.editing.sheaths import thickness
 from segtransfer.io.images.image import Image
+from segtransfer.model.model import Model, load_model
+from segtransfer.model.surveying import calibration_for, finds_fibres
 from segtransfer.objects.mask import read_greys
+from segtransfer.predictors.cleanup import probabilities
+from segtransfer.preprocess.resampled import ResampledImage
 
-_SIDE = 160  # points of a crop
-_STEPS = (1, 3, 9)  # pixels to a point
-_LEVELS = np.linspace(0.1, 0.8, 8)  # from the grey at the click to that of the walls
-_RADII = (2.5, 3.5, 5, 7)  # of the discs, in points
-_MOST_TAKEN = 0.15  # the share of an axon that may lie on other fibres
-_INNER_EDGE = 0.9  # of the way from the axon's grey to the crest of its sheath
-_OUTER_EDGE = 0.3  # of the way from that crest to the trough beyond it
-_LEAST_G_RATIO = 0.4  # below it, the wall is that of the neighbours around a gap
-_LEEWAY = 0.3  # by which a sheath's thickness may vary
+_SIDE = 64  # points of a crop
+_MIDDLE = (_SIDE - 1) / 2
+_RADII = np.hypot(*(np.indices((_SIDE, _SIDE)) - _MIDDLE))
+_FIBRE_RADIUS = 15  # points, at which the network knows a fibre best
+_HINT = 1.2 * np.exp(-(((_RADII - 12) / 3) ** 2) / 2)
+"""A dark ring that is added to a crop, since the user has said that there is a fibre."""
+_ZOOMS = 2.0 ** (np.arange(-5, 5) / 2)  # of the image's own scale, for a click
+_BOX_ZOOMS = (0.85, 1.0, 1.15)
+_STEPS = (0.25, 32.0)  # the fewest and the most pixels to a point
+_LEAST_AXON = 0.3  # as a probability
+_LEEWAY = 0.4  # by which a sheath's thickness may vary
+_STROKE_STEP = 2.0  # of the image's own scale, between the points that are tried
+_MOST_TRIED = 150  # points of a stroke
+_LEAST_MERIT = 0.5  # of a fibre on a stroke, which also crosses the gaps between fibres
+_FAINTEST = 0.1  # of the clearest fibre's contrast there, since noise in a gap may pass for one
+USUAL_RIM = 0.35
+"""Of the way from a sheath's grey to its axon's, where the one ends. People differ in this."""
 
 
 class Fibre(NamedTuple):
@@ -33,76 +45,144 @@ class Fibre(NamedTuple):
     sheath: ObjectMask
 
 
-def fibres_at(image: Image, point: Array, is_taken: Callable[[Region], Array]) -> list[Fibre]:
-    """Return the readings of a (t, z, y, x) click, the likeliest first.
+class _Reading(NamedTuple):
+    """The axon and the whole fibre that one crop shows."""
 
-    ``is_taken`` marks the other fibres in a region.
-    """
-    found = []
-    for step in _STEPS:
-        window = block_around(point[1:], (1, _SIDE * step, _SIDE * step), image.spatial_shape)
-        greys = np.nan_to_num(read_greys(image, window, int(point[0]))[0].astype(np.float32))
-        greys = ndimage.gaussian_filter(ndimage.uniform_filter(greys, step)[::step, ::step], 0.7)
-        at = tuple((point[2:] - corner_of(window[1:])) // step)
-        taken = is_taken(window)[0, ::step, ::step]
-        for polarity in (1, -1):
-            for axon in _lumens(polarity * greys, at):
-                if taken[axon].mean() <= _MOST_TAKEN:
-                    merit, whole = _walled(polarity * greys, axon)
-                    # A gap between fibres has a wall too, but that is theirs.
-                    free = 1 - taken[whole & ~axon].mean() if merit else 0
-                    found.append((merit * free**2, whole, axon, window, step))
-        if _SIDE * step >= max(image.spatial_shape[1:]):
-            break
-    fibres = []
-    for merit, whole, axon, window, step in sorted(found, key=lambda one: -one[0])[:8]:
-        inner, outer = (_enlarged(one, step, shape_of(window)[1:])[None] for one in (axon, whole))
-        if merit > 0 and inner.any() and (outer & ~inner).any():
-            parts = (ObjectMask(window, where).trimmed() for where in (inner, outer & ~inner))
-            fibres.append(Fibre(*parts))
+    axon: ObjectMask
+    fibre: ObjectMask
+    merit: float
+
+
+class FibreFinder:
+    """Uses the built-in network, unless the model has one of fibres. Points are (t, z, y, x)."""
+
+    def __init__(self, image: Image, model: Model | None) -> None:
+        model = model if model is not None and finds_fibres(model) else load_model("myelin")
+        assert model.student is not None
+        self._image, self._unet = image, model.student.network.unet
+        resampled = ResampledImage(image, 0, model.recipe, calibration_for(model, image))
+        self._scale, self._sign = resampled.scale, 1 if resampled.polarity == "dark" else -1
+
+    def at(self, point: Array) -> list[Fibre]:
+        """Return the readings of a click in an axon, the likeliest first."""
+        return _ranked(self._readings_at(point))
+
+    def in_box(self, corners: Array) -> list[Fibre]:
+        centre, box = corners.mean(axis=0), box_of(corners[:, 1:])
+        steps = np.divide(shape_of(box)[1:], 2 * _FIBRE_RADIUS)
+        readings = (self._reading(centre, steps * zoom, box) for zoom in _BOX_ZOOMS)
+        return _ranked([one for one in readings if one])
+
+    def along(self, path: Array) -> list[Fibre]:
+        """Return the fibres whose axons a stroke crosses."""
+        step = max(round(_STROKE_STEP * self._scale), math.ceil(len(path) / _MOST_TRIED))
+        found = [
+            (max(one.merit for one in readings), fibres[0])
+            for readings in map(self._readings_at, path[::step])
+            if (fibres := _ranked(readings, only_best=True))
+        ]
+        contrasts = [self._contrast(int(path[0, 0]), fibre) for _, fibre in found]
+        least = _FAINTEST * max(contrasts, default=0)
+        found = [
+            one
+            for one, own in zip(found, contrasts, strict=True)
+            if own > least and one[0] > _LEAST_MERIT
+        ]
+        covers = [united(fibre).holds(path[:, 1:]) for _, fibre in found]
+        return [found[at][1] for at in apart([merit for merit, _ in found], covers)]
+
+    def _contrast(self, frame: int, fibre: Fibre) -> float:
+        axon, sheath = (
+            np.median(read_greys(self._image, box, frame)[where]) for box, where in fibre
+        )
+        return self._sign * (float(axon) - float(sheath))
+
+    def _readings_at(self, point: Array) -> list[_Reading]:
+        steps = np.unique(np.clip(self._scale * _ZOOMS, *_STEPS))
+        readings = (self._reading(point, np.array([step, step])) for step in steps)
+        return [one for one in readings if one]
+
+    def _reading(self, centre: Array, steps: Array, box: Region | None = None) -> _Reading | None:
+        """Look at one crop, with so many pixels to a point along y and x."""
+        reach = np.ceil(steps * _MIDDLE).astype(int).tolist()
+        window = grow(box_of(centre[1:].astype(int)), (0, *reach), self._image.spatial_shape)
+        greys = np.nan_to_num(read_greys(self._image, window, int(centre[0]))[0].astype(np.float32))
+        corner = centre[2:] - steps * _MIDDLE
+        greys = ndimage.uniform_filter(self._sign * greys, np.round(steps).clip(1).astype(int))
+        crop = _resampled(greys, steps, corner - corner_of(window[1:]), _RADII.shape, "reflect")
+        near = crop[_RADII < _FIBRE_RADIUS]
+        if not near.std():
+            return None
+        pixels = ((crop - near.mean()) / near.std() - _HINT).astype(np.float32)
+        (features,) = self._unet.extract(pixels[None, None], whole((1, *crop.shape)), None)
+        if (found := _central_fibre(*probabilities(features.table[:2])[0])) is None:
+            return None
+        window = box or window
+        place = (corner_of(window[1:]) - corner) / steps
+        axon, fibre = (_resampled(one, 1 / steps, place, shape_of(window)[1:]) for one in found[:2])
+        if axon.max() <= 0.5:
+            return None
+        inner, outer = (ObjectMask(window, one[None] > 0.5).trimmed() for one in (axon, fibre))
+        return _Reading(inner, outer, found[2])
+
+
+def _resampled(
+    plane: Array, steps: Array, corner: Array, shape: tuple[int, ...], mode: str = "constant"
+) -> Array:
+    values = plane.astype(np.float32)
+    return ndimage.affine_transform(values, np.diag(steps), corner, shape, order=1, mode=mode)
+
+
+def _central_fibre(myelin: Array, axons: Array) -> tuple[Array, Array, float] | None:
+    """Return the axon in a crop's middle, its fibre and their merit, from the probabilities."""
+    myelin, axons, middle = myelin.reshape(_RADII.shape), axons.reshape(_RADII.shape), _SIDE // 2
+    pieces = ndimage.label(axons > np.maximum(myelin, _LEAST_AXON))[0]
+    axon = pieces == pieces[middle, middle]
+    if not pieces[middle, middle] or axon[1:-1, 1:-1].sum() < axon.sum():
+        return None
+    axon = ndimage.binary_fill_holes(axon)
+    distances = ndimage.distance_transform_edt(~axon)
+    nearest = ndimage.distance_transform_edt(pieces == 0, None, False, True)
+    own = myelin * axon[*nearest]
+    width = max(thickness(own, distances), 1.5)
+    sheath = np.maximum(
+        own * (distances < (1 + _LEEWAY) * width), distances < (1 - _LEEWAY) * width
+    )
+    fibre = axon | (ndimage.gaussian_filter(sheath, 1.5) > 0.5)
+    ringed = np.quantile(ndimage.maximum_filter(myelin, 3)[np.ceil(distances) == 2], 0.25)
+    depth = depth_in(axon)
+    return axon, fibre, float(axons[axon].mean() * ringed * depth[middle, middle] / depth.max())
+
+
+def _ranked(readings: list[_Reading], only_best: bool = False) -> list[Fibre]:
+    """Return the readings' consensus, and then those that differ from it."""
+    if not readings:
+        return []
+    readings = sorted(readings, key=lambda one: -one.merit)
+    region = united([one.fibre for one in readings]).region
+    masks = np.array([[one.axon.within(region), one.fibre.within(region)] for one in readings])
+    consensus = np.average(masks, axis=0, weights=[one.merit + 1e-6 for one in readings]) > 0.5
+    pairs = [consensus] if only_best else [consensus, *masks]
+    fibres = [fibre for axon, both in pairs if (fibre := _fibre(region, axon, both))]
     return [fibres[at] for at in distinct([fibre.axon for fibre in fibres])]
 
 
-def _lumens(greys: Array, at: tuple[int, ...]) -> Iterator[Array]:
-    """Yield the level sets that hold a point and end within the crop, and discs. Walls are high."""
-    own, top = greys[at], np.quantile(greys, 0.99)
-    for share in _LEVELS:
-        for neck in (1, 3):  # the opening closes gaps in a wall
-            is_low = ndimage.binary_opening(greys < own + share * (top - own), iterations=neck)
-            pieces = ndimage.label(is_low)[0]
-            lumen = pieces == pieces[at]
-            if pieces[at] and not (lumen[[0, -1]].any() or lumen[:, [0, -1]].any()):
-                yield ndimage.binary_fill_holes(lumen)
-    y, x = np.ogrid[: greys.shape[0], : greys.shape[1]]
-    yield from (np.hypot(y - at[0], x - at[1]) <= radius for radius in _RADII)
+def _fibre(region: Region, axon: Array, both: Array) -> Fibre | None:
+    parts = [ObjectMask(region, where) for where in (axon, both & ~axon)]
+    return Fibre(*(one.trimmed() for one in parts)) if all(one.voxels for one in parts) else None
 
 
-def _walled(greys: Array, axon: Array) -> tuple[float, Array]:
-    """Return how well a wall encloses an axon, and the axon with that wall."""
-    distances = ndimage.distance_transform_edt(~axon)
-    rings = np.ceil(distances).astype(int)
-    reach = min(int(np.sqrt(axon.sum() / 2)) + 8, rings.max())
-    is_near = rings <= reach
-    own, *medians = ndimage.median(greys[is_near], rings[is_near], np.arange(reach + 1))
-    crest = int(np.argmax(medians))
-    slope = np.array(medians[crest:])
-    slope = slope[: 1 + np.append(np.diff(slope) > 0, True).argmax()]
-    level = slope[0] - _OUTER_EDGE * (slope[0] - slope[-1])
-    width = crest + 1 + np.interp(-level, -slope, np.arange(len(slope)))
-    is_wall = (distances <= width * (1 + _LEEWAY)) & (greys > level)
-    is_wall |= distances <= width * (1 - _LEEWAY)
-    whole = (ndimage.gaussian_filter(is_wall.astype(np.float32), width / 3) > 0.5) | axon
-    is_too_thick = axon.sum() < _LEAST_G_RATIO**2 * whole.sum()
-    if slope[0] <= own or is_too_thick or not (wall := whole & ~axon).any():
-        return 0.0, whole
-    roundness = min(4 * np.pi * axon.sum() / np.count_nonzero(rings == 1) ** 2, 1)
-    edge = 1 - abs((medians[0] - own) / (slope[0] - own) - _INNER_EDGE)
-    return float(max(np.quantile(greys[wall], 0.25) - own, 0) * roundness * edge), whole
-
-
-def _enlarged(where: Array, step: int, shape: tuple[int, ...]) -> Array:
-    if step == 1:
-        return where
-    return (
-        ndimage.affine_transform(where.astype(np.float32), [1 / step] * 2, 0, shape, order=1) > 0.5
-    )
+def traced_fibre(image: Image, frame: int, outline: ObjectMask, level: float) -> Fibre | None:
+    """Find the axon within a fibre's outer rim, by its grey and by a sheath's even thickness."""
+    inside, greys = outline.where[0], read_greys(image, outline.region, frame)[0]
+    depth = depth_in(inside) / max(radius := depth_in(inside).max(), 1)
+    greys = ndimage.gaussian_filter(np.nan_to_num(greys.astype(np.float32)), max(0.7, radius / 30))
+    is_wall, is_core = (depth > 0.12) & (depth <= max(0.35, 1.5 / radius)), depth > 0.65
+    if not is_wall.any() or not (span := np.median(greys[is_core]) - np.median(greys[is_wall])):
+        return None
+    likeness = (greys - np.median(greys[is_wall])) / span - level
+    share = ((likeness > 0) & (depth > 0.2)).sum() / inside.sum()
+    width = np.quantile(depth[inside], 1 - share).clip(0.2, 0.7)
+    votes = np.where(depth * radius > 1, likeness.clip(-0.5, 0.5) + (depth / width - 1) / 2, -1)
+    axon = ndimage.gaussian_filter(votes, math.sqrt(width * radius) / 2) > 0
+    return _fibre(outline.region, ndimage.binary_fill_holes(axon & inside)[None], outline.where)

@@ -11,6 +11,7 @@ from segtransfer._grid import bounding_box, box_of, corner_of, overlap, relative
 from segtransfer._types import Array, Region
 
 _ALIKE = 0.8  # as IoU
+_OVERLAP = 0.3  # with all others together, each as a share of the shorter stretch
 
 
 class ObjectMask(NamedTuple):
@@ -36,6 +37,13 @@ class ObjectMask(NamedTuple):
         if where[there].size:
             where[there] = self.where[here]
         return where
+
+    def holds(self, voxels: Array) -> Array:
+        """Return which of some (n, 3) voxels are the object's."""
+        places = voxels - corner_of(self.region)
+        is_held: Array = np.asarray(((places >= 0) & (places < self.where.shape)).all(axis=1))
+        is_held[is_held] = self.where[*places[is_held].T]
+        return is_held
 
     def sections(self) -> list["ObjectMask"]:
         """Return the object in each slice in which it has voxels."""
@@ -91,6 +99,17 @@ def distinct(masks: Sequence[ObjectMask]) -> list[int]:
         shared = (np.count_nonzero(masks[n].within(mask.region) & mask.where) for n in kept)
         pairs = zip(kept, shared, strict=True)
         if all(both < _ALIKE * (masks[n].voxels + mask.voxels - both) for n, both in pairs):
+            kept.append(at)
+    return kept
+
+
+def apart(merits: Sequence[float], covers: Sequence[Array]) -> list[int]:
+    """Return the places of the best outlines that cover different points of a stroke."""
+    kept: list[int] = []
+    for at in np.argsort(np.negative(merits), kind="stable").tolist():
+        own, others = covers[at], [covers[n] for n in kept]
+        shares = [(own & one).sum() / min(own.sum(), one.sum()) for one in others if own.any()]
+        if own.any() and sum(shares) < _OVERLAP:
             kept.append(at)
     return kept
 

@@ -13,9 +13,11 @@ from scipy import ndimage
 
 from segtransfer._grid import block_around, box_of, corner_of, shape_of
 from segtransfer._types import Array, Progress, Region, no_progress
+from segtransfer.editing.crossing import Crossed, crossed_in, piece_at
 from segtransfer.editing.edit_list import Edit
 from segtransfer.editing.masks import (
     ObjectMask,
+    apart,
     cut_faces,
     depth_in,
     distinct,
@@ -32,6 +34,7 @@ from segtransfer.features.sam import (
     Embedding,
     Sam,
     load_sam,
+    mask_of,
 )
 from segtransfer.io.images.image import Image
 from segtransfer.model.model import Model
@@ -49,6 +52,9 @@ _PART_HANDICAP = 0.2  # for each halving below half the usual width, as of a cri
 _SMOOTHING = 0.2  # as a share of the object's radius
 _STEPS_PER_WIDTH = 9
 _SIDES_PER_SECTION = 2.5
+_STROKE_SIDES = (1.4, 2.5)  # of its crops, in usual sides
+_GROWN_EVERY = 12  # pixels of a stroke, without SAM 2
+_TIDIED_SIDE = 256  # up to which a mask is smoothed pixel by pixel
 _LEAST_BRANCH = 0.2  # the share of a part that must lie on the section before
 _LEAST_QUALITY = 0.75  # of a further section; below it, the object has ended
 
@@ -118,16 +124,62 @@ class Outliner:
             return
         if not (readings := self._in_clicked_slice(sam, edit, usual_width)):
             return
-        seed = readings[reading % len(readings)]
-        edit = replace(edit, outline=seed.mask.trimmed(), label=self._label(edit, seed.mask))
-        yield edit
+        seed = readings[reading % len(readings)].mask
+        yield (edit := replace(edit, outline=seed.trimmed(), label=self._label(edit, seed)))
         if self.image.is_3d and not is_flat:
-            sections = [seed.mask.trimmed()]
-            for direction in (1, -1):
-                for section in self._followed(sam, edit, seed, direction):
-                    sections.append(section)
-                    progress("Following the object", len(sections), 0)
-            yield replace(edit, outline=interpolated(united(sections)))
+            yield self._in_stack(sam, edit, progress)
+
+    def along(
+        self, stroke: Edit, progress: Progress = no_progress, usual_width: float = 0
+    ) -> Iterator[list[Edit]]:
+        """Yield an edit for each object that a stroke crosses: in its slice, then in all."""
+        edits: list[Edit] = []
+        if (sam := self.sam) is None:
+            for point in stroke.points[::_GROWN_EVERY]:
+                if not any(edit.covers(point) for edit in edits):
+                    edits += self.outlined(replace(stroke, points=point[None]), nothing_taken)
+            yield edits
+            return
+        for mask in self._crossed(sam, stroke, usual_width):
+            point = np.r_[stroke.points[0, 0], mask.deepest_point()]
+            edits.append(replace(stroke, points=point[None], outline=mask))
+        yield edits
+        for at in range(len(edits)) if self.image.is_3d else ():
+            edits = [*edits[:at], self._in_stack(sam, edits[at], progress), *edits[at + 1 :]]
+            yield edits
+
+    def _in_stack(self, sam: Sam, edit: Edit, progress: Progress) -> Edit:
+        assert edit.outline is not None
+        sections = [edit.outline]
+        for direction in (1, -1):
+            for section in self._followed(sam, edit, edit.outline, direction):
+                sections.append(section)
+                progress("Following the object", len(sections), 0)
+        return replace(edit, outline=interpolated(united(sections)))
+
+    def _crossed(self, sam: Sam, stroke: Edit, usual_width: float) -> list[ObjectMask]:
+        """Return the objects along a stroke in its slice, the surest last."""
+        path, shape, found = stroke.points[:, 1:], self.image.spatial_shape, list[Crossed]()
+        usual_side = self._usual_side(usual_width)
+        width = usual_width or usual_side / _SIDES_PER_SECTION
+        for side in np.multiply(_STROKE_SIDES, usual_side):
+            count = min(math.ceil(len(path) * _SIDES_PER_SECTION / side), len(path))
+            for part in np.array_split(path, count):
+                window = self._window(int(path[0, 0]), part[len(part) // 2, 1:], side)
+                found += crossed_in(
+                    sam, self._crop(sam, stroke, window), window, shape, path, part, width
+                )
+        masks = []
+        for at in apart([one.merit for one in found], [one.covers for one in found])[::-1]:
+            _, window, logits, point, _ = found[at]
+            inside = piece_at(_tidied(mask_of(logits, shape_of(window)[1:])), point)
+            masks += [ObjectMask(window, inside[None]).trimmed()] if inside.any() else []
+        return masks
+
+    def _usual_side(self, usual_width: float) -> float:
+        pixel_nm = (self.image.spacing_nm or {}).get("x", math.inf)
+        side = max(_USUAL_SIDE, _USUAL_NM / pixel_nm, usual_width * _SIDES_PER_SECTION)
+        return min(side, _LARGEST_SIDE / 2)
 
     @property
     def _aspect(self) -> float:
@@ -143,10 +195,8 @@ class Outliner:
         z = int(edit.points[0, 1])
         points, kinds = _prompts(edit, z)
         span = box_of(points[kinds != NOT_THIS])
-        pixel_nm = (self.image.spacing_nm or {}).get("x", math.inf)
         usual_width *= FIRST_CORNER not in kinds  # a box gives the size itself
-        side = max(_USUAL_SIDE, _USUAL_NM / pixel_nm, usual_width * _SIDES_PER_SECTION)
-        side = min(side, _LARGEST_SIDE / 2)
+        side = self._usual_side(usual_width)
         extent = max(shape_of(span))
         sides = [side, side / 2]
         if FIRST_CORNER in kinds:
@@ -181,10 +231,10 @@ class Outliner:
         return [ranked[at] for at in distinct([one.mask for one in ranked])]
 
     def _followed(
-        self, sam: Sam, edit: Edit, seed: _Proposal, direction: int
+        self, sam: Sam, edit: Edit, seed: ObjectMask, direction: int
     ) -> Iterator[ObjectMask]:
         """Yield the object's sections in some of the further slices, until it ends."""
-        z, before = int(edit.points[0, 1]), seed.mask.trimmed()
+        z, before = int(edit.points[0, 1]), seed
         memories = [self._memory(sam, edit, before, self._around(before, z))]
         ends = [0, self.image.spatial_shape[0] - 1]
         if len(edit.box) and np.ptp(edit.box[:, 1]):
@@ -334,13 +384,18 @@ def _depth_at(section: ObjectMask, points: Array) -> float:
 
 def _tidied(mask: Array) -> Array:
     """Fill pinholes, but not the inside of a sheath, and smooth the rim."""
-    holes = ndimage.label(ndimage.binary_fill_holes(mask) & ~mask)[0]
-    is_small = np.bincount(holes.ravel()) < 0.1 * np.count_nonzero(mask)
-    mask = mask | (is_small[holes] & (holes > 0))
-    if not mask.any() or mask.all():
-        return mask
-    smooth = ndimage.gaussian_filter(mask.astype(np.float32), _SMOOTHING * depth_in(mask).max())
-    return smooth > np.quantile(smooth, 1 - mask.mean())  # which keeps the area
+    step = math.ceil(max(mask.shape) / _TIDIED_SIDE)
+    small = mask[step // 2 :: step, step // 2 :: step]
+    holes = ndimage.label(ndimage.binary_fill_holes(small) & ~small)[0]
+    is_small = np.bincount(holes.ravel(), minlength=1) < 0.1 * np.count_nonzero(small)
+    small = small | (is_small[holes] & (holes > 0))
+    if not small.any() or small.all():
+        return mask | small.any()
+    smooth = ndimage.gaussian_filter(small.astype(np.float32), _SMOOTHING * depth_in(small).max())
+    smooth -= np.quantile(smooth, 1 - small.mean())  # which keeps the area
+    return mask_of(
+        np.pad(smooth, [(0, max(small.shape) - n) for n in small.shape], "edge"), mask.shape
+    )
 
 
 def _without_points(inside: Array, wanted: Array, refused: Array) -> Array:

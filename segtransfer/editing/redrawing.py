@@ -196,11 +196,3 @@ def sparing_nested(objects: CorrectedObjects, edit: Edit) -> Edit:
                 spared.append(number)
     kept = where & ~np.isin(objects.read_ids(region, frame), spared)
     return replace(edit, outline=ObjectMask(region, kept)) if kept.any() else edit
-
-
-def sparing_axons(objects: CorrectedObjects, axon: Edit, sheath: Edit) -> list[Edit]:
-    """Return a new sheath less the axons around it, or nothing if they fill it."""
-    assert sheath.outline is not None
-    frame, (region, where) = int(axon.points[0, 0]), sheath.outline
-    kept = where & (drawn(objects, axon).read(region, frame) != axon.label)
-    return [drawing("paint", frame, ObjectMask(region, kept), sheath.label)] if kept.any() else []

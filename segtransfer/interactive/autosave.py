@@ -14,6 +14,7 @@ from segtransfer._errors import InputError
 from segtransfer._types import no_progress
 from segtransfer.interactive.marks import Marks, as_table, click_marks, read_strokes, write_strokes
 from segtransfer.interactive.reference import LEARNT, Marked, Reference
+from segtransfer.interactive.scene import Scene
 from segtransfer.io.annotations.clicks import read_clicks, write_clicks
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import reading
@@ -24,6 +25,7 @@ from segtransfer.jobs.record import digest
 from segtransfer.model.model import Model, load_model
 
 SETTINGS = "session.json"
+_SCENE = "scene.npz"
 _VERSION = 2
 
 
@@ -92,7 +94,17 @@ class Autosave:
                 lessons += click_marks(read_clicks(path, self.unnamed))
         return lessons
 
-    def save_lessons(self, lessons: Marks) -> None:
+    def load_scene(self) -> Scene | None:
+        if not (path := self.folder / _SCENE).exists():
+            return None
+        with reading_saved(path):
+            return Scene.read(path)
+
+    def save_lessons(self, lessons: Marks, scene: Scene | None) -> None:
+        if scene is None:
+            (self.folder / _SCENE).unlink(missing_ok=True)
+        else:
+            scene.write(self.folder / _SCENE)
         write_strokes(self.folder / "lessons.csv", lessons, self._image)
         clicks = as_table(lessons, strokes=False)
         write_clicks(self.folder / "lesson-clicks.csv", clicks, self._image)
@@ -210,7 +222,8 @@ class Workspace:
                 other = open_image(self.series[number], **self.settings.opening)
                 dropped = frozenset(self.settings.dropped.get(fingerprint, ()))
                 saved = Autosave(other)
-                found[number] = Marked(other, saved.load()[0] + saved.load_lessons(), dropped)
+                marks = saved.load()[0] + saved.load_lessons()
+                found[number] = Marked(other, marks, dropped, saved.load_scene())
         return found
 
     def _copied(self, reference: Reference | None) -> tuple[str, str] | None:

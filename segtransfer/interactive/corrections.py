@@ -3,7 +3,7 @@
 Each function takes the objects as the user saw them last. Points are (t, z, y, x).
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -16,6 +16,7 @@ from segtransfer.editing.cutting import cut_along_membrane
 from segtransfer.editing.edit_list import Edit
 from segtransfer.editing.masks import ObjectMask, cut_faces, mask_of
 from segtransfer.editing.redrawing import drawing
+from segtransfer.editing.sheaths import FibreClasses, stray_myelin, without_sheath
 from segtransfer.interactive.found_objects import voxel_steps
 from segtransfer.interactive.object_table import ObjectRow
 from segtransfer.interactive.proofreading import ONLY_IN_VIEW
@@ -23,6 +24,7 @@ from segtransfer.io.images.image import Image
 from segtransfer.objects.mask import read_greys
 
 _STRETCH = 20  # pixels to either side of a click on a vessel
+_SAME_AXON = 2  # times its area; a larger one was a clump, or leaked
 
 
 def stroke(path: Array, width: int, plane: Sequence[int], lengths: Array) -> ObjectMask:
@@ -39,16 +41,64 @@ def polygon(corners: Array, label: int) -> Edit:
     region = box_of(corners[:, 1:])
     if len(corners) < 3 or shape_of(region)[0] > 1:
         raise NotApplicable("A polygon needs three corners in one slice. Draw it again.")
-    where = polygon2mask(shape_of(region)[1:], corners[:, 2:] - corner_of(region[1:]))
+    places = (corners[:, 2:] - corner_of(region[1:])).astype(float)
+    if np.abs(np.diff(places, axis=0)).max() <= 1:  # a drag, which was rounded to the pixels
+        places = ndimage.gaussian_filter1d(places, 1, axis=0, mode="nearest")
+    if not (where := polygon2mask(shape_of(region)[1:], places)).any():
+        raise NotApplicable("The polygon encloses nothing. Draw it again.")
     return drawing("redraw", int(corners[0, 0]), ObjectMask(region, where[None]), label)
 
 
-def deleted(point: Array, networks: Container[int], objects: CorrectedObjects) -> list[Edit]:
-    """Of the classes that form networks, as vessels and sheaths do, only a stretch goes."""
+def traced(edit: Edit, fibre: FibreClasses | None, objects: CorrectedObjects) -> list[Edit]:
+    """When an axon is traced anew, what it gives up goes to its sheath."""
+    assert edit.outline is not None
+    point = np.r_[edit.points[0, 0], edit.outline.deepest_point()]
+    if fibre is None or objects.label_at(point) != fibre.axon:
+        return [edit]
+    old = objects.object_around(point[None], edit.outline.region[0])
+    if old is None or old.voxels > _SAME_AXON * edit.outline.voxels:
+        return [edit]
+    rest = old._replace(where=old.where & ~edit.outline.within(old.region))
+    return [drawing("paint", int(point[0]), rest, fibre.myelin), edit] if rest.voxels else [edit]
+
+
+def deleted_along(
+    path: Array,
+    is_vessel: bool,
+    fibre: FibreClasses | None,
+    image: Image,
+    objects: CorrectedObjects,
+) -> list[Edit]:
+    """Delete what a click or a stroke touches. An axon takes its sheath along."""
+    edits: list[Edit] = []
+    is_myelin = [fibre is not None and objects.label_at(point) == fibre.myelin for point in path]
+    for point in path[np.argsort(is_myelin, kind="stable")]:
+        frame, label = int(point[0]), objects.label_at(point)
+        if not label:
+            continue
+        if fibre is None or label != fibre.myelin:
+            own = deleted(point, is_vessel, objects)
+            if fibre and label == fibre.axon and own[0].outline:
+                own += without_sheath(objects, frame, own[0].outline, fibre)
+        elif stray := stray_myelin(objects, point, fibre):
+            own = [drawing("erase", frame, stray)]
+        else:  # a stroke cannot help grazing the neighbours' sheaths
+            own = deleted(point, True, objects) if len(path) == 1 else []
+        for edit in own:
+            objects = applied(objects, edit, voxel_steps(image))
+        edits += own
+    if not edits:
+        numbers_at(objects, path[:1])  # which says so, unless the stroke starts on a sheath
+        raise NotApplicable("That myelin lies around an axon. Click it, or delete the axon.")
+    return edits
+
+
+def deleted(point: Array, is_network: bool, objects: CorrectedObjects) -> list[Edit]:
+    """Of a network, as vessels and sheaths form, only a stretch goes."""
     (number,), frame = numbers_at(objects, point[None]), int(point[0])
     found = objects.object_around(point[None])
     is_long = found is None or max(found.where.shape) > 6 * _STRETCH
-    if is_long and objects.label_at(point) in networks:
+    if is_long and is_network:
         region = grow(box_of(point[1:]), _STRETCH, objects.spatial_shape)
         pieces = ndimage.label(objects.read_ids(region, frame) == number, np.ones((3, 3, 3)))[0]
         own = pieces == pieces[*(point[1:] - corner_of(region))]
@@ -58,7 +108,7 @@ def deleted(point: Array, networks: Container[int], objects: CorrectedObjects) -
 
 def deleted_row(row: ObjectRow, objects: CorrectedObjects) -> list[Edit]:
     point = objects.point_in(row.frame, row.number, row.box)
-    return [] if point is None else deleted(point, (), objects)
+    return [] if point is None else deleted(point, False, objects)
 
 
 def deleted_rows(rows: Sequence[ObjectRow], objects: CorrectedObjects) -> list[Edit]:

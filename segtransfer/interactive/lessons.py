@@ -1,4 +1,4 @@
-"""What a model learns from a user's corrections: a click in each object, or a few voxels."""
+"""What a model learns from a user's corrections: clicks in each object, or a few voxels."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from segtransfer.io.annotations.clicks import Clicks
 
 _MOST_POINTS = 40  # of one section
 _MOST_CLICKS = 5  # of one edit, which may delete thousands of specks
+_CLICKS_IN_OUTLINE = 3  # far apart, since an object's parts differ in their looks
 _INSIDE = 0.3  # of a section's depth; an outline is least sure of its rim
 _SILENT = ("clear", "unsure")
 
@@ -22,18 +23,13 @@ _SILENT = ("clear", "unsure")
 def lessons_of(edits: Sequence[Edit], *, is_dense: bool = False) -> Marks:
     """A later edit overrules an earlier one, and what the user is unsure of teaches nothing.
 
-    A whole object teaches as a click, unless ``is_dense``. Many voxels of one class would
+    A whole object teaches as clicks, unless ``is_dense``. Many voxels of one class would
     outweigh the reference, so that deleting false objects would erode the true ones.
     """
     rows = np.zeros((0, 6), np.int64)  # t, z, y, x, the class, and whether it is a click
     for edit in sorted(edits, key=lambda one: one.action == "unsure"):
         if edit.outline is not None:
-            region, where = edit.outline
-            places = rows[:, 1:4] - corner_of(region)
-            is_covered = ((places >= 0) & (places < where.shape)).all(axis=1)
-            is_covered &= rows[:, 0] == edit.points[0, 0]
-            is_covered[is_covered] = where[*places[is_covered].T]
-            rows = rows[~is_covered]
+            rows = rows[~(edit.outline.holds(rows[:, 1:4]) & (rows[:, 0] == edit.points[0, 0]))]
         is_click = edit.action in ("delete", "redraw") and not len(edit.box) and not is_dense
         voxels = _clicked(edit) if is_click else _sampled(edit)
         label = 0 if edit.action in ("delete", "erase") else edit.label or 1
@@ -58,7 +54,13 @@ def _clicked(edit: Edit) -> Array:
     if edit.outline is None:
         return edit.points[:: math.ceil(len(edit.points) / _MOST_CLICKS)]
     widest = max(edit.outline.sections(), key=lambda section: section.voxels)
-    return np.r_[edit.points[0, 0], widest.deepest_point()][None]
+    depth = depth_in(widest.where[0])[None]
+    inside = np.argwhere(depth >= _INSIDE * depth.max()) + corner_of(widest.region)
+    chosen, gaps = [widest.deepest_point()], np.full(len(inside), np.inf)
+    for _ in range(_CLICKS_IN_OUTLINE - 1 if edit.action == "redraw" else 0):
+        gaps = np.minimum(gaps, np.linalg.norm(inside - chosen[-1], axis=1))
+        chosen.append(inside[gaps.argmax()])
+    return np.c_[np.full(len(chosen), edit.points[0, 0]), chosen]
 
 
 @lru_cache(maxsize=4096)

@@ -3,22 +3,23 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import partial, reduce
 
 import numpy as np
 
 from segtransfer._errors import Cancelled, InputError
-from segtransfer._types import Array, Region
-from segtransfer.editing.actions import others_than
+from segtransfer._types import Array
 from segtransfer.editing.corrected import CorrectedObjects
 from segtransfer.editing.edit_list import Edit
-from segtransfer.editing.fibres import fibres_at
+from segtransfer.editing.fibres import USUAL_RIM, Fibre, FibreFinder, traced_fibre
 from segtransfer.editing.outliner import Outliner, nothing_taken
-from segtransfer.editing.redrawing import drawing, sparing_axons, sparing_nested, unsteered
-from segtransfer.interactive.proofreading import Correction, Proofreading
+from segtransfer.editing.redrawing import drawn, sparing_nested, unsteered
+from segtransfer.editing.sheaths import FibreClasses, with_fibre
+from segtransfer.interactive.proofreading import Correction, Making, Proofreading
 from segtransfer.interactive.worker import LatestWorker
 from segtransfer.model.model import Model
+
+_RIM_STEP = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +28,12 @@ class Outline:
 
     Attributes
     ----------
+    prompts
+        A click, a box or a traced outline, with any points that steer it; or a stroke's points.
     reading
         Which of the outlines that the prompts allow is wanted, from the likeliest on.
     fibre
-        The classes of an axon and of its sheath, if a click is to outline both.
-    seen
-        The objects that were known at the click.
+        Set if axons are to be outlined with their sheaths.
     usual_width
         That of the objects of its class that were in view, in pixels.
     """
@@ -40,8 +41,8 @@ class Outline:
     correction: Correction
     prompts: Edit
     model: Model | None
-    fibre: tuple[int, int] | None = None
-    seen: CorrectedObjects | None = None
+    fibre: FibreClasses | None = None
+    is_stroke: bool = False
     usual_width: float = 0
     reading: int = 0
 
@@ -63,9 +64,10 @@ class Outlining(LatestWorker):
         self._latest: Outline | None = None
         self._tries: dict[Correction, Outline] = {}
         self._waiting: deque[Outline] = deque()
-        self._begun: deque[tuple[Outline, Iterator[list[Edit]]]] = deque()
+        self._begun: deque[tuple[Outline, Iterator[Making]]] = deque()
         self._outliner: tuple[Model | None, Outliner] | None = None
         self._wanted_model: Model | None = None
+        self._rim = USUAL_RIM
 
     @property
     def latest(self) -> Outline | None:
@@ -82,13 +84,18 @@ class Outlining(LatestWorker):
             self._wake()
 
     def start(
-        self, prompts: Edit, model: Model | None, fibre: tuple[int, int] | None
+        self,
+        prompts: Edit,
+        model: Model | None,
+        fibre: FibreClasses | None,
+        is_stroke: bool = False,
     ) -> Correction:
-        proofreading, picture = self._proofreading, self._proofreading.picture
+        correction, picture = self._proofreading.begin(), self._proofreading.picture
         width = picture.usual_widths.get(prompts.label, 0) if picture else 0
-        outline = Outline(proofreading.begin(), prompts, model, fibre, proofreading.shown, width)
-        self._ask(outline)
-        return outline.correction
+        self._ask(Outline(correction, prompts, model, fibre, is_stroke, width))
+        if is_stroke:
+            self.leave()
+        return correction
 
     def steer(self, voxel: Array, is_object: bool) -> None:
         old = self._steered()
@@ -99,6 +106,11 @@ class Outlining(LatestWorker):
     def read_otherwise(self) -> None:
         old = self._steered()
         self._ask(replace(old, reading=old.reading + 1))
+
+    def move_rim(self, is_outwards: bool) -> None:
+        """Change where the axon of a traced fibre ends, in the latest and in those to come."""
+        self._rim = float(np.clip(self._rim + (-_RIM_STEP if is_outwards else _RIM_STEP), 0, 0.8))
+        self._ask(replace(self._steered(), reading=0))
 
     def leave(self) -> None:
         """The latest outline is still finished, but is no longer steered."""
@@ -126,8 +138,8 @@ class Outlining(LatestWorker):
         while self._begun and not self.is_closed:
             outline, stages = self._begun.popleft()
             try:
-                for edits in stages:
-                    self._place(outline, edits)
+                for making in stages:
+                    self._proofreading.request(making, outline.correction)
             except Cancelled:
                 continue
 
@@ -136,49 +148,66 @@ class Outlining(LatestWorker):
             outline = self._waiting.popleft()
             if self._tries[outline.correction] is not outline:
                 continue
-            if edits := next(stages := self._stages(outline), None):
-                self._place(outline, edits)
+            if making := next(stages := self._stages(outline), None):
+                self._proofreading.request(making, outline.correction)
                 self._begun.append((outline, stages))
                 continue
             if not outline.correction.edits:
                 self._proofreading.retract(outline.correction)
             self._failed(InputError("Nothing stands out there. Draw a box or a polygon around it."))
 
-    def _stages(self, outline: Outline) -> Iterator[list[Edit]]:
-        """Yield the edits in the clicked slice, and then in all."""
-        prompts, point = outline.prompts, outline.prompts.points[0]
-        is_one_click = len(prompts.points) + len(prompts.excluded) + len(prompts.box) == 1
-        fibres = []
-        if outline.fibre and is_one_click:
-            fibres = fibres_at(self._image, point, partial(_others, outline.seen, point))
-            if not fibres and not outline.reading:
+    def _stages(self, outline: Outline) -> Iterator[Making]:
+        """Yield what makes the edits in the clicked slice, and then in all."""
+        prompts, frame, reading = (
+            outline.prompts,
+            int(outline.prompts.points[0, 0]),
+            outline.reading,
+        )
+        is_steered = not outline.is_stroke and len(prompts.points) + len(prompts.excluded) > 1
+        if outline.fibre and not is_steered:
+            readings = self._fibres(outline)
+            if prompts.outline is not None:  # the last reading is the polygon as it was drawn
+                reading %= len(readings) + 1
+            if reading < len(readings):
+                yield partial(_with_fibres, frame, readings[reading], outline.fibre)
+                return
+            if prompts.outline is not None:
+                yield partial(_carving, [prompts])
+                return
+            if not reading:
                 return  # SAM 2 would flood the fibres around it
-        if outline.fibre and outline.reading < len(fibres):
-            # Sheaths touch, so one is painted: an outline would trim those of its neighbours.
-            parts = zip(("redraw", "paint"), fibres[outline.reading], outline.fibre, strict=True)
-            yield [drawing(action, int(point[0]), mask, label) for action, mask, label in parts]
-            return
+            reading -= len(readings)
 
         def progress(stage: str, done: int, total: int) -> None:
             if self.is_closed or not self._is_wanted_still(outline):
                 raise Cancelled
             self._begin_waiting()  # a new click does not wait for this object's other slices
 
-        outliner, reading = self._outliner_for(outline.model), outline.reading - len(fibres)
+        outliner, width = self._outliner_for(outline.model), outline.usual_width
         action = "paint" if outliner.grower.follows_ridges else "redraw"
-        options: dict[str, Any] = {"reading": reading, "usual_width": outline.usual_width}
-        for edit in outliner.outlined(prompts, nothing_taken, progress, **options):
-            if edit.is_flooded:
+        if outline.is_stroke:
+            stages = outliner.along(prompts, progress, width)
+        else:
+            one = outliner.outlined(
+                prompts, nothing_taken, progress, reading=reading, usual_width=width
+            )
+            stages = ([edit] for edit in one)
+        for edits in filter(None, stages):
+            if any(edit.is_flooded for edit in edits):
                 self._failed(InputError("The outline leaked and was cut short. Check its slices."))
-            yield [replace(unsteered(edit), action=action)]
+            yield partial(_carving, [replace(unsteered(edit), action=action) for edit in edits])
 
-    def _place(self, outline: Outline, edits: list[Edit]) -> None:
-        def making(objects: CorrectedObjects) -> list[Edit]:
-            if len(edits) == 1:
-                return [sparing_nested(objects, edits[0])]
-            return [edits[0], *sparing_axons(objects, *edits)]
-
-        self._proofreading.request(making, outline.correction)
+    def _fibres(self, outline: Outline) -> list[list[Fibre]]:
+        """Return the fibres of each reading."""
+        prompts, frame = outline.prompts, int(outline.prompts.points[0, 0])
+        if prompts.outline is not None:
+            fibre = traced_fibre(self._image, frame, prompts.outline, self._rim)
+            return [[fibre]] if fibre else []
+        finder = FibreFinder(self._image, outline.model)
+        if outline.is_stroke:
+            return [fibres] if (fibres := finder.along(prompts.points)) else []
+        fibres = finder.in_box(prompts.box) if len(prompts.box) else finder.at(prompts.points[0])
+        return [[fibre] for fibre in fibres]
 
     def _outliner_for(self, model: Model | None) -> Outliner:
         """The model only helps to grow regions. Where a user corrects it, its scores mislead."""
@@ -187,10 +216,15 @@ class Outlining(LatestWorker):
         return self._outliner[1]
 
 
-def _others(seen: CorrectedObjects | None, point: Array, region: Region) -> Array:
-    """Mark the known objects. If one was clicked, only others of its class count."""
-    if seen is None:
-        return nothing_taken(region)
-    where = others_than(seen, point)(region)
-    label = seen.label_at(point)
-    return where & (seen.read(region, int(point[0])) == label) if label else where
+def _carving(edits: list[Edit], objects: CorrectedObjects) -> list[Edit]:
+    return [sparing_nested(objects, edit) for edit in edits]
+
+
+def _with_fibres(
+    frame: int, fibres: list[Fibre], classes: FibreClasses, objects: CorrectedObjects
+) -> list[Edit]:
+    edits: list[Edit] = []
+    for fibre in fibres[::-1]:  # the surest lies on top
+        edits += (own := with_fibre(objects, frame, *fibre, classes))
+        objects = reduce(drawn, own, objects)
+    return edits

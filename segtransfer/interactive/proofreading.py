@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from segtransfer._errors import Cancelled, InputError
-from segtransfer._grid import intersect
+from segtransfer._grid import grow, intersect, middle_of, shape_of
 from segtransfer._types import Array, Progress
 from segtransfer.editing.actions import NotApplicable, applied, others_than, single_adds
 from segtransfer.editing.corrected import CorrectedObjects, corrected_voxels
@@ -28,6 +28,7 @@ from segtransfer.interactive.lessons import lessons_of
 from segtransfer.interactive.marks import Marks, strokes_by_class
 from segtransfer.interactive.object_table import Key, ListedObjects, ObjectRow
 from segtransfer.interactive.rendering import Picture, Viewport, paint_objects
+from segtransfer.interactive.scene import Scene
 from segtransfer.interactive.worker import LatestWorker
 from segtransfer.io.annotations.mask_values import GivenMask
 from segtransfer.io.images.image import Image
@@ -40,6 +41,7 @@ ONLY_IN_VIEW = "Only the objects in view are known. Press “Find all objects”
 _CHOICES, _MODEL, _EDITS = "objects.json", "objects.model", "edits.csv"
 _GOES_ON = "+"  # ends the group of a saved edit that the same gesture made as the one before
 _MEASURED_UNASKED = 2**26  # voxels
+_SCENE_SIDE = 1280  # pixels
 Making = Callable[[CorrectedObjects], Iterable[Edit]]
 """Works out a gesture's edits from the objects as they were before it."""
 
@@ -72,6 +74,8 @@ class Proofreading(LatestWorker):
         The objects that ``picture`` was drawn from.
     lessons
         What a model can learn from the corrections.
+    is_for_network
+        A network's correction has anchors of its own, and learns best from whole objects.
     stale
         By their number from 1, why edits of an earlier mask do not apply to this one.
     """
@@ -91,6 +95,7 @@ class Proofreading(LatestWorker):
         self.picture: Picture | None = None
         self.shown: CorrectedObjects | None = None
         self.lessons: Marks = ()
+        self.is_for_network = False
         self.stale: dict[int, NotApplicable] = {}
         self._autosave, self._history = Autosave(image), history or History()
         self._corrections: list[Correction] = []
@@ -100,7 +105,7 @@ class Proofreading(LatestWorker):
         self._names: tuple[str, ...] = ()
         self._replay: tuple[object, ReplayCache] | None = None
         self._listed_for: object = None
-        self._taught_edits: object = None
+        self._taught: object = None
         self._is_measure_wanted = False
         self._seen: set[Key] = set()
         self._lock = threading.RLock()
@@ -160,11 +165,15 @@ class Proofreading(LatestWorker):
         self._wake()
 
     def look_at(
-        self, view: Viewport | None, predicted: Picture | None, class_names: Sequence[str]
+        self,
+        view: Viewport | None,
+        predicted: Picture | None,
+        class_names: Sequence[str],
+        is_for_network: bool,
     ) -> None:
-        wanted = (view, predicted, tuple(class_names))
-        if wanted != (self._view, self._predicted, self._names):
-            self._view, self._predicted, self._names = wanted
+        wanted = (view, predicted, tuple(class_names), is_for_network)
+        if wanted != (self._view, self._predicted, self._names, self.is_for_network):
+            self._view, self._predicted, self._names, self.is_for_network = wanted
             self._wake()
 
     def knows(self, place: Viewport) -> bool:
@@ -174,6 +183,17 @@ class Proofreading(LatestWorker):
             return self.found is not None
         is_inside = intersect(place.region, seen.view.region) == place.region
         return seen.is_exact and seen.view.frame == place.frame and is_inside
+
+    def scene(self) -> Scene | None:
+        """Return the objects around the view, as far as they are known."""
+        objects, picture = self.shown, self.picture
+        if objects is None or picture is None or self.is_for_network or not self.lessons:
+            return None
+        if shape_of(region := picture.view.region)[0] > 1:
+            return None
+        if self.found is not None:
+            region = grow(region, (0, _SCENE_SIDE, _SCENE_SIDE), objects.spatial_shape)
+        return Scene.of(objects, self.edits, picture.view.frame, middle_of(region, _SCENE_SIDE))
 
     def replayed(
         self, progress: Progress, model: Model | None = None, split: bool | None = None
@@ -272,8 +292,8 @@ class Proofreading(LatestWorker):
         self.shown = shown
         self.picture = None if view is None else paint_objects(shown, view, base)
         self._changed()
-        if edits is not self._taught_edits:
-            self._taught_edits, self.lessons = edits, lessons_of(edits)
+        if (taught := (edits, self.is_for_network)) != self._taught:
+            self._taught, self.lessons = taught, lessons_of(edits, is_dense=taught[1])
         if objects is not None and self._is_measure_wanted:
             self._measure(objects)
 

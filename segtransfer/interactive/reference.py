@@ -10,6 +10,7 @@ import numpy as np
 
 from segtransfer._types import PathLike, Progress
 from segtransfer.interactive.marks import Marks, as_table
+from segtransfer.interactive.scene import Scene
 from segtransfer.io.annotations.clicks import Clicks, image_keys
 from segtransfer.io.annotations.labels import Labels
 from segtransfer.io.images.image import Image
@@ -25,12 +26,14 @@ Point = tuple[int, ...]
 class Marked(NamedTuple):
     """An image with its marks. ``dropped`` are clicks of the reference that the user removed.
 
-    ``labels`` are those of its corrected windows, and ``cover`` marks where the windows lie.
+    ``scene`` surrounds the corrections among the marks. ``labels`` are those of its corrected
+    windows, and ``cover`` marks where the windows lie.
     """
 
     image: Image
     marks: Marks = ()
     dropped: Collection[Point] = ()
+    scene: Scene | None = None
     labels: Labels | None = None
     cover: Labels | None = None
 
@@ -62,8 +65,20 @@ class Reference:
                 self._model = self._make(progress)
             return self._model
 
-    def fitted(self, marked: Sequence[Marked], progress: Progress, **learning: Any) -> Model | None:
+    def fitted(self, marked: Sequence[Marked], progress: Progress) -> Model | None:
         """Fit from the reference afresh, so that the order of clicks and undos leaves no trace."""
+        scenes = [(one.scene, one.image) for one in marked if one.scene]
+        marked = [
+            one._replace(marks=one.scene.clicks + one.marks) if one.scene else one for one in marked
+        ]
+        if (model := self._fitted(marked, progress)) is None or not scenes:
+            return model
+        scene, image = scenes[-1]
+        return finished(model, scene.threshold_for(model, image, progress), {})
+
+    def _fitted(
+        self, marked: Sequence[Marked], progress: Progress, **learning: Any
+    ) -> Model | None:
         images = [one.image for one in marked]
         clicks, scribbles = (_pooled(marked, strokes) or None for strokes in (False, True))
         options = {"scribbles": scribbles, "progress": progress, **learning}
@@ -84,7 +99,7 @@ class Reference:
         self, marked: Sequence[Marked], progress: Progress, **learning: Any
     ) -> "Reference | None":
         """Return a reference with a new network, or None if learning did not help."""
-        base, model = self.model(progress), self.fitted(marked, progress, learn=True, **learning)
+        base, model = self.model(progress), self._fitted(marked, progress, learn=True, **learning)
         known = base.student.network.digest if base and base.student else None
         if model is None or model.student is None or model.student.network.digest == known:
             return None

@@ -28,6 +28,7 @@ from segtransfer.interactive.preview import Previewer
 from segtransfer.interactive.proofreading import saved_proofreading
 from segtransfer.interactive.reference import Marked, Point, Reference, finished
 from segtransfer.interactive.rendering import Picture, Show, Viewport
+from segtransfer.interactive.scene import Scene
 from segtransfer.interactive.suggestion_queue import AHEAD, SuggestionQueue
 from segtransfer.interactive.window_loop import (
     CorrectedWindow,
@@ -58,8 +59,8 @@ class SessionState:
     ----------
     earlier
         The reference from before the last learning.
-    lessons
-        What the model has been taught of the corrections to this image.
+    lessons, scene
+        What the model has been taught of the corrections to this image, and what surrounded them.
     dropped
         Clicks that the reference holds for this image, and that the user removed.
     names
@@ -70,6 +71,7 @@ class SessionState:
     earlier: Reference | None = None
     marks: Marks = ()
     lessons: Marks = ()
+    scene: Scene | None = None
     dropped: frozenset[Point] = frozenset()
     names: dict[int, str] = field(default_factory=dict)
     threshold: float | None = None
@@ -81,7 +83,7 @@ class SessionState:
     @property
     def teaching(self) -> tuple[object, ...]:
         """What decides the fit."""
-        return self.reference, self.marks, self.lessons, self.dropped
+        return self.reference, self.marks, self.lessons, self.scene, self.dropped
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +135,7 @@ class Session(LatestWorker):
             marks, names = self.autosave.load()
             self.state = SessionState(marks=marks, names=names)
             self.state = replace(self.state, lessons=self.autosave.load_lessons())
+            self.state = replace(self.state, scene=self.autosave.load_scene())
         with reporting(failed):
             self._restore_choices()
 
@@ -228,17 +231,18 @@ class Session(LatestWorker):
             with reporting(self._failed, _NOT_KEPT):
                 self._save()
                 if "lessons" in choices:
-                    self.autosave.save_lessons(self.state.lessons)
+                    self.autosave.save_lessons(self.state.lessons, self.state.scene)
 
     def start_from(self, reference: Reference) -> None:
         """Take another reference, and forget what was chosen for the old one."""
         self.choose(reference=reference, earlier=None, threshold=None, dropped=frozenset())
 
-    def teach(self, lessons: Marks) -> None:
+    def teach(self, lessons: Marks, scene: Scene | None) -> None:
         """Fit to what the corrections say, as one step that can be undone."""
-        before = self.state.lessons
-        self.history.add(lambda is_made: self.choose(lessons=lessons if is_made else before))
-        self.choose(lessons=lessons)
+        before = {"lessons": self.state.lessons, "scene": self.state.scene}
+        after = {"lessons": lessons, "scene": scene}
+        self.history.add(lambda is_made: self.choose(**(after if is_made else before)))
+        self.choose(**after)
 
     def add(self, mark: Mark, answers: Array | None = None) -> None:
         self.set_marks((*self.marks, mark), answers)
@@ -319,7 +323,7 @@ class Session(LatestWorker):
 
     def marked(self, state: SessionState) -> list[Marked]:
         """Return the images that teach, in the order of their series."""
-        own = Marked(self.image, state.marks + state.lessons, state.dropped)
+        own = Marked(self.image, state.marks + state.lessons, state.dropped, state.scene)
         images = {n: other for n, other in self._others.items() if other.marks or other.dropped}
         if own.marks or own.dropped or not images:
             images[self.workspace.settings.current] = own

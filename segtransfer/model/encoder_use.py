@@ -53,7 +53,7 @@ def with_what_is_installed(built_in: _Model) -> _Model:
 
 def ready_to_adapt(model: _Model) -> _Model:
     """Return a learnt model without an encoder that is missing, as its network needs none."""
-    if not _is_learnt(model) or not _has_encoder(model.recipe) or len(model.recipe.features) == 1:
+    if not is_learnt(model) or not _has_encoder(model.recipe) or len(model.recipe.features) == 1:
         return model
     if _is_available("The network stays as it is, but beside it there are only filters"):
         return model
@@ -69,11 +69,11 @@ def ready_to_adapt(model: _Model) -> _Model:
 
 def uses_encoder(model: ModelState) -> bool:
     """Return whether a model's masks need the encoder."""
-    return _has_encoder(model.recipe) and not _is_learnt(model)
+    return _has_encoder(model.recipe) and not is_learnt(model)
 
 
 def uses_tuned_encoder(model: ModelState) -> bool:
-    return model.extractors.is_tuned and not _is_learnt(model)
+    return model.extractors.is_tuned and not is_learnt(model)
 
 
 def outlines_objects(model: ModelState, image: Image) -> bool:
@@ -104,14 +104,15 @@ def note_encoding_time(
 
 def _wants_proposals(model: ModelState, image: Image) -> bool:
     is_wanted = model.recipe.objects.takes_proposals(len(model.class_names))
-    return is_wanted and not _is_learnt(model) and not image.is_3d
+    return is_wanted and not is_learnt(model) and not image.is_3d
 
 
 def _has_encoder(recipe: Recipe) -> bool:
     return any(table["kind"] in ("dinov2", "tuned") for table in recipe.features)
 
 
-def _is_learnt(model: ModelState) -> bool:
+def is_learnt(model: ModelState) -> bool:
+    """Return whether a network makes the model's masks."""
     return model.student is not None and model.student.in_use
 
 

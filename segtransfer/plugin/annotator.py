@@ -21,6 +21,7 @@ from segtransfer.interactive.outlining import Outlining
 from segtransfer.interactive.proofreading import Correction, Proofreading
 from segtransfer.interactive.rendering import Picture
 from segtransfer.interactive.session import Session
+from segtransfer.model.encoder_use import is_learnt
 from segtransfer.plugin.corrector import BRUSHES, TOOLS, Corrector
 from segtransfer.plugin.gestures import Gestures
 from segtransfer.plugin.layer_source import OpenedLayer
@@ -82,8 +83,8 @@ class Annotator:
             "U": self._toggle_uncertainty,
             "B": partial(self.toggle, "is_outlined"),
             "H": partial(self.toggle, "is_hidden"),
-            "[": partial(self._resize_brush, 1 / 1.3),
-            "]": partial(self._resize_brush, 1.3),
+            "[": partial(self._resize, 1 / 1.3),
+            "]": partial(self._resize, 1.3),
         }
         keys |= {key: partial(self.pick_class, n) for n, key in enumerate(CLASS_KEYS)}
         keys |= {key: partial(step_key, key) for key in STEP_KEYS}
@@ -157,7 +158,7 @@ class Annotator:
         if self.proofreading.mask is None:
             self.is_changing |= self.is_outdated
             if self.has_lessons:
-                self.session.teach(self.proofreading.lessons)
+                self.session.teach(self.proofreading.lessons, self.proofreading.scene())
         self._changed()
 
     def finish(self) -> None:
@@ -197,14 +198,15 @@ class Annotator:
         session, proofreading, corrector = self.session, self.proofreading, self.corrector
         corrector.label = min(corrector.label, len(session.class_names) - 1)
         if self.is_live and self.has_lessons and proofreading.mask is None:
-            session.choose(lessons=proofreading.lessons)
+            session.choose(lessons=proofreading.lessons, scene=proofreading.scene())
         self._draw(self._asked_point())
         view, state = self.placement.visible(), session.state
         is_plain = state.show == "prediction" and not state.is_comparing and state.truth is None
         is_settled = is_plain and proofreading.found is not None and not self.is_changing
         session.choose(view=None if is_settled else view)
         predicted = session.picture if proofreading.found is None else None
-        proofreading.look_at(view, predicted, session.class_names[1:])
+        is_for_network = (model := session.model) is not None and is_learnt(model)
+        proofreading.look_at(view, predicted, session.class_names[1:], is_for_network)
 
     def stop_work(self) -> None:
         self.session.close()
@@ -270,10 +272,13 @@ class Annotator:
         is_shown = self.session.state.show == "uncertainty"
         self.session.choose(show="prediction" if is_shown else "uncertainty")
 
-    def _resize_brush(self, factor: float) -> None:
-        self.corrector.set_brush(
-            round(self.corrector.brush * factor + (0.6 if factor > 1 else -0.3))
-        )
+    def _resize(self, factor: float) -> None:
+        """Resize the axon of a fibre that has just been traced, or else the brush."""
+        corrector = self.corrector
+        if (latest := corrector.outline.latest) and latest.prompts.outline:
+            corrector.outline.move_rim(is_outwards=factor > 1)
+        else:
+            corrector.set_brush(round(corrector.brush * factor + (0.6 if factor > 1 else -0.3)))
         self._changed()
 
     def _click(self, voxel: Array, is_right: bool, is_shifted: bool) -> None:
@@ -293,18 +298,18 @@ class Annotator:
             self.proofreading.retract(self._retract[1])
         self._retract = None
 
-    def _drag(self, path: Array, is_done: bool) -> None:
+    def _drag(self, path: Array, is_done: bool, has_ctrl: bool) -> None:
         if self.mode != "correct":
             return
         self._path, (first, last) = path, path[[0, -1]]
-        if self.corrector.tool == "outline":
+        if self.corrector.tool == "outline" and not has_ctrl:
             corners = [np.r_[first[:3], last[3]], last, np.r_[last[:3], first[3]]]
             self._path = line_through(np.array([first, *corners, first]))
         self._changed()
         if is_done:
             self._path = NO_POINTS
             self.activate()
-            self.corrector.drag(path)
+            self.corrector.drag(path, has_ctrl)
 
     def _object_at(self, voxel: Array) -> Key | None:
         if (picture := self.proofreading.picture) is None or picture.ids is None:

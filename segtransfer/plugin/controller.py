@@ -227,7 +227,7 @@ class Controller:
         if (annotator := self.annotator) is not None:
             self._carried = {name: getattr(annotator, name) for name in _CARRIED}
             if annotator.session.has_model and annotator.has_lessons:
-                annotator.session.choose(lessons=annotator.proofreading.lessons)
+                annotator.update_rest()
         layers = read_layers(series.series[number], as_labels=False)
         self._leave_image()
         series.update(current=number)
@@ -341,6 +341,7 @@ class Controller:
         self._teaching, self._is_sought, self.warnings = _teaching(session), False, []
         series, proofreading = self.series, annotator.proofreading
         has_own_objects = proofreading.was_found and proofreading.mask is None
+        self._show_earlier_windows(annotator)
         if self._mask is not None:
             self.take_mask(self._mask)
         elif series and series.settings.masks and not has_own_objects:
@@ -351,6 +352,18 @@ class Controller:
             self.go_to("Correct")
         if restored and self.series is None:
             show_info(f"Restored your {' and '.join(restored)} on {name}.")
+
+    def _show_earlier_windows(self, annotator: Annotator) -> None:
+        """Objects that were saved with an earlier release do not change unasked."""
+        earlier = [one for one in annotator.windows.windows.values() if not one.is_in_edits]
+        if not annotator.proofreading.was_found:
+            for window in earlier:
+                annotator.corrector.lay_in(window)
+        elif earlier:
+            self._warn(
+                f"The saved objects lack what you drew in {counted(len(earlier), 'window')}. Pick "
+                "one from the list in step 2 to lay it over them."
+            )
 
     def set_truth(self, layer: Any) -> None:
         self.truth = layer

@@ -12,6 +12,7 @@ from segtransfer.editing.corrected import CorrectedObjects
 from segtransfer.editing.edit_list import NO_POINTS, Edit
 from segtransfer.editing.masks import ObjectMask
 from segtransfer.editing.redrawing import confirming, drawing
+from segtransfer.editing.sheaths import FibreClasses
 from segtransfer.interactive import corrections
 from segtransfer.interactive.outlining import Outlining
 from segtransfer.interactive.proofreading import Correction, Proofreading
@@ -35,6 +36,7 @@ TOOLS = {
 """What a click or a drag does, and the key that chooses it."""
 BRUSHES = ("paint", "erase", "unsure")
 _OF_TWO_POINTS = ("split", "merge", "interpolate")
+_FROM_ABOVE = "This needs a view of one slice, from above. Go to one first."
 _LARGEST_WINDOW = 2048  # pixels a side
 
 
@@ -54,15 +56,19 @@ class Corrector:
 
     @property
     def takes_drags(self) -> bool:
-        return self.tool in (*BRUSHES, *_OF_TWO_POINTS, "polygon")
+        return self.tool not in ("outline", "fill")
 
     @property
-    def fibre(self) -> tuple[int, int] | None:
+    def fibre(self) -> FibreClasses | None:
         """The classes of an axon and its sheath, if there are such and one of them is chosen."""
+        classes = self._fibre_classes
+        return classes if classes and self.label in classes else None
+
+    @property
+    def _fibre_classes(self) -> FibreClasses | None:
         names = [name.lower() for name in self._session.class_names]
-        if {"axon", "myelin"} <= set(names) and names[self.label] in ("axon", "myelin"):
-            return names.index("axon"), names.index("myelin")
-        return None
+        has_both = {"axon", "myelin"} <= set(names)
+        return FibreClasses(names.index("axon"), names.index("myelin")) if has_both else None
 
     def pick_tool(self, tool: str) -> None:
         self.cancel()
@@ -80,7 +86,7 @@ class Corrector:
         if is_shifted and self.tool == "outline":
             self.outline.steer(voxel, is_object=not is_right)
         elif is_right or self.tool == "delete":
-            return self.delete(voxel)
+            return None if self._proofreading.remove_unsure(voxel) else self._deleted(voxel[None])
         elif self.tool == "outline":
             return self._outlined(Edit("redraw", voxel[None], label=self.label))
         elif self.tool in BRUSHES:
@@ -94,7 +100,7 @@ class Corrector:
                 self.drag(self.points)
         return None
 
-    def drag(self, path: Array) -> None:
+    def drag(self, path: Array, has_ctrl: bool = False) -> None:
         proofreading, placement, ends = self._proofreading, self._placement, path[[0, -1]]
         self.points = NO_POINTS
         if self.tool in BRUSHES:
@@ -102,22 +108,25 @@ class Corrector:
             label = self.label if self.tool == "paint" else 0
             proofreading.add(drawing(self.tool, int(path[0, 0]), mask, label))
         elif self.tool == "polygon":
-            proofreading.add(corrections.polygon(path, self.label))
+            edit = corrections.polygon(path, self.label)
+            if self.fibre and self.label == self.fibre.myelin:
+                self._outlined(edit)
+            else:
+                proofreading.request(partial(corrections.traced, edit, self.fibre))
         elif self.tool in _OF_TWO_POINTS:
             image = proofreading.image
             is_whole = proofreading.found is not None or not image.is_3d
             proofreading.request(partial(corrections.regrouped, self.tool, ends, image, is_whole))
+        elif self.tool == "outline" and has_ctrl:
+            if np.ptp(path[:, 1]):
+                raise InputError(_FROM_ABOVE)
+            stroke = Edit("redraw", path, label=self.label)
+            self.outline.start(stroke, self._session.model, self.fibre, is_stroke=True)
         elif self.tool == "outline":
             middle = ends.sum(axis=0, keepdims=True) // 2
             self._outlined(Edit("redraw", middle, label=self.label, box=ends))
-
-    def delete(self, voxel: Array) -> Correction | None:
-        if self._proofreading.remove_unsure(voxel):
-            return None
-        model, names = self._session.model, self._session.class_names
-        is_vessel = model is not None and model.recipe.objects.outline == "line"
-        networks = [n for n, name in enumerate(names) if is_vessel or name.lower() == "myelin"]
-        return self._proofreading.request(partial(corrections.deleted, voxel, networks))
+        elif self.tool == "delete":
+            self._deleted(path)
 
     def clear_window(self) -> None:
         place = self._window_place()
@@ -144,14 +153,26 @@ class Corrector:
         self._proofreading.request(making, correction)
         windows.open(None)
 
-    def open_window(self, window: CorrectedWindow | None) -> None:
-        if window is not None and not window.is_in_edits:
+    def lay_in(self, window: CorrectedWindow) -> CorrectedWindow:
+        """Make corrections of a window that an earlier release kept apart from the objects."""
+        if not window.is_in_edits:
             edits = confirming(window.frame, window.region, window.ids, window.classes)
             self._proofreading.add(*edits)
             self._windows.keep(window := replace(window, is_in_edits=True))
+        return window
+
+    def open_window(self, window: CorrectedWindow | None) -> None:
+        window = window and self.lay_in(window)
         self._windows.open(window)
         if window is not None:
             self._placement.fit(window.frame, window.region, margin=1.15)
+
+    def _deleted(self, path: Array) -> Correction:
+        model, fibre, image = self._session.model, self._fibre_classes, self._session.image
+        is_vessel = model is not None and model.recipe.objects.outline == "line"
+        return self._proofreading.request(
+            partial(corrections.deleted_along, path, is_vessel, fibre, image)
+        )
 
     def _outlined(self, prompts: Edit) -> Correction:
         return self.outline.start(prompts, self._session.model, self.fibre)
@@ -159,7 +180,7 @@ class Corrector:
     def _place(self) -> Viewport:
         view = self._placement.visible()
         if view is None or shape_of(view.region)[0] > 1:
-            raise InputError("This needs a view of one slice, from above. Go to one first.")
+            raise InputError(_FROM_ABOVE)
         return view
 
     def _window_place(self) -> Viewport:

@@ -19,11 +19,11 @@ _STEADY_PIXELS = 4  # a press that moves further is a drag
 
 
 class Gestures:
-    """A drag pans, unless the tool takes it or Shift is held. Space pans with any tool.
+    """A drag pans, unless the tool takes it or a key is held. Space pans with any tool.
 
     ``clicked`` gets a voxel, and whether the right button and Shift were used. ``dragged`` gets
-    the path so far, and whether it is finished. ``doubled`` follows the first click of a
-    double-click, which zooms and is no correction.
+    the path so far, whether it is finished, and whether Ctrl was held. ``doubled`` follows the
+    first click of a double-click, which zooms and is no correction.
     """
 
     def __init__(
@@ -31,7 +31,7 @@ class Gestures:
         placement: Placement,
         keys: Mapping[Any, Callable[[], object]],
         clicked: Callable[[Array, bool, bool], None],
-        dragged: Callable[[Array, bool], None],
+        dragged: Callable[[Array, bool, bool], None],
         doubled: Callable[[], None],
     ) -> None:
         self._placement, self._image = placement, placement.layer
@@ -76,9 +76,10 @@ class Gestures:
         is_shifted, button = "Shift" in event.modifiers, event.button
         if layer.mode != "pan_zoom" or len(event.dims_displayed) != 2 or self._is_panning:
             return
-        if len(event.modifiers) > is_shifted or button not in (_LEFT, _RIGHT):
+        has_ctrl = "Control" in event.modifiers or "Meta" in event.modifiers  # Cmd on macOS
+        if len(event.modifiers) > (is_shifted or has_ctrl) or button not in (_LEFT, _RIGHT):
             return
-        is_ours = button == _LEFT and (is_shifted or not layer.mouse_pan)
+        is_ours = button == _LEFT and (is_shifted or has_ctrl or not layer.mouse_pan)
         start, voxel = np.array(event.pos), self._placement.voxel_at(event.position)
         path, has_moved = self._placement.nearest_voxel(event.position)[None], False
         while event.type != "mouse_release":
@@ -87,8 +88,8 @@ class Gestures:
             last = self._placement.nearest_voxel(event.position)
             path = np.concatenate([path, line_between(path[-1], last)])
             if is_ours and has_moved:
-                attempt(partial(self._dragged, path, event.type == "mouse_release"))
-        if not has_moved and voxel is not None:
+                attempt(partial(self._dragged, path, event.type == "mouse_release", has_ctrl))
+        if not (has_moved or has_ctrl) and voxel is not None:
             attempt(partial(self._clicked, voxel, button == _RIGHT, is_shifted))
 
     def _pressed_again(self, layer: Any, event: Any) -> None:

@@ -96,6 +96,11 @@ class Panel(QWidget):
             self.controller.close()  # its dock was closed
         return super().event(event)
 
+    def keyPressEvent(self, event: Any) -> None:
+        """An Enter that ends the typing in a field must not go on to confirm the view."""
+        if event.key() not in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            super().keyPressEvent(event)
+
     def _refresh(self) -> None:
         controller, annotator = self.controller, self.controller.annotator
         self._pages.setCurrentIndex(list(self.sections).index(controller.step))

@@ -117,9 +117,7 @@ def _search(
     return best
 
 
-def _survey(
-    unet: UNet, patches: list[Pixels], polarity: Polarity, scale: float
-) -> FibreSurvey:
+def _survey(unet: UNet, patches: list[Pixels], polarity: Polarity, scale: float) -> FibreSurvey:
     areas, doubts = [], []
     for pixels, (valid,), _ in patches:
         dark = pixels if polarity == "dark" else -pixels

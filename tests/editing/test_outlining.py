@@ -11,6 +11,7 @@ from scipy import ndimage
 from segtransfer import InputError, edit, open_image
 from segtransfer.cli import main
 from segtransfer.editing import outliner
+from segtransfer.editing.edit_list import Edit
 from segtransfer.editing.masks import ObjectMask
 from segtransfer.editing.region_growing import until_flood
 from segtransfer.features.pretrained import (
@@ -20,6 +21,7 @@ from segtransfer.features.pretrained import (
     load_pretrained,
 )
 from segtransfer.features.sam import THIS, Sam
+from segtransfer.interactive.marks import line_through
 
 Z, Y, X = np.ogrid[:40, :120, :160]
 SHAPE = (40, 120, 160)
@@ -61,6 +63,11 @@ class DarkPieces:
         assert THIS in kinds or all(inside.any() for inside in memories)
         return [(crop.greys < 100, 0.8), (crop.greys < 180, 0.9)]
 
+    def logits(self, crop, points, kinds):
+        square = np.pad(crop.greys < 100, [(0, max(crop.shape) - n) for n in crop.shape])
+        masks = np.where([square, np.ones_like(square)], 9.0, -9.0)
+        return [masks] * len(points), np.tile([0.8, 0.2], (len(points), 1))
+
 
 @pytest.fixture
 def pair(monkeypatch):
@@ -84,6 +91,21 @@ def test_an_outline_ends_with_its_object_and_obeys_points_and_boxes(pair):
     assert not added(image, click, ("add", 18, 60, 60, 0), ("add", 18, 60, 82, 0))[18:].any()
     found = added(image, click, ("add", 34, 60, 60, None))
     assert found[13, 60, 60] == 1 and iou(found == 2, later) > 0.9
+
+
+def test_a_stroke_outlines_each_object_that_it_crosses_through_the_slices(pair, monkeypatch):
+    balls = [ball(13, 60, x, 14) for x in (40, 72, 104)]
+    image = open_image(np.where(sum(balls), 50, 200).astype(np.uint8))
+    stroke = Edit("redraw", line_through(np.array([(0, 13, 58, 38), (0, 13, 62, 76)])), label=1)
+    region = np.s_[0:40, 0:120, 0:160]
+    flat, *_, last = outliner.Outliner(image).along(stroke, usual_width=25)
+    assert [len(one.outline.where) for one in flat] == [1, 1]
+    monkeypatch.setattr(outliner.Outliner, "sam", None)
+    (grown,) = outliner.Outliner(image).along(stroke)
+    for edits in (last, grown):
+        edits.sort(key=lambda one: one.points[0, 3])
+        for one, true in zip(edits, balls[:2], strict=True):
+            assert iou(one.outline.within(region), true) > 0.85
 
 
 def test_the_models_scores_choose_among_the_proposals(pair, monkeypatch):

@@ -1,21 +1,27 @@
-"""Outlines that carve, cuts that follow a membrane, and fibres from one click."""
+"""Outlines that carve, cuts that follow a membrane, and whole fibres."""
+
+from functools import reduce
 
 import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+from scipy import ndimage
 
 from segtransfer import edit, open_image
 from segtransfer.editing.corrected import CorrectedObjects
 from segtransfer.editing.cutting import cut_along_membrane
 from segtransfer.editing.edit_list import write_edits
-from segtransfer.editing.fibres import fibres_at
+from segtransfer.editing.fibres import USUAL_RIM, FibreFinder, traced_fibre
 from segtransfer.editing.masks import ObjectMask
-from segtransfer.editing.outliner import nothing_taken
-from segtransfer.editing.redrawing import confirming, drawing, sparing_axons
+from segtransfer.editing.redrawing import confirming, drawing, drawn
+from segtransfer.editing.sheaths import FibreClasses, with_fibre
+from segtransfer.interactive.corrections import deleted_along, traced
+from segtransfer.interactive.marks import line_through
 
 Y, X = np.ogrid[:100, :160]
 REGION = np.s_[0:1, 0:100, 0:160]
+FIBRE = FibreClasses(axon=2, myelin=1)
 
 
 def disc(x, radius):
@@ -77,24 +83,69 @@ def test_a_cut_follows_a_bent_membrane_through_the_slices():
     assert np.array_equal(parts > 0, found.where)
 
 
+def assert_is_fibre(found, x):
+    inner, outer = (one.within(REGION)[0] for one in found)
+    assert iou(inner, disc(x, 14)) > 0.85 and iou(outer, disc(x, 21) & ~disc(x, 14)) > 0.8
+    assert not (inner & outer).any()
+
+
 @pytest.mark.parametrize("sheath_grey", [30, 220])
-def test_one_click_gives_an_axon_and_its_sheath_apart(sheath_grey):
-    axon, fibre = disc(80, 14), disc(80, 21)
-    noise = np.random.default_rng(0).normal(0, 6, axon.shape)
-    image = open_image(np.where(fibre & ~axon, sheath_grey, 125) + noise)
-    inner, outer = (
-        one.within(REGION)[0]
-        for one in fibres_at(image, np.array([0, 0, 52, 77]), nothing_taken)[0]
-    )
-    assert iou(inner, axon) > 0.85 and iou(outer, fibre & ~axon) > 0.8 and not (inner & outer).any()
+def test_a_click_a_box_a_stroke_and_a_trace_give_axons_and_their_sheaths_apart(sheath_grey):
+    sheaths = sum(disc(x, 21) & ~disc(x, 14) for x in (30, 80, 130))
+    noise = np.random.default_rng(0).normal(0, 6, sheaths.shape)
+    finder = FibreFinder(image := open_image(np.where(sheaths, sheath_grey, 125) + noise), None)
+    assert_is_fibre(finder.at(np.array([0, 0, 52, 77]))[0], 80)
+    assert_is_fibre(finder.in_box(np.array([[0, 0, 28, 58], [0, 0, 71, 102]]))[0], 80)
+    crossed = finder.along(line_through(np.array([[0, 0, 52, 28], [0, 0, 48, 84]])))
+    crossed.sort(key=lambda one: one.axon.region[2].start)
+    for fibre, x in zip(crossed, (30, 80), strict=True):
+        assert_is_fibre(fibre, x)
+    rim = mask(disc(80, 21)).trimmed()
+    assert_is_fibre(usual := traced_fibre(image, 0, rim, USUAL_RIM), 80)
+    assert traced_fibre(image, 0, rim, 0.8).axon.voxels < usual.axon.voxels
 
 
-def test_a_new_sheath_covers_the_rim_of_its_own_rough_axon_but_no_other():
-    ids = (disc(80, 16) + 2 * disc(108, 10))[None]
-    objects = CorrectedObjects(
-        lambda r, _: ids[r], lambda r, _: 2 * (ids[r] > 0), ids.shape, 1, ("myelin", "axon"), 2
+def mask(where):
+    return ObjectMask(REGION, where[None])
+
+
+def nerve(myelin, axons):
+    classes = np.where(axons, 2, myelin)[None]
+    ids = np.where(axons, 1 + ndimage.label(axons)[0], myelin)[None]
+    names = ("myelin", "axon")
+    return CorrectedObjects(lambda r, _: ids[r], lambda r, _: classes[r], ids.shape, 1, names, 9)
+
+
+def classes_after(objects, edits):
+    return reduce(drawn, edits, objects).read(REGION)[0]
+
+
+def test_a_new_fibre_replaces_its_rough_self_but_no_other():
+    ring, leak = disc(80, 21) & ~disc(80, 14), (abs(Y - 50) < 2) & (abs(X - 60) < 8)
+    objects = nerve(disc(80, 26) | disc(108, 15), disc(80, 16) | leak | disc(108, 10))
+    found = classes_after(objects, with_fibre(objects, 0, mask(disc(80, 14)), mask(ring), FIBRE))
+    assert np.array_equal(found == 2, disc(80, 14) | disc(108, 10))
+    assert np.array_equal(found[:, :88] == 1, ring[:, :88]) and found[disc(108, 15)].all()
+
+
+def test_an_axon_that_is_traced_anew_leaves_no_gap_to_its_sheath():
+    objects, smaller = (
+        nerve(disc(80, 21), disc(80, 16)),
+        drawing("redraw", 0, mask(disc(80, 13)), 2),
     )
-    ring = disc(80, 21) & ~disc(80, 14)
-    axon = drawing("redraw", 0, ObjectMask(REGION, disc(80, 14)[None]), 2)
-    (sheath,) = sparing_axons(objects, axon, drawing("paint", 0, ObjectMask(REGION, ring[None]), 1))
-    assert np.array_equal(sheath.outline.within(REGION)[0], ring & ~disc(108, 10))
+    found = classes_after(objects, traced(smaller, FIBRE, objects))
+    assert np.array_equal(found, disc(80, 21).astype(int) + disc(80, 13))
+
+
+def test_a_deletion_takes_a_whole_fibre_or_stray_myelin_and_spares_the_neighbour():
+    stray = (abs(Y - 50) < 2) & (X > 120)
+    objects = nerve(disc(65, 21) | disc(104, 20) | stray, disc(65, 14) | disc(104, 14))
+    image = open_image(np.zeros(stray.shape))
+
+    def after(*xs):
+        path = line_through(np.array([(0, 0, 50, x) for x in xs]))
+        return classes_after(objects, deleted_along(path, False, FIBRE, image, objects))
+
+    for found in (after(65), after(40, 88)):
+        assert not found[:, :78].any() and found[disc(104, 20) | stray].all()
+    assert not after(140)[:, 128:].any() and after(140)[disc(104, 20)].all()

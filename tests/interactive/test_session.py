@@ -17,6 +17,7 @@ from segtransfer.interactive import rendering
 from segtransfer.interactive.lessons import are_same, lessons_of
 from segtransfer.interactive.marks import Mark, line_between
 from segtransfer.interactive.preview import Previewer
+from segtransfer.interactive.proofreading import Proofreading, saved_proofreading
 from segtransfer.interactive.reference import Reference
 from segtransfer.interactive.rendering import Viewport
 from segtransfer.interactive.session import Session
@@ -149,11 +150,35 @@ def test_deletions_alone_teach_and_spare_the_true_objects():
     largest = false[np.argsort(np.bincount(ids.ravel())[false])[-4:]]
     session = new_session(image)
     session.choose(reference=Reference(lambda _: reference))
-    session.teach(lessons_of([drawing("delete", 0, ObjectMask(region, ids == n)) for n in largest]))
+    session.teach(
+        lessons_of([drawing("delete", 0, ObjectMask(region, ids == n)) for n in largest]), None
+    )
     after = settled(session).model.segment(image).compute() > 0
     assert after[~truth].sum() < before[~truth].sum()
     assert after[truth].mean() > 0.9 * before[truth].mean() > 0.3
     assert are_same(new_session(image).state.lessons, session.state.lessons)
+
+
+def test_what_is_left_standing_teaches_too_and_all_comes_back_by_gesture(image, reference):
+    region = (slice(5, 6), *whole(image.spatial_shape)[1:])
+    session, proofreading = new_session(image), saved_proofreading(image)
+    session.choose(reference=Reference(lambda _: reference), view=Viewport(0, region))
+    before = settled(session).picture
+    proofreading.look_at(before.view, before, ["foreground"], False)
+    y, x = np.ogrid[: region[1].stop, : region[2].stop]
+    far = np.argwhere(ndimage.distance_transform_edt(before.ids[0] == 0) > 12)[[0, -1]]
+    discs = (ObjectMask(region, np.hypot(y - a, x - b)[None] < 6) for a, b in far)
+    proofreading.add(*(drawing("redraw", 0, disc, 1) for disc in discs))
+    session.teach(settled(proofreading).lessons, proofreading.scene())
+    after = settled(session).picture.values > 0
+    assert after[before.ids > 0].mean() > 0.7 and after.sum() < 1.5 * (before.ids > 0).sum()
+    again = new_session(image)
+    again.choose(view=before.view)
+    assert settled(again).has_made(session.model)
+    restarted = Proofreading(image, lambda: None, pytest.fail, again.history)
+    assert len(restarted.edits) == 2
+    again.history.undo()
+    assert not settled(restarted).edits
 
 
 def test_a_damaged_autosave_is_set_aside(image, autosave_folder):

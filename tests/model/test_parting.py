@@ -194,6 +194,23 @@ def test_clicks_alone_give_whole_objects_that_are_apart_in_the_mask(proposer, tm
     assert np.array_equal(objects_of(model, image, tmp_path, split=True), found)
 
 
+def test_the_threshold_does_not_move_the_rims_that_part_proposals(with_rims, monkeypatch):
+    rims, image = [], touching_discs(0)[0]
+
+    def choose(odds, *arguments):
+        rims.append(arguments[-1])
+        return np.zeros(odds.shape[1:], np.int32), np.zeros(1, int)
+
+    monkeypatch.setattr(outlined, "choose_objects", choose)
+    source = with_rims.segmenter(image)
+    marks, resampled = with_rims.target.marks[:0], source.resampled(0)
+    for threshold in (0.2, 0.8):
+        predictor = outlined.Outlined(source.predictor.with_threshold(threshold), marks, print)
+        predictor.log_odds(resampled, np.s_[0:1, 0:8, 0:8])
+    CACHE.clear()
+    assert np.array_equal(*rims)
+
+
 def test_a_class_within_another_is_not_swallowed_by_its_outline(proposer):
     image, ids = proposer
     depth = ndimage.distance_transform_edt(ids > 0)

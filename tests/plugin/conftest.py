@@ -99,4 +99,6 @@ def started(user, stack_file, reference_file, monkeypatch):
     user.wait()
     user.press(user.panel.start.subjects["My model…"], reference_file)
     user.wait()
+    user.viewer.reset_view()  # in a new window, the docks settle only after the image is fitted
+    user.wait()
     return user

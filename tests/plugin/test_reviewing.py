@@ -213,8 +213,14 @@ def test_a_released_session_shows_its_edits_and_its_windows(user, tmp_path):
     sizes = sorted(row.voxels for row in user.proofreading.objects.listed.values())
     assert sizes == pytest.approx(expected["voxels"], rel=0.005)
     assert len(user.session.state.marks) == len(expected["marks"])
+    assert "lack what you drew in 2 windows" in user.panel.notes.toPlainText()
     user.pick(user.panel.correct.windows, user.panel.correct.windows.itemText(1))
     user.wait()
     window = user.session.windows.current
     assert window.classes.any()
     assert np.array_equal(user.proofreading.objects.edited.read(window.region), window.classes)
+    user.pick(user.panel.images, user.panel.images.itemText(1 - number))  # it has no saved objects
+    user.wait()
+    first, second = user.session.windows.windows.values()
+    for window in (first, second):
+        assert np.array_equal(user.proofreading.objects.edited.read(window.region), window.classes)

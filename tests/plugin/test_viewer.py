@@ -69,7 +69,11 @@ def test_corrections_stay_teach_as_adapt_would_and_one_undo_takes_all_back(start
     user.wait()
     clicks = as_table(user.session.state.lessons, strokes=False)
     assert clicks.labels.tolist() == [0] and set(taught(user).labels) == {1}
-    learnt = reference.adapt(image, clicks, scribbles=taught(user)).segment(image).compute()
+    standing = user.session.state.scene.clicks
+    assert standing and all(corrected[*mark.points[0, 1:]] for mark in standing)
+    clicks = as_table(standing + user.session.state.lessons, strokes=False)
+    options = {"scribbles": taught(user), "threshold": user.session.threshold}
+    learnt = reference.adapt(image, clicks, **options).segment(image).compute()
     assert (learnt != before)[z][~drawn(user)[z]].any()
     assert np.array_equal(user.session.picture.values[0], learnt[z])
     is_drawn = drawn(user)[z]
@@ -126,6 +130,17 @@ def test_a_drag_pans_unless_it_paints_and_the_brush_shows_and_keeps_its_size(sta
     user.click((40, 50), "Right")
     user.wait()
     assert not user.viewer.layers["unsure"].visible and not shown(user)[0][0, :75].any()
+    user.type(user.panel.correct.brush, "7")  # its Enter does not confirm the view
+    user.key("P")
+    user.click((40, 40))
+    user.click((40, 60))
+    user.key("D")
+    user.drag([(40, 30), (40, 50), (40, 70)])
+    user.wait()
+    assert shown(user)[0].any() and not shown(user)[0][0, :75].any()
+    user.key("Z", "Control")
+    user.wait()
+    assert shown(user)[0][0, 40, [40, 60]].all() and not user.session.windows.done
     user.key("A")
     user.wait()
     edits = user.proofreading.edits

@@ -1,5 +1,6 @@
 """The panel's second step: the tools that correct objects, their classes, and windows."""
 
+import sys
 from functools import partial
 
 from qtpy.QtCore import Qt
@@ -23,13 +24,14 @@ from segtransfer.plugin.steps.controls import (
 )
 from segtransfer.plugin.tasks import attempt
 
+_CTRL = "Cmd" if sys.platform == "darwin" else "Ctrl"
 _HINTS = {
-    "outline": "Click in an object to outline it, also in a clump, or Shift+drag a box around it. "
-    "Right-click what is no object.",
+    "outline": f"Click in an object to outline it, or Shift+drag a box around it. {_CTRL}+drag "
+    "through several that touch. Right-click what is no object.",
     "split": "These are two: drag from one part to the other, or click each. The cut follows the "
     "membrane.",
     "merge": "These are one: drag from one object to the other, or click each.",
-    "delete": "Click what is no object. A right-click does the same with any tool.",
+    "delete": "Click what is no object, or drag across several. Any tool takes a right-click.",
     "paint": "Drag to paint. Hold Space to pan.",
     "erase": "Drag to erase. Hold Space to pan.",
     "polygon": "Drag around an object, or click its corners and press Enter.",
@@ -38,7 +40,13 @@ _HINTS = {
     "takes the mark away.",
     "interpolate": "Click an object, and then it again some slices on, to fill the slices between.",
 }
-_FIBRE = "Click in an axon to outline it and its sheath. Right-click what is no fibre."
+_FIBRE_HINTS = {
+    "outline": f"Click in an axon to outline it and its sheath, or {_CTRL}+drag through several. "
+    "Right-click what is no fibre.",
+    "polygon": "With the class myelin, drag around a fibre, and its axon is found. With the class "
+    "axon, drag around that.",
+}
+_RIM = "Is the axon too large or too small? Press [ or ]. The next fibres follow."
 _STEERING = (
     "Not right? Try another outline, Shift+click what it lacks, or Shift+right-click too much."
 )
@@ -194,6 +202,6 @@ def _hint(annotator: Annotator) -> str:
     corrector = annotator.corrector
     if not annotator.is_active:
         return _INACTIVE
-    if corrector.outline.latest is not None:
-        return _STEERING
-    return _FIBRE if corrector.tool == "outline" and corrector.fibre else _HINTS[corrector.tool]
+    if (latest := corrector.outline.latest) is not None:
+        return _RIM if latest.prompts.outline else _STEERING
+    return (_HINTS | _FIBRE_HINTS if corrector.fibre else _HINTS)[corrector.tool]

@@ -194,8 +194,11 @@ class SaveStep(Step):
 
     def _save_model(self) -> None:
         if path := self.ask_to_save("Save the model", ".model", _MODELS):
-            session, lessons = self.annotator.session, self.annotator.proofreading.lessons
-            model = partial(session.model_for, replace(session.state, lessons=lessons))
+            session, proofreading = self.annotator.session, self.annotator.proofreading
+            state = session.state
+            if self.annotator.has_lessons:
+                state = replace(state, lessons=proofreading.lessons, scene=proofreading.scene())
+            model = partial(session.model_for, state)
             self.controller.start(
                 f"save {path}",
                 lambda progress: model(progress).save(path),
