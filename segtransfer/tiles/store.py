@@ -280,13 +280,13 @@ def _scatter(
     """``places`` and ``values`` are the same words, as whole numbers and as fractions."""
     for z in range(len(target)):
         first = ends[z] + 1
-        count = np.int64(places[ends[z]]) if first < ends[z + 1] else 0
+        count = int(places[ends[z]]) if first < ends[z + 1] else 0
         taken = first + 2 * count
         if taken > ends[z + 1] + 1:
             raise ValueError("A plane has more runs than words.")
         for run in range(first, first + count):
-            y, x = divmod(np.int64(places[run]), width)
-            y, x, length = y - top, x - left, np.int64(places[run + count] - places[run])
+            y, x = divmod(int(places[run]), width)
+            y, x, length = y - top, x - left, int(places[run + count] - places[run])
             if 0 <= y < target.shape[1] and taken + length <= len(values):
                 for at in range(max(x, 0), min(x + length, target.shape[2])):
                     target[z, y, np.uint64(at)] = values[np.uint64(taken + at - x)]
