@@ -19,18 +19,24 @@ class Descent:
     def __call__(
         self, resampled: ResampledImage, region: Region
     ) -> Iterator[tuple[FeatureBlock, Array]]:
-        (slices, *plane), z = region, region[0].start
-        # The surroundings of a click, or a coarser grid, must not end the descent.
-        if resampled is not self._resampled or slices.stop - z <= self._shared:
+        # The one slice around a click, or a coarser grid, must not end the descent.
+        if resampled is not self._resampled or region[0].stop == region[0].start + 1:
             yield from self._predictor.scored(resampled, region)
             return
-        kept, self._kept = self._kept, []
-        for block, scores in kept:
-            if block.region == (slice(z, z + 1), *plane):
-                yield block, scores
-                z += 1
-        rest = (slice(z, slices.stop), *plane)
-        for block, scores in self._predictor.scored(self._reading_on, rest):
-            if block.region[0].start >= slices.stop - self._shared:
+        earlier, self._kept = self._kept, []
+        for block, scores in self._going_on(earlier, region):
+            # The blanks that a block is near may lie in slices that the next tile lacks.
+            if block.region[0].start >= region[0].stop - self._shared and not block.near_blanks:
                 self._kept.append((block, scores))
             yield block, scores
+
+    def _going_on(
+        self, earlier: list[tuple[FeatureBlock, Array]], region: Region
+    ) -> Iterator[tuple[FeatureBlock, Array]]:
+        (slices, *plane), z = region, region[0].start
+        for block, scores in earlier:
+            if z < slices.stop and block.region == (slice(z, z + 1), *plane):
+                yield block, scores
+                z += 1
+        if z < slices.stop:
+            yield from self._predictor.scored(self._reading_on, (slice(z, slices.stop), *plane))

@@ -412,7 +412,8 @@ class ResampledImage:
                 block[here] = resample(values, (z, y, x), limits)
                 continue
             # Average what is there, so that one lost slice does not spoil those binned with it.
-            has_blanks, share = True, resample((~blank).view(np.uint8), (z, y, x))
+            # Far from blanks the share is exactly 1, so a pixel is the same in any region.
+            has_blanks, share = True, 1 - resample(blank.view(np.uint8), (z, y, x))
             values = np.where(blank, 0, np.clip(values, *np.array(limits, np.float32)))
             block[here] = resample(values, (z, y, x)) / np.maximum(share, np.float32(0.01))
             valid[here] = share > _LEAST_SHOWN

@@ -26,7 +26,7 @@ def model(without_weights, tmp_path, monkeypatch):
     monkeypatch.setattr(inference, "_LARGEST_TILE", (16, 96, 96))
     stack = em_stack("target", SHAPE)[0]
     stack[40:44] = stack[70:, :, :40] = 0  # lost slices and padding change what a tile reads
-    zarr.create_array("in.zarr", data=stack, chunks=CHUNKS, attributes={"resolution": [10] * 3})
+    zarr.create_array("in.zarr", data=stack, chunks=CHUNKS, attributes={"resolution": [7] * 3})
     return load_model("mitochondria")
 
 
