@@ -18,10 +18,10 @@ from commands import print_timings
 from protocol import part
 from simulated_user import new_user
 
-from segtransfer import open_image, train
+from segtransfer import open_image
 from segtransfer.io.outputs.writers import write_image
 
-CLICKS = 5
+CLICKS = 10
 HUGE = (2688, 6144, 6144)
 
 
@@ -70,19 +70,30 @@ def clicks(user, places, button):
     return f"{statistics.median(seconds):.2f} s, at most {max(seconds):.2f} s"
 
 
-def rows_for(user, path, model):
+def rows_for(user, path):
     user.start_afresh()
     user.panel.controller.open_files([str(path)])
-    user.viewer.scene.camera.zoom = 1 / 5  # one voxel per pixel
+    if path.is_dir():
+        user.viewer.scene.camera.zoom = 1 / 5  # one voxel per pixel
     user.wait()
-    seconds = until_shown(user, partial(user.choose_model, model), lambda one: one.values.any())
-    yield "choosing a model to the first objects", f"{seconds:.1f} s"
+    start, choose = (
+        time.process_time(),
+        partial(user.press, user.panel.start.subjects["mitochondria"]),
+    )
+    seconds = until_shown(user, choose, lambda one: one.values.any())
+    yield "choosing the model to the first objects", f"{seconds:.1f} s"
     user.wait()
+    yield "until all work is done", f"{time.process_time() - start:.1f} s"
+    user.wait(lambda: not user.session.encoding.is_busy)  # which would count as the clicks' time
     picture = user.annotator.picture
     corner, ids = [along.start for along in picture.view.region[1:]], picture.ids[0]
     objects = [middle(where) + corner for where in islice(by_size(ids), CLICKS)]
     yield "deleting", clicks(user, objects, "Right")
     yield "outlining", clicks(user, objects, "Left")
+    stroke = partial(user.drag, [objects[0] - 100, objects[0] + 100], modifier="Control")
+    yield "outlining along a stroke", f"{until_shown(user, stroke):.1f} s"
+    user.key("Z", "Control")
+    user.wait()
     user.key("E")
     yield "a dab of the eraser", clicks(user, objects, "Left")
     user.click(objects[0], "Right")
@@ -93,22 +104,15 @@ def rows_for(user, path, model):
 
 def viewer_rows(folder):
     os.environ["SEGTRANSFER_AUTOSAVE"] = str(folder)
-    model, cdeep3m, epfl = folder / "reference.model", part("cdeep3m", "train"), part("epfl")
-    train(cdeep3m.images, cdeep3m.truths, "mitochondria-filters").save(model)
+    os.environ["SEGTRANSFER_CACHE"] = str(folder / "cache")
+    epfl, heart = part("epfl"), part("cardiac_tem", "all")
     write_huge(np.asarray(epfl.images[0])[:, :512], huge := folder / "huge.ome.zarr")
     user = new_user()
-    for name, path in (
-        ("EPFL slice", _first_slice(epfl.images[0], folder)),
-        ("100 G voxels", huge),
-    ):
-        yield from ((f"{name}: {work}", result) for work, result in rows_for(user, path, model))
+    micrograph = open_image(heart.entries[0].image, spacing="6nm")
+    write_image(path := folder / "heart.tif", micrograph, kind="image")
+    for name, source in (("Micrograph", path), ("100 G voxels", huge)):
+        yield from ((f"{name}: {work}", result) for work, result in rows_for(user, source))
     user.viewer.close()
-
-
-def _first_slice(stack, folder):
-    first = open_image(np.asarray(stack)[0], spacing="5nm")
-    write_image(path := folder / "slice.tif", first, kind="image")
-    return path
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ _BOX_ZOOMS = (0.85, 1.0, 1.15)
 _STEPS = (0.25, 32.0)  # the fewest and the most pixels to a point
 _LEAST_AXON = 0.3  # as a probability
 _LEEWAY = 0.4  # by which a sheath's thickness may vary
-_STROKE_STEP = 2.0  # of the image's own scale, between the points that are tried
+_STROKE_STEP = 2  # of the image's own scale, between the points that are tried
 _MOST_TRIED = 150  # points of a stroke
 _LEAST_MERIT = 0.5  # of a fibre on a stroke, which also crosses the gaps between fibres
 _FAINTEST = 0.1  # of the clearest fibre's contrast there, since noise in a gap may pass for one
@@ -76,20 +76,18 @@ class FibreFinder:
     def along(self, path: Array) -> list[Fibre]:
         """Return the fibres whose axons a stroke crosses."""
         step = max(round(_STROKE_STEP * self._scale), math.ceil(len(path) / _MOST_TRIED))
-        found = [
-            (max(one.merit for one in readings), fibres[0])
-            for readings in map(self._readings_at, path[::step])
-            if (fibres := _ranked(readings, only_best=True))
+        merits, fibres = [], []
+        for readings in map(self._readings_at, path[::step]):
+            merit = max((one.merit for one in readings), default=0)
+            if merit > _LEAST_MERIT and (ranked := _ranked(readings)):
+                merits.append(merit)
+                fibres.append(ranked[0])
+        contrasts = np.array([self._contrast(int(path[0, 0]), fibre) for fibre in fibres])
+        are_clear = contrasts > _FAINTEST * contrasts.max(initial=0)
+        covers = [
+            united(one).holds(path[:, 1:]) & ok for one, ok in zip(fibres, are_clear, strict=True)
         ]
-        contrasts = [self._contrast(int(path[0, 0]), fibre) for _, fibre in found]
-        least = _FAINTEST * max(contrasts, default=0)
-        found = [
-            one
-            for one, own in zip(found, contrasts, strict=True)
-            if own > least and one[0] > _LEAST_MERIT
-        ]
-        covers = [united(fibre).holds(path[:, 1:]) for _, fibre in found]
-        return [found[at][1] for at in apart([merit for merit, _ in found], covers)]
+        return [fibres[at] for at in apart(merits, covers)]
 
     def _contrast(self, frame: int, fibre: Fibre) -> float:
         axon, sheath = (
@@ -144,17 +142,19 @@ def _central_fibre(myelin: Array, axons: Array) -> tuple[Array, Array, float] | 
     distances = ndimage.distance_transform_edt(~axon)
     nearest = ndimage.distance_transform_edt(pieces == 0, None, False, True)
     own = myelin * axon[*nearest]
-    width = max(thickness(own, distances), 1.5)
+    width = thickness(own, distances)
     sheath = np.maximum(
         own * (distances < (1 + _LEEWAY) * width), distances < (1 - _LEEWAY) * width
     )
     fibre = axon | (ndimage.gaussian_filter(sheath, 1.5) > 0.5)
+    if fibre[1:-1, 1:-1].sum() < fibre.sum():  # the crop cuts its sheath short
+        return None
     ringed = np.quantile(ndimage.maximum_filter(myelin, 3)[np.ceil(distances) == 2], 0.25)
     depth = depth_in(axon)
     return axon, fibre, float(axons[axon].mean() * ringed * depth[middle, middle] / depth.max())
 
 
-def _ranked(readings: list[_Reading], only_best: bool = False) -> list[Fibre]:
+def _ranked(readings: list[_Reading]) -> list[Fibre]:
     """Return the readings' consensus, and then those that differ from it."""
     if not readings:
         return []
@@ -162,8 +162,7 @@ def _ranked(readings: list[_Reading], only_best: bool = False) -> list[Fibre]:
     region = united([one.fibre for one in readings]).region
     masks = np.array([[one.axon.within(region), one.fibre.within(region)] for one in readings])
     consensus = np.average(masks, axis=0, weights=[one.merit + 1e-6 for one in readings]) > 0.5
-    pairs = [consensus] if only_best else [consensus, *masks]
-    fibres = [fibre for axon, both in pairs if (fibre := _fibre(region, axon, both))]
+    fibres = [fibre for axon, both in (consensus, *masks) if (fibre := _fibre(region, axon, both))]
     return [fibres[at] for at in distinct([fibre.axon for fibre in fibres])]
 
 

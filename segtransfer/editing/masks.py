@@ -41,7 +41,7 @@ class ObjectMask(NamedTuple):
     def holds(self, voxels: Array) -> Array:
         """Return which of some (n, 3) voxels are the object's."""
         places = voxels - corner_of(self.region)
-        is_held: Array = np.asarray(((places >= 0) & (places < self.where.shape)).all(axis=1))
+        is_held = np.asarray(((places >= 0) & (places < self.where.shape)).all(axis=1))
         is_held[is_held] = self.where[*places[is_held].T]
         return is_held
 

@@ -220,7 +220,8 @@ class Outliner:
             side = max(sides)
             if side >= min(max(self.image.spatial_shape[1:]), _LARGEST_SIDE):
                 break
-            if best is not None:
+            # What is far smaller than the usual objects may be a part of one, as a crista is.
+            if best is not None and (handicap or 2 * math.sqrt(best.mask.voxels) > usual_width):
                 # A mask that is doubtful but small gains nothing from a wider view.
                 is_small = best.merit > 0.3 and best.extent < 0.3 * side
                 if is_small or (best.merit > _SURE_QUALITY and best.extent < 0.6 * side):

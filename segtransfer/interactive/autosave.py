@@ -12,9 +12,9 @@ import msgspec
 
 from segtransfer._errors import InputError
 from segtransfer._types import no_progress
+from segtransfer.interactive.lessons import Scene
 from segtransfer.interactive.marks import Marks, as_table, click_marks, read_strokes, write_strokes
 from segtransfer.interactive.reference import LEARNT, Marked, Reference
-from segtransfer.interactive.scene import Scene
 from segtransfer.io.annotations.clicks import read_clicks, write_clicks
 from segtransfer.io.atomic import atomic_path
 from segtransfer.io.faults import reading

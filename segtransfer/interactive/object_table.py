@@ -215,5 +215,5 @@ def parse_limit(text: str, column: str) -> float:
 
 def totals_text(totals: dict[str, Any]) -> str:
     """Spell the totals of ``measure``, for the panel and for an export alike."""
-    text = "; ".join(f"{title}: {value.removesuffix('.')}" for title, value in total_rows(totals))
-    return f"{text[:1].upper()}{text[1:]}."
+    rows = (f"{title}: {value.removesuffix('.')}." for title, value in total_rows(totals))
+    return " ".join(row[:1].upper() + row[1:] for row in rows)

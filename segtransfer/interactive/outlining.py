@@ -158,11 +158,8 @@ class Outlining(LatestWorker):
 
     def _stages(self, outline: Outline) -> Iterator[Making]:
         """Yield what makes the edits in the clicked slice, and then in all."""
-        prompts, frame, reading = (
-            outline.prompts,
-            int(outline.prompts.points[0, 0]),
-            outline.reading,
-        )
+        prompts, reading = outline.prompts, outline.reading
+        frame = int(prompts.points[0, 0])
         is_steered = not outline.is_stroke and len(prompts.points) + len(prompts.excluded) > 1
         if outline.fibre and not is_steered:
             readings = self._fibres(outline)

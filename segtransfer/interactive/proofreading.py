@@ -24,11 +24,10 @@ from segtransfer.editing.region_growing import RegionGrower
 from segtransfer.editing.replay_cache import ReplayCache, applying_in, objects_in_part
 from segtransfer.interactive import found_objects
 from segtransfer.interactive.autosave import Autosave, reading_saved, reporting, write_json
-from segtransfer.interactive.lessons import lessons_of
+from segtransfer.interactive.lessons import Scene, lessons_of
 from segtransfer.interactive.marks import Marks, strokes_by_class
 from segtransfer.interactive.object_table import Key, ListedObjects, ObjectRow
 from segtransfer.interactive.rendering import Picture, Viewport, paint_objects
-from segtransfer.interactive.scene import Scene
 from segtransfer.interactive.worker import LatestWorker
 from segtransfer.io.annotations.mask_values import GivenMask
 from segtransfer.io.images.image import Image
@@ -118,6 +117,11 @@ class Proofreading(LatestWorker):
         """Whether objects were found in an earlier session, and ``find`` would bring them back."""
         is_kept = "split" in self._choices and self._choices.get("is_current", True)
         return bool(self.mask) or (is_kept and (self._autosave.folder / _MODEL).exists())
+
+    @property
+    def count(self) -> int:
+        """Of the corrections, each of which may be several edits."""
+        return sum(bool(one.edits) for one in self._corrections)
 
     @property
     def mask(self) -> str | None:

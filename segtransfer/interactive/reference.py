@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segtransfer._types import PathLike, Progress
+from segtransfer.interactive.lessons import Scene
 from segtransfer.interactive.marks import Marks, as_table
-from segtransfer.interactive.scene import Scene
 from segtransfer.io.annotations.clicks import Clicks, image_keys
 from segtransfer.io.annotations.labels import Labels
 from segtransfer.io.images.image import Image
+from segtransfer.model.encoder_use import is_learnt
 from segtransfer.model.model import Model, load_model
 from segtransfer.model.training import train
 from segtransfer.recipes.fields import changed
@@ -67,14 +68,11 @@ class Reference:
 
     def fitted(self, marked: Sequence[Marked], progress: Progress) -> Model | None:
         """Fit from the reference afresh, so that the order of clicks and undos leaves no trace."""
-        scenes = [(one.scene, one.image) for one in marked if one.scene]
-        marked = [
-            one._replace(marks=one.scene.clicks + one.marks) if one.scene else one for one in marked
-        ]
-        if (model := self._fitted(marked, progress)) is None or not scenes:
+        model = self._fitted(marked, progress)
+        last = next((one for one in reversed(marked) if one.scene), None)
+        if model is None or is_learnt(model) or last is None or last.scene is None:
             return model
-        scene, image = scenes[-1]
-        return finished(model, scene.threshold_for(model, image, progress), {})
+        return finished(model, last.scene.threshold_for(model, last.image, progress), {})
 
     def _fitted(
         self, marked: Sequence[Marked], progress: Progress, **learning: Any
@@ -120,7 +118,10 @@ def finished(model: Model, threshold: float | None, names: Mapping[int, str]) ->
 
 
 def _pooled(marked: Sequence[Marked], strokes: bool) -> Clicks:
-    tables = [as_table(one.marks, strokes=strokes) for one in marked]
+    tables = [
+        as_table((one.scene.clicks if one.scene else ()) + one.marks, strokes=strokes)
+        for one in marked
+    ]
     keys = image_keys([one.image for one in marked])
     names = [key for key, table in zip(keys, tables, strict=True) for _ in range(len(table))]
     points, labels = zip(*((table.points, table.labels) for table in tables), strict=True)

@@ -28,7 +28,7 @@ from segtransfer.tiles.workers import Runner
 Show = Literal["prediction", "before", "uncertainty", "errors", "objects"]
 COLOURS = 7
 _MOST_SIDE, _FIRST_SIDE = 2800, 768
-_NEAR = (1, 3)  # in pairs of pixels; objects that a seam parts count as touching
+_NEAR = (1, 3, 6)  # in pairs of pixels; objects that a seam parts count as touching
 
 
 @dataclass(frozen=True)

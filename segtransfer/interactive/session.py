@@ -17,6 +17,7 @@ from segtransfer.editing.history import History
 from segtransfer.interactive import rendering
 from segtransfer.interactive.autosave import Autosave, Workspace, reporting
 from segtransfer.interactive.encoding import BackgroundEncoding
+from segtransfer.interactive.lessons import Scene
 from segtransfer.interactive.marks import (
     Mark,
     Marks,
@@ -28,7 +29,6 @@ from segtransfer.interactive.preview import Previewer
 from segtransfer.interactive.proofreading import saved_proofreading
 from segtransfer.interactive.reference import Marked, Point, Reference, finished
 from segtransfer.interactive.rendering import Picture, Show, Viewport
-from segtransfer.interactive.scene import Scene
 from segtransfer.interactive.suggestion_queue import AHEAD, SuggestionQueue
 from segtransfer.interactive.window_loop import (
     CorrectedWindow,
@@ -235,6 +235,8 @@ class Session(LatestWorker):
 
     def start_from(self, reference: Reference) -> None:
         """Take another reference, and forget what was chosen for the old one."""
+        if self.state.scene is not None:  # which shows the old one's objects
+            self.choose(lessons=(), scene=None)
         self.choose(reference=reference, earlier=None, threshold=None, dropped=frozenset())
 
     def teach(self, lessons: Marks, scene: Scene | None) -> None:

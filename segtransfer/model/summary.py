@@ -146,7 +146,7 @@ def note_choices(model: ModelState, resampled: ResampledImage) -> None:
     names = ("background", *model.class_names)
     if counts.any() and not counts.all():
         missing = ", ".join(name for name, count in zip(names, counts, strict=True) if not count)
-        logger.warning("Nothing here is labelled %s. A few clicks on that will help.", missing)
+        logger.warning("Nothing here is labelled %s. Marking some will help.", missing)
 
 
 def note_assumptions(model: ModelState, image: Image) -> None:

@@ -208,6 +208,11 @@ class Annotator:
         is_for_network = (model := session.model) is not None and is_learnt(model)
         proofreading.look_at(view, predicted, session.class_names[1:], is_for_network)
 
+    def prepare_outlines(self) -> None:
+        self.overlays.prepare_rim("outline")
+        if not self.corrector.fibre:
+            self.corrector.outline.prepare(self.session.model)
+
     def stop_work(self) -> None:
         self.session.close()
         self.proofreading.close()

@@ -330,7 +330,7 @@ class Controller:
         if self._has_typed or "channel" in annotator.opened.options:
             attempt(lambda: session.workspace.update(opening=annotator.opened.options))
         if annotator.proofreading.edits:
-            restored.append(counted(len(annotator.proofreading.edits), "correction"))
+            restored.append(counted(annotator.proofreading.count, "correction"))
         if annotator.windows.windows:
             restored.append(counted(len(annotator.windows.windows), "window"))
         for choice, value in self._carried.items():
@@ -431,7 +431,7 @@ class Controller:
         counts = {
             "mark": len(annotator.session.state.marks),
             "window": len(annotator.windows.done),
-            "correction": len(annotator.proofreading.edits),
+            "correction": annotator.proofreading.count,
         }
         work = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
         saved, fingerprint = series.settings, annotator.session.image.fingerprint()
@@ -450,8 +450,8 @@ class Controller:
             self.annotator.refresh()
             session = self.annotator.session
             is_idle = not self._is_working
-            if is_idle and self.step == "Correct" and not self.annotator.corrector.fibre:
-                self.annotator.corrector.outline.prepare(session.model)
+            if is_idle and self.step == "Correct":
+                self.annotator.prepare_outlines()
             session.encoding.follow(session.model, session.state.view if is_idle else None)
             if self.series is not None:
                 self._note_status(self.series, self.annotator)

@@ -13,7 +13,7 @@ from qtpy.QtGui import QOpenGLContext
 
 from segtransfer._grid import corner_of, shape_of
 from segtransfer._types import Array, Region
-from segtransfer.editing.masks import ObjectMask
+from segtransfer.editing.masks import ObjectMask, mask_of
 from segtransfer.interactive.marks import Marks, as_table
 from segtransfer.interactive.rendering import Picture
 from segtransfer.plugin.file_menu import LayerData
@@ -109,6 +109,12 @@ class Overlays:
             layer.visible = True  # first, or napari keeps the old extent
             layer.data, layer.translate = values, offset
         layer.editable = False
+
+    def prepare_rim(self, role: str) -> None:
+        """Add the layer before it is needed, since napari takes as long for that as an outline."""
+        if role not in self._layers:
+            self.show_rim(role, 0, mask_of(np.zeros((1, 3), int)))
+            self.show_rim(role, 0, None)
 
     def show_picture(self, picture: Picture | None) -> None:
         if picture is self._shown.get("picture"):

@@ -177,6 +177,10 @@ def _status(controller: Controller) -> str:
     text = "Only the objects in view are known."
     if objects is not None:
         text = _counts(objects)
+    last = annotator.proofreading.edits[-1:]
+    if last and last[0].action == "delete" and (gone := last[0].outline) and len(gone.where) > 1:
+        # In one slice, the tip of a large object looks like a speck.
+        return f"{text} The deleted one lay in {len(gone.where)} slices."
     if controller.warnings:
         return f"{text} Mind the warning below."
     if annotator.proofreading.mask is None and (annotator.has_lessons or annotator.is_outdated):

@@ -94,7 +94,7 @@ os.kill(os.getpid(), 9)
 
     user.viewer.open(stack_file, plugin="segtransfer")
     user.wait()
-    assert "1 mark and model (reference.model) and 7 corrections" in user.messages[-1]
+    assert "1 mark and model (reference.model) and 6 corrections" in user.messages[-1]
     assert (user.session.threshold, user.session.class_names) == (0.45, ("background", "mito"))
     assert "reference.model" in panel.start.origin.text()
     assert np.array_equal(objects(user), steps[-1])

@@ -150,6 +150,33 @@ def test_a_drag_pans_unless_it_paints_and_the_brush_shows_and_keeps_its_size(sta
     assert json.loads((user.session.autosave.folder / "session.json").read_text())["brush"] == 7
 
 
+def test_fibres_come_from_a_stroke_or_a_trace_and_go_whole(user):
+    y, x = np.ogrid[:100, :160]
+    radii = np.hypot(y - 50, (x + 3) % 42 - 21)  # from the middles at 18, 60, 102 and 144
+    greys = ndimage.gaussian_filter(np.where((radii > 13) & (radii < 20), 30.0, 150.0), 1.5)
+    user.viewer.add_image(greys + np.random.default_rng(0).normal(0, 4, greys.shape))
+    user.wait()
+    user.session.choose(names={1: "myelin", 2: "axon"})
+
+    def classes():
+        user.wait()
+        return user.proofreading.objects.edited.read(np.s_[0:1, 0:100, 0:160])[0]
+
+    classes()
+    user.drag([(50, 18), (50, 60)], modifier="Control")
+    assert classes()[50, [18, 35, 60, 77, 102]].tolist() == [2, 1, 2, 1, 0]
+    user.key("G")
+    angles = np.linspace(0, 2 * np.pi, 13)
+    user.drag(np.c_[50 + 20 * np.sin(angles), 102 + 20 * np.cos(angles)])
+    traced = classes()
+    user.key("BracketLeft")
+    assert 0 < (classes() == 2)[:, 85:].sum() < (traced == 2)[:, 85:].sum()
+    user.key("T")
+    assert classes()[50, 102] == 1 and user.proofreading.count == 2
+    user.click((50, 18), "Right")
+    assert not classes()[:, :30].any() and classes()[50, 60] == 2
+
+
 def test_no_key_is_one_of_napari_s_and_no_two_buttons_share_a_label(started):
     from napari.layers import Image
     from napari.utils.action_manager import action_manager
@@ -318,7 +345,7 @@ def test_a_bare_image_is_outlined_and_its_pixel_size_survives_further_images(use
     assert "warning" in user.panel.status.text() and start.spacing.text() == "6nm"
     user.press(start.add_images, tmp_path / "b.tif")
     user.wait()
-    assert [layer.name for layer in user.viewer.layers] == ["a.tif", "objects"]
+    assert [layer.name for layer in user.viewer.layers] == ["a.tif", "objects", "outline"]
     assert user.proofreading.objects.columns[0] == "area_um2" and shown(user)[0].any()
     user.press(user.panel.next)
     user.wait()
