@@ -2,11 +2,13 @@
 
 from collections.abc import Hashable
 from functools import partial
+from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from segtransfer._cache import CACHE
 from segtransfer._options import Resources
-from segtransfer._types import PathLike, Progress
+from segtransfer._types import Progress
 from segtransfer.io.images.image import Image
 from segtransfer.model.encoder_use import uses_tuned_encoder
 from segtransfer.model.state import ModelState
@@ -19,7 +21,7 @@ from segtransfer.tiles.sweep import SWEEP_BYTES
 
 
 def survey_on_cluster(
-    model: ModelState, image: Image, resources: Resources, output: PathLike, progress: Progress
+    model: ModelState, image: Image, resources: Resources, progress: Progress
 ) -> None:
     """Keep what a worker finds, as if it had been computed here.
 
@@ -27,7 +29,8 @@ def survey_on_cluster(
     """
     if scheduler_of(resources) is None or uses_tuned_encoder(model):
         return
-    with open_runner(resources, output, SWEEP_BYTES, progress) as runner:
+    place = Path(uuid4().hex)  # the output's is not locked yet, and may be a running job's
+    with open_runner(resources, place, SWEEP_BYTES, progress) as runner:
         ((known, entries),) = runner.map("Surveying", partial(_survey, model, image), [0], 1)
     image.known.update(known)
     for key, entry in entries.items():

@@ -435,7 +435,7 @@ class Model(ModelState):
         if chosen.adapts:
             model = self.adapt(opened, seed=chosen.seed, progress=progress, **chosen.calibration)
         if not dry_run:
-            survey_on_cluster(model, opened, Resources.of(options), output, progress)
+            survey_on_cluster(model, opened, Resources.of(options), progress)
         used, source = _whole_segmenter(
             model, opened, layers_for(options), chosen.threshold, progress
         )

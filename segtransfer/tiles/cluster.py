@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import cloudpickle
@@ -19,7 +20,7 @@ from dask.base import tokenize
 from segtransfer._cache import CACHE
 from segtransfer._errors import InputError
 from segtransfer._options import Resources
-from segtransfer._types import PathLike, Progress
+from segtransfer._types import Progress
 from segtransfer._wording import Option
 from segtransfer.tiles.budget import cache_bytes
 from segtransfer.tiles.same_inputs import pickled_with_inputs, unpickled_if_same_inputs
@@ -63,7 +64,7 @@ class ClusterRunner(Runner):
         self,
         client: distributed.Client,
         resources: Resources,
-        place: PathLike,
+        place: Path,
         tile_bytes: int,
         progress: Progress,
         held: int,

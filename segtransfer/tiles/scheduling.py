@@ -3,17 +3,18 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from segtransfer._options import Resources
-from segtransfer._types import PathLike, Progress
+from segtransfer._types import Progress
 from segtransfer.tiles.budget import within_memory
 from segtransfer.tiles.workers import Runner
 
 
 @contextmanager
 def open_runner(
-    resources: Resources, place: PathLike, tile_bytes: int, progress: Progress, held: int = 0
+    resources: Resources, place: Path, tile_bytes: int, progress: Progress, held: int = 0
 ) -> Iterator[Runner]:
     """Give a runner for the job that writes to ``place``.
 

@@ -8,7 +8,7 @@ import pytest
 import tifffile
 import zarr
 
-from segtransfer import load_model, open_image
+from segtransfer import InputError, load_model, open_image
 from segtransfer._cache import CACHE
 from segtransfer._errors import Cancelled
 from segtransfer._grid import TileGrid, whole
@@ -18,6 +18,7 @@ from segtransfer.model.segment_job import SegmentJob, layers_for
 from segtransfer.predictors.network import inference
 
 SHAPE, CHUNKS = (96, 96, 160), (12, 32, 32)
+ON_THIS_MACHINE = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
 
 
 @pytest.fixture
@@ -87,8 +88,7 @@ def test_a_cluster_surveys_the_image_and_gives_the_same_files(model, decoded):
     from distributed import LocalCluster
 
     zarr.open_array("in.zarr")[:] = em_stack("target", SHAPE)[0]
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    with LocalCluster(n_workers=1, threads_per_worker=2, **options) as cluster:
+    with LocalCluster(n_workers=1, threads_per_worker=2, **ON_THIS_MACHINE) as cluster:
         there = model.segment_to_file("in.zarr", "there.tif", scheduler=cluster.scheduler_address)
     assert set(decoded.values()) == {1} and len(decoded) == 15  # one plane, to tell the file by
     CACHE.clear()
@@ -96,3 +96,22 @@ def test_a_cluster_surveys_the_image_and_gives_the_same_files(model, decoded):
     assert here == there and here.model_mismatch > 0
     assert Path("here.tif").read_bytes() == Path("there.tif").read_bytes()
     assert open_image("here.tif").read(whole(SHAPE)).any()
+
+
+def test_the_same_command_twice_does_not_end_the_first_one_s_job_on_a_cluster(model):
+    from distributed import LocalCluster
+
+    refused = []
+
+    def run(progress):
+        where = {"scheduler": cluster.scheduler_address, "workers": 1}
+        return model.segment_to_file("in.zarr", Path.cwd() / "m.tif", progress=progress, **where)
+
+    def run_again(stage, done, total):
+        if stage == "Segmenting" and done and not refused:
+            with pytest.raises(InputError, match="Another job is writing") as refusal:
+                run(lambda *_: None)
+            refused.append(refusal)
+
+    with LocalCluster(n_workers=1, threads_per_worker=1, **ON_THIS_MACHINE) as cluster:
+        assert run(run_again).tiles_computed > 6 and refused
