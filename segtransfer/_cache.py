@@ -126,16 +126,16 @@ def read_checked(path: Path, load: Callable[[io.BytesIO], _Value]) -> _Value:
     return value
 
 
-def kept_on_disk(name: str, compute: Callable[[Array], Array], argument: Array) -> Array:
+def kept_on_disk(name: str, compute: Callable[..., Array], *arguments: object) -> Array:
     """Return an array that is slow to compute, from the user's cache folder if it is there."""
     if _is_timing.is_set():
-        return compute(argument)
+        return compute(*arguments)
     path = _trimmed(cache_folder(ENCODED), time.time() // 60) / f"{name}.npy"
     with suppress(OSError):
         os.utime(path)
     with suppress(Exception):  # a damaged header can raise nearly anything
         return read_checked(path, np.load)
-    array = compute(argument)
+    array = compute(*arguments)
     np.save(stream := io.BytesIO(), array)
     temporary = path.with_name(f"{uuid.uuid4().hex}.npy")
     with suppress(OSError):  # a full or read-only disk only costs time

@@ -1,6 +1,5 @@
 """Outlines that SAM 2 proposes in a crop, from a grid of points and with no knowledge of labels."""
 
-from functools import partial
 
 import numpy as np
 
@@ -25,7 +24,7 @@ def proposals_in(pixels: Array, middle: Region, pool: int) -> tuple[Array, Array
     points = np.stack(np.meshgrid(*along, indexing="ij"), axis=-1).reshape(-1, 2).astype(int)
     points = np.minimum(points, np.subtract(shape, 1))  # rounding can put the last one on the end
     name = f"sam2-{_VERSION}-{arrays_digest(pixels, points, np.array(pool))}"
-    rows = kept_on_disk(name, partial(_proposed, points, pool), pixels)
+    rows = kept_on_disk(name, _proposed, points, pool, pixels)
     return np.unpackbits(rows["bits"], axis=-1, count=shape[1]).view(bool), rows["quality"]
 
 

@@ -37,12 +37,12 @@ def for_whole_image(
     if image.frames * math.prod(resampled.shape) * resampled.pool**2 < _LARGE:
         return model
 
-    def taught(_: Array) -> Array:
+    def taught() -> Array:
         note = "%s is large, so a quick network first learns from a sample of it, with no labels."
         logger.warning(note, image.name or "The image", extra={"at_once": True})
         return np.frombuffer(model_bytes(learn(_STEPS).without_pixels()), np.uint8)
 
     seen = digest([image.identity, image.spacing_nm, image.axes, image.channel])
     name = f"network-{model.digest}{seen}"
-    packed = kept_on_disk(name, taught, np.zeros(0))
+    packed = kept_on_disk(name, taught)
     return model_in(io.BytesIO(packed.tobytes()), Path(name))
