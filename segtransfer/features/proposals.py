@@ -1,6 +1,5 @@
 """Outlines that SAM 2 proposes in a crop, from a grid of points and with no knowledge of labels."""
 
-
 import numpy as np
 
 from segtransfer._cache import arrays_digest, kept_on_disk

@@ -29,7 +29,7 @@ _OBJECT_COLOURS = ("#00e5ff", "#ffea00", "#f032e6", "#448aff", "#69f0ae", "#b388
 OURS = "segtransfer overlay"
 _SCREEN_SIZES = {"clicks": [12], "scribbles": [4], "path": [3], "next point": [40, 6]}
 _PICTURES = ("prediction", "uncertainty", "errors", "objects")
-_RIMS = {"unsure": "#ff6d00", "outline": "white", "window": "yellow"}
+_RIMS = {"unsure": "#ff6d00", "outline": "white", "window": "white"}
 _ORDER = (*_PICTURES, *_RIMS, "scribbles", "clicks", "path", "next point")
 _OPACITY = 0.4
 
