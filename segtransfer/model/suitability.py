@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from segtransfer._cache import CACHE
+from segtransfer._cache import CACHE, arrays_digest
 from segtransfer._errors import InputError
 from segtransfer._grid import block_around, whole
 from segtransfer._types import Array
@@ -66,7 +66,9 @@ def mismatch(model: ModelState, image: Image) -> float | None:
     # Only the user's own labels can vouch for an image that a tuned encoder is unsure of.
     if tissue and (tissue.mismatch <= 1 or len(labelled) == 1):
         return tissue.mismatch
-    key = (MISMATCH, image.identity, model.digest)
+    # A model's digest does not cover the samples that the image is compared with.
+    samples = arrays_digest(*(domain.unlabelled for domain in domains))
+    key = (MISMATCH, image.identity, model.digest, samples)
     return CACHE.computed(key, partial(_by_filters, model, image, domains), lambda _: 0)
 
 
