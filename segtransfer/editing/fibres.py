@@ -5,6 +5,7 @@ of fibres looks again, at several magnifications and with the contrast of that p
 """
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ class FibreFinder:
     """Uses the built-in network, unless the model has one of fibres. Points are (t, z, y, x)."""
 
     def __init__(self, image: Image, model: Model | None) -> None:
-        model = model if model is not None and finds_fibres(model) else load_model("myelin")
+        model = model if model is not None and finds_fibres(model) else _built_in()
         assert model.student is not None
         self._image, self._unet = image, model.student.network.unet
         resampled = ResampledImage(image, 0, model.recipe, calibration_for(model, image))
@@ -124,6 +125,12 @@ class FibreFinder:
         return _Reading(inner, outer, found[2])
 
 
+@cache
+def _built_in() -> Model:
+    """Each click makes a finder, and should not load the model and its network again."""
+    return load_model("myelin")
+
+
 def _resampled(
     plane: Array, steps: Array, corner: Array, shape: tuple[int, ...], mode: str = "constant"
 ) -> Array:
@@ -174,7 +181,8 @@ def _fibre(region: Region, axon: Array, both: Array) -> Fibre | None:
 def traced_fibre(image: Image, frame: int, outline: ObjectMask, level: float) -> Fibre | None:
     """Find the axon within a fibre's outer rim, by its grey and by a sheath's even thickness."""
     inside, greys = outline.where[0], read_greys(image, outline.region, frame)[0]
-    depth = depth_in(inside) / max(radius := depth_in(inside).max(), 1)
+    depth = depth_in(inside)
+    depth = depth / max(radius := depth.max(), 1)
     greys = ndimage.gaussian_filter(np.nan_to_num(greys.astype(np.float32)), max(0.7, radius / 30))
     is_wall, is_core = (depth > 0.12) & (depth <= max(0.35, 1.5 / radius)), depth > 0.65
     if not is_wall.any() or not (span := np.median(greys[is_core]) - np.median(greys[is_wall])):

@@ -245,7 +245,8 @@ class Image:
         if (released := self.stored.as_released) is not None:
             stored = replace(self.stored, array=released, as_released=None)
             return Image(stored, channel=self.channel).fingerprint()
-        return self._digest(self.sample_regions())
+        places = self.sample_regions()
+        return self.glimpse() if len(places) == 1 else self._digest(places)  # one is all of it
 
     def to_dask(self) -> Any:
         """Return a dask array in the file's own axes, with the values as stored."""
