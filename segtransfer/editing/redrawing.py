@@ -11,6 +11,7 @@ from segtransfer._types import Array, Region
 from segtransfer.editing.corrected import CorrectedObjects
 from segtransfer.editing.edit_list import Edit
 from segtransfer.editing.masks import ObjectMask, depth_in
+from segtransfer.filters.runs import compact
 
 _GRAZED = 0.1  # of the smaller of the two; an object that loses less is left as it is otherwise
 _NESTED = 0.8  # the share of an object that lies inside an outline around it
@@ -46,7 +47,7 @@ def confirming(frame: int, region: Region, ids: Array, classes: Array) -> Iterat
     corners = np.c_[[frame] * 2, [corner_of(region), corner_of(region) + shape_of(region) - 1]]
     if not ids.all():
         yield drawing("erase", frame, ObjectMask(region, ids == 0))
-    numbers = np.searchsorted(np.union1d(ids, [0]), ids)
+    numbers = compact(ids)[0]
     for number, box in enumerate(ndimage.find_objects(numbers), 1):
         mask = ObjectMask(shifted(box, region), numbers[box] == number)
         label = int(classes[box][mask.where].max())

@@ -18,6 +18,7 @@ from segtransfer._types import Array, Progress, Region
 from segtransfer.editing.corrected import CorrectedObjects
 from segtransfer.editing.edit_list import Edit
 from segtransfer.editing.masks import ObjectMask, depth_in, mask_of
+from segtransfer.filters.runs import compact
 from segtransfer.interactive.marks import Mark, Marks, as_table, click_marks, strokes_by_class
 from segtransfer.interactive.preview import Previewer
 from segtransfer.io.annotations.clicks import Clicks
@@ -71,7 +72,7 @@ class Scene:
     @cached_property
     def clicks(self) -> Marks:
         """One in each of the largest objects that the user has not corrected."""
-        numbers = np.searchsorted(np.union1d(self.ids, [0]), self.ids)
+        numbers = compact(self.ids)[0]
         sizes, boxes = np.bincount(numbers.ravel()), ndimage.find_objects(numbers)
         is_standing = np.bincount(numbers.ravel(), self.is_drawn.ravel()) < _TOUCHED * sizes
         largest = [n for n in np.argsort(-sizes, kind="stable").tolist() if n and is_standing[n]]

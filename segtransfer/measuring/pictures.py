@@ -67,7 +67,7 @@ def write_picture(
     panels[0].set_title(f"Slice {region[0].start}" if mask.dims == 3 else objects)
     runs = instances.read_runs(region)
     is_numbered = np.isin(runs.values, rows["number"][is_object])
-    _add_numbers(panels[0], Runs(*(part[is_numbered] for part in runs)), shape_of(region), steps)
+    _add_numbers(panels[0], runs.where(is_numbered), shape_of(region), steps)
     _add_scale_bar(panels[0], width, mask.unit)
     if mask.dims == 3:
         _draw_in_3d(panels[1], mask, instances, runner)

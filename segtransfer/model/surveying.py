@@ -10,7 +10,7 @@ import numpy as np
 from segtransfer._wording import Option
 from segtransfer.features.tuned import TunedFeatures
 from segtransfer.io.images.image import Image
-from segtransfer.model.encoder_use import uses_tuned_encoder
+from segtransfer.model.encoder_use import is_learnt, uses_tuned_encoder
 from segtransfer.model.state import ModelState
 from segtransfer.predictors.fibres import FibreSurvey, survey_fibres
 from segtransfer.predictors.predictor import Predictor
@@ -34,7 +34,7 @@ def finds_fibres(model: ModelState) -> bool:
 
 def masks_fibres(model: ModelState) -> bool:
     """Whether such a network makes the mask."""
-    return finds_fibres(model) and model.student is not None and model.student.in_use
+    return finds_fibres(model) and is_learnt(model)
 
 
 def fibres_in(

@@ -80,13 +80,14 @@ def draw_anchors(base: Predictor, embedding: Array) -> Anchors:
     return Anchors(samples[chosen], labels[chosen], samples[:: len(samples) // _MOST_SAMPLES + 1])
 
 
-def _scores_at(base: Predictor, samples: Array) -> Array:
+def scores_at(base: Predictor, samples: Array) -> Array:
+    """Return the (classes, n) scores of (n, dimensions) embedded samples."""
     return base.score(samples.T.astype(np.float32, order="C"))
 
 
 def _chance_of_errors(base: Predictor, marks: DomainSamples, click_cost: float) -> float:
     """Return 1 if the predictor errs on the marks to both sides alike, and near 0 if to one."""
-    found = best_classes(_scores_at(base, marks.samples))
+    found = best_classes(scores_at(base, marks.samples))
     wrong = found != marks.labels
     false, missed = (
         np.bincount(classes[wrong], marks.costs[wrong] / click_cost, base.class_count + 1)
@@ -123,7 +124,7 @@ def fit_correction(
     tables = [
         DomainSamples.of(m.features.astype(float), m.labels, costs_of(m, settings)) for m in marks
     ]
-    at_others = _scores_at(base, anchors.unlabelled)
+    at_others = scores_at(base, anchors.unlabelled)
     # Where the photograph gives the widths, no run of errors speaks against the outlines.
     trust = 1 if settings.redraw else _chance_of_errors(base, tables[0], settings.click_cost)
     tables.append(_anchor_table(anchors, at_others, _OUTLINE_CLICKS * trust, settings))
@@ -131,7 +132,7 @@ def fit_correction(
     problem = Problem(tables, coupling, Kernel("rbf", (2 * settings.gamma) ** -0.5))
     samples, labels, *_ = map(np.concatenate, zip(*tables, strict=True))
     is_anchor, functions = np.arange(len(labels)) >= len(labels) - len(tables[-1].labels), []
-    at_samples = _scores_at(base, samples)
+    at_samples = scores_at(base, samples)
     for label, scores in enumerate(at_samples, 1):
         signs = np.where(labels == label, 1.0, -1.0)
         offset = np.where(is_anchor, signs * np.maximum(signs * scores, 1), scores + signs * _SLACK)

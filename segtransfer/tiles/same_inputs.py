@@ -40,10 +40,8 @@ def unpickled_if_same_inputs(pickled: bytes) -> Any:
     for image in images:
         here = Image(image.stored, path=image.path, name=image.name, channel=image.channel)
         key = ("glimpse", image.glimpse(), stamp := here.stamp())  # each stage of a job asks again
-        if (stamp, CACHE.computed(key, here.glimpse, len)) != (
-            image.first_stamp(),
-            image.glimpse(),
-        ):
+        is_same_file = stamp == image.first_stamp()
+        if not is_same_file or CACHE.computed(key, here.glimpse, len) != image.glimpse():
             raise InputError(
                 f"A worker of the cluster finds another file at {image.path} than this computer "
                 "does, or the file has changed. Keep the input on storage that every worker sees "

@@ -17,6 +17,7 @@ from segtransfer.predictors.correction import (
     ClickCorrection,
     draw_anchors,
     fit_correction,
+    scores_at,
 )
 from segtransfer.predictors.network.inference import Network
 from segtransfer.predictors.predictor import Predictor
@@ -105,7 +106,7 @@ def corrected_network(
     if not settles:
         return corrected
     images, samples = marks[0]
-    scores = network.score(samples.features.T.astype(np.float32, order="C"))
+    scores = scores_at(network, samples.features)
     return corrected.with_settled(settled_clicks(images, samples, scores))
 
 
@@ -157,11 +158,11 @@ def student_for_target(
 
 def _knows_marked_objects(student: Student) -> bool:
     """Whether the network all but finds the objects that are marked, which are then no new kind."""
-    marks, score = student.marks[0].labelled, student.network.score
+    marks = student.marks[0].labelled
     if not (is_object := marks.labels > 0).any():
         return True
     objects, everywhere = (
-        score(samples.T.astype(np.float32, order="C")).max(axis=0)
+        scores_at(student.network, samples).max(axis=0)
         for samples in (marks.features[is_object], student.anchors.unlabelled)
     )
     return bool(np.mean(objects[:, None] > everywhere) > _LEAST_RANK)
